@@ -1,0 +1,92 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool map_open_file(struct mapped_file *file, struct error *err)
+{
+    struct stat status;
+    if (fstat(file->descriptor, &status) != 0 || !S_ISREG(status.st_mode))
+        return error_set(err, ERROR_IO, "%s is not a regular file; give the path of the file itself", file->path);
+    file->size = (size_t)status.st_size;
+    if (file->size == 0)
+        return true;
+    void *data = mmap(NULL, file->size, PROT_READ, MAP_SHARED, file->descriptor, 0);
+    if (data == MAP_FAILED)
+        return error_set(err, ERROR_IO, "cannot map %s (%zu bytes): %s", file->path, file->size, strerror(errno));
+    file->data = data;
+    return true;
+}
+
+bool file_map(struct mapped_file *file, const char *path, struct error *err)
+{
+    *file = (struct mapped_file){0};
+    /* Without O_NONBLOCK a named pipe would hang here instead of being refused. */
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return error_set(err, ERROR_IO, "cannot open %s: %s", path, strerror(errno));
+    *file = (struct mapped_file){.path = strdup(path), .descriptor = descriptor};
+    if (!file->path) {
+        close(descriptor);
+        return error_no_memory(err, "a file name");
+    }
+    if (map_open_file(file, err))
+        return true;
+    file_unmap(file);
+    return false;
+}
+
+void file_unmap(struct mapped_file *file)
+{
+    if (file->data)
+        munmap((void *)file->data, file->size);
+    if (file->path)
+        close(file->descriptor);
+    free(file->path);
+    *file = (struct mapped_file){0};
+}
+
+bool file_read(const struct mapped_file *file, const uint8_t *source, size_t bytes, void *destination,
+               struct error *err)
+{
+    const size_t start = (size_t)(source - file->data);
+    for (size_t done = 0; done < bytes;) {
+        const ssize_t count = pread(file->descriptor, (char *)destination + done, bytes - done, (off_t)(start + done));
+        if (count > 0)
+            done += (size_t)count;
+        else if (count == 0 || errno != EINTR)
+            return error_set(err, ERROR_IO, "cannot read %s at byte %zu: %s", file->path, start + done,
+                             count ? strerror(errno) : "the file became shorter while it was in use");
+    }
+    return true;
+}
+
+void file_prefetch(const struct mapped_file *file, const uint8_t *source, size_t bytes)
+{
+    posix_fadvise(file->descriptor, source - file->data, (off_t)bytes, POSIX_FADV_WILLNEED);
+}
+
+bool file_read_all(const char *path, struct buffer *contents, struct error *err)
+{
+    FILE *stream = strcmp(path, "-") == 0 ? stdin : fopen(path, "rb");
+    if (!stream)
+        return error_set(err, ERROR_IO, "cannot open %s: %s", path, strerror(errno));
+    char piece[16384];
+    size_t count;
+    do {
+        count = fread(piece, 1, sizeof piece, stream);
+        buffer_append(contents, piece, count);
+    } while (count == sizeof piece && !contents->failed);
+    const int cause = ferror(stream) ? errno : 0;
+    if (stream != stdin)
+        fclose(stream);
+    if (cause)
+        return error_set(err, ERROR_IO, "cannot read %s: %s", path, strerror(cause));
+    return !contents->failed || error_no_memory(err, path);
+}

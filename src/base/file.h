@@ -1,0 +1,31 @@
+/* Read-only files, both mapped and readable by offset. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+struct mapped_file {
+    char *path;
+    const uint8_t *data; /* NULL if the file is empty */
+    size_t size;
+    int descriptor;
+};
+
+bool file_map(struct mapped_file *file, const char *path, struct error *err);
+
+/* Accepts a zeroed struct. */
+void file_unmap(struct mapped_file *file);
+
+/* Copies the bytes that lie at `source` in the mapping without touching it, so they do not count as the process's
+ * memory and a disk error is a message rather than a signal. Any thread may call it. */
+bool file_read(const struct mapped_file *file, const uint8_t *source, size_t bytes, void *destination,
+               struct error *err);
+
+/* Starts reading a range from disk and returns at once. */
+void file_prefetch(const struct mapped_file *file, const uint8_t *source, size_t bytes);
+
+/* Appends a whole file, which may be a pipe; "-" is standard input. */
+bool file_read_all(const char *path, struct buffer *contents, struct error *err);

@@ -1,0 +1,103 @@
+#include "base/log.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+#define BAR_WIDTH 24
+#define QUIET_SECONDS 0.5
+#define TERMINAL_INTERVAL 0.1
+#define FILE_INTERVAL 5.0
+
+static enum log_level current_level = LOG_WARNINGS;
+
+void log_set_level(enum log_level level)
+{
+    current_level = level;
+}
+
+__attribute__((format(printf, 2, 0))) static void write_line(const char *prefix, const char *format, va_list arguments)
+{
+    char line[2048];
+    vsnprintf(line, sizeof line, format, arguments);
+    fprintf(stderr, "strata: %s%s\n", prefix, line);
+}
+
+void log_info(const char *format, ...)
+{
+    if (current_level < LOG_NORMAL)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    write_line("", format, arguments);
+    va_end(arguments);
+}
+
+void log_warning(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    write_line("warning: ", format, arguments);
+    va_end(arguments);
+}
+
+struct size_text size_text(size_t bytes)
+{
+    struct size_text size;
+    if (bytes >= GIB)
+        snprintf(size.text, sizeof size.text, "%.2f GiB", (double)bytes / GIB);
+    else if (bytes >= MIB)
+        snprintf(size.text, sizeof size.text, "%.1f MiB", (double)bytes / MIB);
+    else if (bytes >= KIB)
+        snprintf(size.text, sizeof size.text, "%.1f KiB", (double)bytes / KIB);
+    else
+        snprintf(size.text, sizeof size.text, "%zu B", bytes);
+    return size;
+}
+
+struct progress progress_start(const char *label, const char *unit, size_t done, size_t total)
+{
+    return (struct progress){.label = label, .unit = unit, .first = done, .total = total, .started = clock_seconds()};
+}
+
+static void describe_amount(char *text, size_t size, const struct progress *progress, size_t done, double seconds)
+{
+    const double rate = (double)(done - MIN(done, progress->first)) / seconds;
+    if (progress->unit)
+        snprintf(text, size, "%zu of %zu %s, %.0f/s", done, progress->total, progress->unit, rate);
+    else
+        snprintf(text, size, "%s of %s, %s/s", size_text(done).text, size_text(progress->total).text,
+                 size_text((size_t)rate).text);
+}
+
+void progress_update(struct progress *progress, size_t done)
+{
+    const double now = clock_seconds();
+    if (current_level < LOG_NORMAL || now - progress->started < QUIET_SECONDS || done >= progress->total)
+        return;
+    const bool terminal = isatty(STDERR_FILENO);
+    if (progress->visible && now - progress->shown < (terminal ? TERMINAL_INTERVAL : FILE_INTERVAL))
+        return;
+    progress->shown = now;
+    progress->visible = true;
+
+    char amount[128], bar[BAR_WIDTH + 1] = "";
+    describe_amount(amount, sizeof amount, progress, done, now - progress->started);
+    const double share = (double)done / (double)progress->total;
+    for (int i = 0; i < BAR_WIDTH; i++)
+        bar[i] = i < share * BAR_WIDTH ? '#' : '.';
+    if (terminal)
+        fprintf(stderr, "\r%s [%s] %3.0f%% %s\033[K", progress->label, bar, 100 * share, amount);
+    else
+        log_info("%s: %.0f%% (%s)", progress->label, 100 * share, amount);
+}
+
+void progress_finish(struct progress *progress)
+{
+    if (progress->visible && isatty(STDERR_FILENO))
+        fputs("\r\033[K", stderr);
+    progress->visible = false;
+}

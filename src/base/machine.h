@@ -1,0 +1,18 @@
+/* What this process may use of the machine. */
+#pragma once
+
+#include <stddef.h>
+
+/* One for each fast physical core in the affinity mask, within the cgroup's CPU quota (rounded down); at least 1. */
+int machine_default_threads(void);
+
+/* Logical CPUs in the affinity mask, within the quota. More busy threads than this must not spin. */
+int machine_usable_cpus(void);
+
+/* RAM that can be had without swapping, within the cgroup's limit. Reclaimable file cache counts as available. */
+size_t machine_available_memory(void);
+
+/* Zeroed, page-aligned memory, on huge pages where the system grants them. NULL on failure. */
+void *pages_allocate(size_t bytes);
+void pages_free(void *pages, size_t bytes);
+size_t page_size(void);

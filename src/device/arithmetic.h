@@ -1,0 +1,108 @@
+/* The one arithmetic: what every CPU tier and the GPU compute, bit for bit, so that placement and timing never change
+ * an answer. Everything is built without contraction or flushing to zero: each operation written here is one rounding.
+ *
+ * A row is cut into spans of 256 values and a span into 8 groups of 32; what lies past the row's end counts as zero.
+ * tree(t) adds neighbours first: ((t0 + t1) + (t2 + t3)) + ((t4 + t5) + (t6 + t7)).
+ *
+ * Quantised weights (struct quant_group) times int8 activations (struct q8_span). For group g, in integers:
+ *     I[g] = steps[g] * sum over both halves h of sub_scales[h] * dot(weight codes, activation codes)
+ *     M[g] = sum over both halves h of sub_minima[h] * sums[2g + h]
+ *     term(I, M) = scale * (float)I, or for a type with minima fma(minimum, (float)M, scale * (float)I)
+ * A span's value is term(sum of I, sum of M) for types with blocks of 256 (the sums fit in 32 bits), and
+ * tree(term(I[g], M[g])) for the others. From total = 0, spans in order: total = fma(value, span's scale, total).
+ *
+ * Float weights, and dequantised weights under --exact, times f32 activations, for up to WINDOW_ROWS rows:
+ *     a[j] = 0, then for s = 0..3: a[j] = fma(w[64s + j], x[64s + j], a[j])       j = 0..63
+ * A span's value is the tree of the 8 trees of a[8l .. 8l + 7]. From total = 0, spans in order: total += value.
+ * With more rows a float product may add in any order that depends on the shapes alone.
+ *
+ * An expert is down * (silu(gate * x) . (up * x)), its hidden row quantised like any other. */
+#pragma once
+
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "format/quant.h"
+
+#ifdef __CUDACC__
+#define ANY_DEVICE __host__ __device__ __forceinline__
+#else
+#define ANY_DEVICE static inline
+#endif
+
+#define SPAN_VALUES 256
+#define SPAN_GROUPS (SPAN_VALUES / GROUP_VALUES)
+#define SPAN_MAX_STEP 16
+
+/* A step of at most this many rows is a window: its rows have the same bits however they are divided into steps. */
+#define WINDOW_ROWS 8
+
+/* 256 activations in int8: value i is scale * steps[i / 32] * codes[i]. The integer steps give nearly the accuracy of
+ * a float scale for each group, while a block of 256 weights still needs only one conversion to float. */
+struct q8_span {
+    int8_t codes[SPAN_VALUES];     /* -127..127 */
+    int16_t sums[2 * SPAN_GROUPS]; /* of each 16 codes, times their step */
+    int16_t steps[SPAN_GROUPS];    /* 1..SPAN_MAX_STEP */
+    float scale;
+    uint32_t padding[3]; /* to five cache lines; holds anything */
+};
+
+ANY_DEVICE int span_count(int values)
+{
+    return (values + SPAN_VALUES - 1) / SPAN_VALUES;
+}
+
+/* Quantising takes the largest magnitudes of the span and of the group. code = rintf(value * group_inverse). */
+ANY_DEVICE float span_scale(float span_max)
+{
+    return span_max < 1e-30F ? 0.0F : span_max / (127.0F * SPAN_MAX_STEP);
+}
+
+ANY_DEVICE int group_step(float group_max, float span_max)
+{
+    const float step = ceilf(group_max / span_max * SPAN_MAX_STEP);
+    return step >= 1.0F ? (int)step : 1;
+}
+
+ANY_DEVICE float group_inverse(float scale, int step)
+{
+    return scale > 0.0F ? 1.0F / (scale * (float)step) : 0.0F;
+}
+
+/* e^x within 3e-7 for |x| <= 87, and its value at those limits beyond them. Free of branches, so loops vectorise. */
+ANY_DEVICE float exponential(float x)
+{
+    const float rounder = 0x1.8p23F; /* leaves a rounded integer in the low bits */
+    x = x < -87.0F ? -87.0F : x;
+    x = x > 87.0F ? 87.0F : x;
+    const float shifted = fmaf(x, 0x1.715476p0F, rounder), power = shifted - rounder;
+    const float rest = fmaf(power, -0x1.7f7d1cp-20F, fmaf(power, -0x1.62e4p-1F, x));
+    float series = fmaf(rest, 1.0F / 720, 1.0F / 120);
+    series = fmaf(series, rest, 1.0F / 24);
+    series = fmaf(series, rest, 1.0F / 6);
+    series = fmaf(series, rest, 0.5F);
+    series = fmaf(series, rest, 1.0F);
+    series = fmaf(series, rest, 1.0F);
+    uint32_t bits;
+    memcpy(&bits, &shifted, sizeof bits);
+    bits = (bits + 127) << 23;
+    float two_to_power;
+    memcpy(&two_to_power, &bits, sizeof bits);
+    return series * two_to_power;
+}
+
+ANY_DEVICE float sigmoid(float x)
+{
+    return 1.0F / (1.0F + exponential(-x));
+}
+
+ANY_DEVICE float silu(float x)
+{
+    return x / (1.0F + exponential(-x));
+}
+
+ANY_DEVICE float softplus(float x)
+{
+    return x > 20.0F ? x : log1pf(exponential(x));
+}

@@ -1,0 +1,41 @@
+/* The CPU's innermost loops for products, one table for each tier. All follow device/arithmetic.h, on one thread. */
+#pragma once
+
+#include "base/error.h"
+#include "device/operations.h"
+
+enum cpu_tier { CPU_REFERENCE, CPU_AVX2, CPU_AVX512, CPU_TIER_COUNT };
+
+const char *cpu_tier_name(enum cpu_tier tier);
+enum cpu_tier cpu_best_tier(void);
+
+/* NULL gives the best. Refuses an unknown name, and a tier that this CPU lacks. */
+bool cpu_tier_parse(const char *name, enum cpu_tier *tier, struct error *err);
+
+/* Divide a matrix between threads in multiples of this many rows. */
+#define KERNEL_ROW_TILE 32
+
+/* outputs[i][r] = dot(row r of weights, input i), for i < count <= TASK_PICKS. The weights may have any alignment, and
+ * nothing past their end is read. A result does not depend on the other rows of the matrix. */
+typedef void q8_product_fn(const struct matrix *weights, const struct q8_span *const *inputs, float *const *outputs,
+                           int count);
+typedef void f32_product_fn(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count);
+
+struct cpu_kernels {
+    /* The quantised types. `few` is the faster up to few_limit inputs and `many` above; their bits are the same. */
+    struct q8_kernels {
+        q8_product_fn *few, *many;
+        int few_limit;
+    } q8[QUANT_ID_LIMIT];
+
+    /* Any type. `window` adds in the fixed order; `chunk` is faster for many inputs, and adds in an order of its own.
+     */
+    f32_product_fn *f32_window, *f32_chunk;
+
+    void (*quantize)(const float *values, int width, struct q8_span *spans);
+
+    /* output = silu(gate) . up; output may be either input. */
+    void (*silu_product)(const float *gate, const float *up, int width, float *output);
+};
+
+void cpu_kernels_init(struct cpu_kernels *kernels, enum cpu_tier tier);

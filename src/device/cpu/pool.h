@@ -1,0 +1,21 @@
+/* Threads that share out numbered tasks. They spin for a moment after a job and then sleep. */
+#pragma once
+
+#include "base/error.h"
+
+struct pool;
+
+/* `thread` is below pool_threads and belongs to one running task at a time, so it can index scratch memory. */
+typedef void pool_task_fn(void *context, int task, int thread);
+
+/* The count includes the thread that calls pool_run. */
+struct pool *pool_open(int threads, struct error *err);
+void pool_close(struct pool *pool);
+int pool_threads(const struct pool *pool);
+
+/* Returns when every task has run. Tasks go to whichever thread is free, so a slow or sleeping one holds up nothing
+ * but a task that it has begun. One caller at a time. */
+void pool_run(struct pool *pool, pool_task_fn *function, void *context, int tasks);
+
+/* Has the threads spin for a moment again, because a job is likely to come. Cheap if they are awake. */
+void pool_rouse(struct pool *pool);

@@ -1,0 +1,53 @@
+/* An NVIDIA GPU as a device, and what it can do beyond a device's operations. The driver is loaded at run time.
+ *
+ * A device's operations go to the main queue. One other thread may use QUEUE_BACKGROUND with fences of its own. */
+#pragma once
+
+#include "device/device.h"
+
+struct gpu;
+
+/* 0 where no GPU can be used; `why` then says whether the driver, a card or this build's kernels are lacking. */
+int gpu_count(struct error *why);
+
+/* Loads every kernel, so that the memory report is complete. Closed through its device. */
+struct gpu *gpu_open(int ordinal, struct error *err);
+struct device *gpu_device(struct gpu *gpu);
+
+struct gpu_memory {
+    size_t total, free;
+    size_t driver; /* what this process held once the GPU was open: its context and the kernels */
+};
+struct gpu_memory gpu_memory(struct gpu *gpu);
+
+/* Zeroed, page-locked host memory that kernels reach at the same address. Freeing accepts NULL. */
+void *gpu_allocate_host(struct gpu *gpu, size_t bytes, const char *what, struct error *err);
+void gpu_free_host(struct gpu *gpu, void *memory);
+
+/* Page-locks whole pages, and returns the address at which kernels reach them. A refusal returns NULL and leaves the
+ * GPU usable. A mapped file needs `read_only`. */
+const uint8_t *gpu_pin(struct gpu *gpu, const void *pages, size_t bytes, bool read_only, struct error *err);
+void gpu_unpin(struct gpu *gpu, const void *pages);
+
+enum gpu_queue { QUEUE_MAIN, QUEUE_SIDE, QUEUE_BACKGROUND, QUEUE_COUNT };
+
+/* Copies from the host. From memory that is not page-locked it is slow and may block. */
+void gpu_send(struct gpu *gpu, enum gpu_queue queue, void *destination, const void *source, size_t bytes);
+
+/* A fence stands for the work that a queue held when it was last marked. One that was never marked has passed. */
+struct gpu_fence;
+struct gpu_fence *gpu_fence_create(struct gpu *gpu, struct error *err);
+void gpu_fence_destroy(struct gpu *gpu, struct gpu_fence *fence);
+void gpu_fence_mark(struct gpu *gpu, struct gpu_fence *fence, enum gpu_queue queue);
+void gpu_queue_follow(struct gpu *gpu, enum gpu_queue queue, struct gpu_fence *fence);
+bool gpu_fence_wait(struct gpu *gpu, struct gpu_fence *fence, struct error *err);
+
+/* Between these two calls the main queue's work, and that of queues which follow it, is recorded instead of run. */
+struct gpu_graph;
+void gpu_record_begin(struct gpu *gpu);
+struct gpu_graph *gpu_record_end(struct gpu *gpu, struct error *err);
+void gpu_graph_launch(struct gpu *gpu, struct gpu_graph *graph);
+void gpu_graph_destroy(struct gpu *gpu, struct gpu_graph *graph);
+
+/* Does not block. False once the GPU has failed, which `wait` then explains. */
+bool gpu_is_healthy(struct gpu *gpu);

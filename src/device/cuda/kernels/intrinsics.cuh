@@ -1,0 +1,150 @@
+/* Everything that kernels need beyond C++ and CUDA's built-in functions. All inline PTX is here, so the tests' stand-in
+ * for the driver replaces this one file. Warp functions are called by all 32 lanes together. */
+#pragma once
+
+#include <stdint.h>
+
+/* Defines a kernel of one argument, run by blocks of at most `threads`. */
+#define KERNEL(name, threads, argument) \
+    extern "C" __global__ void __launch_bounds__(threads) name(const __grid_constant__ argument)
+
+#define DEVICE static __device__ __forceinline__
+
+/* The launch's dynamic shared memory, 16-byte aligned. */
+DEVICE uint8_t *dynamic_shared()
+{
+    extern __shared__ __align__(16) uint8_t memory[];
+    return memory;
+}
+
+DEVICE float widen_f16(uint16_t half)
+{
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));
+    return value;
+}
+
+DEVICE uint16_t narrow_f16(float value)
+{
+    uint16_t half;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
+    return half;
+}
+
+/* PTX's prmt: unlike __byte_perm, a selector's top bit spreads the sign of the chosen byte. */
+DEVICE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selectors)
+{
+    uint32_t bytes;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selectors));
+    return bytes;
+}
+
+/* The tensor-core products c += a * b, with PTX's fragment layouts. sm_75 builds them from its smaller tiles. */
+
+/* m16n8k16, int8 */
+DEVICE void mma_int8_k16(int (&c)[4], uint32_t a0, uint32_t a1, uint32_t b)
+{
+#if __CUDA_ARCH__ >= 800
+    asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+        : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+        : "r"(a0), "r"(a1), "r"(b));
+#else
+    asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0,%1}, {%2}, {%3}, {%0,%1};"
+        : "+r"(c[0]), "+r"(c[1])
+        : "r"(a0), "r"(b));
+    asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0,%1}, {%2}, {%3}, {%0,%1};"
+        : "+r"(c[2]), "+r"(c[3])
+        : "r"(a1), "r"(b));
+#endif
+}
+
+/* m16n8k32, int8 */
+DEVICE void mma_int8_k32(int (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
+{
+#if __CUDA_ARCH__ >= 800
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+    mma_int8_k16(c, a[0], a[1], b0);
+    mma_int8_k16(c, a[2], a[3], b1);
+#endif
+}
+
+/* m16n8k16, f16 with f32 sums */
+DEVICE void mma_f16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
+{
+#if __CUDA_ARCH__ >= 800
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+    for (int half = 0; half < 2; half++)
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+            : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+            : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half ? b1 : b0));
+#endif
+}
+
+/* ldmatrix.x4: lane l names the 16 bytes of shared memory that are row l % 8 of tile l / 8. */
+DEVICE void load_tiles(uint32_t (&tiles)[4], const void *row)
+{
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(tiles[0]), "=r"(tiles[1]), "=r"(tiles[2]), "=r"(tiles[3])
+                 : "r"((uint32_t)__cvta_generic_to_shared(row))
+                 : "memory");
+}
+
+DEVICE void load_tiles_transposed(uint32_t (&tiles)[4], const void *row)
+{
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(tiles[0]), "=r"(tiles[1]), "=r"(tiles[2]), "=r"(tiles[3])
+                 : "r"((uint32_t)__cvta_generic_to_shared(row))
+                 : "memory");
+}
+
+/* Starts a copy of 16 aligned bytes from global to shared memory. */
+DEVICE void copy_async(void *shared, const void *global)
+{
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"((uint32_t)__cvta_generic_to_shared(shared)),
+                 "l"(global)
+                 : "memory");
+#else
+    *(uint4 *)shared = *(const uint4 *)global;
+#endif
+}
+
+/* Waits for this thread's copies. Other threads see them after a barrier. */
+DEVICE void await_copies()
+{
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+DEVICE uint64_t nanoseconds()
+{
+    uint64_t now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
+/* Flags in host memory. What was written before a flag is stored can be read after it is loaded. */
+DEVICE uint32_t load_flag(const uint32_t *flag)
+{
+    uint32_t value;
+    asm volatile("ld.acquire.sys.u32 %0, [%1];" : "=r"(value) : "l"(flag) : "memory");
+    return value;
+}
+
+DEVICE void store_flag(uint32_t *flag, uint32_t value)
+{
+    asm volatile("st.release.sys.u32 [%0], %1;" ::"l"(flag), "r"(value) : "memory");
+}
+
+/* Every spinning loop calls this once a turn. */
+DEVICE void spin_pause()
+{
+    __nanosleep(32);
+}

@@ -1,0 +1,50 @@
+/* How the files of this folder start kernels, and the operations that they supply. */
+#pragma once
+
+#include "device/cuda/gpu.h"
+
+struct gpu *gpu_of(struct device *device);
+
+struct gpu_limits {
+    int multiprocessors;
+    size_t shared_bytes; /* for one block; never above 99 KiB, which is what RTX cards have */
+};
+const struct gpu_limits *gpu_limits(const struct gpu *gpu);
+
+/* Fields left at zero mean the main queue, one block along that axis, and no dynamic shared memory. */
+struct launch {
+    const char *kernel; /* the name given to KERNEL */
+    int blocks[3];
+    int threads;
+    size_t shared_bytes;
+    enum gpu_queue queue;
+};
+
+/* Every kernel takes one struct, which is copied before this returns. */
+void gpu_launch(struct gpu *gpu, struct launch launch, const void *arguments);
+
+void cuda_multiply(struct device *device, const struct step *step, const struct multiply_op *op);
+void cuda_residual(struct device *device, const struct step *step, const struct residual_op *op);
+void cuda_activate(struct device *device, const struct step *step, const struct activate_op *op);
+void cuda_mix(struct device *device, const struct step *step, const struct mix_op *op);
+void cuda_ngram_gate(struct device *device, const struct step *step, const struct ngram_gate_op *op);
+void cuda_convolve(struct device *device, const struct step *step, const struct convolve_op *op);
+void cuda_delta(struct device *device, const struct step *step, const struct delta_op *op);
+void cuda_gate_heads(struct device *device, const struct step *step, const struct gate_heads_op *op);
+void cuda_prepare_heads(struct device *device, const struct step *step, const struct prepare_heads_op *op);
+void cuda_select(struct device *device, const struct step *step, const struct select_op *op);
+void cuda_attend(struct device *device, const struct step *step, const struct attend_op *op);
+void cuda_route(struct device *device, const struct step *step, const struct route_op *op);
+void cuda_experts(struct device *device, const struct step *step, const struct experts_op *op);
+void cuda_combine(struct device *device, const struct step *step, const struct combine_op *op);
+
+/* A window's experts, whose places only the GPU knows. A pick whose slot is NULL is skipped, at almost no cost. */
+struct window_experts_op {
+    struct expert_shape shape;
+    const uint8_t *const *slots; /* for each pick */
+    struct activations input;
+    float *hidden;  /* scratch: a row of the experts' inner width for each pick */
+    float *outputs; /* a row of input.width for each pick */
+};
+void cuda_window_experts(struct gpu *gpu, enum gpu_queue queue, const struct step *step,
+                         const struct window_experts_op *op);

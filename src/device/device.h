@@ -1,0 +1,43 @@
+/* A device: memory, and the operations of a forward pass. One thread at a time calls it.
+ *
+ * Calls take effect in order, but may return early. A failure is kept, later calls do nothing, and `wait` reports it.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "device/operations.h"
+
+struct device;
+
+struct device_ops {
+    /* 256-byte aligned and zeroed; `what` names the memory in the error. `release` accepts NULL. */
+    void *(*allocate)(struct device *, size_t bytes, const char *what, struct error *err);
+    void (*release)(struct device *, void *memory, size_t bytes);
+
+    /* The host's side of a copy must stay as it is until `wait`. */
+    void (*upload)(struct device *, void *destination, const void *source, size_t bytes);
+    void (*download)(struct device *, void *destination, const void *source, size_t bytes);
+    void (*zero)(struct device *, void *memory, size_t bytes);
+    bool (*wait)(struct device *, struct error *err);
+    void (*close)(struct device *);
+
+    void (*multiply)(struct device *, const struct step *, const struct multiply_op *);
+    void (*residual)(struct device *, const struct step *, const struct residual_op *);
+    void (*activate)(struct device *, const struct step *, const struct activate_op *);
+    void (*mix)(struct device *, const struct step *, const struct mix_op *);
+    void (*ngram_gate)(struct device *, const struct step *, const struct ngram_gate_op *);
+    void (*convolve)(struct device *, const struct step *, const struct convolve_op *);
+    void (*delta)(struct device *, const struct step *, const struct delta_op *);
+    void (*gate_heads)(struct device *, const struct step *, const struct gate_heads_op *);
+    void (*prepare_heads)(struct device *, const struct step *, const struct prepare_heads_op *);
+    void (*select)(struct device *, const struct step *, const struct select_op *);
+    void (*attend)(struct device *, const struct step *, const struct attend_op *);
+    void (*route)(struct device *, const struct step *, const struct route_op *);
+    void (*experts)(struct device *, const struct step *, const struct experts_op *);
+    void (*combine)(struct device *, const struct step *, const struct combine_op *);
+};
+
+struct device {
+    const struct device_ops *ops;
+    char name[96]; /* for people: "CPU (avx512, 8 threads)", "CUDA0 (NVIDIA GeForce RTX 5070)" */
+};

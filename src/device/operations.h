@@ -1,0 +1,253 @@
+/* The arguments of the operations that a forward pass is made of. CUDA kernels take these structs as they are.
+ *
+ * Pointers are in the device's memory. Arrays are f32, row after row, unless said otherwise; a shape in a comment is
+ * that of one row. Any positive size works; multiples of 32 are fast. rms(x) is x / sqrt(mean(x^2) + epsilon). */
+#pragma once
+
+#include "device/arithmetic.h"
+
+#define MAX_HEAD_WIDTH 256 /* of attention, indexer and delta-net heads */
+#define MAX_STREAMS 16
+#define MAX_USED_EXPERTS 32
+
+/* What changes between the replays of a recorded window. */
+struct cursor {
+    int32_t position; /* of the step's first row */
+    uint32_t ticket;  /* counts windows */
+};
+
+/* The consecutive rows of one sequence that run together. */
+struct step {
+    int rows;
+    int position; /* a copy for the host; a GPU must not shape a window's launches by it, since they are replayed */
+    const struct cursor *cursor;
+    bool exact; /* f32 activations in every product, and f32 instead of f16 in the caches */
+};
+
+/* Rows that feed a product. An operation that produces them writes both forms. */
+struct activations {
+    float *values;         /* [width] */
+    struct q8_span *spans; /* [span_count(width)]; NULL if no quantised product reads them, as in an exact step */
+    int width;
+};
+
+struct matrix {
+    const uint8_t *data; /* on a GPU: 256-byte aligned, and 256 bytes past the end may be read */
+    enum quant_type type;
+    int rows, cols;
+    int row_bytes;
+};
+
+#define MAX_PRODUCTS 6
+
+/* output = weights * input + bias, for several matrices of any types. */
+struct multiply_op {
+    struct activations input;
+    int count;
+    struct product {
+        struct matrix weights;
+        const float *bias; /* or NULL */
+        float *output;     /* [weights.rows] */
+    } products[MAX_PRODUCTS];
+};
+
+/* Adds a sublayer's output to the residual streams, then normalises each stream for the next:
+ *     residual[s] = (restart ? 0 : residual[s]) + factor[s] * branch
+ *     factor[s] = inject ? 2 * sigmoid(inject[s] / streams) : scale
+ *     output[s] = rms(residual[s]) . norm[s] */
+struct residual_op {
+    float *residual;     /* [streams][width] */
+    const float *branch; /* [width]; NULL to add nothing */
+    const float *inject; /* [streams], or NULL */
+    float scale;
+    bool restart;
+    const float *norm;         /* [streams][width], the same for all rows; NULL for no output */
+    struct activations output; /* streams * width wide */
+    int streams, width;
+    float epsilon;
+};
+
+/* output = silu(scale * gate) . up */
+struct activate_op {
+    const float *gate;
+    const float *up; /* NULL for ones */
+    float scale;
+    struct activations output;
+};
+
+/* output = the mean over streams of sigmoid(gates[s]) . normed[s] */
+struct mix_op {
+    const float *gates, *normed; /* [streams][output.width] */
+    int streams;
+    struct activations output;
+};
+
+/* The n-gram embedding's gate. For each stream:
+ *     d = dot(rms(keys[s]) . key_norm[s], rms(residual[s]) . query_norm[s]) / sqrt(width)
+ *     u = sigmoid(sign(d) * sqrt(max(|d|, 1e-6))) * value;   residual[s] += u;   output[s] = rms(u) . output_norm[s] */
+struct ngram_gate_op {
+    float *residual;                                  /* [streams][width] */
+    const float *keys;                                /* [streams][width] */
+    const float *value;                               /* [width] */
+    const float *key_norm, *query_norm, *output_norm; /* [streams][width], the same for all rows */
+    float *output;                                    /* [streams][width] */
+    int streams, width;
+    float epsilon;
+};
+
+/* A causal convolution of each channel, over the history followed by the step's rows; the history then moves on.
+ *     output[c] (+)= silu(sum over k of kernel[c][k] * input[row - (taps - 1 - k) * dilation][c]) */
+struct convolve_op {
+    const float *input;  /* [channels] */
+    const float *kernel; /* channels * taps in all */
+    float *history;      /* the (taps - 1) * dilation rows before the step, oldest first */
+    float *output;       /* [channels]; not the input */
+    bool accumulate;
+    int channels, taps, dilation;
+};
+
+/* The gated delta rule. Value head j takes q and k from head j % key_heads, and for each row in order:
+ *     k /= sqrt(sum(k^2) + 1e-6);   q /= sqrt(sum(q^2) + 1e-6) * sqrt(key_width)
+ *     S *= exp(decay[j] * softplus(alpha[j] + alpha_bias[j]))
+ *     S += k (sigmoid(beta[j]) * (v - S^T k))^T;   output = S^T q */
+struct delta_op {
+    const float *mixed;              /* q [key_heads][key_width], k likewise, v [value_heads][value_width] */
+    const float *alpha, *beta;       /* [value_heads] */
+    const float *decay, *alpha_bias; /* value_heads in all */
+    float *state;                    /* value_heads * key_width * value_width in all, in the device's own order */
+    float *output;                   /* [value_heads][value_width] */
+    int key_heads, value_heads, key_width, value_width;
+};
+
+enum gate_function { GATE_NONE, GATE_SIGMOID, GATE_SILU };
+
+/* For each head: output = (norm ? rms(input) . norm : input) . function(gate) */
+struct gate_heads_op {
+    const float *input; /* [heads][head_width]; may be output.values */
+    const float *norm;  /* head_width in all, or NULL */
+    const float *gate;  /* [heads][gate_stride], of which the first head_width count */
+    int gate_stride;
+    enum gate_function function;
+    int heads, head_width;
+    float epsilon;
+    struct activations output;
+};
+
+/* Turns the first 2 * pairs values of a head, pair i by the f32 product position * frequencies[i]. */
+struct rope {
+    const float *frequencies;
+    int pairs;
+    bool interleaved; /* pairs are (2i, 2i + 1) rather than (i, i + pairs) */
+};
+
+#define MAX_HEAD_SETS 4
+
+/* Prepares queries, keys and values: each head is normalised, turned, and written out or appended to a cache.
+ * A cache is [position][heads][head_width] in f16 (saturating), or f32 in an exact step. */
+struct prepare_heads_op {
+    struct rope rope;
+    float epsilon;
+    int count;
+    struct head_set {
+        const float *input; /* [heads][input_stride], of which the first head_width count */
+        int input_stride;
+        int heads, head_width;
+        const float *norm; /* head_width in all, or heads * head_width with whole_norm; or NULL */
+        bool whole_norm;   /* one rms over all heads */
+        bool rotate;
+        float *output; /* [heads][head_width], not the input; NULL if there is a cache */
+        void *cache;
+    } sets[MAX_HEAD_SETS];
+};
+
+/* The blocks of block_tokens positions that each row attends to, besides the tail after its last full block.
+ * A row at position p has (p + 1) / block_tokens full blocks. With at most `budget` of them it attends to everything,
+ * and its list is neither written nor read. */
+struct selection {
+    int32_t *blocks; /* [budget], rising; NULL for dense attention */
+    int budget, block_tokens;
+};
+
+/* Rows of the indexer's scores that exist at once. */
+#define SELECT_ROWS 256
+
+/* The indexer. Each block that the step completes gets its key, rope(rms(mean of raw keys) . key_norm) at the block's
+ * first position. Each row then takes its best full blocks by the sum over heads of max(0, dot(query, key)); among
+ * equal scores the earlier block wins. */
+struct select_op {
+    const float *queries;  /* [heads][head_width], prepared */
+    const float *raw_keys; /* [head_width] */
+    const float *key_norm; /* head_width in all */
+    float *open_sum;       /* head_width in all: the raw keys of the unfinished block, added in order */
+    void *block_keys;      /* a cache of [block][head_width] */
+    float *scores;         /* scratch: min(rows, SELECT_ROWS) * max_blocks in all */
+    struct selection selection;
+    struct rope rope;
+    int heads, head_width, max_blocks;
+    float epsilon;
+};
+
+/* A window divides a row's keys into at most this many parts. */
+#define ATTEND_PARTS 64
+
+/* Causal softmax attention over caches that already hold the step's rows. Head h reads head h / (heads / kv_heads). */
+struct attend_op {
+    const float *queries; /* [heads][head_width], prepared */
+    const void *keys, *values;
+    struct selection selection;
+    float *parts;  /* scratch: WINDOW_ROWS * heads * ATTEND_PARTS * (head_width + 4) in all */
+    float *output; /* [heads][head_width] */
+    int heads, kv_heads, head_width;
+    float scale;
+};
+
+/* Picks the `used` largest logits, best first; among equals the lower expert wins. Whatever the logits hold, NaN
+ * included, a row's picks are distinct experts. */
+struct route_op {
+    const float *logits; /* [expert_count] */
+    int32_t *experts;    /* [used] */
+    float *weights;      /* [used]: the softmax over the picks, or over all experts without `renormalize` */
+    int expert_count, used;
+    bool renormalize;
+};
+
+enum expert_part { EXPERT_GATE, EXPERT_UP, EXPERT_DOWN, EXPERT_PARTS };
+
+/* The experts of one layer. A pick is one row's choice of one expert, numbered row * used + rank. */
+struct expert_shape {
+    struct matrix parts[EXPERT_PARTS]; /* without data */
+    size_t offsets[EXPERT_PARTS];      /* in a slot; multiples of 256 */
+    size_t slot_bytes;                 /* a multiple of 256 */
+    int used;
+};
+
+#define TASK_PICKS 64
+
+/* One expert and 1 to TASK_PICKS entries of experts_op.picks. */
+struct expert_task {
+    const uint8_t *parts[EXPERT_PARTS];
+    int first, count;
+};
+
+/* Runs experts on the picks that chose them. Other picks' outputs are left alone. */
+struct experts_op {
+    struct expert_shape shape;
+    const struct expert_task *tasks; /* together they cover entries [first, first + count) */
+    int task_count;
+    const int32_t *picks;
+    int first, count;
+    struct activations input;
+    struct activations hidden; /* scratch: a row for each entry of `picks` */
+    float *outputs;            /* a row of input.width for each pick */
+};
+
+/* From zero and in rank order, output = fma(weights[k], outputs[k], output); then the shared expert likewise, with a
+ * weight of sigmoid(shared_gate), or 1 without a gate. */
+struct combine_op {
+    const float *outputs;     /* [used][width] */
+    const float *weights;     /* [used] */
+    const float *shared;      /* [width], or NULL */
+    const float *shared_gate; /* [1], or NULL */
+    float *output;            /* [width] */
+    int used, width;
+};

@@ -1,0 +1,40 @@
+/* Byte-level BPE, from a GGUF's metadata. A tokenizer is immutable, so any thread may use it. */
+#pragma once
+
+#include "base/error.h"
+#include "format/gguf.h"
+
+/* Start from {0}. */
+struct token_list {
+    int32_t *ids;
+    size_t count, capacity;
+};
+
+bool token_list_append(struct token_list *list, int32_t id, struct error *err);
+void token_list_free(struct token_list *list);
+
+enum encode_flags {
+    ENCODE_SPECIAL = 1, /* control tokens written out in the text become their ids */
+    ENCODE_BOS = 2,     /* begin with BOS if the model asks for one and the text does not already begin with it */
+};
+
+struct tokenizer;
+
+/* `gguf` must outlive the tokenizer. */
+struct tokenizer *tokenizer_open(const struct gguf *gguf, struct error *err);
+void tokenizer_close(struct tokenizer *tokenizer);
+
+/* Appends the text's ids. Any bytes are accepted, valid UTF-8 or not. */
+bool tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t length, unsigned flags,
+                      struct token_list *tokens, struct error *err);
+
+/* A token's bytes, which may end inside a character. Empty for an id outside the vocabulary. */
+struct gguf_string tokenizer_piece(const struct tokenizer *tokenizer, int32_t id);
+
+/* Control tokens are markup, and are left out of a reply's text. */
+bool tokenizer_is_control(const struct tokenizer *tokenizer, int32_t id);
+bool tokenizer_ends_reply(const struct tokenizer *tokenizer, int32_t id);
+
+/* -1 if the model has none. */
+int32_t tokenizer_bos(const struct tokenizer *tokenizer);
+int32_t tokenizer_eos(const struct tokenizer *tokenizer);
