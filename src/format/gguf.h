@@ -6,6 +6,9 @@
 #include "base/file.h"
 #include "format/quant.h"
 
+#define GGUF_MAGIC "GGUF"
+#define GGUF_VERSION 3
+#define GGUF_ALIGNMENT 32 /* unless general.alignment says otherwise */
 #define GGUF_MAX_RANK 4
 
 enum gguf_type {
@@ -72,3 +75,14 @@ bool gguf_real(const struct gguf_value *value, size_t index, double *out);
 bool gguf_text(const struct gguf_value *value, size_t index, struct gguf_string *out);
 
 bool gguf_string_equals(struct gguf_string string, const char *text);
+
+/* Not for strings and arrays. */
+size_t gguf_number_bytes(enum gguf_type type);
+
+/* The parts of STEM-00002-of-00003.gguf. Numbers count from 1. */
+struct gguf_shard_name {
+    int stem_length, number, count;
+};
+
+/* False if the name does not end like a shard's. */
+bool gguf_parse_shard_name(const char *name, struct gguf_shard_name *out);
