@@ -1,0 +1,148 @@
+/* The formulas of device/arithmetic.h in plain C. Every other tier, and the GPU, must give these bits. */
+#include "base/numbers.h"
+#include "device/cpu/tiers.h"
+
+#define HALF_VALUES (GROUP_VALUES / 2)
+#define FLOAT_CHAINS 64
+
+static float tree(const float t[8])
+{
+    return ((t[0] + t[1]) + (t[2] + t[3])) + ((t[4] + t[5]) + (t[6] + t[7]));
+}
+
+/* I and M of one group, or of a span. */
+struct integer_sums {
+    int32_t products, minima;
+};
+
+static void add_group(struct integer_sums *sums, const struct quant_group *group, const struct q8_span *span, int g)
+{
+    for (int h = 0; h < 2; h++) {
+        const int8_t *weights = group->codes + h * HALF_VALUES;
+        const int8_t *codes = span->codes + g * GROUP_VALUES + h * HALF_VALUES;
+        int32_t dot = 0;
+        for (int i = 0; i < HALF_VALUES; i++)
+            dot += weights[i] * codes[i];
+        sums->products += span->steps[g] * group->sub_scales[h] * dot;
+        sums->minima += group->sub_minima[h] * span->sums[2 * g + h];
+    }
+}
+
+static float term(const struct quant_traits *traits, const struct quant_group *group, struct integer_sums sums)
+{
+    const float product = group->scale * (float)sums.products;
+    return traits->has_minima ? fmaf(group->minimum, (float)sums.minima, product) : product;
+}
+
+static float q8_span_value(const struct quant_traits *traits, const struct quant_group *groups, int group_count,
+                           const struct q8_span *span)
+{
+    if (traits->block_values == SPAN_VALUES) {
+        struct integer_sums sums = {0};
+        for (int g = 0; g < group_count; g++)
+            add_group(&sums, &groups[g], span, g);
+        return term(traits, groups, sums);
+    }
+    float terms[SPAN_GROUPS] = {0};
+    for (int g = 0; g < group_count; g++) {
+        struct integer_sums sums = {0};
+        add_group(&sums, &groups[g], span, g);
+        terms[g] = term(traits, &groups[g], sums);
+    }
+    return tree(terms);
+}
+
+static void q8_product(const struct matrix *weights, const struct q8_span *const *inputs, float *const *outputs,
+                       int count)
+{
+    const struct quant_traits *traits = quant_traits(weights->type);
+    for (int r = 0; r < weights->rows; r++) {
+        const uint8_t *row = weights->data + (size_t)r * weights->row_bytes;
+        for (int i = 0; i < count; i++)
+            outputs[i][r] = 0.0F;
+        for (int s = 0; s < span_count(weights->cols); s++) {
+            struct quant_group groups[SPAN_GROUPS] = {0};
+            const int group_count = MIN(SPAN_GROUPS, weights->cols / GROUP_VALUES - s * SPAN_GROUPS);
+            for (int g = 0; g < group_count; g++)
+                quant_unpack_group(weights->type, row, s * SPAN_GROUPS + g, &groups[g]);
+            for (int i = 0; i < count; i++) {
+                const struct q8_span *span = &inputs[i][s];
+                outputs[i][r] = fmaf(q8_span_value(traits, groups, group_count, span), span->scale, outputs[i][r]);
+            }
+        }
+    }
+}
+
+static float f32_span_value(const float *weights, const float *values, int width)
+{
+    float chains[FLOAT_CHAINS] = {0}, trees[8];
+    for (int i = 0; i < width; i++)
+        chains[i % FLOAT_CHAINS] = fmaf(weights[i], values[i], chains[i % FLOAT_CHAINS]);
+    for (int l = 0; l < 8; l++)
+        trees[l] = tree(chains + 8 * l);
+    return tree(trees);
+}
+
+static void f32_product(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
+{
+    for (int r = 0; r < weights->rows; r++) {
+        const uint8_t *row = weights->data + (size_t)r * weights->row_bytes;
+        for (int i = 0; i < count; i++)
+            outputs[i][r] = 0.0F;
+        for (int first = 0; first < weights->cols; first += SPAN_VALUES) {
+            float span[SPAN_VALUES];
+            const int width = MIN(SPAN_VALUES, weights->cols - first);
+            quant_dequantize(weights->type, row + quant_row_bytes(weights->type, first), width, span);
+            for (int i = 0; i < count; i++)
+                outputs[i][r] += f32_span_value(span, inputs[i] + first, width);
+        }
+    }
+}
+
+static float largest_magnitude(const float *values, int count)
+{
+    float largest = 0.0F;
+    for (int i = 0; i < count; i++)
+        largest = fabsf(values[i]) > largest ? fabsf(values[i]) : largest;
+    return largest;
+}
+
+static void quantize_span(const float values[SPAN_VALUES], struct q8_span *span)
+{
+    const float span_max = largest_magnitude(values, SPAN_VALUES);
+    *span = (struct q8_span){.scale = span_scale(span_max)};
+    for (int g = 0; g < SPAN_GROUPS; g++) {
+        const int step = group_step(largest_magnitude(values + g * GROUP_VALUES, GROUP_VALUES), span_max);
+        const float inverse = group_inverse(span->scale, step);
+        span->steps[g] = (int16_t)step;
+        for (int i = g * GROUP_VALUES; i < (g + 1) * GROUP_VALUES; i++) {
+            const float code = rintf(values[i] * inverse);
+            span->codes[i] = isnan(code) ? 0 : (int8_t)code;
+            span->sums[i / HALF_VALUES] += step * span->codes[i];
+        }
+    }
+}
+
+static void quantize(const float *values, int width, struct q8_span *spans)
+{
+    for (int first = 0; first < width; first += SPAN_VALUES) {
+        float padded[SPAN_VALUES] = {0};
+        memcpy(padded, values + first, MIN(SPAN_VALUES, width - first) * sizeof *values);
+        quantize_span(padded, &spans[first / SPAN_VALUES]);
+    }
+}
+
+static void silu_product(const float *gate, const float *up, int width, float *output)
+{
+    for (int i = 0; i < width; i++)
+        output[i] = silu(gate[i]) * up[i];
+}
+
+void cpu_kernels_use_reference(struct cpu_kernels *kernels)
+{
+    *kernels = (struct cpu_kernels){
+        .f32_window = f32_product, .f32_chunk = f32_product, .quantize = quantize, .silu_product = silu_product};
+    for (enum quant_type type = 0; type < QUANT_ID_LIMIT; type++)
+        if (quant_traits(type) && !quant_is_float(type))
+            kernels->q8[type] = (struct q8_kernels){q8_product, q8_product, TASK_PICKS};
+}
