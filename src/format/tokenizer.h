@@ -3,15 +3,7 @@
 
 #include "base/error.h"
 #include "format/gguf.h"
-
-/* Start from {0}. */
-struct token_list {
-    int32_t *ids;
-    size_t count, capacity;
-};
-
-bool token_list_append(struct token_list *list, int32_t id, struct error *err);
-void token_list_free(struct token_list *list);
+#include "format/token_list.h"
 
 enum encode_flags {
     ENCODE_SPECIAL = 1, /* control tokens written out in the text become their ids */
@@ -24,9 +16,14 @@ struct tokenizer;
 struct tokenizer *tokenizer_open(const struct gguf *gguf, struct error *err);
 void tokenizer_close(struct tokenizer *tokenizer);
 
-/* Appends the text's ids. Any bytes are accepted, valid UTF-8 or not. */
+/* Appends the text's ids. Any bytes are accepted, valid UTF-8 or not; one that the vocabulary has no token for is
+ * left out, as it was in training. User-defined tokens such as <think> always become their ids. */
 bool tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t length, unsigned flags,
                       struct token_list *tokens, struct error *err);
+
+/* As tokenizer_encode, for markup around text from elsewhere: no control token includes a byte i with quoted[i] set. */
+bool tokenizer_encode_quoted(const struct tokenizer *tokenizer, const char *text, const bool *quoted, size_t length,
+                             unsigned flags, struct token_list *tokens, struct error *err);
 
 /* A token's bytes, which may end inside a character. Empty for an id outside the vocabulary. */
 struct gguf_string tokenizer_piece(const struct tokenizer *tokenizer, int32_t id);

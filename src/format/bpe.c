@@ -1,0 +1,191 @@
+#include "format/bpe.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+
+enum { MAX_MERGES = 1 << 26, MAX_WORD_BYTES = 1 << 30 };
+
+struct bpe_merge {
+    int32_t left, right, result;
+    uint32_t rank; /* from 1; 0 marks an empty slot */
+};
+
+/* A link of the word being merged. -1 is no neighbour, or as an id a symbol that its left neighbour has absorbed. */
+struct bpe_symbol {
+    int32_t id, previous, next;
+};
+
+/* The slot that holds this pair, or the empty one where it belongs. */
+static struct bpe_merge *find_merge(const struct bpe *bpe, int32_t left, int32_t right)
+{
+    const uint64_t pair = (uint64_t)left << 24 ^ (uint64_t)right;
+    for (size_t index = pair * 0x9e3779b97f4a7c15 >> 36;; index++) {
+        struct bpe_merge *merge = &bpe->merges[index & bpe->merge_mask];
+        if (!merge->rank || (merge->left == left && merge->right == right))
+            return merge;
+    }
+}
+
+/* `bytes` has room for the line. A merge that involves anything but normal tokens can never apply, and is dropped. */
+static bool add_merge(struct bpe *bpe, const struct vocabulary *vocabulary, struct gguf_string line, uint32_t rank,
+                      char *bytes, struct error *err)
+{
+    const char *space = memchr(line.data, ' ', line.length);
+    if (!space)
+        return error_set(err, ERROR_BAD_MODEL, "merge %u ('%.*s') is not a pair of tokens; convert the model again",
+                         rank - 1, (int)MIN(line.length, 64), line.data);
+    const size_t cut = (size_t)(space - line.data);
+    const size_t left = vocabulary_unspell((struct gguf_string){line.data, cut}, bytes);
+    const size_t right = vocabulary_unspell((struct gguf_string){space + 1, line.length - cut - 1}, bytes + left);
+    const struct bpe_merge merge = {vocabulary_find(vocabulary, bytes, left),
+                                    vocabulary_find(vocabulary, bytes + left, right),
+                                    vocabulary_find(vocabulary, bytes, left + right), rank};
+    if (merge.left < 0 || merge.right < 0 || merge.result < 0)
+        return true;
+    struct bpe_merge *slot = find_merge(bpe, merge.left, merge.right);
+    if (!slot->rank)
+        *slot = merge;
+    return true;
+}
+
+bool bpe_load(struct bpe *bpe, const struct vocabulary *vocabulary, const struct gguf *gguf, struct error *err)
+{
+    *bpe = (struct bpe){0};
+    for (int byte = 0; byte < 256; byte++)
+        bpe->byte_tokens[byte] = vocabulary_find(vocabulary, &(char){(char)byte}, 1);
+
+    const struct gguf_value *lines = gguf_find(gguf, "tokenizer.ggml.merges");
+    if (!lines || (lines->count && !lines->strings) || lines->count > MAX_MERGES)
+        return error_set(err, ERROR_BAD_MODEL,
+                         "tokenizer.ggml.merges must be a list of at most %d strings; convert the model again",
+                         MAX_MERGES);
+    size_t slots = 2, longest = 1;
+    while (slots < 2 * lines->count)
+        slots *= 2;
+    for (size_t i = 0; i < lines->count; i++)
+        longest = MAX(longest, lines->strings[i].length);
+    bpe->merge_mask = slots - 1;
+    bpe->merges = calloc(slots, sizeof *bpe->merges);
+    char *bytes = malloc(longest);
+    bool ok = (bpe->merges && bytes) || error_no_memory(err, "the tokenizer's merges");
+    for (size_t i = 0; ok && i < lines->count; i++)
+        ok = add_merge(bpe, vocabulary, lines->strings[i], (uint32_t)i + 1, bytes, err);
+    free(bytes);
+    return ok;
+}
+
+void bpe_free(struct bpe *bpe)
+{
+    free(bpe->merges);
+}
+
+static void heap_push(struct bpe_scratch *scratch, uint64_t key)
+{
+    size_t at = scratch->heap_count++;
+    for (; at > 0 && scratch->heap[(at - 1) / 2] > key; at = (at - 1) / 2)
+        scratch->heap[at] = scratch->heap[(at - 1) / 2];
+    scratch->heap[at] = key;
+}
+
+static uint64_t heap_pop(struct bpe_scratch *scratch)
+{
+    uint64_t *heap = scratch->heap;
+    const size_t count = --scratch->heap_count;
+    const uint64_t least = heap[0], key = heap[count];
+    size_t at = 0;
+    for (size_t child = 1; child < count; child = 2 * at + 1) {
+        child += child + 1 < count && heap[child + 1] < heap[child];
+        if (key <= heap[child])
+            break;
+        heap[at] = heap[child];
+        at = child;
+    }
+    heap[at] = key;
+    return least;
+}
+
+/* The merge of the symbol at `position` with the next, or NULL. */
+static const struct bpe_merge *merge_at(const struct bpe *bpe, const struct bpe_symbol *symbols, int32_t position)
+{
+    if (position < 0 || symbols[position].id < 0 || symbols[position].next < 0)
+        return NULL;
+    const struct bpe_merge *merge = find_merge(bpe, symbols[position].id, symbols[symbols[position].next].id);
+    return merge->rank ? merge : NULL;
+}
+
+/* The key orders candidates by rank, and then from the left. */
+static void propose(const struct bpe *bpe, struct bpe_scratch *scratch, int32_t position)
+{
+    const struct bpe_merge *merge = merge_at(bpe, scratch->symbols, position);
+    if (merge)
+        heap_push(scratch, (uint64_t)merge->rank << 32 | (uint32_t)position);
+}
+
+static void merge_all(const struct bpe *bpe, struct bpe_scratch *scratch, int32_t count)
+{
+    struct bpe_symbol *symbols = scratch->symbols;
+    for (int32_t position = 0; position < count; position++)
+        propose(bpe, scratch, position);
+    while (scratch->heap_count) {
+        const uint64_t key = heap_pop(scratch);
+        const int32_t position = (int32_t)(key & INT32_MAX);
+        const struct bpe_merge *merge = merge_at(bpe, symbols, position);
+        if (!merge || merge->rank != key >> 32) /* One of the two has been merged since. */
+            continue;
+        struct bpe_symbol *left = &symbols[position], *right = &symbols[left->next];
+        left->id = merge->result;
+        left->next = right->next;
+        right->id = -1;
+        if (left->next >= 0)
+            symbols[left->next].previous = position;
+        propose(bpe, scratch, left->previous);
+        propose(bpe, scratch, position);
+    }
+}
+
+static bool reserve(struct bpe_scratch *scratch, size_t length, struct error *err)
+{
+    if (length <= scratch->capacity)
+        return true;
+    if (length > MAX_WORD_BYTES)
+        return error_set(err, ERROR_USAGE, "the text has a word of %zu bytes; the limit is %d", length, MAX_WORD_BYTES);
+    bpe_scratch_free(scratch);
+    scratch->symbols = malloc(length * sizeof *scratch->symbols);
+    scratch->heap = malloc(2 * length * sizeof *scratch->heap); /* Each merge takes one candidate and adds two. */
+    if (!scratch->symbols || !scratch->heap)
+        return error_no_memory(err, "a word of the text");
+    scratch->capacity = length;
+    return true;
+}
+
+bool bpe_encode(const struct bpe *bpe, const char *word, size_t length, struct bpe_scratch *scratch,
+                struct token_list *tokens, struct error *err)
+{
+    if (!reserve(scratch, length, err))
+        return false;
+    int32_t count = 0;
+    for (size_t i = 0; i < length; i++) {
+        const int32_t id = bpe->byte_tokens[(uint8_t)word[i]];
+        if (id < 0)
+            continue;
+        scratch->symbols[count] = (struct bpe_symbol){id, count - 1, count + 1};
+        count++;
+    }
+    if (count == 0)
+        return true;
+    scratch->symbols[count - 1].next = -1;
+    merge_all(bpe, scratch, count);
+    for (int32_t position = 0; position >= 0; position = scratch->symbols[position].next)
+        if (!token_list_append(tokens, scratch->symbols[position].id, err))
+            return false;
+    return true;
+}
+
+void bpe_scratch_free(struct bpe_scratch *scratch)
+{
+    free(scratch->symbols);
+    free(scratch->heap);
+    *scratch = (struct bpe_scratch){0};
+}

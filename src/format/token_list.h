@@ -1,0 +1,16 @@
+/* A growing list of token ids. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+/* Start from {0}. */
+struct token_list {
+    int32_t *ids;
+    size_t count, capacity;
+};
+
+bool token_list_append(struct token_list *list, int32_t id, struct error *err);
+void token_list_free(struct token_list *list);

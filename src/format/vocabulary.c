@@ -1,0 +1,183 @@
+#include "format/vocabulary.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+
+enum { MAX_TOKENS = 1 << 24 };
+
+/* The 68 bytes that do not print are spelt U+0100 onward. -1 for a character that spells no byte. */
+static int byte_spelt_by(int character)
+{
+    if (character < 0x100)
+        return character;
+    const int index = character - 0x100;
+    if (index <= ' ')
+        return index;
+    if (index < 67)
+        return index - 33 + 0x7f;
+    return index == 67 ? 0xad : -1;
+}
+
+size_t vocabulary_unspell(struct gguf_string spelling, char *bytes)
+{
+    const uint8_t *text = (const uint8_t *)spelling.data;
+    size_t count = 0;
+    for (size_t at = 0; at < spelling.length;) {
+        const bool two_bytes = text[at] >> 5 == 6 && at + 1 < spelling.length;
+        const int byte = two_bytes ? byte_spelt_by((text[at] & 0x1f) << 6 | (text[at + 1] & 0x3f)) : -1;
+        bytes[count++] = (char)(byte < 0 ? text[at] : byte);
+        at += byte < 0 ? 1 : 2;
+    }
+    return count;
+}
+
+/* The slot that holds this text, or the empty one where it belongs. */
+static uint32_t *find_slot(const struct vocabulary *vocabulary, const char *text, size_t length)
+{
+    uint64_t hash = 0xcbf29ce484222325; /* FNV-1a */
+    for (size_t i = 0; i < length; i++)
+        hash = (hash ^ (uint8_t)text[i]) * 0x100000001b3;
+    for (size_t index = hash ^ hash >> 32;; index++) {
+        uint32_t *slot = &vocabulary->slots[index & vocabulary->slot_mask];
+        if (!*slot)
+            return slot;
+        const struct gguf_string held = vocabulary->tokens[*slot - 1].text;
+        if (held.length == length && memcmp(held.data, text, length) == 0)
+            return slot;
+    }
+}
+
+int32_t vocabulary_find(const struct vocabulary *vocabulary, const char *text, size_t length)
+{
+    return (int32_t)*find_slot(vocabulary, text, length) - 1;
+}
+
+static enum token_type read_type(const struct gguf_value *types, int32_t id)
+{
+    enum { GGUF_UNKNOWN_TOKEN = 2 };
+    int64_t type;
+    if (!gguf_integer(types, (size_t)id, &type))
+        return TOKEN_NORMAL;
+    if (type == GGUF_UNKNOWN_TOKEN)
+        return TOKEN_CONTROL;
+    return type >= TOKEN_CONTROL && type <= TOKEN_UNUSED ? (enum token_type)type : TOKEN_NORMAL;
+}
+
+static bool read_tokens(struct vocabulary *vocabulary, const struct gguf_string *spellings,
+                        const struct gguf_value *types, struct error *err)
+{
+    size_t total = 1, slots = 2;
+    for (int32_t id = 0; id < vocabulary->count; id++)
+        total += spellings[id].length;
+    while (slots < 2 * (size_t)vocabulary->count)
+        slots *= 2;
+    vocabulary->slot_mask = slots - 1;
+    vocabulary->slots = calloc(slots, sizeof *vocabulary->slots);
+    vocabulary->tokens = calloc((size_t)vocabulary->count, sizeof *vocabulary->tokens);
+    vocabulary->bytes = malloc(total);
+    if (!vocabulary->slots || !vocabulary->tokens || !vocabulary->bytes)
+        return error_no_memory(err, "the vocabulary");
+
+    char *next = vocabulary->bytes;
+    for (int32_t id = 0; id < vocabulary->count; id++) {
+        struct token *token = &vocabulary->tokens[id];
+        *token = (struct token){spellings[id], id, read_type(types, id)};
+        if (token->type == TOKEN_UNUSED)
+            token->text.length = 0;
+        if (token->type != TOKEN_NORMAL)
+            continue;
+        token->text = (struct gguf_string){next, vocabulary_unspell(spellings[id], next)};
+        next += token->text.length;
+        uint32_t *slot = find_slot(vocabulary, token->text.data, token->text.length);
+        if (!*slot)
+            *slot = (uint32_t)id + 1;
+    }
+    return true;
+}
+
+static bool is_special(const struct token *token)
+{
+    return token->type != TOKEN_NORMAL && token->text.length > 0;
+}
+
+static int compare_tokens(const void *left, const void *right)
+{
+    const struct token *a = left, *b = right;
+    const int order = memcmp(a->text.data, b->text.data, MIN(a->text.length, b->text.length));
+    if (order)
+        return order;
+    if (a->text.length != b->text.length)
+        return a->text.length < b->text.length ? -1 : 1;
+    return a->id - b->id;
+}
+
+static bool sort_specials(struct vocabulary *vocabulary, struct error *err)
+{
+    size_t count = 0;
+    for (int32_t id = 0; id < vocabulary->count; id++)
+        count += is_special(&vocabulary->tokens[id]);
+    vocabulary->specials = calloc(count + 1, sizeof *vocabulary->specials);
+    if (!vocabulary->specials)
+        return error_no_memory(err, "the vocabulary");
+    for (int32_t id = 0; id < vocabulary->count; id++)
+        if (is_special(&vocabulary->tokens[id]))
+            vocabulary->specials[vocabulary->special_count++] = vocabulary->tokens[id];
+    qsort(vocabulary->specials, count, sizeof *vocabulary->specials, compare_tokens);
+    return true;
+}
+
+bool vocabulary_load(struct vocabulary *vocabulary, const struct gguf *gguf, struct error *err)
+{
+    *vocabulary = (struct vocabulary){0};
+    const struct gguf_value *tokens = gguf_find(gguf, "tokenizer.ggml.tokens");
+    const struct gguf_value *types = gguf_find(gguf, "tokenizer.ggml.token_type");
+    if (!tokens || !tokens->strings || tokens->count == 0 || tokens->count > MAX_TOKENS)
+        return error_set(err, ERROR_BAD_MODEL,
+                         "tokenizer.ggml.tokens must be a list of 1 to %d strings; convert the model again",
+                         MAX_TOKENS);
+    if (types && types->count != tokens->count)
+        return error_set(err, ERROR_BAD_MODEL,
+                         "tokenizer.ggml.token_type has %zu entries for %zu tokens; convert the model again",
+                         types->count, tokens->count);
+    vocabulary->count = (int32_t)tokens->count;
+    return read_tokens(vocabulary, tokens->strings, types, err) && sort_specials(vocabulary, err);
+}
+
+void vocabulary_free(struct vocabulary *vocabulary)
+{
+    free(vocabulary->tokens);
+    free(vocabulary->bytes);
+    free(vocabulary->slots);
+    free(vocabulary->specials);
+}
+
+/* The first token of the sorted [first, end) whose byte at `depth` is at least `byte`. */
+static const struct token *lower_bound(const struct token *first, const struct token *end, size_t depth, int byte)
+{
+    while (first < end) {
+        const struct token *middle = first + (end - first) / 2;
+        if (middle->text.length <= depth || (uint8_t)middle->text.data[depth] < byte)
+            first = middle + 1;
+        else
+            end = middle;
+    }
+    return first;
+}
+
+const struct token *vocabulary_match_special(const struct vocabulary *vocabulary, const char *text, const bool *quoted,
+                                             size_t length, bool allow_control)
+{
+    /* [first, end) narrows to the tokens that agree with the text so far, of which the shortest sorts first. */
+    const struct token *first = vocabulary->specials, *end = first + vocabulary->special_count, *longest = NULL;
+    for (size_t depth = 0; depth < length && first < end; depth++) {
+        first = lower_bound(first, end, depth, (uint8_t)text[depth]);
+        end = lower_bound(first, end, depth, (uint8_t)text[depth] + 1);
+        if (quoted && quoted[depth])
+            allow_control = false;
+        if (first < end && first->text.length == depth + 1 && (allow_control || first->type == TOKEN_USER_DEFINED))
+            longest = first;
+    }
+    return longest;
+}

@@ -1,0 +1,45 @@
+/* A model's tokens as plain bytes, and the ways to find one. */
+#pragma once
+
+#include "base/error.h"
+#include "format/gguf.h"
+
+/* The values are GGUF's. */
+enum token_type {
+    TOKEN_NORMAL = 1,
+    TOKEN_CONTROL = 3,
+    TOKEN_USER_DEFINED = 4,
+    TOKEN_UNUSED = 5,
+};
+
+struct token {
+    struct gguf_string text;
+    int32_t id;
+    enum token_type type;
+};
+
+struct vocabulary {
+    struct token *tokens; /* by id */
+    int32_t count;
+    char *bytes;     /* the text of the normal tokens; that of the others lies in the file */
+    uint32_t *slots; /* a hash table of the normal tokens: id + 1, or 0 */
+    size_t slot_mask;
+    struct token *specials; /* the control and user-defined tokens, sorted by text */
+    size_t special_count;
+};
+
+/* Call vocabulary_free whether or not this succeeds. */
+bool vocabulary_load(struct vocabulary *vocabulary, const struct gguf *gguf, struct error *err);
+void vocabulary_free(struct vocabulary *vocabulary);
+
+/* GGUF spells each byte of a normal token as a printable character. Writes the bytes, no more than `spelling` has, and
+ * returns their count. */
+size_t vocabulary_unspell(struct gguf_string spelling, char *bytes);
+
+/* The normal token with this text, or -1. */
+int32_t vocabulary_find(const struct vocabulary *vocabulary, const char *text, size_t length);
+
+/* The longest user-defined or control token that `text` begins with, or NULL. A control token may not include a byte i
+ * with quoted[i] set; `quoted` may be NULL. */
+const struct token *vocabulary_match_special(const struct vocabulary *vocabulary, const char *text, const bool *quoted,
+                                             size_t length, bool allow_control);
