@@ -47,6 +47,10 @@ if(front_sources)
     target_link_libraries(strata_front PUBLIC strata_core PkgConfig::NETWORK)
 endif()
 
+strata_sources(cli_sources cli)
+add_executable(strata ${cli_sources})
+target_link_libraries(strata strata_core $<TARGET_NAME_IF_EXISTS:strata_front>)
+
 if(STRATA_TESTS)
     enable_testing()
     add_subdirectory(tests)

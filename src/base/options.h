@@ -1,5 +1,5 @@
-/* Every setting of the program and the library. One table in options.c yields the parser, the environment variables,
- * --help and the reference page. */
+/* Every setting of the program and the library. One table in option_table.c yields the parser, the environment
+ * variables, --help and the reference page. Text values are borrowed from whoever set them. */
 #pragma once
 
 #include <stddef.h>
@@ -12,6 +12,28 @@
 
 enum { DEVICE_CPU = -2 }; /* beside OPTION_AUTO and CUDA ordinals from 0 */
 
+enum { OPTION_LIST_LIMIT = 32 };
+
+struct option_list {
+    const char *items[OPTION_LIST_LIMIT];
+    int count;
+};
+
+/* A real that was not given is NaN, and a whole number OPTION_AUTO, until the model's defaults fill them in. */
+struct sampling {
+    double temperature, top_p, min_p;
+    double repeat_penalty, presence_penalty, frequency_penalty;
+    int top_k, repeat_last_n;
+    int64_t seed;
+};
+
+struct reply_options {
+    struct sampling sampling;
+    int max_tokens; /* or OPTION_AUTO */
+    bool ignore_eos;
+    struct option_list stops;
+};
+
 struct options {
     /* Loading a model */
     const char *model;    /* a path to a GGUF file */
@@ -21,10 +43,85 @@ struct options {
     int context;          /* or OPTION_AUTO */
     int expert_cache;     /* slots, or OPTION_AUTO */
     int prefill;          /* rows in a prompt chunk, or OPTION_AUTO */
+    const char *kv;       /* the type of the attention cache */
     const char *cpu_tier; /* NULL for the best that the CPU has */
     double link_limit;    /* GB/s; 0 for none */
     bool mmap_experts;
     bool exact;
+
+    struct reply_options reply;
+
+    /* Commands */
+    const char *operand; /* the argument that is not an option */
+    const char *prompt, *system, *text_file, *tokens_file, *out, *sublayers_file;
+    const char *host, *bench_prompts, *type;
+    int port, step, bench_tokens, rounds;
+    bool raw, print_ids, no_special, no_bos;
+    bool quiet, help;
 };
 
+/* Each option is in one group, and a command accepts a set of groups. */
+enum option_group {
+    OPTIONS_GENERAL = 1 << 0,
+    OPTIONS_LOADING = 1 << 1,
+    OPTIONS_REPLY = 1 << 2,
+    OPTIONS_RUN = 1 << 3,
+    OPTIONS_SERVE = 1 << 4,
+    OPTIONS_LOGITS = 1 << 5,
+    OPTIONS_TOKENIZE = 1 << 6,
+    OPTIONS_BENCH = 1 << 7,
+    OPTIONS_CONVERT = 1 << 8,
+};
+
+enum option_kind {
+    OPTION_SWITCH, /* bool */
+    OPTION_TEXT,   /* const char *, which may be empty */
+    OPTION_NAME,   /* const char *, which may not */
+    OPTION_CHOICE, /* const char *: one of the words in `value`, which | separates */
+    OPTION_LIST,   /* struct option_list: each use adds an item */
+    OPTION_INT,    /* int */
+    OPTION_AUTO_INT,
+    OPTION_SEED,   /* int64_t */
+    OPTION_REAL,   /* double */
+    OPTION_SIZE,   /* size_t */
+    OPTION_DEVICE, /* int */
+};
+
+struct option_row {
+    const char *name;
+    const char *value; /* what help calls the value; NULL for a switch */
+    size_t offset;     /* in struct options */
+    const char *help;
+    const char *initial;  /* the default, as a user would write it; NULL if it is unset */
+    const char *variable; /* in the environment */
+    double low, high;     /* of a number */
+    enum option_group group;
+    enum option_kind kind;
+    char letter;
+    bool required; /* only for text */
+};
+
+/* Ends with a row that has no name. */
+extern const struct option_row option_table[];
+
+/* Sets every default. */
 void options_init(struct options *options);
+
+/* `label` is what the user called the option, for the error. A failure changes nothing. */
+bool option_parse(const struct option_row *row, const char *label, const char *text, struct options *options,
+                  struct error *err);
+
+/* Sets the option of these groups that has this name, given without dashes. */
+bool options_set(struct options *options, unsigned groups, const char *name, const char *text, struct error *err);
+
+/* NULL if these groups have no such option. */
+const struct option_row *option_find(unsigned groups, const char *name);
+
+/* An empty variable counts as absent. */
+bool options_read_environment(struct options *options, unsigned groups, struct error *err);
+
+/* Reads `--name value`, `--name=value`, `-x value` and at most one operand. Stops at --help. */
+bool options_read_arguments(struct options *options, unsigned groups, int count, char *const *arguments,
+                            struct error *err);
+
+bool options_check_required(const struct options *options, unsigned groups, struct error *err);

@@ -21,3 +21,12 @@ void token_list_free(struct token_list *list)
     free(list->ids);
     *list = (struct token_list){0};
 }
+
+bool token_list_check(const struct token_list *list, size_t vocabulary, struct error *err)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (list->ids[i] < 0 || (size_t)list->ids[i] >= vocabulary)
+            return error_set(err, ERROR_USAGE, "token %zu has the id %d, but this model's ids are 0 to %zu", i + 1,
+                             list->ids[i], vocabulary - 1);
+    return true;
+}

@@ -14,3 +14,6 @@ struct token_list {
 
 bool token_list_append(struct token_list *list, int32_t id, struct error *err);
 void token_list_free(struct token_list *list);
+
+/* Refuses an id outside the vocabulary. */
+bool token_list_check(const struct token_list *list, size_t vocabulary, struct error *err);

@@ -1,0 +1,134 @@
+/* The options. After a change, refresh the reference page: build/strata reference > docs/options.md */
+#include <limits.h>
+
+#include "base/options.h"
+
+#define FIELD(name) offsetof(struct options, name)
+#define MAX_TOKENS (1 << 24)
+
+// clang-format off
+const struct option_row option_table[] = {
+    {"model", "MODEL", FIELD(model), "A GGUF file, any one of its shards, or OWNER/REPO[:QUANT] on Hugging Face.",
+     .group = OPTIONS_LOADING, .kind = OPTION_NAME, .letter = 'm', .required = true},
+    {"devices", "DEVICE", FIELD(device), "Where the model runs: cpu, cuda or cuda:N. auto is the first GPU, or the "
+     "CPU if there is none.",
+     .group = OPTIONS_LOADING, .kind = OPTION_DEVICE, .initial = "auto"},
+    {"vram", "SIZE", FIELD(vram), "Use at most this much GPU memory, as in 12G, 1.5GiB or 512M (binary units). "
+     "Without it, what is free is used.",
+     .group = OPTIONS_LOADING, .kind = OPTION_SIZE},
+    {"threads", "N|auto", FIELD(threads), "CPU threads. auto is one for each fast core that the process may use.",
+     .group = OPTIONS_LOADING, .kind = OPTION_AUTO_INT, .initial = "auto", .low = 1, .high = 1024},
+    {"ctx", "N|auto", FIELD(context), "Tokens of context, prompt and reply together. auto fits the model and the "
+     "machine.",
+     .group = OPTIONS_LOADING, .kind = OPTION_AUTO_INT, .initial = "auto", .low = 1, .high = MAX_TOKENS},
+    {"kv", "f16", FIELD(kv), "The type of the attention cache.",
+     .group = OPTIONS_LOADING, .kind = OPTION_CHOICE, .initial = "f16"},
+    {"mmap-experts", NULL, FIELD(mmap_experts), "Use the experts in the mapped file instead of copying them to "
+     "page-locked memory.",
+     .group = OPTIONS_LOADING, .kind = OPTION_SWITCH, .variable = "STRATA_ARENA_MMAP"},
+    {"expert-cache", "N|auto", FIELD(expert_cache), "Experts kept in GPU memory; 0 for none. auto fills what the rest "
+     "of the model leaves.",
+     .group = OPTIONS_LOADING, .kind = OPTION_AUTO_INT, .initial = "auto", .high = INT_MAX},
+    {"prefill", "N|auto", FIELD(prefill), "The most prompt tokens read in one step.",
+     .group = OPTIONS_LOADING, .kind = OPTION_AUTO_INT, .initial = "auto", .low = 1, .high = MAX_TOKENS},
+    {"link-limit", "GB/s", FIELD(link_limit), "Pace all traffic to the GPU at this rate, to reproduce a narrow PCIe "
+     "link; 0 for no limit.",
+     .group = OPTIONS_LOADING, .kind = OPTION_REAL, .initial = "0", .high = 10000},
+    {"cpu-tier", "reference|avx2|avx512", FIELD(cpu_tier), "Use these CPU kernels instead of the best that the CPU "
+     "can run.",
+     .group = OPTIONS_LOADING, .kind = OPTION_CHOICE, .variable = "STRATA_CPU_TIER"},
+    {"exact", NULL, FIELD(exact), "Keep activations and the attention cache in f32. Slow; for checking results.",
+     .group = OPTIONS_LOADING, .kind = OPTION_SWITCH},
+
+    {"max-tokens", "N|auto", FIELD(reply.max_tokens), "The most tokens to write. auto goes on until the reply ends or "
+     "the context is full.",
+     .group = OPTIONS_REPLY, .kind = OPTION_AUTO_INT, .letter = 'n', .initial = "auto", .high = INT_MAX},
+    {"stop", "TEXT", FIELD(reply.stops), "End the reply before this text. May be repeated.",
+     .group = OPTIONS_REPLY, .kind = OPTION_LIST},
+    {"ignore-eos", NULL, FIELD(reply.ignore_eos), "Go on past the token that ends a reply.",
+     .group = OPTIONS_REPLY, .kind = OPTION_SWITCH},
+    {"temp", "T", FIELD(reply.sampling.temperature), "Temperature; 0 takes the likeliest token. Default: the model's, "
+     "or 0.7.",
+     .group = OPTIONS_REPLY, .kind = OPTION_REAL, .high = 100},
+    {"top-k", "N", FIELD(reply.sampling.top_k), "Keep the N likeliest tokens; 0 for all. Default: the model's, or 40.",
+     .group = OPTIONS_REPLY, .kind = OPTION_INT, .high = INT_MAX},
+    {"top-p", "P", FIELD(reply.sampling.top_p), "Of those, keep the fewest whose probabilities add up to P. Default: "
+     "the model's, or 0.95.",
+     .group = OPTIONS_REPLY, .kind = OPTION_REAL, .high = 1},
+    {"min-p", "P", FIELD(reply.sampling.min_p), "Of those, keep the ones at least P times as likely as the best. "
+     "Default: the model's, or 0.",
+     .group = OPTIONS_REPLY, .kind = OPTION_REAL, .high = 1},
+    {"repeat-penalty", "X", FIELD(reply.sampling.repeat_penalty), "Divide a recent token's logit by X, or multiply a "
+     "negative one. Default: the model's, or 1.",
+     .group = OPTIONS_REPLY, .kind = OPTION_REAL, .low = 0.01, .high = 100},
+    {"presence-penalty", "X", FIELD(reply.sampling.presence_penalty), "Subtract X from a recent token's logit.",
+     .group = OPTIONS_REPLY, .kind = OPTION_REAL, .initial = "0", .low = -100, .high = 100},
+    {"frequency-penalty", "X", FIELD(reply.sampling.frequency_penalty), "Subtract X from a token's logit for each "
+     "recent use.",
+     .group = OPTIONS_REPLY, .kind = OPTION_REAL, .initial = "0", .low = -100, .high = 100},
+    {"repeat-last-n", "N", FIELD(reply.sampling.repeat_last_n), "How many tokens, the prompt's included, count as "
+     "recent. Default: the model's, or 64.",
+     .group = OPTIONS_REPLY, .kind = OPTION_INT, .high = INT_MAX},
+    {"seed", "N", FIELD(reply.sampling.seed), "Makes sampling repeatable; -1 takes a new seed for each reply.",
+     .group = OPTIONS_REPLY, .kind = OPTION_SEED, .initial = "-1"},
+
+    {"prompt", "TEXT", FIELD(prompt), "The user's message.",
+     .group = OPTIONS_RUN, .kind = OPTION_TEXT, .letter = 'p'},
+    {"file", "FILE", FIELD(text_file), "Read the message from a file; - is standard input.",
+     .group = OPTIONS_RUN, .kind = OPTION_NAME},
+    {"tokens", "FILE", FIELD(tokens_file), "Feed these ids, separated by white space, as they are.",
+     .group = OPTIONS_RUN, .kind = OPTION_NAME},
+    {"system", "TEXT", FIELD(system), "A system message to put before the user's.",
+     .group = OPTIONS_RUN, .kind = OPTION_TEXT},
+    {"raw", NULL, FIELD(raw), "Continue the text instead of passing it through the model's chat template.",
+     .group = OPTIONS_RUN, .kind = OPTION_SWITCH},
+    {"print-ids", NULL, FIELD(print_ids), "Print the new tokens' ids instead of their text.",
+     .group = OPTIONS_RUN, .kind = OPTION_SWITCH},
+
+    {"host", "HOST", FIELD(host), "The address to listen on.",
+     .group = OPTIONS_SERVE, .kind = OPTION_NAME, .initial = "127.0.0.1"},
+    {"port", "PORT", FIELD(port), "The port to listen on; 0 picks a free one.",
+     .group = OPTIONS_SERVE, .kind = OPTION_INT, .initial = "8080", .high = 65535},
+
+    {"tokens", "FILE", FIELD(tokens_file), "The ids to feed, separated by white space; - is standard input.",
+     .group = OPTIONS_LOGITS, .kind = OPTION_NAME, .required = true},
+    {"out", "FILE", FIELD(out), "Receives little-endian f32 [token][vocabulary]; - is standard output.",
+     .group = OPTIONS_LOGITS, .kind = OPTION_NAME, .required = true},
+    {"step", "N|auto", FIELD(step), "Tokens fed at a time, but never more than a given --prefill. auto is one prompt "
+     "chunk.",
+     .group = OPTIONS_LOGITS, .kind = OPTION_AUTO_INT, .initial = "auto", .low = 1, .high = MAX_TOKENS},
+    {"sublayers", "FILE", FIELD(sublayers_file), "Receives every sublayer's output, f32 [token][sublayer][width].",
+     .group = OPTIONS_LOGITS, .kind = OPTION_NAME},
+
+    {"model", "MODEL", FIELD(model), "A GGUF file, which needs no weights, or OWNER/REPO[:QUANT] on Hugging Face.",
+     .group = OPTIONS_TOKENIZE, .kind = OPTION_NAME, .letter = 'm', .required = true},
+    {"prompt", "TEXT", FIELD(prompt), "The text to encode.",
+     .group = OPTIONS_TOKENIZE, .kind = OPTION_TEXT, .letter = 'p'},
+    {"file", "FILE", FIELD(text_file), "Encode a file, byte for byte after any byte order mark; - is standard input.",
+     .group = OPTIONS_TOKENIZE, .kind = OPTION_NAME},
+    {"tokens", "FILE", FIELD(tokens_file), "Decode these ids instead.",
+     .group = OPTIONS_TOKENIZE, .kind = OPTION_NAME},
+    {"no-special", NULL, FIELD(no_special), "Treat control tokens written out in the text as plain text.",
+     .group = OPTIONS_TOKENIZE, .kind = OPTION_SWITCH},
+    {"no-bos", NULL, FIELD(no_bos), "Leave out the opening token that some models ask for.",
+     .group = OPTIONS_TOKENIZE, .kind = OPTION_SWITCH},
+
+    {"prompts", "N,N...", FIELD(bench_prompts), "The prompt lengths to time.",
+     .group = OPTIONS_BENCH, .kind = OPTION_NAME, .initial = "64,512"},
+    {"max-tokens", "N", FIELD(bench_tokens), "Tokens to write after each prompt.",
+     .group = OPTIONS_BENCH, .kind = OPTION_INT, .letter = 'n', .initial = "128", .low = 1, .high = MAX_TOKENS},
+    {"rounds", "N", FIELD(rounds), "Runs of each length; the median is reported.",
+     .group = OPTIONS_BENCH, .kind = OPTION_INT, .initial = "3", .low = 1, .high = 1000},
+
+    {"out", "FILE", FIELD(out), "The GGUF file to write.",
+     .group = OPTIONS_CONVERT, .kind = OPTION_NAME, .required = true},
+    {"type", "BF16|Q8_0|Q4_0", FIELD(type), "The type of the matrices.",
+     .group = OPTIONS_CONVERT, .kind = OPTION_CHOICE, .initial = "Q8_0"},
+
+    {"quiet", NULL, FIELD(quiet), "Print only results, warnings and errors.",
+     .group = OPTIONS_GENERAL, .kind = OPTION_SWITCH, .letter = 'q'},
+    {"help", NULL, FIELD(help), "Describe the command.",
+     .group = OPTIONS_GENERAL, .kind = OPTION_SWITCH, .letter = 'h'},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,185 @@
+/* Turns an option's text into its value. */
+#include <errno.h>
+#include <limits.h>
+#include <locale.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/options.h"
+
+#define DIGITS "0123456789"
+
+/* What the user wrote, and under which name. */
+struct setting {
+    const struct option_row *row;
+    const char *label, *text;
+};
+
+/* Whether "one|two|three" holds `text`, in any case. */
+static bool has_word(const char *words, const char *text)
+{
+    while (*words) {
+        const size_t length = strcspn(words, "|");
+        if (length == strlen(text) && strncasecmp(words, text, length) == 0)
+            return true;
+        words += length + (words[length] == '|');
+    }
+    return false;
+}
+
+static bool read_integer(const char *text, int64_t *value)
+{
+    const char *digits = text + (*text == '-');
+    errno = 0;
+    *value = strtoll(text, NULL, 10);
+    return *digits && !digits[strspn(digits, DIGITS)] && errno == 0;
+}
+
+/* Returns what follows a plain decimal number, or NULL. The locale of a program that embeds us plays no part. */
+static const char *read_real(const char *text, double *value)
+{
+    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
+    if (!plain)
+        return NULL;
+    char *end;
+    *value = strtod_l(text, &end, plain);
+    freelocale(plain);
+    return end > text && end <= text + strspn(text, DIGITS ".+-eE") && isfinite(*value) ? end : NULL;
+}
+
+static bool parse_switch(struct setting s, bool *field, struct error *err)
+{
+    const bool on = has_word("1|true|on|yes", s.text);
+    if (!on && !has_word("0|false|off|no", s.text))
+        return error_set(err, ERROR_USAGE, "%s must be 1 or 0, not '%s'", s.label, s.text);
+    *field = on;
+    return true;
+}
+
+static bool parse_text(struct setting s, const char **field, struct error *err)
+{
+    if (s.row->kind == OPTION_NAME && !*s.text)
+        return error_set(err, ERROR_USAGE, "%s must not be empty", s.label);
+    if (s.row->kind == OPTION_CHOICE && !has_word(s.row->value, s.text))
+        return error_set(err, ERROR_USAGE, "%s must be %s, not '%s'", s.label, s.row->value, s.text);
+    *field = s.text;
+    return true;
+}
+
+static bool parse_list(struct setting s, struct option_list *field, struct error *err)
+{
+    if (field->count == OPTION_LIST_LIMIT)
+        return error_set(err, ERROR_USAGE, "%s takes at most %d values", s.label, OPTION_LIST_LIMIT);
+    field->items[field->count++] = s.text;
+    return true;
+}
+
+static bool parse_int(struct setting s, int *field, struct error *err)
+{
+    const bool may_be_auto = s.row->kind == OPTION_AUTO_INT;
+    int64_t value;
+    if (may_be_auto && strcmp(s.text, "auto") == 0)
+        value = OPTION_AUTO;
+    else if (!read_integer(s.text, &value) || (double)value < s.row->low || (double)value > s.row->high)
+        return error_set(err, ERROR_USAGE, "%s must be %sa whole number from %.0f to %.0f, not '%s'", s.label,
+                         may_be_auto ? "auto or " : "", s.row->low, s.row->high, s.text);
+    *field = (int)value;
+    return true;
+}
+
+static bool parse_seed(struct setting s, int64_t *field, struct error *err)
+{
+    int64_t value;
+    if (!read_integer(s.text, &value))
+        return error_set(err, ERROR_USAGE, "%s must be a signed 64-bit whole number, not '%s'", s.label, s.text);
+    *field = value;
+    return true;
+}
+
+static bool parse_real(struct setting s, double *field, struct error *err)
+{
+    double value;
+    const char *rest = read_real(s.text, &value);
+    if (!rest || *rest || value < s.row->low || value > s.row->high)
+        return error_set(err, ERROR_USAGE, "%s must be a number from %g to %g, not '%s'", s.label, s.row->low,
+                         s.row->high, s.text);
+    *field = value;
+    return true;
+}
+
+/* 0 for an unknown unit. */
+static double unit_bytes(const char *unit)
+{
+    static const char *const spellings[] = {"|B", "K|KB|KiB", "M|MB|MiB", "G|GB|GiB", "T|TB|TiB"};
+    for (size_t i = 0; i < COUNT_OF(spellings); i++)
+        if (has_word(spellings[i], unit))
+            return ldexp(1, 10 * (int)i);
+    return 0;
+}
+
+static bool refuse_several(struct setting s, struct error *err)
+{
+    return error_set(err, ERROR_USAGE, "%s takes one value, not '%s': this version runs a model on one device", s.label,
+                     s.text);
+}
+
+static bool parse_size(struct setting s, size_t *field, struct error *err)
+{
+    if (strchr(s.text, ','))
+        return refuse_several(s, err);
+    double value;
+    const char *unit = read_real(s.text, &value);
+    const double bytes = unit ? value * unit_bytes(unit) : 0;
+    /* The lower bound catches a forgotten unit. */
+    if (bytes < KIB || bytes > (double)(SIZE_MAX / 4))
+        return error_set(err, ERROR_USAGE, "%s must be a size such as 12G or 512M, not '%s'", s.label, s.text);
+    *field = (size_t)bytes;
+    return true;
+}
+
+static bool parse_device(struct setting s, int *field, struct error *err)
+{
+    int64_t device = 0;
+    if (strchr(s.text, ','))
+        return refuse_several(s, err);
+    if (strcmp(s.text, "auto") == 0)
+        device = OPTION_AUTO;
+    else if (strcmp(s.text, "cpu") == 0)
+        device = DEVICE_CPU;
+    else if (strcmp(s.text, "cuda") != 0 &&
+             (strncmp(s.text, "cuda:", 5) != 0 || !read_integer(s.text + 5, &device) || device < 0 || device > INT_MAX))
+        return error_set(err, ERROR_USAGE, "%s must be cpu, cuda or cuda:N, not '%s'", s.label, s.text);
+    *field = (int)device;
+    return true;
+}
+
+bool option_parse(const struct option_row *row, const char *label, const char *text, struct options *options,
+                  struct error *err)
+{
+    const struct setting setting = {row, label, text};
+    void *field = (char *)options + row->offset;
+    switch (row->kind) {
+    case OPTION_SWITCH:
+        return parse_switch(setting, field, err);
+    case OPTION_LIST:
+        return parse_list(setting, field, err);
+    case OPTION_INT:
+    case OPTION_AUTO_INT:
+        return parse_int(setting, field, err);
+    case OPTION_SEED:
+        return parse_seed(setting, field, err);
+    case OPTION_REAL:
+        return parse_real(setting, field, err);
+    case OPTION_SIZE:
+        return parse_size(setting, field, err);
+    case OPTION_DEVICE:
+        return parse_device(setting, field, err);
+    case OPTION_TEXT:
+    case OPTION_NAME:
+    case OPTION_CHOICE:
+        break;
+    }
+    return parse_text(setting, field, err);
+}

@@ -1,0 +1,62 @@
+#include "cli/input.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/numbers.h"
+
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+#define WHITE_SPACE " \t\n\r\v\f"
+
+bool input_check_one(const struct options *options, struct error *err)
+{
+    return !!options->prompt + !!options->text_file + !!options->tokens_file == 1 ||
+           error_set(err, ERROR_USAGE, "give exactly one of -p TEXT, --file FILE and --tokens FILE");
+}
+
+static bool read_text_file(const char *path, struct buffer *text, struct error *err)
+{
+    if (!file_read_all(path, text, err))
+        return false;
+    const size_t mark = strlen(BYTE_ORDER_MARK);
+    if (strncmp(text->data, BYTE_ORDER_MARK, mark) == 0) {
+        text->length -= mark;
+        memmove(text->data, text->data + mark, text->length + 1);
+    }
+    return true;
+}
+
+bool input_read_text(const struct options *options, struct buffer *text, struct error *err)
+{
+    if (options->text_file)
+        return read_text_file(options->text_file, text, err);
+    buffer_append_text(text, options->prompt);
+    return !text->failed || error_no_memory(err, "the prompt");
+}
+
+static bool parse_tokens(const char *path, const struct buffer *text, struct token_list *tokens, struct error *err)
+{
+    if (strlen(text->data) != text->length)
+        return error_set(err, ERROR_USAGE, "%s holds NUL bytes; write the token ids as plain text", path);
+    for (const char *word = text->data + strspn(text->data, WHITE_SPACE); *word; word += strspn(word, WHITE_SPACE)) {
+        const size_t length = strcspn(word, WHITE_SPACE);
+        const long long id = strtoll(word, NULL, 10);
+        if (strspn(word, "0123456789") != length || id > INT32_MAX)
+            return error_set(err, ERROR_USAGE,
+                             "%s: item %zu, '%.*s', is not a token id; write whole numbers separated by white space",
+                             path, tokens->count + 1, (int)MIN(length, 40), word);
+        if (!token_list_append(tokens, (int32_t)id, err))
+            return false;
+        word += length;
+    }
+    return true;
+}
+
+bool input_read_tokens(const char *path, struct token_list *tokens, struct error *err)
+{
+    struct buffer text = {0};
+    const bool ok = read_text_file(path, &text, err) && parse_tokens(path, &text, tokens, err);
+    buffer_free(&text);
+    return ok;
+}

@@ -1,0 +1,15 @@
+/* The text or the token ids that a command was given. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/options.h"
+#include "format/tokenizer.h"
+
+/* Exactly one of --prompt, --file and --tokens must be there. */
+bool input_check_one(const struct options *options, struct error *err);
+
+/* Fills an empty buffer with --prompt, or with --file less its byte order mark. */
+bool input_read_text(const struct options *options, struct buffer *text, struct error *err);
+
+/* Appends a file's ids, which white space separates. */
+bool input_read_tokens(const char *path, struct token_list *tokens, struct error *err);

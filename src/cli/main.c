@@ -1,0 +1,98 @@
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/nearest.h"
+#include "cli/help.h"
+#include "cli/output.h"
+
+#define EXIT_USAGE 2
+
+const struct command *const commands[] = {
+    &command_tokenize,
+    &command_reference,
+    NULL,
+};
+
+static const struct command *find_command(const char *name, struct error *err)
+{
+    struct nearest nearest = {.typed = name + strspn(name, "-")};
+    for (const struct command *const *command = commands; *command; command++) {
+        if (strcmp((*command)->name, name) == 0)
+            return *command;
+        nearest_consider(&nearest, (*command)->name);
+    }
+    if (nearest.best)
+        error_record(err, ERROR_USAGE, "unknown command '%s'; did you mean '%s'?", name, nearest.best);
+    else
+        error_record(err, ERROR_USAGE, "unknown command '%s'; 'strata --help' lists the commands", name);
+    return NULL;
+}
+
+static bool read_call(const struct command *command, int count, char *const *arguments, struct options *options,
+                      struct error *err)
+{
+    const unsigned groups = command->groups | OPTIONS_GENERAL;
+    options_init(options);
+    if (!options_read_environment(options, groups, err) ||
+        !options_read_arguments(options, groups, count, arguments, err))
+        return false;
+    if (options->help)
+        return true;
+    if (options->operand && !command->operand)
+        return error_set(err, ERROR_USAGE, "unexpected argument '%s'", options->operand);
+    if (command->operand && !options->operand)
+        return error_set(err, ERROR_USAGE, "%s is required", command->operand);
+    return options_check_required(options, groups, err) && (!command->check || command->check(options, err));
+}
+
+static bool run_command(const char *name, int count, char *const *arguments, struct error *err)
+{
+    const struct command *command = find_command(name, err);
+    if (!command)
+        return false;
+    struct options options;
+    if (!read_call(command, count, arguments, &options, err)) {
+        const struct error cause = *err;
+        return error_set(err, cause.code, "%s (see 'strata %s --help')", cause.message, command->name);
+    }
+    if (options.help) {
+        help_print_command(command);
+        return true;
+    }
+    log_set_level(options.quiet ? LOG_WARNINGS : LOG_NORMAL);
+    return command->run(&options, err);
+}
+
+static bool dispatch(int count, char *const *arguments, struct error *err)
+{
+    if (count < 1)
+        return error_set(err, ERROR_USAGE,
+                         "a command is needed, as in: strata run -m MODEL -p TEXT; "
+                         "'strata --help' lists the commands");
+    const char *first = arguments[0];
+    if (strcmp(first, "--version") == 0) {
+        puts("strata " STRATA_VERSION);
+        return true;
+    }
+    if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0) {
+        if (count > 1)
+            return run_command(arguments[1], 1, (char *[]){"--help"}, err);
+        help_print_overview();
+        return true;
+    }
+    return run_command(strcmp(first, "--serve") == 0 ? "serve" : first, count - 1, arguments + 1, err);
+}
+
+int main(int argc, char **argv)
+{
+    /* A closed pipe is then a failed write like any other. */
+    signal(SIGPIPE, SIG_IGN);
+    struct error err = {0};
+    if (dispatch(argc - 1, argv + 1, &err) && output_flush_standard(&err))
+        return EXIT_SUCCESS;
+    fprintf(stderr, "strata: error: %s\n", err.message);
+    return err.code == ERROR_USAGE ? EXIT_USAGE : EXIT_FAILURE;
+}

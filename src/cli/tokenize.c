@@ -1,0 +1,56 @@
+#include <stdio.h>
+
+#include "cli/command.h"
+#include "cli/input.h"
+
+static bool encode(const struct options *options, const struct tokenizer *tokenizer, struct error *err)
+{
+    struct buffer text = {0};
+    struct token_list tokens = {0};
+    const unsigned flags = (options->no_special ? 0 : ENCODE_SPECIAL) | (options->no_bos ? 0 : ENCODE_BOS);
+    const bool ok = input_read_text(options, &text, err) &&
+                    tokenizer_encode(tokenizer, text.data, text.length, flags, &tokens, err);
+    if (ok) {
+        for (size_t i = 0; i < tokens.count; i++)
+            printf("%s%d", i ? " " : "", tokens.ids[i]);
+        putchar('\n');
+    }
+    token_list_free(&tokens);
+    buffer_free(&text);
+    return ok;
+}
+
+static bool decode(const char *path, const struct gguf *gguf, const struct tokenizer *tokenizer, struct error *err)
+{
+    struct token_list tokens = {0};
+    const size_t vocabulary = gguf_find(gguf, "tokenizer.ggml.tokens")->count;
+    const bool ok = input_read_tokens(path, &tokens, err) && token_list_check(&tokens, vocabulary, err);
+    for (size_t i = 0; ok && i < tokens.count; i++) {
+        const struct gguf_string piece = tokenizer_piece(tokenizer, tokens.ids[i]);
+        fwrite(piece.data, 1, piece.length, stdout);
+    }
+    token_list_free(&tokens);
+    return ok;
+}
+
+static bool tokenize(struct options *options, struct error *err)
+{
+    struct gguf *gguf = gguf_open(options->model, err);
+    if (!gguf)
+        return false;
+    struct tokenizer *tokenizer = tokenizer_open(gguf, err);
+    const bool ok = tokenizer && (options->tokens_file ? decode(options->tokens_file, gguf, tokenizer, err)
+                                                       : encode(options, tokenizer, err));
+    tokenizer_close(tokenizer);
+    gguf_close(gguf);
+    return ok;
+}
+
+const struct command command_tokenize = {
+    .name = "tokenize",
+    .synopsis = "-m MODEL (-p TEXT | --file FILE | --tokens FILE) [OPTION...]",
+    .summary = "Turn text into token ids, or ids into text.",
+    .groups = OPTIONS_TOKENIZE,
+    .check = input_check_one,
+    .run = tokenize,
+};
