@@ -1,0 +1,103 @@
+#include "device/cpu/cpu.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/machine.h"
+#include "device/cpu/ops/ops.h"
+
+#define ALIGNMENT 256
+
+/* Larger blocks come as pages, which cost nothing until they are touched. */
+#define MAX_HEAP_BYTES MIB
+
+static void *allocate(struct device *device, size_t bytes, const char *what, struct error *err)
+{
+    (void)device;
+    void *memory = NULL;
+    if (bytes > MAX_HEAP_BYTES)
+        memory = pages_allocate(bytes);
+    else if (posix_memalign(&memory, ALIGNMENT, MAX(bytes, 1)) == 0)
+        memset(memory, 0, bytes);
+    if (!memory)
+        error_record(err, ERROR_MEMORY, "cannot allocate %s of RAM for %s; lower --ctx or close other programs",
+                     size_text(bytes).text, what);
+    return memory;
+}
+
+static void release(struct device *device, void *memory, size_t bytes)
+{
+    (void)device;
+    if (bytes > MAX_HEAP_BYTES)
+        pages_free(memory, bytes);
+    else
+        free(memory);
+}
+
+static void copy(struct device *device, void *destination, const void *source, size_t bytes)
+{
+    if (bytes && !((struct cpu *)device)->failed)
+        memcpy(destination, source, bytes);
+}
+
+static void zero(struct device *device, void *memory, size_t bytes)
+{
+    if (bytes && !((struct cpu *)device)->failed)
+        memset(memory, 0, bytes);
+}
+
+static bool report_failure(struct device *device, struct error *err)
+{
+    return !((struct cpu *)device)->failed || error_no_memory(err, "the threads' scratch memory");
+}
+
+static void close_cpu(struct device *device)
+{
+    free(((struct cpu *)device)->scratch);
+    free(device);
+}
+
+static const struct device_ops cpu_ops = {
+    .allocate = allocate,
+    .release = release,
+    .upload = copy,
+    .download = copy,
+    .zero = zero,
+    .wait = report_failure,
+    .close = close_cpu,
+    .multiply = cpu_multiply,
+    .residual = cpu_residual,
+    .activate = cpu_activate,
+    .mix = cpu_mix,
+    .ngram_gate = cpu_ngram_gate,
+    .convolve = cpu_convolve,
+    .delta = cpu_delta,
+    .gate_heads = cpu_gate_heads,
+    .prepare_heads = cpu_prepare_heads,
+    .select = cpu_select,
+    .attend = cpu_attend,
+    .route = cpu_route,
+    .experts = cpu_experts,
+    .combine = cpu_combine,
+};
+
+struct device *cpu_open(struct pool *pool, enum cpu_tier tier, struct error *err)
+{
+    static const struct cpu_loops *const loops[CPU_TIER_COUNT] = {
+        [CPU_REFERENCE] = &cpu_loops_reference,
+        [CPU_AVX2] = &cpu_loops_avx2,
+        [CPU_AVX512] = &cpu_loops_avx512,
+    };
+    struct cpu *cpu = malloc(sizeof *cpu);
+    if (!cpu) {
+        (void)error_no_memory(err, "the CPU device");
+        return NULL;
+    }
+    *cpu = (struct cpu){.device.ops = &cpu_ops, .pool = pool, .loops = loops[tier]};
+    cpu_kernels_init(&cpu->kernels, tier);
+    const int threads = pool_threads(pool);
+    snprintf(cpu->device.name, sizeof cpu->device.name, "CPU (%s, %d thread%s)", cpu_tier_name(tier), threads,
+             threads == 1 ? "" : "s");
+    return &cpu->device;
+}

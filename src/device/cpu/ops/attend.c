@@ -1,0 +1,319 @@
+/* Attention, a tile of keys at a time under a running softmax, so that no buffer grows with the context.
+ *
+ * A window's rows, and a chunk's sparse ones, each go through their own keys, with all the heads that share them. A
+ * chunk's dense rows go through the keys together, with a query in each lane. */
+#include "device/cpu/ops/ops.h"
+
+#define TILE_KEYS TILE_COLUMNS
+#define MIN_PART_KEYS 128
+
+/* The positions that one row attends to: its chosen blocks, then everything from `tail` on. */
+struct key_list {
+    const int32_t *blocks;
+    int block_tokens;
+    int listed; /* keys in the blocks */
+    int tail;
+    int count;
+};
+
+/* What follows a part's weighted sums of values. */
+enum { PART_PEAK, PART_TOTAL, PART_EXTRA = 4 };
+
+struct attend_plan {
+    const struct attend_op *op;
+    int group;  /* heads that share a key */
+    int padded; /* the head width in tiles */
+    int dense_rows;
+    int parts; /* the most that a row of a window has */
+};
+
+/* The running softmax of the heads of one row that share a key. */
+struct group_softmax {
+    float *sums;           /* [group][padded] */
+    float *peaks, *totals; /* [group] */
+};
+
+static struct key_list list_keys(const struct step *step, const struct attend_plan *plan, int row)
+{
+    const struct selection *selection = &plan->op->selection;
+    const int end = step->position + row + 1;
+    if (row < plan->dense_rows)
+        return (struct key_list){.count = end};
+    const int listed = selection->budget * selection->block_tokens, tail = end - end % selection->block_tokens;
+    return (struct key_list){selection->blocks + (size_t)row * selection->budget, selection->block_tokens, listed, tail,
+                             listed + end - tail};
+}
+
+static size_t key_position(const struct key_list *list, int key)
+{
+    if (key >= list->listed)
+        return list->tail + key - list->listed;
+    return list->blocks[key / list->block_tokens] * list->block_tokens + key % list->block_tokens;
+}
+
+/* It depends on the row alone, so that the row's bits do not depend on its window or on the threads. */
+static int part_keys(const struct key_list *list)
+{
+    return MAX(MIN_PART_KEYS, ROUND_UP(DIVIDE_UP(list->count, ATTEND_PARTS), TILE_KEYS));
+}
+
+static int part_count(const struct key_list *list)
+{
+    return DIVIDE_UP(list->count, part_keys(list));
+}
+
+static float *part_of(const struct attend_op *op, int row, int head, int part)
+{
+    return op->parts + (((size_t)row * op->heads + head) * ATTEND_PARTS + part) * (op->head_width + PART_EXTRA);
+}
+
+static void load_tile(const struct job *job, float *tile, const void *cache, const struct key_list *list, int kv_head,
+                      int first, int count)
+{
+    const struct attend_plan *plan = job->op;
+    for (int i = 0; i < count; i++)
+        cpu_load_head(job, tile + i * plan->padded, cache, key_position(list, first + i) * plan->op->kv_heads + kv_head,
+                      plan->op->head_width);
+}
+
+/* Turns a head's scores for `count` keys into weights, and fades what it has summed if they raise its peak. */
+static void weigh_scores(const struct job *job, const struct group_softmax *softmax, int head, float *scores, int count)
+{
+    const struct attend_plan *plan = job->op;
+    float peak = softmax->peaks[head];
+    for (int i = 0; i < count; i++)
+        peak = MAX(scores[i], peak);
+    for (int i = count; i < TILE_KEYS; i++)
+        scores[i] = -INFINITY;
+    if (peak > softmax->peaks[head]) {
+        const float fade = expf(softmax->peaks[head] - peak);
+        float *sums = softmax->sums + head * plan->padded;
+        job->cpu->loops->scale(sums, fade, sums, NULL, plan->padded);
+        softmax->totals[head] *= fade;
+        softmax->peaks[head] = peak;
+    }
+    softmax->totals[head] += job->cpu->loops->row_weights(scores, peak);
+}
+
+static size_t group_scratch_values(const struct attend_plan *plan)
+{
+    return (size_t)TILE_KEYS * plan->padded + (size_t)plan->group * (2 * plan->padded + TILE_KEYS + 2);
+}
+
+/* Runs one row's heads of one group over keys [first, end) of its list. The result lies in the scratch memory. */
+static struct group_softmax attend_group(const struct job *job, const struct key_list *list, int row, int kv_head,
+                                         int first, int end, float *scratch)
+{
+    const struct attend_plan *plan = job->op;
+    const struct attend_op *op = plan->op;
+    const struct cpu_loops *loops = job->cpu->loops;
+    const int group = plan->group, padded = plan->padded;
+    float *tile = scratch, *queries = tile + TILE_KEYS * padded, *sums = queries + group * padded;
+    float *scores = sums + group * padded, *peaks = scores + group * TILE_KEYS;
+    const struct group_softmax softmax = {sums, peaks, peaks + group};
+    memset(scratch, 0, group_scratch_values(plan) * sizeof *scratch);
+    for (int head = 0; head < group; head++) {
+        const float *query = op->queries + ((size_t)row * op->heads + kv_head * group + head) * op->head_width;
+        loops->scale(queries + head * padded, op->scale, query, NULL, op->head_width);
+        peaks[head] = -INFINITY;
+    }
+
+    for (; first < end; first += TILE_KEYS) {
+        const int count = MIN(TILE_KEYS, end - first);
+        load_tile(job, tile, op->keys, list, kv_head, first, count);
+        for (int head = 0; head < group; head++) {
+            loops->tile_dots(scores + head * TILE_KEYS, queries + head * padded, tile, padded);
+            weigh_scores(job, &softmax, head, scores + head * TILE_KEYS, count);
+        }
+        load_tile(job, tile, op->values, list, kv_head, first, count);
+        loops->tile_product(&(struct tile_product){.sums = sums,
+                                                   .left = scores,
+                                                   .right = tile,
+                                                   .row_stride = TILE_KEYS,
+                                                   .depth_stride = 1,
+                                                   .rows = group,
+                                                   .depth = count,
+                                                   .columns = padded});
+    }
+    return softmax;
+}
+
+/* An item is one part of the keys of one group of one row. The rows of a part run one after another, on cached keys. */
+static void attend_part(const struct job *job, int item, float *scratch)
+{
+    const struct attend_plan *plan = job->op;
+    const struct attend_op *op = plan->op;
+    const int rows = job->step->rows, row = item % rows, kv_head = item / rows % op->kv_heads;
+    const int part = item / rows / op->kv_heads;
+    const struct key_list list = list_keys(job->step, plan, row);
+    const int first = part * part_keys(&list), end = MIN(first + part_keys(&list), list.count);
+    if (first >= end)
+        return;
+    const struct group_softmax softmax = attend_group(job, &list, row, kv_head, first, end, scratch);
+    for (int head = 0; head < plan->group; head++) {
+        float *saved = part_of(op, row, kv_head * plan->group + head, part);
+        memcpy(saved, softmax.sums + head * plan->padded, op->head_width * sizeof *saved);
+        saved[op->head_width + PART_PEAK] = softmax.peaks[head];
+        saved[op->head_width + PART_TOTAL] = softmax.totals[head];
+    }
+}
+
+/* An item is one head of one row. */
+static void join_parts(const struct job *job, int item, float *scratch)
+{
+    (void)scratch;
+    const struct attend_plan *plan = job->op;
+    const struct attend_op *op = plan->op;
+    const int row = item / op->heads, head = item % op->heads, width = op->head_width;
+    const struct key_list list = list_keys(job->step, plan, row);
+    const int parts = part_count(&list);
+    float peak = -INFINITY, total = 0, *output = op->output + (size_t)item * width;
+    for (int part = 0; part < parts; part++)
+        peak = fmaxf(peak, part_of(op, row, head, part)[width + PART_PEAK]);
+    memset(output, 0, width * sizeof *output);
+    for (int part = 0; part < parts; part++) {
+        const float *saved = part_of(op, row, head, part);
+        const float weight = expf(saved[width + PART_PEAK] - peak);
+        total += weight * saved[width + PART_TOTAL];
+        job->cpu->loops->add_scaled(output, weight, saved, width);
+    }
+    job->cpu->loops->scale(output, 1.0F / total, output, NULL, width);
+}
+
+static void attend_window(struct device *device, const struct step *step, struct attend_plan *plan)
+{
+    const struct attend_op *op = plan->op;
+    size_t keys = 0;
+    for (int row = 0; row < step->rows; row++) {
+        const struct key_list list = list_keys(step, plan, row);
+        plan->parts = MAX(plan->parts, part_count(&list));
+        keys = MIN(list.count, part_keys(&list));
+    }
+    const int items = step->rows * op->kv_heads * plan->parts;
+    cpu_share(device, step, plan,
+              (struct work){attend_part, items, keys * plan->group * op->head_width, group_scratch_values(plan)});
+    cpu_share(device, step, plan,
+              (struct work){join_parts, step->rows * op->heads, (size_t)plan->parts * op->head_width, 0});
+}
+
+/* An item is one group of one row. */
+static void attend_sparse_row(const struct job *job, int item, float *scratch)
+{
+    const struct attend_plan *plan = job->op;
+    const struct attend_op *op = plan->op;
+    const int row = plan->dense_rows + item / op->kv_heads, kv_head = item % op->kv_heads;
+    const struct key_list list = list_keys(job->step, plan, row);
+    const struct group_softmax softmax = attend_group(job, &list, row, kv_head, 0, list.count, scratch);
+    float *output = op->output + ((size_t)row * op->heads + kv_head * plan->group) * op->head_width;
+    for (int head = 0; head < plan->group; head++, output += op->head_width)
+        job->cpu->loops->scale(output, 1.0F / softmax.totals[head], softmax.sums + head * plan->padded, NULL,
+                               op->head_width);
+}
+
+/* Up to TILE_COLUMNS queries that share their keys, counted through a group's heads and then through the rows. */
+struct query_tile {
+    int kv_head;
+    int count;
+    int positions[TILE_COLUMNS];  /* rising */
+    size_t offsets[TILE_COLUMNS]; /* in the queries and in the output */
+};
+
+static int query_tiles(const struct attend_plan *plan)
+{
+    return DIVIDE_UP(plan->dense_rows * plan->group, TILE_COLUMNS);
+}
+
+/* The last rows come first: they take longest, and the threads should end together. */
+static struct query_tile find_queries(const struct job *job, int item)
+{
+    const struct attend_plan *plan = job->op;
+    const struct attend_op *op = plan->op;
+    const int tiles = query_tiles(plan), first = (tiles - 1 - item % tiles) * TILE_COLUMNS;
+    struct query_tile tile = {.kv_head = item / tiles,
+                              .count = MIN(TILE_COLUMNS, plan->dense_rows * plan->group - first)};
+    for (int i = 0; i < tile.count; i++) {
+        const int row = (first + i) / plan->group, head = tile.kv_head * plan->group + (first + i) % plan->group;
+        tile.positions[i] = job->step->position + row;
+        tile.offsets[i] = ((size_t)row * op->heads + head) * op->head_width;
+    }
+    return tile;
+}
+
+/* scores: [count][TILE_COLUMNS], for the keys from position `first` on. */
+static void mask_future(float *scores, const struct query_tile *tile, int first, int count)
+{
+    for (int key = 0; key < count; key++)
+        for (int i = 0; i < tile->count && tile->positions[i] < first + key; i++)
+            scores[key * TILE_COLUMNS + i] = -INFINITY;
+}
+
+/* Queries and sums are [width][TILE_COLUMNS], so neither keys nor values need transposing, and the softmax never adds
+ * across lanes. */
+static void attend_queries(const struct job *job, int item, float *scratch)
+{
+    const struct attend_plan *plan = job->op;
+    const struct attend_op *op = plan->op;
+    const struct cpu_loops *loops = job->cpu->loops;
+    const int width = op->head_width, padded = plan->padded;
+    const struct query_tile tile = find_queries(job, item);
+    float *queries = scratch, *sums = queries + padded * TILE_COLUMNS, *heads = sums + padded * TILE_COLUMNS;
+    float *scores = heads + TILE_KEYS * padded;
+    struct column_softmax softmax = {0};
+    memset(scratch, 0, (size_t)2 * padded * TILE_COLUMNS * sizeof *scratch);
+    for (int i = 0; i < tile.count; i++) {
+        softmax.peaks[i] = -INFINITY;
+        for (int d = 0; d < width; d++)
+            queries[d * TILE_COLUMNS + i] = op->scale * op->queries[tile.offsets[i] + d];
+    }
+
+    const struct key_list list = {.count = tile.positions[tile.count - 1] + 1};
+    for (int first = 0; first < list.count; first += TILE_KEYS) {
+        const int count = MIN(TILE_KEYS, list.count - first);
+        load_tile(job, heads, op->keys, &list, tile.kv_head, first, count);
+        memset(scores, 0, sizeof *scores * TILE_KEYS * TILE_COLUMNS);
+        loops->tile_product(&(struct tile_product){.sums = scores,
+                                                   .left = heads,
+                                                   .right = queries,
+                                                   .row_stride = padded,
+                                                   .depth_stride = 1,
+                                                   .rows = count,
+                                                   .depth = width,
+                                                   .columns = TILE_COLUMNS});
+        mask_future(scores, &tile, first, count);
+        loops->column_weights(&softmax, scores, count, sums, width);
+        load_tile(job, heads, op->values, &list, tile.kv_head, first, count);
+        loops->tile_product(&(struct tile_product){.sums = sums,
+                                                   .left = heads,
+                                                   .right = scores,
+                                                   .row_stride = 1,
+                                                   .depth_stride = padded,
+                                                   .rows = width,
+                                                   .depth = count,
+                                                   .columns = TILE_COLUMNS});
+    }
+    for (int i = 0; i < tile.count; i++) {
+        const float inverse = 1.0F / softmax.totals[i];
+        for (int d = 0; d < width; d++)
+            op->output[tile.offsets[i] + d] = inverse * sums[d * TILE_COLUMNS + i];
+    }
+}
+
+void cpu_attend(struct device *device, const struct step *step, const struct attend_op *op)
+{
+    struct attend_plan plan = {
+        .op = op,
+        .group = op->heads / op->kv_heads,
+        .padded = ROUND_UP(op->head_width, TILE_COLUMNS),
+        .dense_rows = cpu_dense_rows(step, &op->selection),
+    };
+    if (step->rows <= WINDOW_ROWS) {
+        attend_window(device, step, &plan);
+        return;
+    }
+    const size_t key_values = (size_t)list_keys(step, &plan, step->rows - 1).count * op->head_width;
+    const size_t tile_values = (size_t)TILE_COLUMNS * (3 * plan.padded + TILE_KEYS);
+    const int tiles = query_tiles(&plan) * op->kv_heads, groups = (step->rows - plan.dense_rows) * op->kv_heads;
+    cpu_share(device, step, &plan, (struct work){attend_queries, tiles, TILE_COLUMNS * key_values, tile_values});
+    cpu_share(device, step, &plan,
+              (struct work){attend_sparse_row, groups, plan.group * key_values, group_scratch_values(&plan)});
+}

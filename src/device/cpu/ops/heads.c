@@ -1,0 +1,84 @@
+/* Heads on their way into and out of the caches. */
+#include "device/cpu/ops/ops.h"
+
+void cpu_load_head(const struct job *job, float *output, const void *cache, size_t index, int width)
+{
+    if (job->step->exact)
+        memcpy(output, (const float *)cache + index * width, width * sizeof *output);
+    else
+        job->cpu->loops->widen(output, (const uint16_t *)cache + index * width, width);
+    if (width % TILE_COLUMNS)
+        memset(output + width, 0, (TILE_COLUMNS - width % TILE_COLUMNS) * sizeof *output);
+}
+
+void cpu_store_head(const struct job *job, void *cache, size_t index, const float *input, int width)
+{
+    if (job->step->exact)
+        memcpy((float *)cache + index * width, input, width * sizeof *input);
+    else
+        job->cpu->loops->narrow((uint16_t *)cache + index * width, input, width);
+}
+
+void cpu_find_turns(struct turns *turns, const struct rope *rope, int position)
+{
+    for (int i = 0; i < rope->pairs; i++)
+        sincosf((float)position * rope->frequencies[i], &turns->sines[i], &turns->cosines[i]);
+}
+
+void cpu_turn_head(float *head, const struct rope *rope, const struct turns *turns)
+{
+    const int stride = rope->interleaved ? 2 : 1, partner = rope->interleaved ? 1 : rope->pairs;
+    for (int i = 0; i < rope->pairs; i++, head += stride) {
+        const float x = head[0], y = head[partner];
+        head[0] = x * turns->cosines[i] - y * turns->sines[i];
+        head[partner] = x * turns->sines[i] + y * turns->cosines[i];
+    }
+}
+
+static float whole_inverse_rms(const struct cpu *cpu, const struct head_set *set, const float *input, float epsilon)
+{
+    float squares = 0;
+    for (int head = 0; head < set->heads; head++, input += set->input_stride)
+        squares += cpu->loops->dot(input, input, set->head_width);
+    return 1.0F / sqrtf(squares / (float)(set->heads * set->head_width) + epsilon);
+}
+
+static void prepare_set(const struct job *job, const struct head_set *set, size_t row, const struct turns *turns,
+                        float *scratch)
+{
+    const struct prepare_heads_op *op = job->op;
+    const struct cpu *cpu = job->cpu;
+    const int width = set->head_width;
+    const float *input = set->input + row * set->heads * set->input_stride;
+    const float whole_scale = set->norm && set->whole_norm ? whole_inverse_rms(cpu, set, input, op->epsilon) : 0;
+    for (int head = 0; head < set->heads; head++, input += set->input_stride) {
+        float *output = set->output ? set->output + (row * set->heads + head) * width : scratch;
+        if (!set->norm)
+            memcpy(output, input, width * sizeof *output);
+        else if (set->whole_norm)
+            cpu->loops->scale(output, whole_scale, input, set->norm + head * width, width);
+        else
+            cpu_normalize(cpu, output, input, set->norm, width, op->epsilon);
+        if (set->rotate)
+            cpu_turn_head(output, &op->rope, turns);
+        if (!set->output)
+            cpu_store_head(job, set->cache, (job->step->position + row) * set->heads + head, output, width);
+    }
+}
+
+static void prepare_row(const struct job *job, int row, float *scratch)
+{
+    const struct prepare_heads_op *op = job->op;
+    struct turns turns;
+    cpu_find_turns(&turns, &op->rope, job->step->position + row);
+    for (int i = 0; i < op->count; i++)
+        prepare_set(job, &op->sets[i], row, &turns, scratch);
+}
+
+void cpu_prepare_heads(struct device *device, const struct step *step, const struct prepare_heads_op *op)
+{
+    size_t values = 0;
+    for (int i = 0; i < op->count; i++)
+        values += (size_t)op->sets[i].heads * op->sets[i].head_width;
+    cpu_share(device, step, op, (struct work){prepare_row, step->rows, 2 * values, MAX_HEAD_WIDTH});
+}

@@ -1,0 +1,69 @@
+/* The CPU's vector loops other than products with weights. They are written once, in loops_body.h, and compiled for
+ * each tier. The order of every sum is independent of the vector width, so all tiers give the same bits.
+ *
+ * An output may be the same array as an input of its shape. */
+#pragma once
+
+#include <stdint.h>
+
+/* Tiles are padded with zeros to a multiple of this many columns. */
+#define TILE_COLUMNS 32
+
+/* Columns of a delta-net state that are stored, and advanced, together. */
+#define STRIP_COLUMNS 64
+
+/* sums[row][column] += the sum over i < depth, in order, of left[row * row_stride + i * depth_stride] *
+ * right[i][column]
+ */
+struct tile_product {
+    float *sums;
+    const float *left, *right;
+    int row_stride, depth_stride;
+    int rows, depth;
+    int columns; /* a multiple of TILE_COLUMNS */
+};
+
+/* One row's step of the delta rule on up to STRIP_COLUMNS columns of a head. */
+struct delta_strip {
+    float *state;             /* [key_width][columns] */
+    const float *query, *key; /* [key_width], to be multiplied by their scales */
+    const float *value;       /* [columns] */
+    float *output;            /* [columns] */
+    float query_scale, key_scale, decay, beta;
+    int key_width, columns;
+};
+
+/* The running softmax of TILE_COLUMNS queries, one in each column. */
+struct column_softmax {
+    float peaks[TILE_COLUMNS], totals[TILE_COLUMNS];
+};
+
+struct cpu_loops {
+    float (*dot)(const float *a, const float *b, int width);
+
+    /* dots[i] = dot(query, row i of keys) for i < TILE_COLUMNS. `width` is a multiple of TILE_COLUMNS. */
+    void (*tile_dots)(float *dots, const float *query, const float *keys, int width);
+    void (*tile_product)(const struct tile_product *product);
+
+    /* output = factor * input . weights; `weights` may be NULL for ones. */
+    void (*scale)(float *output, float factor, const float *input, const float *weights, int width);
+    void (*add_scaled)(float *sums, float factor, const float *input, int width);
+    void (*add_product)(float *sums, const float *a, const float *b, int width);
+
+    /* output = silu(scale * gate) . input; `input` may be NULL for ones. */
+    void (*silu_gate)(float *output, float scale, const float *gate, const float *input, int width);
+    void (*sigmoid_gate)(float *output, const float *gate, const float *input, int width);
+
+    /* Turns TILE_COLUMNS scores into e^(score - peak), and returns their sum. */
+    float (*row_weights)(float *scores, float peak);
+
+    /* Likewise for scores [keys][TILE_COLUMNS], raising the peaks first; sums [width][TILE_COLUMNS] follow them. */
+    void (*column_weights)(struct column_softmax *softmax, float *scores, int keys, float *sums, int width);
+
+    void (*delta)(const struct delta_strip *strip);
+
+    void (*widen)(float *output, const uint16_t *halves, int width);
+    void (*narrow)(uint16_t *halves, const float *input, int width); /* saturating */
+};
+
+extern const struct cpu_loops cpu_loops_reference, cpu_loops_avx2, cpu_loops_avx512;

@@ -1,0 +1,229 @@
+/* The loops of loops.h, for one file of each tier to include. Those that work lane by lane are plain C, which the
+ * compiler vectorises; those that keep sums in registers use vector.h. */
+#pragma once
+
+#include "device/arithmetic.h"
+#include "device/cpu/ops/loops.h"
+#include "device/cpu/ops/vector.h"
+
+/* For a body whose callers pass a constant size, so that its arrays become registers. */
+#define SPECIALISED static inline __attribute__((always_inline))
+
+/* A dot product keeps this many running sums, whatever the vector width. */
+#define SUM_LANES 16
+#define SUM_VECTORS (SUM_LANES / LANES)
+
+/* Rows of a tile that are worked on together, which gives enough independent sums to hide an FMA's latency. */
+#define BLOCK_ROWS 4
+
+#define LARGEST_HALF 65504.0F
+
+SPECIALISED void add_lane_products(vector sums[SUM_VECTORS], const float *a, const float *b)
+{
+    for (int v = 0; v < SUM_VECTORS; v++)
+        sums[v] = vector_fma(vector_load(a + v * LANES), vector_load(b + v * LANES), sums[v]);
+}
+
+SPECIALISED float lane_total(vector sums[SUM_VECTORS])
+{
+    for (int half = SUM_VECTORS / 2; half > 0; half /= 2)
+        for (int v = 0; v < half; v++)
+            sums[v] += sums[v + half];
+    return vector_sum(sums[0]);
+}
+
+static float dot(const float *a, const float *b, int width)
+{
+    vector sums[SUM_VECTORS] = {0};
+    int i = 0;
+    for (; i + SUM_LANES <= width; i += SUM_LANES)
+        add_lane_products(sums, a + i, b + i);
+    float total = lane_total(sums);
+    for (; i < width; i++)
+        total = fmaf(a[i], b[i], total);
+    return total;
+}
+
+static void tile_dots(float *dots, const float *query, const float *keys, int width)
+{
+    for (int first = 0; first < TILE_COLUMNS; first += BLOCK_ROWS) {
+        vector sums[BLOCK_ROWS][SUM_VECTORS] = {0};
+        for (int i = 0; i < width; i += SUM_LANES)
+            for (int key = 0; key < BLOCK_ROWS; key++)
+                add_lane_products(sums[key], query + i, keys + (first + key) * width + i);
+#pragma GCC unroll 4
+        for (int key = 0; key < BLOCK_ROWS; key++)
+            dots[first + key] = lane_total(sums[key]);
+    }
+}
+
+/* `rows` rows by two vectors of columns. */
+SPECIALISED void product_block(const struct tile_product *product, int first_row, int column, int rows)
+{
+    const size_t columns = product->columns, row_stride = product->row_stride;
+    float *sums = product->sums + first_row * columns + column;
+    const float *left = product->left + first_row * row_stride, *right = product->right + column;
+    vector low[BLOCK_ROWS], high[BLOCK_ROWS];
+#pragma GCC unroll 4
+    for (int row = 0; row < rows; row++) {
+        low[row] = vector_load(sums + row * columns);
+        high[row] = vector_load(sums + row * columns + LANES);
+    }
+    for (int i = 0; i < product->depth; i++, left += product->depth_stride, right += columns) {
+#pragma GCC unroll 4
+        for (int row = 0; row < rows; row++) {
+            const vector factor = vector_splat(left[row * row_stride]);
+            low[row] = vector_fma(factor, vector_load(right), low[row]);
+            high[row] = vector_fma(factor, vector_load(right + LANES), high[row]);
+        }
+    }
+#pragma GCC unroll 4
+    for (int row = 0; row < rows; row++) {
+        vector_store(sums + row * columns, low[row]);
+        vector_store(sums + row * columns + LANES, high[row]);
+    }
+}
+
+static void tile_product(const struct tile_product *product)
+{
+    for (int column = 0; column < product->columns; column += 2 * LANES) {
+        int row = 0;
+        for (; row + BLOCK_ROWS <= product->rows; row += BLOCK_ROWS)
+            product_block(product, row, column, BLOCK_ROWS);
+        for (; row < product->rows; row++)
+            product_block(product, row, column, 1);
+    }
+}
+
+static void scale(float *output, float factor, const float *input, const float *weights, int width)
+{
+    for (int i = 0; i < width; i++)
+        output[i] = factor * input[i] * (weights ? weights[i] : 1.0F);
+}
+
+static void add_scaled(float *sums, float factor, const float *input, int width)
+{
+    for (int i = 0; i < width; i++)
+        sums[i] = fmaf(factor, input[i], sums[i]);
+}
+
+static void add_product(float *sums, const float *a, const float *b, int width)
+{
+    for (int i = 0; i < width; i++)
+        sums[i] = fmaf(a[i], b[i], sums[i]);
+}
+
+static void silu_gate(float *output, float factor, const float *gate, const float *input, int width)
+{
+    for (int i = 0; i < width; i++)
+        output[i] = silu(factor * gate[i]) * (input ? input[i] : 1.0F);
+}
+
+static void sigmoid_gate(float *output, const float *gate, const float *input, int width)
+{
+    for (int i = 0; i < width; i++)
+        output[i] = sigmoid(gate[i]) * input[i];
+}
+
+/* Exactly zero for a masked score, and for any whose products could be subnormal, which is slow. */
+static inline float softmax_weight(float score, float peak)
+{
+    const float weight = exponential(score - peak);
+    return score - peak < -60.0F ? 0.0F : weight;
+}
+
+static float row_weights(float *scores, float peak)
+{
+    for (int i = 0; i < TILE_COLUMNS; i++)
+        scores[i] = softmax_weight(scores[i], peak);
+    vector sums[SUM_VECTORS] = {0};
+    for (int v = 0; v < TILE_COLUMNS / LANES; v++)
+        sums[v % SUM_VECTORS] += vector_load(scores + v * LANES);
+    return lane_total(sums);
+}
+
+static void column_weights(struct column_softmax *restrict softmax, float *restrict scores, int keys,
+                           float *restrict sums, int width)
+{
+    float fades[TILE_COLUMNS];
+    memcpy(fades, softmax->peaks, sizeof fades);
+    for (const float *row = scores; row < scores + keys * TILE_COLUMNS; row += TILE_COLUMNS)
+        for (int i = 0; i < TILE_COLUMNS; i++)
+            softmax->peaks[i] = row[i] > softmax->peaks[i] ? row[i] : softmax->peaks[i];
+    for (int i = 0; i < TILE_COLUMNS; i++) {
+        fades[i] = softmax_weight(fades[i], softmax->peaks[i]);
+        softmax->totals[i] *= fades[i];
+    }
+    for (float *row = sums; row < sums + width * TILE_COLUMNS; row += TILE_COLUMNS)
+        for (int i = 0; i < TILE_COLUMNS; i++)
+            row[i] *= fades[i];
+    for (float *row = scores; row < scores + keys * TILE_COLUMNS; row += TILE_COLUMNS) {
+        for (int i = 0; i < TILE_COLUMNS; i++) {
+            row[i] = softmax_weight(row[i], softmax->peaks[i]);
+            softmax->totals[i] += row[i];
+        }
+    }
+}
+
+SPECIALISED void delta_columns(struct delta_strip strip, int columns)
+{
+    float change[STRIP_COLUMNS] = {0}, output[STRIP_COLUMNS] = {0};
+    float *row = strip.state;
+    for (int i = 0; i < strip.key_width; i++, row += columns)
+        for (int c = 0; c < columns; c++)
+            change[c] = fmaf(strip.key[i], row[c], change[c]);
+    for (int c = 0; c < columns; c++)
+        change[c] = strip.beta * strip.key_scale * (strip.value[c] - strip.decay * strip.key_scale * change[c]);
+    row = strip.state;
+    for (int i = 0; i < strip.key_width; i++, row += columns) {
+        const float key = strip.key[i], query = strip.query[i];
+        for (int c = 0; c < columns; c++) {
+            row[c] = fmaf(key, change[c], strip.decay * row[c]);
+            output[c] = fmaf(query, row[c], output[c]);
+        }
+    }
+    for (int c = 0; c < columns; c++)
+        strip.output[c] = strip.query_scale * output[c];
+}
+
+static void delta(const struct delta_strip *strip)
+{
+    if (strip->columns == STRIP_COLUMNS)
+        delta_columns(*strip, STRIP_COLUMNS);
+    else
+        delta_columns(*strip, strip->columns);
+}
+
+static void widen(float *output, const uint16_t *halves, int width)
+{
+    int i = 0;
+    for (; i + LANES <= width; i += LANES)
+        vector_store(output + i, vector_load_halves(halves + i));
+    for (; i < width; i++)
+        output[i] = f16_to_float(halves[i]);
+}
+
+static inline float saturate(float value)
+{
+    value = value > LARGEST_HALF ? LARGEST_HALF : value;
+    return value < -LARGEST_HALF ? -LARGEST_HALF : value;
+}
+
+static void narrow(uint16_t *halves, const float *input, int width)
+{
+    int i = 0;
+    for (float lanes[LANES]; i + LANES <= width; i += LANES) {
+        for (int lane = 0; lane < LANES; lane++)
+            lanes[lane] = saturate(input[i + lane]);
+        vector_store_halves(halves + i, vector_load(lanes));
+    }
+    for (; i < width; i++)
+        halves[i] = f16_from_float(saturate(input[i]));
+}
+
+#define LOOPS_OF_THIS_TIER                                                                                            \
+    {                                                                                                                 \
+        .dot = dot, .tile_dots = tile_dots, .tile_product = tile_product, .scale = scale, .add_scaled = add_scaled,   \
+        .add_product = add_product, .silu_gate = silu_gate, .sigmoid_gate = sigmoid_gate, .row_weights = row_weights, \
+        .column_weights = column_weights, .delta = delta, .widen = widen, .narrow = narrow                            \
+    }

@@ -1,0 +1,90 @@
+/* Operations that carry state from row to row. An item takes some channels through all the rows in order, so the
+ * division of rows into steps changes nothing. */
+#include "device/cpu/ops/ops.h"
+
+#define ITEM_CHANNELS 256
+
+/* Row `row` of the step, where negative rows are the history's. */
+static const float *convolved_row(const struct convolve_op *op, int row)
+{
+    const int history_rows = (op->taps - 1) * op->dilation;
+    return row < 0 ? op->history + (size_t)(history_rows + row) * op->channels : op->input + (size_t)row * op->channels;
+}
+
+static void convolve_channels(const struct job *job, int item, float *scratch)
+{
+    const struct convolve_op *op = job->op;
+    const struct cpu_loops *loops = job->cpu->loops;
+    const int first = item * ITEM_CHANNELS, count = MIN(ITEM_CHANNELS, op->channels - first), rows = job->step->rows;
+    float *sums = scratch, *kernel = scratch + ITEM_CHANNELS; /* [taps][count] */
+    for (int tap = 0; tap < op->taps; tap++)
+        for (int c = 0; c < count; c++)
+            kernel[tap * count + c] = op->kernel[(first + c) * op->taps + tap];
+
+    for (int row = 0; row < rows; row++) {
+        memset(sums, 0, count * sizeof *sums);
+        for (int tap = 0; tap < op->taps; tap++) {
+            const float *input = convolved_row(op, row - (op->taps - 1 - tap) * op->dilation);
+            loops->add_product(sums, kernel + tap * count, input + first, count);
+        }
+        float *output = op->output + (size_t)row * op->channels + first;
+        loops->silu_gate(op->accumulate ? sums : output, 1.0F, sums, NULL, count);
+        if (op->accumulate)
+            loops->add_scaled(output, 1.0F, sums, count);
+    }
+
+    const int history_rows = (op->taps - 1) * op->dilation;
+    for (int row = 0; row < history_rows; row++)
+        memcpy(op->history + (size_t)row * op->channels + first, convolved_row(op, rows - history_rows + row) + first,
+               count * sizeof(float));
+}
+
+void cpu_convolve(struct device *device, const struct step *step, const struct convolve_op *op)
+{
+    const size_t row_values = (size_t)ITEM_CHANNELS * (op->taps + 1);
+    const int items = DIVIDE_UP(op->channels, ITEM_CHANNELS);
+    cpu_share(device, step, op, (struct work){convolve_channels, items, row_values * (step->rows + 1), row_values});
+}
+
+static float inverse_length(const struct cpu_loops *loops, const float *head, int width)
+{
+    return 1.0F / sqrtf(loops->dot(head, head, width) + 1e-6F);
+}
+
+/* A head's state is stored strip after strip. The columns are independent, and a strip stays in the first cache. */
+static void delta_strip(const struct job *job, int item, float *scratch)
+{
+    (void)scratch;
+    const struct delta_op *op = job->op;
+    const struct cpu_loops *loops = job->cpu->loops;
+    const int strips = DIVIDE_UP(op->value_width, STRIP_COLUMNS);
+    const int head = item / strips, first = item % strips * STRIP_COLUMNS;
+    const size_t keys = (size_t)op->key_heads * op->key_width, values = (size_t)op->value_heads * op->value_width;
+    const size_t column = head * op->value_width + first;
+    struct delta_strip strip = {
+        .state = op->state + column * op->key_width,
+        .key_width = op->key_width,
+        .columns = MIN(STRIP_COLUMNS, op->value_width - first),
+    };
+    for (int row = 0; row < job->step->rows; row++) {
+        const float *mixed = op->mixed + row * (2 * keys + values);
+        const int gate = row * op->value_heads + head;
+        strip.query = mixed + head % op->key_heads * op->key_width;
+        strip.key = strip.query + keys;
+        strip.value = mixed + 2 * keys + column;
+        strip.output = op->output + row * values + column;
+        strip.query_scale = inverse_length(loops, strip.query, op->key_width) / sqrtf((float)op->key_width);
+        strip.key_scale = inverse_length(loops, strip.key, op->key_width);
+        strip.decay = expf(op->decay[head] * softplus(op->alpha[gate] + op->alpha_bias[head]));
+        strip.decay = strip.decay < 1e-20F ? 0.0F : strip.decay; /* subnormal products are slow */
+        strip.beta = sigmoid(op->beta[gate]);
+        loops->delta(&strip);
+    }
+}
+
+void cpu_delta(struct device *device, const struct step *step, const struct delta_op *op)
+{
+    const int items = op->value_heads * DIVIDE_UP(op->value_width, STRIP_COLUMNS);
+    const size_t item_values = (size_t)2 * step->rows * op->key_width * MIN(op->value_width, STRIP_COLUMNS);
+    cpu_share(device, step, op, (struct work){delta_strip, items, item_values, 0});
+}

@@ -1,0 +1,62 @@
+/* Choosing a row's experts, and adding up their outputs. */
+#include "device/cpu/ops/ops.h"
+
+/* Keeps the best `used` in order by insertion, which few logits get far enough to need. */
+static void pick_experts(const struct route_op *op, const float *logits, int32_t *experts)
+{
+    float best[MAX_USED_EXPERTS] = {0};
+    for (int expert = 0; expert < op->expert_count; expert++) {
+        const float logit = isnan(logits[expert]) ? -INFINITY : logits[expert];
+        int rank = MIN(expert, op->used - 1);
+        if (expert >= op->used && logit <= best[rank])
+            continue;
+        for (; rank > 0 && logit > best[rank - 1]; rank--) {
+            best[rank] = best[rank - 1];
+            experts[rank] = experts[rank - 1];
+        }
+        best[rank] = logit;
+        experts[rank] = expert;
+    }
+}
+
+static void route_row(const struct job *job, int row, float *scratch)
+{
+    (void)scratch;
+    const struct route_op *op = job->op;
+    const float *logits = op->logits + (size_t)row * op->expert_count;
+    int32_t *experts = op->experts + row * op->used;
+    pick_experts(op, logits, experts);
+
+    const float peak = logits[experts[0]];
+    float total = 0;
+    for (int i = 0; i < (op->renormalize ? op->used : op->expert_count); i++)
+        total += expf(logits[op->renormalize ? experts[i] : i] - peak);
+    for (int rank = 0; rank < op->used; rank++)
+        op->weights[row * op->used + rank] = expf(logits[experts[rank]] - peak) / total;
+}
+
+void cpu_route(struct device *device, const struct step *step, const struct route_op *op)
+{
+    cpu_share(device, step, op, (struct work){route_row, step->rows, (size_t)op->expert_count * 8, 0});
+}
+
+static void combine_row(const struct job *job, int row, float *scratch)
+{
+    (void)scratch;
+    const struct combine_op *op = job->op;
+    const struct cpu_loops *loops = job->cpu->loops;
+    const size_t width = op->width;
+    float *output = op->output + row * width;
+    memset(output, 0, width * sizeof *output);
+    for (int pick = row * op->used; pick < (row + 1) * op->used; pick++)
+        loops->add_scaled(output, op->weights[pick], op->outputs + pick * width, op->width);
+    if (op->shared) {
+        const float weight = op->shared_gate ? sigmoid(op->shared_gate[row]) : 1.0F;
+        loops->add_scaled(output, weight, op->shared + row * width, op->width);
+    }
+}
+
+void cpu_combine(struct device *device, const struct step *step, const struct combine_op *op)
+{
+    cpu_share(device, step, op, (struct work){combine_row, step->rows, (size_t)op->used * op->width, 0});
+}

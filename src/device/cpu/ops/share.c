@@ -1,0 +1,46 @@
+/* Hands an operation's items to the pool. */
+#include <stdlib.h>
+
+#include "device/cpu/ops/ops.h"
+
+/* A few microseconds of work: less costs more to hand to another core than to do. */
+#define TASK_VALUES 32768
+
+#define SCRATCH_ALIGNMENT 128
+
+struct shared_work {
+    struct job job;
+    struct work work;
+    int task_items;
+};
+
+static void run_items(void *context, int task, int thread)
+{
+    const struct shared_work *shared = context;
+    const struct cpu *cpu = shared->job.cpu;
+    float *scratch = (float *)(cpu->scratch + thread * cpu->scratch_bytes);
+    const int first = task * shared->task_items, end = MIN(first + shared->task_items, shared->work.items);
+    for (int item = first; item < end; item++)
+        shared->work.function(&shared->job, item, scratch);
+}
+
+static bool reserve_scratch(struct cpu *cpu, size_t values)
+{
+    const size_t bytes = ROUND_UP(MAX(values, 1) * sizeof(float), SCRATCH_ALIGNMENT);
+    if (bytes > cpu->scratch_bytes) {
+        free(cpu->scratch);
+        cpu->scratch = aligned_alloc(SCRATCH_ALIGNMENT, pool_threads(cpu->pool) * bytes);
+        cpu->scratch_bytes = bytes;
+        cpu->failed = !cpu->scratch;
+    }
+    return !cpu->failed;
+}
+
+void cpu_share(struct device *device, const struct step *step, const void *op, struct work work)
+{
+    struct cpu *cpu = (struct cpu *)device;
+    if (cpu->failed || !reserve_scratch(cpu, work.scratch_values))
+        return;
+    struct shared_work shared = {{cpu, step, op}, work, (int)DIVIDE_UP(TASK_VALUES, MAX(work.item_values, 1))};
+    pool_run(cpu->pool, run_items, &shared, DIVIDE_UP(work.items, shared.task_items));
+}
