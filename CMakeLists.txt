@@ -14,7 +14,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # The one arithmetic needs every rounding to be the one that is written.
-add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wvla)
+add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wextra -Wshadow -Wvla)
 add_compile_definitions(_GNU_SOURCE STRATA_VERSION="${PROJECT_VERSION}")
 
 find_package(Threads REQUIRED)
