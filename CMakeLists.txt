@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.22)
 project(strata VERSION 0.1.0 LANGUAGES C)
 
 option(STRATA_TESTS "Build the tests and the emulated CUDA driver" OFF)
+option(STRATA_WERROR "Treat warnings as errors" OFF)
+set(STRATA_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -16,6 +18,13 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # The one arithmetic needs every rounding to be the one that is written.
 add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wextra -Wshadow -Wvla)
 add_compile_definitions(_GNU_SOURCE STRATA_VERSION="${PROJECT_VERSION}")
+if(STRATA_WERROR)
+    add_compile_options(-Werror)
+endif()
+if(STRATA_SANITIZE)
+    add_compile_options(-fsanitize=${STRATA_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=${STRATA_SANITIZE})
+endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -40,6 +49,9 @@ strata_sources(core_sources base format device experts model stage engine chat)
 add_library(strata_core STATIC ${core_sources})
 target_include_directories(strata_core PUBLIC src include)
 target_link_libraries(strata_core PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})
+
+include(cmake/cuda.cmake)
+strata_embed_kernels(strata_core ${cuda_sources})
 
 strata_sources(front_sources hub server)
 if(front_sources)

@@ -1,0 +1,183 @@
+/* Opening and closing a GPU, and its failures. */
+#include "device/cuda/gpu.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "device/cuda/context.h"
+
+#define RTX_SHARED_BYTES (99 * KIB)
+
+/* A generous guess at a context: a fixed part, and a stack for each thread that the card can hold. */
+#define CONTEXT_FIXED_BYTES (320 * MIB)
+#define CONTEXT_THREAD_BYTES KIB
+
+bool gpu_check(struct gpu *gpu, int status, const char *action)
+{
+    if (status == CUDA_SUCCESS)
+        return true;
+    const bool is_full = status == CUDA_ERROR_OUT_OF_MEMORY;
+    pthread_mutex_lock(&gpu->lock);
+    if (!gpu->failed) {
+        error_record(&gpu->failure, is_full ? ERROR_MEMORY : ERROR_DEVICE, "%s reported %s at %s; %s", gpu->device.name,
+                     cuda_status_name(gpu->driver, status), action,
+                     is_full ? "close other programs that use it, or lower --vram" : "--devices cpu runs without it");
+        gpu->failed = true;
+    }
+    pthread_mutex_unlock(&gpu->lock);
+    return false;
+}
+
+bool gpu_report(struct gpu *gpu, struct error *err)
+{
+    if (!gpu->failed)
+        return true;
+    *err = gpu->failure;
+    return false;
+}
+
+bool gpu_enter(struct gpu *gpu)
+{
+    return gpu_check(gpu, gpu->driver->cuCtxSetCurrent(gpu->context), "entering its context") && !gpu->failed;
+}
+
+static void close_device(struct device *device)
+{
+    struct gpu *gpu = gpu_of(device);
+    if (gpu->context) {
+        gpu_drain(gpu);
+        for (int queue = 0; queue < QUEUE_COUNT; queue++)
+            if (gpu->queues[queue])
+                gpu->driver->cuStreamDestroy_v2(gpu->queues[queue]);
+        if (gpu->zeroing)
+            gpu->driver->cuStreamDestroy_v2(gpu->zeroing);
+        gpu_unload_kernels(gpu);
+        gpu->driver->cuCtxSetCurrent(NULL);
+        gpu->driver->cuDevicePrimaryCtxRelease_v2(gpu->card);
+    }
+    pthread_mutex_destroy(&gpu->lock);
+    free(gpu);
+}
+
+static const struct device_ops cuda_ops = {
+    .allocate = cuda_allocate,
+    .release = cuda_release,
+    .upload = cuda_upload,
+    .download = cuda_download,
+    .zero = cuda_zero,
+    .wait = cuda_wait,
+    .close = close_device,
+};
+
+static int count_cards(const struct cuda_driver *driver)
+{
+    int count = 0;
+    return driver->cuDeviceGetCount(&count) == CUDA_SUCCESS ? count : 0;
+}
+
+static bool find_card(const struct cuda_driver *driver, int ordinal, int *card, struct error *err)
+{
+    if (driver->cuDeviceGet(card, ordinal) != CUDA_SUCCESS)
+        return error_set(err, ERROR_DEVICE, "there is no cuda:%d: the NVIDIA driver sees %d card(s), numbered from 0",
+                         ordinal, count_cards(driver));
+    return gpu_has_kernels_for(driver, *card, err);
+}
+
+int gpu_count(struct error *why)
+{
+    const struct cuda_driver *driver = cuda_driver(why);
+    if (!driver)
+        return 0;
+    const int count = count_cards(driver);
+    int ordinal = 0, card = 0;
+    while (!find_card(driver, ordinal, &card, why))
+        if (++ordinal >= count)
+            return 0;
+    return count;
+}
+
+static void describe_card(struct gpu *gpu, int ordinal)
+{
+    char name[72] = "";
+    gpu->driver->cuDeviceGetName(name, sizeof name, gpu->card);
+    snprintf(gpu->device.name, sizeof gpu->device.name, "CUDA%d (%s)", ordinal, name);
+    const size_t shared = cuda_attribute(gpu->driver, gpu->card, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+    gpu->limits.shared_bytes = MIN(shared, RTX_SHARED_BYTES);
+    gpu->limits.multiprocessors = cuda_attribute(gpu->driver, gpu->card, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+}
+
+static bool create_stream(struct gpu *gpu, struct cu_stream **stream, int priority)
+{
+    return gpu_check(gpu, gpu->driver->cuStreamCreateWithPriority(stream, CU_STREAM_NON_BLOCKING, priority),
+                     "creating a queue");
+}
+
+static bool create_context(struct gpu *gpu, struct error *err)
+{
+    int low = 0, high = 0;
+    bool created =
+        gpu_check(gpu, gpu->driver->cuDevicePrimaryCtxRetain(&gpu->context, gpu->card), "creating its context") &&
+        gpu_enter(gpu) && gpu_check(gpu, gpu->driver->cuCtxGetStreamPriorityRange(&low, &high), "reading priorities") &&
+        create_stream(gpu, &gpu->zeroing, low);
+    for (int queue = 0; created && queue < QUEUE_COUNT; queue++)
+        created = create_stream(gpu, &gpu->queues[queue], queue == QUEUE_SIDE ? high : low);
+    return gpu_report(gpu, err);
+}
+
+static size_t estimate_context(const struct gpu *gpu)
+{
+    const int threads = cuda_attribute(gpu->driver, gpu->card, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
+    return CONTEXT_FIXED_BYTES + CONTEXT_THREAD_BYTES * threads * gpu->limits.multiprocessors;
+}
+
+/* Takes the growth of the card's use as ours, since NVML's figures for a process cannot be matched to it in a
+ * container. */
+static bool start_and_measure(struct gpu *gpu, struct error *err)
+{
+    size_t before = 0, after = 0;
+    const bool measurable = cuda_card_usage(gpu->driver, gpu->card, &before);
+    if (!create_context(gpu, err) || !gpu_load_kernels(gpu, err))
+        return false;
+    const bool measured = measurable && cuda_card_usage(gpu->driver, gpu->card, &after) && after > before;
+    const struct gpu_memory memory = gpu_memory(gpu);
+    gpu->driver_bytes = MIN(measured ? after - before : estimate_context(gpu), memory.total - memory.free);
+    return gpu_report(gpu, err);
+}
+
+struct gpu *gpu_open(int ordinal, struct error *err)
+{
+    const struct cuda_driver *driver = cuda_driver(err);
+    int card = 0;
+    if (!driver || !find_card(driver, ordinal, &card, err))
+        return NULL;
+    struct gpu *gpu = calloc(1, sizeof *gpu);
+    if (!gpu) {
+        (void)error_no_memory(err, "a GPU's records");
+        return NULL;
+    }
+    gpu->device.ops = &cuda_ops;
+    gpu->driver = driver;
+    gpu->card = card;
+    pthread_mutex_init(&gpu->lock, NULL);
+    describe_card(gpu, ordinal);
+    if (start_and_measure(gpu, err))
+        return gpu;
+    close_device(&gpu->device);
+    return NULL;
+}
+
+struct device *gpu_device(struct gpu *gpu)
+{
+    return &gpu->device;
+}
+
+struct gpu *gpu_of(struct device *device)
+{
+    return (struct gpu *)device;
+}
+
+const struct gpu_limits *gpu_limits(const struct gpu *gpu)
+{
+    return &gpu->limits;
+}

@@ -1,0 +1,134 @@
+/* Order and waiting: a GPU's queues, fences and recorded graphs. */
+#include <stdlib.h>
+
+#include "device/cuda/context.h"
+
+/* Whoever waits for the background queue sleeps, to leave the cores to the pool. Other waits are short, and spin. */
+struct gpu_fence {
+    struct cu_event *spinning, *sleeping;
+    struct cu_event *marked; /* one of the two, or NULL */
+};
+
+bool cuda_wait(struct device *device, struct error *err)
+{
+    struct gpu *gpu = gpu_of(device);
+    gpu_enter(gpu); /* Even after a failure, earlier copies must end before their host memory is reused. */
+    gpu_check(gpu, gpu->driver->cuStreamSynchronize(gpu->queues[QUEUE_MAIN]), "the end of its work");
+    return gpu_report(gpu, err);
+}
+
+void gpu_drain(struct gpu *gpu)
+{
+    gpu_enter(gpu);
+    for (int queue = 0; queue < QUEUE_COUNT; queue++)
+        if (gpu->queues[queue])
+            gpu_check(gpu, gpu->driver->cuStreamSynchronize(gpu->queues[queue]), "the end of its work");
+}
+
+bool gpu_is_healthy(struct gpu *gpu)
+{
+    if (!gpu_enter(gpu))
+        return false;
+    if (gpu->recording) /* A query would spoil the recording. */
+        return true;
+    const int status = gpu->driver->cuStreamQuery(gpu->queues[QUEUE_MAIN]);
+    return status == CUDA_ERROR_NOT_READY || gpu_check(gpu, status, "a check of its work");
+}
+
+static bool create_event(struct gpu *gpu, struct cu_event **event, unsigned flags)
+{
+    return gpu_check(gpu, gpu->driver->cuEventCreate(event, flags | CU_EVENT_DISABLE_TIMING), "creating a fence");
+}
+
+struct gpu_fence *gpu_fence_create(struct gpu *gpu, struct error *err)
+{
+    struct gpu_fence *fence = calloc(1, sizeof *fence);
+    if (!fence) {
+        (void)error_no_memory(err, "a GPU fence");
+        return NULL;
+    }
+    if (gpu_enter(gpu) && create_event(gpu, &fence->spinning, 0) &&
+        create_event(gpu, &fence->sleeping, CU_EVENT_BLOCKING_SYNC))
+        return fence;
+    gpu_fence_destroy(gpu, fence);
+    gpu_report(gpu, err);
+    return NULL;
+}
+
+void gpu_fence_destroy(struct gpu *gpu, struct gpu_fence *fence)
+{
+    if (!fence)
+        return;
+    gpu_enter(gpu);
+    if (fence->spinning)
+        gpu->driver->cuEventDestroy_v2(fence->spinning);
+    if (fence->sleeping)
+        gpu->driver->cuEventDestroy_v2(fence->sleeping);
+    free(fence);
+}
+
+void gpu_fence_mark(struct gpu *gpu, struct gpu_fence *fence, enum gpu_queue queue)
+{
+    if (!gpu_enter(gpu))
+        return;
+    fence->marked = queue == QUEUE_BACKGROUND ? fence->sleeping : fence->spinning;
+    gpu_check(gpu, gpu->driver->cuEventRecord(fence->marked, gpu->queues[queue]), "marking a fence");
+}
+
+void gpu_queue_follow(struct gpu *gpu, enum gpu_queue queue, struct gpu_fence *fence)
+{
+    if (fence->marked && gpu_enter(gpu))
+        gpu_check(gpu, gpu->driver->cuStreamWaitEvent(gpu->queues[queue], fence->marked, 0), "following a fence");
+}
+
+bool gpu_fence_wait(struct gpu *gpu, struct gpu_fence *fence, struct error *err)
+{
+    if (fence->marked && gpu_enter(gpu))
+        gpu_check(gpu, gpu->driver->cuEventSynchronize(fence->marked), "a fence");
+    return gpu_report(gpu, err);
+}
+
+/* The relaxed mode leaves every thread free to use what is not being recorded. */
+void gpu_record_begin(struct gpu *gpu)
+{
+    gpu->recording =
+        gpu_enter(gpu) &&
+        gpu_check(gpu, gpu->driver->cuStreamBeginCapture_v2(gpu->queues[QUEUE_MAIN], CU_STREAM_CAPTURE_MODE_RELAXED),
+                  "the start of a recording");
+}
+
+struct gpu_graph *gpu_record_end(struct gpu *gpu, struct error *err)
+{
+    struct cu_graph *recorded = NULL;
+    struct cu_graph_exec *exec = NULL;
+    gpu_enter(gpu);
+    if (gpu->recording)
+        gpu_check(gpu, gpu->driver->cuStreamEndCapture(gpu->queues[QUEUE_MAIN], &recorded), "the end of a recording");
+    gpu->recording = false;
+
+    /* Without the flag, the side queue's kernels would lose their priority. */
+    const unsigned flags = CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+    const bool built =
+        !gpu->failed && gpu_check(gpu, gpu->driver->cuGraphInstantiateWithFlags(&exec, recorded, flags), "a new graph");
+    if (recorded)
+        gpu->driver->cuGraphDestroy(recorded);
+    if (built)
+        return (struct gpu_graph *)exec;
+    gpu_report(gpu, err);
+    return NULL;
+}
+
+void gpu_graph_launch(struct gpu *gpu, struct gpu_graph *graph)
+{
+    if (gpu_enter(gpu))
+        gpu_check(gpu, gpu->driver->cuGraphLaunch((struct cu_graph_exec *)graph, gpu->queues[QUEUE_MAIN]),
+                  "the launch of a graph");
+}
+
+void gpu_graph_destroy(struct gpu *gpu, struct gpu_graph *graph)
+{
+    if (!graph)
+        return;
+    gpu_enter(gpu);
+    gpu->driver->cuGraphExecDestroy((struct cu_graph_exec *)graph);
+}
