@@ -10,3 +10,8 @@ foreach(source ${unit_sources})
     add_test(NAME ${name} COMMAND ${name})
     set_tests_properties(${name} PROPERTIES ENVIRONMENT "STRATA_TEST_SHARED=${PROJECT_SOURCE_DIR}/../shared")
 endforeach()
+
+file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.c)
+add_executable(kernel_check ${kernel_sources})
+target_link_libraries(kernel_check strata_core)
+add_test(NAME kernel_check COMMAND kernel_check)

@@ -1,0 +1,329 @@
+/* Every CPU tier against the reference, bit for bit, and against f64 arithmetic. */
+#include "harness.h"
+
+#include <stdio.h>
+
+#include "base/numbers.h"
+#include "device/cpu/kernels.h"
+
+/* Timing goes round this much memory, which no cache holds. */
+#define COLD_BYTES (192 * MIB)
+
+enum product_kind { Q8_FEW, Q8_MANY, F32_WINDOW, F32_CHUNK, PRODUCT_KINDS };
+
+struct shape {
+    int rows, cols, count;
+};
+
+/* A product's arguments, with its inputs in both forms. */
+struct product_case {
+    const struct cpu_kernels *kernels, *reference;
+    enum product_kind kind;
+    struct matrix weights;
+    int count;
+    float *values[TASK_PICKS];
+    struct q8_span *spans[TASK_PICKS];
+    float *outputs[TASK_PICKS];
+};
+
+static void make_product(struct harness *harness, struct product_case *product, struct shape shape)
+{
+    const enum quant_type type = product->weights.type;
+    const int cols = ROUND_UP(shape.cols, quant_traits(type)->block_values);
+    product->weights = harness_matrix(harness, type, shape.rows, cols);
+    product->count = shape.count;
+    for (int i = 0; i < shape.count; i++) {
+        product->values[i] = harness_floats(harness, cols, 1.0F);
+        product->spans[i] = harness_allocate(harness, span_count(cols) * sizeof(struct q8_span));
+        product->outputs[i] = harness_floats(harness, shape.rows, 1.0F);
+    }
+}
+
+static void quantize_inputs(struct product_case *product)
+{
+    for (int i = 0; i < product->count; i++)
+        product->reference->quantize(product->values[i], product->weights.cols, product->spans[i]);
+}
+
+static void run_product(const struct cpu_kernels *kernels, const struct product_case *product,
+                        const struct matrix *weights)
+{
+    const struct q8_kernels *q8 = &kernels->q8[weights->type];
+    if (product->kind == Q8_FEW || product->kind == Q8_MANY)
+        (product->kind == Q8_FEW ? q8->few : q8->many)(weights, (const struct q8_span *const *)product->spans,
+                                                       product->outputs, product->count);
+    else
+        (product->kind == F32_WINDOW ? kernels->f32_window : kernels->f32_chunk)(
+            weights, (const float *const *)product->values, product->outputs, product->count);
+}
+
+/* Returns [count][rows]. */
+static float *results_of(struct harness *harness, const struct cpu_kernels *kernels, const struct product_case *product)
+{
+    const size_t row_bytes = product->weights.rows * sizeof(float);
+    float *results = harness_allocate(harness, product->count * row_bytes);
+    run_product(kernels, product, &product->weights);
+    for (int i = 0; i < product->count; i++)
+        memcpy(results + i * product->weights.rows, product->outputs[i], row_bytes);
+    return results;
+}
+
+static float *results_in_f64(struct harness *harness, const struct product_case *product)
+{
+    const struct matrix *weights = &product->weights;
+    float *results = harness_allocate(harness, sizeof(float) * product->count * weights->rows);
+    float *row = harness_allocate(harness, sizeof(float) * weights->cols);
+    for (int r = 0; r < weights->rows; r++) {
+        quant_dequantize(weights->type, weights->data + r * weights->row_bytes, weights->cols, row);
+        for (int i = 0; i < product->count; i++) {
+            double sum = 0;
+            for (int c = 0; c < weights->cols; c++)
+                sum += (double)row[c] * product->values[i][c];
+            results[i * weights->rows + r] = (float)sum;
+        }
+    }
+    return results;
+}
+
+static void expect_right_product(struct harness *harness, struct product_case *product, const char *data)
+{
+    const size_t count = (size_t)product->count * product->weights.rows;
+    char what[96];
+    snprintf(what, sizeof what, "%s, %d x %d, %d inputs", data, product->weights.rows, product->weights.cols,
+             product->count);
+    quantize_inputs(product);
+    const float *got = results_of(harness, product->kernels, product);
+    if (product->kind != F32_CHUNK)
+        harness_expect_same(harness, what, got, results_of(harness, product->reference, product), count);
+    if (count >= 64) /* Fewer results may all happen to cancel. */
+        harness_expect_close(harness, what, got, results_in_f64(harness, product), count,
+                             product->kind >= F32_WINDOW ? 1e-5 : 0.01);
+}
+
+/* Whole and partial tiles of rows, spans and inputs, and rows longer than any kernel holds at once. */
+static void check_shapes(struct harness *harness, struct product_case *product)
+{
+    static const struct shape shapes[] = {
+        {1, 32, 1},   {70, 160, 1}, {33, 320, 2}, {32, 640, 3},         {19, 77, 4},   {15, 96, 5},
+        {17, 192, 6}, {9, 480, 7},  {8, 2560, 8}, {3, 256, TASK_PICKS}, {67, 512, 13}, {5, 4640, 15},
+    };
+    for (size_t s = 0; s < COUNT_OF(shapes); s++) {
+        make_product(harness, product, shapes[s]);
+        expect_right_product(harness, product, "random");
+    }
+}
+
+static void check_uneven_data(struct harness *harness, struct product_case *product)
+{
+    make_product(harness, product, (struct shape){37, 768, 4});
+    const struct matrix *weights = &product->weights;
+    memset(product->values[0], 0, weights->cols * sizeof(float));
+    memset(product->values[1], 0, 300 * sizeof(float));
+    product->values[2][100] = 12.0F;
+    product->values[3][700] = -12.0F;
+
+    /* An odd address, and a row of zero bytes. */
+    uint8_t *moved = harness_allocate(harness, weights->rows * weights->row_bytes + 1);
+    memcpy(moved, weights->data, weights->rows * weights->row_bytes);
+    memset(moved + 5 * weights->row_bytes, 0, weights->row_bytes);
+    product->weights.data = moved;
+    expect_right_product(harness, product, "zeros and outliers");
+}
+
+/* Each row repeats two bytes, which between them reach every type's largest codes and sub-scales; every activation is
+ * as large as can be. So the integer sums come as near to overflow as they ever do. */
+static void check_extremes(struct harness *harness, struct product_case *product, float scale)
+{
+    static const uint8_t bytes[] = {0x00, 0xff, 0x80, 0x7f, 0x77, 0x88};
+    const int kinds = COUNT_OF(bytes);
+    make_product(harness, product, (struct shape){kinds * kinds, 512, 3});
+    const struct matrix *weights = &product->weights;
+    const int block_bytes = quant_traits(weights->type)->block_bytes;
+    for (int offset = 0; offset < weights->rows * weights->row_bytes; offset += block_bytes) {
+        const int row = offset / weights->row_bytes;
+        uint8_t *block = (uint8_t *)weights->data + offset;
+        for (int i = 0; i < block_bytes; i++)
+            block[i] = bytes[i < block_bytes * 32 / 35 ? row / kinds : row % kinds]; /* where Q6_K's codes end */
+        harness_set_block_scale(weights->type, block, scale);
+    }
+    for (int c = 0; c < weights->cols; c++) {
+        product->values[0][c] = 1e4F;
+        product->values[1][c] = -1e4F;
+        product->values[2][c] = c % 4 < 2 ? 1e4F : -1e4F;
+    }
+    expect_right_product(harness, product, "extremes");
+}
+
+struct timed_product {
+    const struct product_case *product;
+    const uint8_t *copies;
+    size_t bytes;
+};
+
+static void run_timed_product(void *context, size_t call)
+{
+    const struct timed_product *timed = context;
+    struct matrix weights = timed->product->weights;
+    weights.data = timed->copies + call * 7 % (COLD_BYTES / timed->bytes) * timed->bytes;
+    run_product(timed->product->kernels, timed->product, &weights);
+}
+
+static void time_product(struct harness *harness, struct product_case *product, struct shape shape, uint8_t *copies)
+{
+    make_product(harness, product, shape);
+    quantize_inputs(product);
+    struct timed_product timed = {product, copies, (size_t)shape.rows * product->weights.row_bytes};
+    for (size_t offset = 0; offset + timed.bytes <= COLD_BYTES; offset += timed.bytes)
+        memcpy(copies + offset, product->weights.data, timed.bytes);
+    char label[64];
+    snprintf(label, sizeof label, "%d x %d, %d inputs", shape.rows, shape.cols, shape.count);
+    harness_time(harness, &(struct workload){.label = label,
+                                             .run = run_timed_product,
+                                             .context = &timed,
+                                             .bytes = (double)timed.bytes,
+                                             .operations = 2.0 * shape.rows * shape.cols * shape.count});
+}
+
+/* The shapes of an expert. */
+static void time_products(struct harness *harness, struct product_case *product)
+{
+    static const int counts[PRODUCT_KINDS][3] = {{1, 2, 4}, {4, 16, TASK_PICKS}, {1, 2, 8}, {9, 16, TASK_PICKS}};
+    uint8_t *copies = harness_allocate(harness, COLD_BYTES);
+    for (int i = 0; i < 3; i++)
+        time_product(harness, product, (struct shape){640, 2560, counts[product->kind][i]}, copies);
+    if (quant_traits(product->weights.type)->block_values < SPAN_VALUES)
+        time_product(harness, product, (struct shape){2560, 640, counts[product->kind][0]}, copies);
+}
+
+static void check_product(struct harness *harness, const char *tier, struct product_case *product)
+{
+    static const char *const kinds[PRODUCT_KINDS] = {"few", "many", "f32_window", "f32_chunk"};
+    const enum quant_type type = product->weights.type;
+    if (!harness_begin(harness, "%s/%s/%s", tier, kinds[product->kind], quant_traits(type)->name))
+        return;
+    check_shapes(harness, product);
+    check_uneven_data(harness, product);
+    if (!quant_is_float(type)) {
+        check_extremes(harness, product, 50000.0F);
+        check_extremes(harness, product, type == QUANT_MXFP4 ? 0x1p-128F : 0x1p-24F);
+    }
+    if (harness_is_timing(harness))
+        time_products(harness, product);
+    harness_end(harness);
+}
+
+#define ROW_WIDTH 2560
+
+struct row_case {
+    const struct cpu_kernels *kernels;
+    float *values, *up, *output;
+    struct q8_span *spans;
+};
+
+static void run_quantize(void *context, size_t call)
+{
+    (void)call;
+    const struct row_case *row = context;
+    row->kernels->quantize(row->values, ROW_WIDTH, row->spans);
+}
+
+static void run_silu_product(void *context, size_t call)
+{
+    (void)call;
+    const struct row_case *row = context;
+    row->kernels->silu_product(row->values, row->up, ROW_WIDTH, row->output);
+}
+
+/* Groups of very different sizes, and a span each of zeros, of values too small to keep, and of ties. */
+static void make_uneven(struct harness *harness, float *values)
+{
+    for (int i = 0; i < SPAN_VALUES; i++) {
+        values[i] = ldexpf(values[i], -(i / GROUP_VALUES * 3));
+        values[1 * SPAN_VALUES + i] = 0.0F;
+        values[2 * SPAN_VALUES + i] *= 1e-32F;
+        values[3 * SPAN_VALUES + i] = i % GROUP_VALUES ? (float)(harness_random(harness) % 254) - 126.5F : 127.0F;
+        values[4 * SPAN_VALUES + i] *= 1e30F;
+    }
+}
+
+static void expect_right_spans(struct harness *harness, const struct cpu_kernels *kernels,
+                               const struct cpu_kernels *reference, const float *values, int width)
+{
+    const int count = span_count(width);
+    struct q8_span *got = harness_allocate(harness, count * sizeof *got);
+    struct q8_span *want = harness_allocate(harness, count * sizeof *want);
+    memset(got, 0x55, count * sizeof *got);
+    kernels->quantize(values, width, got);
+    reference->quantize(values, width, want);
+    harness_expect_same_spans(harness, "spans", got, want, count);
+    for (int i = 0; i < width; i++) {
+        const struct q8_span *span = &got[i / SPAN_VALUES];
+        const float unit = span->scale * (float)span->steps[i % SPAN_VALUES / GROUP_VALUES];
+        if (!(fabsf(unit * (float)span->codes[i % SPAN_VALUES] - values[i]) <= 0.501F * unit + 1e-30F)) {
+            harness_fail(harness, "value %d of %d is not rounded to the nearest code", i, width);
+            return;
+        }
+    }
+}
+
+static void check_quantize(struct harness *harness, const struct cpu_kernels *kernels,
+                           const struct cpu_kernels *reference)
+{
+    static const int widths[] = {1, 31, 32, 160, 256, 257, 640};
+    for (size_t w = 0; w < COUNT_OF(widths); w++)
+        expect_right_spans(harness, kernels, reference, harness_floats(harness, widths[w], 3.0F), widths[w]);
+    struct row_case row = {.kernels = kernels,
+                           .values = harness_floats(harness, ROW_WIDTH, 1.0F),
+                           .spans = harness_allocate(harness, span_count(ROW_WIDTH) * sizeof(struct q8_span))};
+    if (harness_is_timing(harness))
+        harness_time(harness, &(struct workload){.run = run_quantize, .context = &row, .bytes = 4 * ROW_WIDTH});
+    make_uneven(harness, row.values);
+    expect_right_spans(harness, kernels, reference, row.values, ROW_WIDTH);
+}
+
+static void check_silu_product(struct harness *harness, const struct cpu_kernels *kernels)
+{
+    struct row_case row = {.kernels = kernels,
+                           .values = harness_floats(harness, ROW_WIDTH, 4.0F),
+                           .up = harness_floats(harness, ROW_WIDTH, 1.0F),
+                           .output = harness_floats(harness, ROW_WIDTH, 1.0F)};
+    if (harness_is_timing(harness))
+        harness_time(harness, &(struct workload){.run = run_silu_product, .context = &row, .bytes = 12 * ROW_WIDTH});
+    const int width = ROW_WIDTH - 3;
+    float *gate = row.values + 3, *up = row.up + 3, *got = row.output + 3, want[ROW_WIDTH], exact[ROW_WIDTH];
+    memcpy(gate, (const float[]){0.0F, -0.0F, 100.0F, -100.0F, -1e30F, 1e-40F}, 6 * sizeof(float));
+    for (int i = 0; i < width; i++) {
+        want[i] = silu(gate[i]) * up[i];
+        exact[i] = (float)(gate[i] / (1 + exp(-(double)gate[i])) * up[i]);
+    }
+    kernels->silu_product(gate, up, width, got);
+    harness_expect_same(harness, "output", got, want, width);
+    harness_expect_close(harness, "output", got, exact, width, 1e-6);
+    kernels->silu_product(gate, up, width, gate);
+    harness_expect_same(harness, "output in place", gate, want, width);
+}
+
+void check_cpu_kernels(struct harness *harness)
+{
+    struct cpu_kernels kernels, reference;
+    cpu_kernels_init(&reference, CPU_REFERENCE);
+    for (enum cpu_tier tier = CPU_REFERENCE; tier <= cpu_best_tier(); tier++) {
+        const char *name = cpu_tier_name(tier);
+        cpu_kernels_init(&kernels, tier);
+        if (harness_begin(harness, "%s/quantize", name)) {
+            check_quantize(harness, &kernels, &reference);
+            harness_end(harness);
+        }
+        if (harness_begin(harness, "%s/silu_product", name)) {
+            check_silu_product(harness, &kernels);
+            harness_end(harness);
+        }
+        for (enum product_kind kind = Q8_FEW; kind < PRODUCT_KINDS; kind++) {
+            for (enum quant_type type = 0; type < QUANT_ID_LIMIT; type++) {
+                struct product_case product = {&kernels, &reference, kind, .weights.type = type};
+                if (quant_traits(type) && (kind >= F32_WINDOW || !quant_is_float(type)))
+                    check_product(harness, name, &product);
+            }
+        }
+    }
+}
