@@ -64,6 +64,8 @@ add_executable(strata ${cli_sources})
 target_link_libraries(strata strata_core $<TARGET_NAME_IF_EXISTS:strata_front>)
 
 if(STRATA_TESTS)
+    enable_language(CXX)
+    set(CMAKE_CXX_FLAGS_RELEASE ${CMAKE_C_FLAGS_RELEASE})
     enable_testing()
     add_subdirectory(tests)
 endif()

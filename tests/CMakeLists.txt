@@ -1,5 +1,8 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
+set(probe_kernels ${CMAKE_CURRENT_SOURCE_DIR}/unit/probes.cu)
+add_subdirectory(cuda_emu)
+
 # Each file of unit/ is one program.
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/test_*.c)
 foreach(source ${unit_sources})
@@ -8,10 +11,17 @@ foreach(source ${unit_sources})
     target_include_directories(${name} PRIVATE .)
     target_link_libraries(${name} strata_core PkgConfig::CMOCKA)
     add_test(NAME ${name} COMMAND ${name})
-    set_tests_properties(${name} PROPERTIES ENVIRONMENT "STRATA_TEST_SHARED=${PROJECT_SOURCE_DIR}/../shared")
 endforeach()
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.c)
 add_executable(kernel_check ${kernel_sources})
 target_link_libraries(kernel_check strata_core)
 add_test(NAME kernel_check COMMAND kernel_check)
+
+# It brings its own kernels, which keep the product's from being linked.
+strata_embed_kernels(test_gpu ${probe_kernels})
+add_test(NAME test_gpu_with_jitter COMMAND ${CMAKE_COMMAND} -E env CUDA_EMU_JITTER=1 $<TARGET_FILE:test_gpu>)
+
+get_directory_property(tests TESTS)
+set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT STRATA_TEST_SHARED=${PROJECT_SOURCE_DIR}/../shared
+             LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/cuda-emu)

@@ -100,7 +100,7 @@ static void load_once(void)
     load_driver(&loaded, &load_error);
 }
 
-const struct cuda_driver *cuda_driver(struct error *err)
+const struct cuda_driver *cuda_load_driver(struct error *err)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_once);

@@ -103,7 +103,7 @@ struct cuda_driver {
 };
 
 /* Loads and starts the driver on the first call. Any thread may call it. */
-const struct cuda_driver *cuda_driver(struct error *err);
+const struct cuda_driver *cuda_load_driver(struct error *err);
 
 /* Such as "CUDA_ERROR_OUT_OF_MEMORY". */
 const char *cuda_status_name(const struct cuda_driver *driver, int status);

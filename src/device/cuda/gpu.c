@@ -86,7 +86,7 @@ static bool find_card(const struct cuda_driver *driver, int ordinal, int *card, 
 
 int gpu_count(struct error *why)
 {
-    const struct cuda_driver *driver = cuda_driver(why);
+    const struct cuda_driver *driver = cuda_load_driver(why);
     if (!driver)
         return 0;
     const int count = count_cards(driver);
@@ -147,7 +147,7 @@ static bool start_and_measure(struct gpu *gpu, struct error *err)
 
 struct gpu *gpu_open(int ordinal, struct error *err)
 {
-    const struct cuda_driver *driver = cuda_driver(err);
+    const struct cuda_driver *driver = cuda_load_driver(err);
     int card = 0;
     if (!driver || !find_card(driver, ordinal, &card, err))
         return NULL;

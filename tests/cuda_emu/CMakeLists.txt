@@ -1,0 +1,33 @@
+# A stand-in for NVIDIA's driver that runs the kernels' sources on the CPU. See docs/development.md.
+file(GLOB driver_sources CONFIGURE_DEPENDS *.cpp)
+set(kernel_sources ${cuda_sources} ${probe_kernels})
+add_library(cuda_emu SHARED ${driver_sources} ${kernel_sources})
+set_target_properties(cuda_emu PROPERTIES
+    OUTPUT_NAME cuda
+    SOVERSION 1
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/cuda-emu
+    CXX_STANDARD 17
+    CXX_VISIBILITY_PRESET hidden
+    VISIBILITY_INLINES_HIDDEN ON)
+
+# This folder comes first, so that kernels find its intrinsics.cuh.
+target_include_directories(cuda_emu PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(cuda_emu PRIVATE Threads::Threads)
+target_link_options(cuda_emu PRIVATE LINKER:--no-undefined)
+target_compile_options(cuda_emu PRIVATE -fno-strict-aliasing -fno-plt)
+
+# It runs where it is built, and fmaf is slow without the instruction.
+file(STRINGS /proc/cpuinfo has_fma REGEX "^flags.* fma .* avx2" LIMIT_COUNT 1)
+if(has_fma)
+    target_compile_options(cuda_emu PRIVATE -mavx2 -mfma)
+endif()
+
+# See fiber.hpp.
+if(STRATA_SANITIZE MATCHES thread)
+    target_compile_options(cuda_emu PRIVATE --param=tsan-instrument-func-entry-exit=0)
+endif()
+
+# A GPU faults on a misaligned access; runner.cpp takes the check's reports. Its integers wrap.
+set(kernel_options -include builtins.hpp -fsanitize=alignment -fno-sanitize-recover=alignment -fwrapv
+                   -Wno-unknown-pragmas -Wno-maybe-uninitialized)
+set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${kernel_options}")

@@ -1,0 +1,85 @@
+/* An emulated card's primary context, and the threads that do its streams' work. */
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <future>
+#include <mutex>
+#include <random>
+#include <set>
+#include <thread>
+
+#include "runner.hpp"
+
+namespace emu
+{
+class Worker;
+}
+
+struct cu_context {
+    int users = 0;
+    std::atomic<int> failure = CUDA_SUCCESS; /* a kernel's, which lasts until the last user leaves */
+    size_t allocated = 0;                    /* under the lock of memory.cpp */
+
+    std::mutex lock; /* for `workers` */
+    std::set<emu::Worker *> workers;
+
+    void synchronize();
+};
+
+namespace emu
+{
+
+/* The value of an environment variable. It is read at each use, so a test can change it. */
+size_t setting(const char *name, size_t otherwise);
+
+/* The calling thread's, or null. */
+cu_context *current_context();
+
+/* What a call that needs a working context returns at once, unless it is success. */
+int context_status();
+
+using Task = std::function<void(Worker &)>;
+
+/* Ready once a worker has finished what it held at the time. */
+using Mark = std::shared_future<void>;
+
+class Worker
+{
+  public:
+    explicit Worker(cu_context &owner);
+    ~Worker();
+
+    void submit(Task task);
+    Mark mark();
+    void follow(const Mark &mark);
+    bool is_idle();
+
+    /* For tasks. */
+    void run(const Launch &launch);
+
+    cu_context &context;
+
+  private:
+    void work();
+
+    std::mutex lock;
+    std::condition_variable changed;
+    std::deque<Task> tasks; /* the running one is first */
+    bool closing = false;
+
+    const size_t jitter_seed = setting("CUDA_EMU_JITTER", 0);
+    std::minstd_rand jitter;
+    std::unique_ptr<Runner> runner;
+    std::thread thread;
+};
+
+/* Runs a task in the stream's order, or records it while the stream is being captured. */
+int enqueue(cu_stream *stream, Task task);
+bool is_capturing(const cu_stream *stream);
+
+} // namespace emu
+
+DRIVER_CALL cuStreamSynchronize(cu_stream *stream);

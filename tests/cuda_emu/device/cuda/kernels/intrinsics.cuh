@@ -1,0 +1,97 @@
+/* Takes the place of the product's file of this name, which documents each function. */
+#pragma once
+
+#include <time.h>
+
+#include "builtins.hpp"
+#include "format/half.h"
+
+#define KERNEL(name, threads, argument)                                                     \
+    static void name(const argument);                                                       \
+    static const bool name##_registered = emu::register_kernel<name>(#name, threads, name); \
+    static void name(const argument)
+
+#define DEVICE static inline
+
+DEVICE uint8_t *dynamic_shared()
+{
+    return emu::place.dynamic_shared;
+}
+
+DEVICE float widen_f16(uint16_t half)
+{
+    return f16_to_float(half);
+}
+
+DEVICE uint16_t narrow_f16(float value)
+{
+    return f16_from_float(value);
+}
+
+DEVICE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selectors)
+{
+    const uint32_t chosen = __byte_perm(low, high, selectors);
+    const uint32_t signs = (chosen >> 7 & 0x01010101) * 0xff, spread = __byte_perm(0xff00, 0, selectors >> 3 & 0x1111);
+    return (chosen & ~spread) | (signs & spread);
+}
+
+DEVICE void mma_int8_k16(int (&c)[4], uint32_t a0, uint32_t a1, uint32_t b)
+{
+    const uint32_t a[] = {a0, a1};
+    emu::mma_int8(c, a, &b, 16);
+}
+
+DEVICE void mma_int8_k32(int (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
+{
+    const uint32_t b[] = {b0, b1};
+    emu::mma_int8(c, a, b, 32);
+}
+
+DEVICE void mma_f16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
+{
+    emu::mma_f16(c, a, {b0, b1});
+}
+
+DEVICE void load_tiles(uint32_t (&tiles)[4], const void *row)
+{
+    emu::load_tiles(tiles, row, false);
+}
+
+DEVICE void load_tiles_transposed(uint32_t (&tiles)[4], const void *row)
+{
+    emu::load_tiles(tiles, row, true);
+}
+
+DEVICE void copy_async(void *shared, const void *global)
+{
+    emu::start_copy(shared, global);
+}
+
+DEVICE void await_copies()
+{
+    emu::finish_copies();
+}
+
+DEVICE uint64_t nanoseconds()
+{
+    timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000ULL + now.tv_nsec;
+}
+
+DEVICE uint32_t load_flag(const uint32_t *flag)
+{
+    return __atomic_load_n(flag, __ATOMIC_ACQUIRE);
+}
+
+DEVICE void store_flag(uint32_t *flag, uint32_t value)
+{
+    __atomic_store_n(flag, value, __ATOMIC_RELEASE);
+}
+
+/* Sleeps the whole stream, so a thread can wait for the host or for another stream, but not for its own launch. */
+DEVICE void spin_pause()
+{
+    const timespec pause = {0, 1000};
+    nanosleep(&pause, nullptr);
+}
