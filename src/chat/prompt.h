@@ -10,6 +10,7 @@ struct chat_message {
 
 bool chat_has_template(const struct gguf *gguf);
 
-/* Appends the conversation and the opening of the assistant's reply. */
+/* Appends the conversation and the opening of the assistant's reply, with one BOS if the model wants it. What a message
+ * says stays text, even where it spells a control token. */
 bool chat_encode(const struct gguf *gguf, const struct tokenizer *tokenizer, const struct chat_message *messages,
                  size_t count, struct token_list *tokens, struct error *err);

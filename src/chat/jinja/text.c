@@ -1,0 +1,160 @@
+#include "chat/jinja/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include <utf8proc.h>
+
+#include "base/numbers.h"
+
+#define MAX_TEXT (32 * MIB)
+
+enum { BYTES_PER_STEP = 8 };
+
+struct text jinja_quote(struct run *run, struct text text)
+{
+    bool *quoted = jinja_allocate(run, text.length, sizeof *quoted);
+    memset(quoted, true, text.length * sizeof *quoted);
+    text.quoted = quoted;
+    return text;
+}
+
+int jinja_compare_text(struct run *run, struct text a, struct text b)
+{
+    const size_t common = MIN(a.length, b.length);
+    jinja_spend(run, common / BYTES_PER_STEP);
+    const int order = memcmp(a.data, b.data, common);
+    return order ? order : (a.length > b.length) - (a.length < b.length);
+}
+
+size_t jinja_find(struct run *run, struct text text, struct text needle, size_t start)
+{
+    const char *found = memmem(text.data + start, text.length - start, needle.data, needle.length);
+    const size_t end = found ? (size_t)(found - text.data) : text.length;
+    jinja_spend(run, 1 + (end - start + needle.length) / BYTES_PER_STEP);
+    return found ? end : NOT_FOUND;
+}
+
+static bool continues_character(char byte)
+{
+    return (byte & 0xc0) == 0x80;
+}
+
+int32_t jinja_next_character(struct text text, size_t *offset)
+{
+    const size_t start = (*offset)++;
+    while (*offset < text.length && continues_character(text.data[*offset]))
+        ++*offset;
+    const utf8proc_ssize_t size = (utf8proc_ssize_t)(*offset - start);
+    int32_t character;
+    return utf8proc_iterate((const uint8_t *)text.data + start, size, &character) == size ? character : -1;
+}
+
+size_t jinja_count_characters(struct run *run, struct text text)
+{
+    jinja_spend(run, text.length / BYTES_PER_STEP);
+    size_t count = 0;
+    for (size_t i = 0; i < text.length; i++)
+        count += i == 0 || !continues_character(text.data[i]);
+    return count;
+}
+
+size_t jinja_character_offset(struct run *run, struct text text, size_t index)
+{
+    size_t offset = 0;
+    for (size_t i = 0; i < index && offset < text.length; i++)
+        jinja_next_character(text, &offset);
+    jinja_spend(run, offset / BYTES_PER_STEP);
+    return offset;
+}
+
+bool jinja_is_space(int32_t character)
+{
+    if (character < 0x80)
+        return (character >= '\t' && character <= '\r') || (character >= 0x1c && character <= ' ');
+    return character == 0x85 || character == 0x2028 || character == 0x2029 ||
+           utf8proc_category(character) == UTF8PROC_CATEGORY_ZS;
+}
+
+/* Whether the character at `*offset` is one to strip. Moves past it. */
+static bool strips(struct run *run, struct text text, size_t *offset, const struct text *set)
+{
+    const size_t start = *offset;
+    const int32_t character = jinja_next_character(text, offset);
+    jinja_spend(run, *offset - start);
+    return set ? jinja_find(run, *set, text_slice(text, start, *offset), 0) != NOT_FOUND : jinja_is_space(character);
+}
+
+struct text jinja_strip(struct run *run, struct text text, const struct text *set, enum side side)
+{
+    while ((side & SIDE_LEFT) && text.length) {
+        size_t end = 0;
+        if (!strips(run, text, &end, set))
+            break;
+        text = text_slice(text, end, text.length);
+    }
+    while ((side & SIDE_RIGHT) && text.length) {
+        size_t last = text.length - 1;
+        while (last > 0 && continues_character(text.data[last]))
+            last--;
+        if (!strips(run, text, &(size_t){last}, set))
+            break;
+        text.length = last;
+    }
+    return text;
+}
+
+void jinja_reserve(struct builder *builder, size_t more)
+{
+    if (builder->data && more <= builder->capacity - builder->length)
+        return;
+    if (more > MAX_TEXT - builder->length)
+        jinja_fail(builder->run, "a text grows beyond %zu MiB", MAX_TEXT / MIB);
+    const struct text old = jinja_built(builder);
+    builder->capacity = MIN(MAX(2 * builder->capacity, builder->length + more), MAX_TEXT);
+    builder->data = jinja_allocate(builder->run, builder->capacity, 1);
+    builder->quoted = jinja_allocate(builder->run, builder->capacity, sizeof(bool));
+    builder->length = 0;
+    jinja_write(builder, old);
+}
+
+void jinja_write(struct builder *builder, struct text text)
+{
+    jinja_reserve(builder, text.length);
+    memcpy(builder->data + builder->length, text.data, text.length);
+    if (text.quoted)
+        memcpy(builder->quoted + builder->length, text.quoted, text.length * sizeof(bool));
+    builder->length += text.length;
+}
+
+void jinja_write_character(struct builder *builder, int32_t character, bool quoted)
+{
+    uint8_t bytes[4];
+    const bool marks[4] = {quoted, quoted, quoted, quoted};
+    const size_t length = (size_t)utf8proc_encode_char(character, bytes);
+    jinja_write(builder, (struct text){(const char *)bytes, marks, length});
+}
+
+void jinja_write_format(struct builder *builder, const char *format, ...)
+{
+    char result[64];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(result, sizeof result, format, arguments);
+    va_end(arguments);
+    jinja_write(builder, text_of(result));
+}
+
+struct text jinja_built(const struct builder *builder)
+{
+    return builder->data ? (struct text){builder->data, builder->quoted, builder->length} : text_of("");
+}
+
+struct text jinja_concatenate(struct run *run, struct text a, struct text b)
+{
+    struct builder result = {.run = run};
+    jinja_reserve(&result, a.length + b.length);
+    jinja_write(&result, a);
+    jinja_write(&result, b);
+    return jinja_built(&result);
+}
