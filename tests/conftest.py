@@ -1,0 +1,68 @@
+"""Options and fixtures for the tests that run the program."""
+
+import functools
+from pathlib import Path
+
+import fixtures
+import pytest
+from runner import Device, Strata
+
+ROOT = Path(__file__).resolve().parent.parent
+GOLDEN = ROOT.parent / "shared" / "golden"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--build-dir", default=ROOT / "build", type=Path, help="the folder that holds the strata program")
+    parser.addoption("--full", action="store_true", help="also run the slow tests that are marked `full`")
+    parser.addoption("--real-gpu", action="store_true", help="use this machine's GPU instead of the emulated one")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "full: slow; runs only with --full")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+@pytest.fixture(scope="session")
+def build_dir(pytestconfig):
+    return pytestconfig.getoption("--build-dir").resolve()
+
+
+@pytest.fixture(scope="session")
+def strata(build_dir):
+    """`strata("tokenize", "-m", path, ...)` runs the program and checks its exit status."""
+    return Strata(build_dir / "strata")
+
+
+@pytest.fixture(scope="session")
+def cpu(strata):
+    return Device(strata, "cpu")
+
+
+@pytest.fixture(scope="session")
+def gpu(strata, build_dir, pytestconfig):
+    if pytestconfig.getoption("--real-gpu"):
+        return Device(strata, "cuda:0")
+    driver = build_dir / "cuda-emu"
+    assert (driver / "libcuda.so.1").exists(), f"{driver} holds no emulated driver; build with -DSTRATA_TESTS=ON"
+    return Device(strata, "cuda:0", env={"LD_LIBRARY_PATH": str(driver)}, emulated=True)
+
+
+@pytest.fixture(scope="session")
+def models():
+    """`models(name)` is a model of fixtures/recipes.py, or with "golden/ARCHITECTURE" one made by llama.cpp."""
+
+    @functools.cache
+    def load(name):
+        if not name.startswith("golden/"):
+            return fixtures.load(name)
+        folder = GOLDEN.parent / name
+        if not folder.exists():
+            pytest.skip(f"{folder} is absent")
+        return fixtures.Model.read(folder)
+
+    return load

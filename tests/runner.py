@@ -1,0 +1,64 @@
+"""Runs the strata program as a user would."""
+
+import os
+import subprocess
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+TIMEOUT_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Strata:
+    path: Path
+
+    @staticmethod
+    def environment(extra=None):
+        """The caller's environment without its own settings for Strata."""
+        return {name: value for name, value in os.environ.items() if not name.startswith("STRATA_")} | (extra or {})
+
+    def __call__(self, *arguments, status=0, env=None, stdin=""):
+        command = [str(word) for word in (self.path, *arguments)]
+        result = subprocess.run(
+            command,
+            input=stdin,
+            env=self.environment(env),
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=TIMEOUT_SECONDS,
+            check=False,
+        )
+        assert result.returncode == status, f"{' '.join(command)}\nended with {result.returncode}:\n{result.stderr}"
+        return result
+
+
+@dataclass(frozen=True)
+class Device:
+    """Runs commands that load a model, on one device."""
+
+    strata: Strata
+    name: str
+    env: dict = field(default_factory=dict)
+    emulated: bool = False
+
+    def __call__(self, command, model, *options, env=None, **keywords):
+        arguments = (command, "-m", model.path, "--devices", self.name, *options)
+        return self.strata(*arguments, env=self.env | (env or {}), **keywords)
+
+    def logits(self, model, tokens, *options, env=None):
+        """[token][vocabulary]"""
+        with tempfile.NamedTemporaryFile(suffix=".f32") as out:
+            self("logits", model, "--tokens", "-", "--out", out.name, *options, env=env, stdin=id_text(tokens))
+            return np.fromfile(out.name, "<f4").reshape(len(tokens), -1)
+
+    def greedy(self, model, tokens, count, *options):
+        options = ("--tokens", "-", "-n", count, "--temp", 0, "--print-ids", *options)
+        return [int(word) for word in self("run", model, *options, stdin=id_text(tokens)).stdout.split()]
+
+
+def id_text(tokens):
+    return " ".join(map(str, tokens))

@@ -1,0 +1,151 @@
+"""Whole models against transformers, and the promise that placement and timing never change a bit."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fixtures import RECIPES
+
+EXACT_ERROR = 1e-4
+FAST_MEDIAN_ERROR = 0.03
+
+ARCHITECTURES = sorted({recipe.architecture for recipe in RECIPES.values()})
+GOLDEN = [f"golden/{architecture}" for architecture in ARCHITECTURES]
+MODELS = [*RECIPES, *GOLDEN]
+QUANTIZED_EXPERTS = ["qwen4exp", "qwen35moe", "qwen3moe", "granitemoe", "olmoe"]
+
+# The emulated GPU is slow. Without --full it gets this many tokens, which takes the fixtures' indexers past their
+# budgets, and only the models that each test names.
+SHORT_INPUT = 22
+
+
+def full_except(names, *quick):
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.full) for name in names]
+
+
+def on_both_devices(*quick_on_gpu):
+    cases = [pytest.param("cpu", name) for name in MODELS]
+    cases += [pytest.param("gpu", *case.values, marks=case.marks) for case in full_except(MODELS, *quick_on_gpu)]
+    return pytest.mark.parametrize(("device", "name"), cases, indirect=["device"])
+
+
+@pytest.fixture
+def device(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def logits(models, pytestconfig):
+    """`logits(device, name, *options)` for the model's own input, computed once."""
+    results = {}
+
+    def compute(device, name, *options):
+        key = (device.name, name, options)
+        if key not in results:
+            model = models(name)
+            short = device.emulated and not pytestconfig.getoption("--full")
+            results[key] = device.logits(model, model.tokens[:SHORT_INPUT] if short else model.tokens, *options)
+        return results[key]
+
+    return compute
+
+
+def require_tier(options):
+    flags = Path("/proc/cpuinfo").read_text(encoding="utf-8").split()
+    for tier, flag in {"avx2": "avx2", "avx512": "avx512_vnni"}.items():
+        if tier in options and flag not in flags:
+            pytest.skip(f"this CPU has no {tier}")
+
+
+def errors(got, model):
+    """The relative L2 error at each position."""
+    assert np.isfinite(got).all()
+    want = model.logits[: len(got)].astype(np.float64)
+    return np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)
+
+
+def assert_exact(got, model):
+    error = errors(got, model)
+    assert error.max() <= EXACT_ERROR, f"{error.max():.2e} at worst, first at {np.argmax(error > EXACT_ERROR)}"
+
+
+def assert_same_bits(got, want):
+    assert np.isfinite(want).all()
+    differing = np.flatnonzero((got.view(np.uint32) != want.view(np.uint32)).any(axis=1))
+    assert differing.size == 0, f"positions {differing} differ by up to {np.abs(got - want).max():.2e}"
+
+
+@on_both_devices(*RECIPES)
+def test_exact_logits_of_a_whole_input(device, name, logits, models):
+    assert_exact(logits(device, name, "--exact"), models(name))
+
+
+@on_both_devices("qwen4exp-odd", "granitemoe")
+def test_exact_logits_one_token_at_a_time(device, name, logits, models):
+    assert_exact(logits(device, name, "--exact", "--step", 1), models(name))
+
+
+@on_both_devices("qwen4exp-odd")
+def test_exact_logits_in_uneven_chunks(device, name, logits, models):
+    assert_exact(logits(device, name, "--exact", "--step", 11), models(name))
+
+
+@on_both_devices("qwen4exp-odd")
+def test_greedy_ids(device, name, models):
+    model = models(name)
+    assert device.greedy(model, model.tokens, len(model.greedy), "--exact") == model.greedy
+
+
+@on_both_devices(*QUANTIZED_EXPERTS, "qwen35", "llama")
+@pytest.mark.parametrize("options", [(), ("--step", 8)], ids=["whole", "windows"])
+def test_fast_logits_are_close(device, name, options, logits, models):
+    assert np.median(errors(logits(device, name, *options), models(name))) <= FAST_MEDIAN_ERROR
+
+
+@pytest.mark.parametrize("name", [*RECIPES, "golden/qwen4exp"])
+@pytest.mark.parametrize("options", [(), ("--step", 8), ("--exact",)], ids=["whole", "windows", "exact"])
+def test_cpu_bits_do_not_depend_on_threads(cpu, name, options, logits):
+    for threads in (1, 5):
+        assert_same_bits(logits(cpu, name, *options, "--threads", threads), logits(cpu, name, *options))
+
+
+@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("tier", ["reference", "avx2", "avx512"])
+def test_cpu_windows_do_not_depend_on_the_tier(cpu, name, tier, logits):
+    require_tier([tier])
+    assert_same_bits(logits(cpu, name, "--step", 8, "--cpu-tier", tier), logits(cpu, name, "--step", 8))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_cpu_bits_do_not_depend_on_the_window(cpu, name, logits):
+    for step in range(1, 8):
+        assert_same_bits(logits(cpu, name, "--step", step), logits(cpu, name, "--step", 8))
+
+
+@pytest.mark.parametrize("name", full_except(MODELS, "qwen4exp"))
+@pytest.mark.parametrize("step", full_except(range(1, 8), 1, 3))
+def test_gpu_bits_do_not_depend_on_the_window(gpu, name, step, logits):
+    assert_same_bits(logits(gpu, name, "--step", step), logits(gpu, name, "--step", 8))
+
+
+PLACEMENTS = [
+    "--expert-cache 0 --threads 1",
+    "--expert-cache 0 --threads 3 --cpu-tier reference",
+    "--expert-cache 3 --cpu-tier avx2",
+    "--expert-cache 3 --cpu-tier avx512 --link-limit 0.05",
+    "--expert-cache 7 --mmap-experts",
+    "--expert-cache 1000",
+]
+
+
+@pytest.mark.parametrize("name", full_except(QUANTIZED_EXPERTS, "granitemoe"))
+@pytest.mark.parametrize("options", [(), ("--step", 8), ("--step", 1)], ids=["whole", "windows", "tokens"])
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_gpu_bits_do_not_depend_on_placement(gpu, name, options, placement, logits):
+    require_tier(placement.split())
+    assert_same_bits(logits(gpu, name, *options, *placement.split()), logits(gpu, name, *options))
+
+
+@pytest.mark.parametrize("options", [(), ("--step", 8)], ids=["whole", "windows"])
+def test_every_expert_type_has_the_same_bits_on_the_cpu_and_the_gpu(gpu, options, logits):
+    assert_same_bits(logits(gpu, "qwen3moe", *options, "--expert-cache", 0), logits(gpu, "qwen3moe", *options))
