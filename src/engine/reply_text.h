@@ -1,0 +1,21 @@
+/* Turns tokens' bytes into text that can be sent at once: valid UTF-8, with no part of a stop string. It holds back
+ * only an unfinished character and what may be the beginning of a stop string. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/options.h"
+
+/* Start from {.stops = ...}. */
+struct reply_text {
+    const struct option_list *stops; /* empty ones are ignored */
+    struct buffer text;              /* its first `ready` bytes are the result of the last call */
+    size_t ready;
+    bool stopped; /* a stop string was found, and the text ends before it */
+    uint8_t character[4];
+    int character_length;
+};
+
+/* Adds a token's bytes; after the `last` nothing is held back. Invalid bytes become U+FFFD. Not to be called once
+ * `stopped` is set. */
+bool reply_text_add(struct reply_text *reply, const char *bytes, size_t length, bool last, struct error *err);
+void reply_text_free(struct reply_text *reply);
