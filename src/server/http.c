@@ -1,0 +1,209 @@
+#include "server/http.h"
+
+#include <microhttpd.h>
+#include <poll.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+#define MAX_CONNECTIONS 256U
+#define IDLE_SECONDS 120U
+#define FAREWELL_SECONDS 1.0
+#define JSON_STYLE (JSON_COMPACT | JSON_REAL_PRECISION(9))
+
+/* A client that is still sending misses an early refusal, so a body up to this size is read to its end first. */
+#define DRAIN_LIMIT (8 * HTTP_BODY_LIMIT)
+
+struct http_server {
+    struct MHD_Daemon *daemon;
+    http_handler_fn *handler;
+    void *context;
+    atomic_int answering;
+};
+
+struct exchange {
+    struct http_request request; /* first, so that a request's address is its exchange's */
+    struct MHD_Connection *connection;
+    size_t received;
+    bool handled, answered;
+    struct http_stream stream;
+    struct buffer events;
+    size_t events_sent;
+    bool stream_ended;
+};
+
+bool http_client_left(const struct http_request *request)
+{
+    /* The library does not look at the socket while a handler waits. */
+    const struct exchange *exchange = (const struct exchange *)request;
+    const int socket = MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    return poll(&(struct pollfd){.fd = socket, .events = POLLRDHUP}, 1, 0) > 0;
+}
+
+static void send_response(struct exchange *exchange, enum http_status status, const char *type,
+                          struct MHD_Response *response)
+{
+    if (!response)
+        return;
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, type);
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-cache");
+    if (exchange->request.allow)
+        MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, exchange->request.allow);
+    if (exchange->stream.produce)
+        MHD_add_response_header(response, "X-Accel-Buffering", "no");
+    exchange->answered = MHD_queue_response(exchange->connection, status, response) == MHD_YES;
+    MHD_destroy_response(response);
+}
+
+void http_send_json(struct http_request *request, enum http_status status, json_t *value)
+{
+    char *text = json_dumps(value, JSON_STYLE);
+    json_decref(value);
+    if (text)
+        send_response((struct exchange *)request, status, "application/json",
+                      MHD_create_response_from_buffer(strlen(text), text, MHD_RESPMEM_MUST_COPY));
+    free(text);
+}
+
+void http_append_event(struct buffer *events, json_t *value)
+{
+    char *text = json_dumps(value, JSON_STYLE);
+    json_decref(value);
+    if (text)
+        buffer_printf(events, "data: %s\n\n", text);
+    else
+        events->failed = true;
+    free(text);
+}
+
+static ssize_t read_stream(void *context, uint64_t position, char *destination, size_t room)
+{
+    (void)position;
+    struct exchange *exchange = context;
+    struct buffer *events = &exchange->events;
+    while (exchange->events_sent == events->length) {
+        if (exchange->stream_ended)
+            return MHD_CONTENT_READER_END_OF_STREAM;
+        exchange->events_sent = events->length = 0;
+        exchange->stream_ended = !exchange->stream.produce(exchange->stream.context, events);
+        if (events->failed || http_client_left(&exchange->request))
+            return MHD_CONTENT_READER_END_WITH_ERROR;
+    }
+    const size_t count = MIN(room, events->length - exchange->events_sent);
+    memcpy(destination, events->data + exchange->events_sent, count);
+    exchange->events_sent += count;
+    return (ssize_t)count;
+}
+
+void http_send_stream(struct http_request *request, struct http_stream stream)
+{
+    struct exchange *exchange = (struct exchange *)request;
+    exchange->stream = stream;
+    send_response(exchange, HTTP_OK, "text/event-stream",
+                  MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, 16 * KIB, read_stream, exchange, NULL));
+}
+
+static enum MHD_Result handle(struct http_server *server, struct exchange *exchange)
+{
+    /* The idle timeout would otherwise cut off a slow answer. */
+    MHD_set_connection_option(exchange->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+    exchange->handled = true;
+    atomic_fetch_add(&server->answering, 1);
+    buffer_append_text(&exchange->request.body, "");
+    if (!exchange->request.body.failed)
+        server->handler(server->context, &exchange->request);
+    return exchange->answered ? MHD_YES : MHD_NO;
+}
+
+static bool refuses_upload(struct MHD_Connection *connection)
+{
+    const char *declared = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_CONTENT_LENGTH);
+    const bool waits_to_send = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_EXPECT);
+    return declared && strtoull(declared, NULL, 10) > (waits_to_send ? HTTP_BODY_LIMIT : DRAIN_LIMIT);
+}
+
+/* Called once for the headers, once for each piece of the body, and once more at its end. */
+static enum MHD_Result on_request(void *context, struct MHD_Connection *connection, const char *path,
+                                  const char *method, const char *version, const char *piece, size_t *piece_size,
+                                  void **state)
+{
+    (void)version;
+    struct exchange *exchange = *state;
+    if (!exchange) {
+        *state = exchange = malloc(sizeof *exchange);
+        if (!exchange)
+            return MHD_NO;
+        *exchange = (struct exchange){
+            .request = {.method = method, .path = path, .too_large = refuses_upload(connection)},
+            .connection = connection,
+        };
+        return exchange->request.too_large ? handle(context, exchange) : MHD_YES;
+    }
+    if (exchange->handled)
+        return MHD_NO;
+    if (*piece_size == 0)
+        return handle(context, exchange);
+    exchange->received += *piece_size;
+    exchange->request.too_large = exchange->received > HTTP_BODY_LIMIT;
+    if (!exchange->request.too_large)
+        buffer_append(&exchange->request.body, piece, *piece_size);
+    *piece_size = 0;
+    return exchange->received > DRAIN_LIMIT ? MHD_NO : MHD_YES;
+}
+
+static void on_completed(void *context, struct MHD_Connection *connection, void **state,
+                         enum MHD_RequestTerminationCode reason)
+{
+    struct http_server *server = context;
+    struct exchange *exchange = *state;
+    if (!exchange)
+        return;
+    if (exchange->stream.release)
+        exchange->stream.release(exchange->stream.context);
+    if (exchange->handled)
+        atomic_fetch_sub(&server->answering, 1);
+    if (reason == MHD_REQUEST_TERMINATED_COMPLETED_OK)
+        MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, IDLE_SECONDS);
+    buffer_free(&exchange->request.body);
+    buffer_free(&exchange->events);
+    free(exchange);
+    *state = NULL;
+}
+
+struct http_server *http_start(int listener, http_handler_fn *handler, void *context, struct error *err)
+{
+    struct http_server *server = malloc(sizeof *server);
+    if (server) {
+        *server = (struct http_server){.handler = handler, .context = context};
+        json_object_seed(0); /* before there are threads */
+        // clang-format off
+        server->daemon = MHD_start_daemon(
+            MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC, 0, NULL, NULL,
+            on_request, server,
+            MHD_OPTION_LISTEN_SOCKET, listener,
+            MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
+            MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS,
+            MHD_OPTION_NOTIFY_COMPLETED, on_completed, server,
+            MHD_OPTION_END);
+        // clang-format on
+        if (server->daemon)
+            return server;
+    }
+    free(server);
+    close(listener);
+    error_record(err, ERROR_IO, "cannot start the HTTP server; check the limits on memory, threads and open files");
+    return NULL;
+}
+
+void http_stop(struct http_server *server)
+{
+    const double deadline = clock_seconds() + FAREWELL_SECONDS;
+    while (atomic_load(&server->answering) > 0 && clock_seconds() < deadline)
+        clock_sleep(0.005);
+    MHD_stop_daemon(server->daemon);
+    free(server);
+}

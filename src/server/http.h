@@ -1,0 +1,55 @@
+/* HTTP for the APIs: whole requests in; JSON or server-sent events out. Each connection has a thread, so a handler
+ * may wait. Only http.c knows libmicrohttpd. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+enum http_status {
+    HTTP_OK = 200,
+    HTTP_BAD_REQUEST = 400,
+    HTTP_NOT_FOUND = 404,
+    HTTP_WRONG_METHOD = 405,
+    HTTP_TOO_LARGE = 413,
+    HTTP_FAILED = 500,
+    HTTP_UNAVAILABLE = 503,
+};
+
+#define HTTP_BODY_LIMIT ((size_t)32 << 20)
+
+struct http_request {
+    const char *method, *path; /* without the query */
+    struct buffer body;
+    bool too_large;    /* the body exceeded HTTP_BODY_LIMIT, and is incomplete */
+    const char *allow; /* a handler sets this, the right method, before it sends HTTP_WRONG_METHOD */
+};
+
+/* Sends at most one answer. Without one, the connection is closed. */
+typedef void http_handler_fn(void *context, struct http_request *request);
+
+struct http_server;
+
+/* Takes over `listener`, a listening socket. */
+struct http_server *http_start(int listener, http_handler_fn *handler, void *context, struct error *err);
+
+/* Gives the answers under way a moment to leave, and closes every connection. */
+void http_stop(struct http_server *server);
+
+bool http_client_left(const struct http_request *request);
+
+/* Takes over `value`. NULL, which is what Jansson makes without memory, sends nothing. */
+void http_send_json(struct http_request *request, enum http_status status, json_t *value);
+
+struct http_stream {
+    /* Appends events, perhaps none, without waiting long. Returns false with the last of them. */
+    bool (*produce)(void *context, struct buffer *events);
+    void (*release)(void *context); /* called once, however the stream ends */
+    void *context;
+};
+
+void http_send_stream(struct http_request *request, struct http_stream stream);
+
+/* Takes over `value`, and appends it as one event. */
+void http_append_event(struct buffer *events, json_t *value);

@@ -1,0 +1,13 @@
+/* The server's listening socket. */
+#pragma once
+
+#include "base/error.h"
+
+struct listener {
+    int socket;
+    char url[128]; /* with the port that was really bound */
+    bool loopback;
+};
+
+/* Port 0 picks a free one. */
+bool listener_open(struct listener *listener, const char *host, int port, struct error *err);

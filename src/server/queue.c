@@ -1,0 +1,144 @@
+#include "server/queue.h"
+
+#include <time.h>
+
+/* How soon a waiting thread notices what cannot wake it: a signal's flag, or a client that left. */
+#define POLL_NANOSECONDS 50000000
+
+static void wait_briefly(pthread_cond_t *condition, pthread_mutex_t *lock)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    deadline.tv_nsec += POLL_NANOSECONDS;
+    deadline.tv_sec += deadline.tv_nsec / 1000000000;
+    deadline.tv_nsec %= 1000000000;
+    pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &deadline);
+}
+
+void queue_init(struct queue *queue, const atomic_bool *stop)
+{
+    *queue = (struct queue){.stop = stop};
+    pthread_mutex_init(&queue->lock, NULL);
+    pthread_cond_init(&queue->submitted, NULL);
+}
+
+void queue_destroy(struct queue *queue)
+{
+    pthread_cond_destroy(&queue->submitted);
+    pthread_mutex_destroy(&queue->lock);
+}
+
+/* Returns whether the job is still wanted. */
+static bool publish(struct job *job, const char *text, size_t length)
+{
+    pthread_mutex_lock(&job->queue->lock);
+    if (length) {
+        buffer_append(&job->text, text, length);
+        pthread_cond_signal(&job->changed);
+    }
+    const bool wanted = !job->cancelled && !atomic_load(job->queue->stop);
+    pthread_mutex_unlock(&job->queue->lock);
+    return wanted;
+}
+
+static bool on_prompt(void *context, size_t done, size_t total)
+{
+    (void)done, (void)total;
+    return publish(context, NULL, 0);
+}
+
+static bool on_token(void *context, int32_t id, const char *text, size_t length)
+{
+    (void)id;
+    return publish(context, text, length);
+}
+
+static enum job_state run_job(struct job *job, struct engine *engine)
+{
+    struct generation request = job->request;
+    request.on_prompt = on_prompt;
+    request.on_token = on_token;
+    request.context = job;
+    if (!generate_reply(engine, &request, &job->result, &job->failure))
+        return JOB_FAILED;
+    generate_log_result(engine_info(engine), &job->result);
+    return job->result.finish == FINISH_CANCELLED ? JOB_DROPPED : JOB_DONE;
+}
+
+void queue_run(struct queue *queue, struct engine *engine)
+{
+    pthread_mutex_lock(&queue->lock);
+    while (!atomic_load(queue->stop)) {
+        struct job *job = queue->first;
+        if (!job) {
+            wait_briefly(&queue->submitted, &queue->lock);
+            continue;
+        }
+        queue->first = job->next;
+        job->state = JOB_RUNNING;
+        pthread_mutex_unlock(&queue->lock);
+        const enum job_state outcome = run_job(job, engine);
+        pthread_mutex_lock(&queue->lock);
+        job->state = outcome;
+        pthread_cond_signal(&job->changed);
+    }
+    pthread_mutex_unlock(&queue->lock);
+}
+
+/* The link that points at `job`, or with NULL the one that ends the queue. */
+static struct job **find_link(struct queue *queue, const struct job *job)
+{
+    struct job **link = &queue->first;
+    while (*link && *link != job)
+        link = &(*link)->next;
+    return link;
+}
+
+void queue_submit(struct queue *queue, struct job *job)
+{
+    job->queue = queue;
+    pthread_cond_init(&job->changed, NULL);
+    pthread_mutex_lock(&queue->lock);
+    *find_link(queue, NULL) = job;
+    pthread_cond_signal(&queue->submitted);
+    pthread_mutex_unlock(&queue->lock);
+}
+
+static void drop_if_waiting(struct job *job)
+{
+    if (job->state != JOB_WAITING)
+        return;
+    *find_link(job->queue, job) = job->next;
+    job->state = JOB_DROPPED;
+}
+
+enum job_state job_poll(struct job *job, struct buffer *text)
+{
+    struct queue *queue = job->queue;
+    pthread_mutex_lock(&queue->lock);
+    if (job->state <= JOB_RUNNING && job->text.length == 0)
+        wait_briefly(&job->changed, &queue->lock);
+    if (atomic_load(queue->stop))
+        drop_if_waiting(job);
+    buffer_append(text, job->text.data, job->text.length);
+    text->failed |= job->text.failed;
+    job->text.length = 0;
+    const enum job_state state = job->state;
+    pthread_mutex_unlock(&queue->lock);
+    return state;
+}
+
+void job_release(struct job *job)
+{
+    struct queue *queue = job->queue;
+    if (!queue)
+        return;
+    pthread_mutex_lock(&queue->lock);
+    job->cancelled = true;
+    drop_if_waiting(job);
+    while (job->state == JOB_RUNNING)
+        pthread_cond_wait(&job->changed, &queue->lock);
+    pthread_mutex_unlock(&queue->lock);
+    pthread_cond_destroy(&job->changed);
+    buffer_free(&job->text);
+}

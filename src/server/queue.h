@@ -1,0 +1,45 @@
+/* Generations that wait for the engine, first come first served. Connections' threads submit and read them, and one
+ * thread runs them. The engine never waits for a slow client: text piles up in the job. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "engine/generate.h"
+
+struct queue {
+    pthread_mutex_t lock;
+    pthread_cond_t submitted;
+    struct job *first;
+    const atomic_bool *stop;
+};
+
+enum job_state { JOB_WAITING, JOB_RUNNING, JOB_DONE, JOB_FAILED, JOB_DROPPED /* the server is stopping */ };
+
+/* The submitter zeroes it and fills in `request`, less the callbacks. */
+struct job {
+    struct generation request;
+    struct generation_result result; /* once JOB_DONE */
+    struct error failure;            /* once JOB_FAILED */
+
+    /* Under the queue's lock */
+    struct queue *queue;
+    struct job *next;
+    pthread_cond_t changed;
+    enum job_state state;
+    struct buffer text; /* not yet taken */
+    bool cancelled;
+};
+
+/* Setting `stop`, which a signal handler may do, drops every job and ends queue_run. */
+void queue_init(struct queue *queue, const atomic_bool *stop);
+void queue_destroy(struct queue *queue);
+void queue_run(struct queue *queue, struct engine *engine);
+
+void queue_submit(struct queue *queue, struct job *job);
+
+/* Waits briefly for news, moves any new text to the end of `text`, and returns the state. */
+enum job_state job_poll(struct job *job, struct buffer *text);
+
+/* Cancels the job if need be, and returns once the engine has let go of it. Accepts one that was never submitted. */
+void job_release(struct job *job);

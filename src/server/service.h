@@ -1,0 +1,18 @@
+/* What the APIs share. Each API is a file that translates between its wire format and a job, and a route in server.c.
+ */
+#pragma once
+
+#include "server/http.h"
+#include "server/queue.h"
+
+/* Constant while requests are served, but for the queue. */
+struct service {
+    const struct options *options; /* its reply options are the defaults of a request */
+    const struct engine_info *info;
+    const struct tokenizer *tokenizer;
+    json_t *model_name;
+    struct queue queue;
+};
+
+/* POST /v1/completions */
+void completions_answer(struct service *service, struct http_request *request);
