@@ -68,6 +68,18 @@ static const struct device_ops cuda_ops = {
     .zero = cuda_zero,
     .wait = cuda_wait,
     .close = close_device,
+    .residual = cuda_residual,
+    .activate = cuda_activate,
+    .mix = cuda_mix,
+    .ngram_gate = cuda_ngram_gate,
+    .convolve = cuda_convolve,
+    .delta = cuda_delta,
+    .gate_heads = cuda_gate_heads,
+    .prepare_heads = cuda_prepare_heads,
+    .select = cuda_select,
+    .attend = cuda_attend,
+    .route = cuda_route,
+    .combine = cuda_combine,
 };
 
 static int count_cards(const struct cuda_driver *driver)

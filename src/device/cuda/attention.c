@@ -1,0 +1,144 @@
+/* Launches attention and its indexer. */
+#include "base/numbers.h"
+#include "device/cuda/launch.h"
+#include "device/cuda/layer_kernels.h"
+
+/* A row with at most this many keys attends to all of them, and no row attends to more. */
+static int64_t selection_keys(const struct selection *selection)
+{
+    return selection->blocks ? ((int64_t)selection->budget + 1) * selection->block_tokens - 1 : INT32_MAX;
+}
+
+/* How many of a chunk's first rows attend to everything. */
+static int dense_rows(const struct step *step, const struct selection *selection)
+{
+    return (int)MIN(MAX(selection_keys(selection) - step->position, 0), step->rows);
+}
+
+/* Kernels stride over the blocks, so `full_blocks` only has to be an upper bound. */
+static void score_and_choose(struct gpu *gpu, const struct select_args *args, int full_blocks)
+{
+    const struct select_op *op = &args->op;
+    const size_t row_bytes = (size_t)score_query_bytes(op->heads);
+    struct launch score = {
+        .kernel = "score_blocks_plain", .blocks = {1, args->rows}, .threads = threads_for(full_blocks, SCORE_THREADS)};
+    if (!args->step.exact && op->head_width == SCORE_WIDTH && SCORE_ROWS * row_bytes <= gpu_limits(gpu)->shared_bytes)
+        score = (struct launch){.kernel = "score_blocks",
+                                .blocks = {1, DIVIDE_UP(args->rows, SCORE_ROWS)},
+                                .threads = SCORE_THREADS,
+                                .shared_bytes = (size_t)MIN(args->rows, SCORE_ROWS) * row_bytes};
+    const int to_fill_gpu = DIVIDE_UP(4 * gpu_limits(gpu)->multiprocessors, score.blocks[1]);
+    score.blocks[0] = MIN(DIVIDE_UP(full_blocks, SCORE_THREADS), to_fill_gpu);
+    gpu_launch(gpu, score, args);
+
+    const struct launch choose = {.kernel = "choose_blocks",
+                                  .blocks = {args->rows},
+                                  .threads = threads_for(DIVIDE_UP(full_blocks, 4), MAX_BLOCK_THREADS)};
+    gpu_launch(gpu, choose, args);
+}
+
+void cuda_select(struct device *device, const struct step *step, const struct select_op *op)
+{
+    struct gpu *gpu = gpu_of(device);
+    const int block_tokens = op->selection.block_tokens;
+    struct select_args args = {*op, *step, 0, step->rows};
+    const struct launch pool = {
+        .kernel = "pool_block_keys", .blocks = {DIVIDE_UP(step->rows, block_tokens)}, .threads = WARP_LANES};
+    gpu_launch(gpu, pool, &args);
+
+    if (!op->selection.blocks || op->max_blocks <= op->selection.budget)
+        return;
+    if (step->rows <= WINDOW_ROWS) {
+        score_and_choose(gpu, &args, op->max_blocks);
+        return;
+    }
+    for (args.first_row = dense_rows(step, &op->selection); args.first_row < step->rows; args.first_row += args.rows) {
+        args.rows = MIN(step->rows - args.first_row, SELECT_ROWS);
+        score_and_choose(gpu, &args, (step->position + args.first_row + args.rows) / block_tokens);
+    }
+}
+
+static const struct attend_kernels {
+    int head_width;
+    const char *window, *dense, *sparse;
+} tensor_core_kernels[] = {
+    {64, "attend_window_64", "attend_dense_64", "attend_sparse_64"},
+    {128, "attend_window_128", "attend_dense_128", "attend_sparse_128"},
+    {256, "attend_window_256", "attend_dense_256", "attend_sparse_256"},
+};
+
+static const struct attend_kernels *find_tensor_core_kernels(int head_width)
+{
+    for (size_t i = 0; i < COUNT_OF(tensor_core_kernels); i++)
+        if (tensor_core_kernels[i].head_width == head_width)
+            return &tensor_core_kernels[i];
+    return NULL;
+}
+
+/* Two buffers, each with a tile of keys and one of values. */
+static size_t tile_buffer_bytes(const struct attend_op *op, int tile_keys)
+{
+    return 4 * sizeof(uint16_t) * (size_t)tile_keys * (size_t)op->head_width;
+}
+
+/* The warps that one row's queries of a KV head fill. */
+static int warps_of_group(const struct attend_op *op)
+{
+    return DIVIDE_UP(op->heads / op->kv_heads, ATTEND_QUERIES);
+}
+
+static void attend_window(struct gpu *gpu, const char *kernel, const struct attend_args *args)
+{
+    const struct attend_op *op = &args->op;
+    const int most_keys = (int)MIN(selection_keys(&op->selection), (int64_t)ATTEND_PARTS * ATTEND_TILE_KEYS);
+    const struct launch parts = {
+        .kernel = kernel,
+        .blocks = {args->rows * warps_of_group(op), op->kv_heads, DIVIDE_UP(most_keys, ATTEND_TILE_KEYS)},
+        .threads = ATTEND_WINDOW_THREADS,
+        .shared_bytes = tile_buffer_bytes(op, ATTEND_TILE_KEYS)};
+    gpu_launch(gpu, parts, args);
+    const struct launch merge = {
+        .kernel = "merge_attention_parts", .blocks = {op->heads, args->rows}, .threads = op->head_width};
+    gpu_launch(gpu, merge, args);
+}
+
+static void attend_dense(struct gpu *gpu, const char *kernel, const struct attend_args *args)
+{
+    const struct attend_op *op = &args->op;
+    const int warps = DIVIDE_UP(args->rows * (op->heads / op->kv_heads), ATTEND_QUERIES);
+    const struct launch launch = {.kernel = kernel,
+                                  .blocks = {op->kv_heads, DIVIDE_UP(warps, ATTEND_DENSE_WARPS)},
+                                  .threads = ATTEND_DENSE_THREADS,
+                                  .shared_bytes = tile_buffer_bytes(op, ATTEND_TILE_KEYS)};
+    gpu_launch(gpu, launch, args);
+}
+
+static void attend_sparse(struct gpu *gpu, const char *kernel, const struct attend_args *args)
+{
+    const struct attend_op *op = &args->op;
+    const struct launch launch = {.kernel = kernel,
+                                  .blocks = {args->rows * warps_of_group(op), op->kv_heads},
+                                  .threads = WARP_LANES,
+                                  .shared_bytes = tile_buffer_bytes(op, ATTEND_SPARSE_TILE_KEYS)};
+    gpu_launch(gpu, launch, args);
+}
+
+void cuda_attend(struct device *device, const struct step *step, const struct attend_op *op)
+{
+    struct gpu *gpu = gpu_of(device);
+    const struct attend_args all_rows = {*op, *step, 0, step->rows};
+    const struct attend_kernels *kernels = step->exact ? NULL : find_tensor_core_kernels(op->head_width);
+    if (!kernels) {
+        const struct launch plain = {
+            .kernel = "attend_plain", .blocks = {op->heads, step->rows}, .threads = WARP_LANES};
+        gpu_launch(gpu, plain, &all_rows);
+    } else if (step->rows <= WINDOW_ROWS) {
+        attend_window(gpu, kernels->window, &all_rows);
+    } else {
+        const int dense = dense_rows(step, &op->selection);
+        if (dense > 0)
+            attend_dense(gpu, kernels->dense, &(struct attend_args){*op, *step, 0, dense});
+        if (dense < step->rows)
+            attend_sparse(gpu, kernels->sparse, &(struct attend_args){*op, *step, dense, step->rows - dense});
+    }
+}

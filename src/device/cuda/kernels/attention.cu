@@ -1,0 +1,408 @@
+/* Attention with an online softmax. On tensor cores a warp takes 16 queries of one KV head through tiles of keys:
+ *     window: one row's group of heads and one part of its keys; the block's warps divide the values' columns
+ *     sparse: one row's group of heads and all its selected keys
+ *     dense:  consecutive rows' groups, with the block's warps sharing each tile */
+#include "device/cuda/kernels/heads.cuh"
+
+/* The keys that a row attends to, in rising order: those of its listed blocks, then a run up to its own. */
+struct key_list {
+    const int32_t *blocks;
+    int block_tokens;
+    int listed, count;
+    int position;
+};
+
+DEVICE key_list keys_of_row(const attend_args &args, int row)
+{
+    const selection &chosen = args.op.selection;
+    const int position = args.step.cursor->position + row;
+    if (!chosen.blocks || (position + 1) / chosen.block_tokens <= chosen.budget)
+        return {nullptr, 1, 0, position + 1, position};
+    const int listed = chosen.budget * chosen.block_tokens;
+    return {chosen.blocks + (size_t)row * chosen.budget, chosen.block_tokens, listed,
+            listed + (position + 1) % chosen.block_tokens, position};
+}
+
+/* Past the end of the list this repeats the last key: the cache beyond it may hold NaN, which no weight cancels. */
+DEVICE int key_position(const key_list &keys, int index)
+{
+    index = min(index, keys.count - 1);
+    if (index < keys.listed)
+        return keys.blocks[index / keys.block_tokens] * keys.block_tokens + index % keys.block_tokens;
+    return keys.position - (keys.count - 1 - index);
+}
+
+/* For exact steps and unusual widths: a warp for each head, in f32. */
+KERNEL(attend_plain, WARP_LANES, attend_args args)
+{
+    __shared__ float weights[WARP_LANES];
+    __shared__ size_t places[WARP_LANES];
+    const attend_op &op = args.op;
+    const int head = (int)blockIdx.x, kv_head = head / (op.heads / op.kv_heads), lane = lane_index();
+    const int width = op.head_width;
+    const size_t query = ((size_t)blockIdx.y * op.heads + head) * width;
+    const key_list keys = keys_of_row(args, (int)blockIdx.y);
+
+    float top = -INFINITY, total = 0.0F, sums[LANE_VALUES] = {};
+    for (int first = 0; first < keys.count; first += WARP_LANES) {
+        const int count = min(keys.count - first, WARP_LANES);
+        const size_t place = ((size_t)key_position(keys, first + lane) * op.kv_heads + kv_head) * width;
+        const float score =
+            lane < count ? op.scale * dot_with_cache(op.queries + query, op.keys, place, width, args.step.exact) : top;
+        const float new_top = fmaxf(top, lanes_max(score)), shrink = expf(top - new_top);
+        top = new_top;
+        places[lane] = place;
+        weights[lane] = lane < count ? expf(score - top) : 0.0F;
+        total = fmaf(total, shrink, weights[lane]);
+        __syncwarp();
+#pragma unroll
+        for (int i = 0; i < LANE_VALUES; i++) {
+            const int column = i * WARP_LANES + lane;
+            float sum = 0.0F;
+            for (int key = 0; key < count && column < width; key++)
+                sum = fmaf(weights[key], read_cache(op.values, places[key] + column, args.step.exact), sum);
+            sums[i] = fmaf(sums[i], shrink, sum);
+        }
+        __syncwarp();
+    }
+    total = lanes_sum(total);
+#pragma unroll
+    for (int i = 0; i < LANE_VALUES; i++)
+        if (i * WARP_LANES + lane < width)
+            op.output[query + i * WARP_LANES + lane] = sums[i] / total;
+}
+
+/* One of the two queries that a lane has a share of: numbers lane / 4 and lane / 4 + 8 of its warp's. */
+struct lane_query {
+    int index; /* row * heads + head */
+    int row;
+    bool is_real; /* otherwise it repeats the last real one, and is not stored */
+};
+
+/* The queries of a KV head are numbered row * group + member. The warp has those from `first`, short of `end`. */
+DEVICE lane_query find_query(const attend_op &op, int kv_head, int first, int end, int half)
+{
+    const int group = op.heads / op.kv_heads, wanted = first + lane_index() / 4 + 8 * half;
+    const int number = min(wanted, end - 1), row = number / group;
+    return {row * op.heads + kv_head * group + number % group, row, wanted < end};
+}
+
+/* A warp's queries against tiles of `tile_keys` keys, for `columns` of the values' `width`. Scores are in base 2.
+ *
+ * A tile's rows lie in shared memory as pieces of 16 bytes, with piece p of row r at p ^ (r % 8), so that a column of
+ * pieces covers every bank. Padding would do that too, but would not fit the 64 KiB of sm_75. */
+template <int width, int tile_keys, int columns, int warps> struct warp_attention {
+    static constexpr int row_pieces = width / 8, tile_pieces = tile_keys * row_pieces;
+
+    lane_query own[2];
+    int visible[2]; /* how many of the list's keys each query sees */
+    uint32_t queries[width / 16][4];
+    float top[2], total[2];
+    float sums[columns / 8][4];
+
+    __device__ __forceinline__ void load_queries(const attend_op &op)
+    {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const float2 *pairs = (const float2 *)(op.queries + (size_t)own[half].index * width) + lane_index() % 4;
+#pragma unroll
+            for (int piece = 0; piece < row_pieces; piece++) {
+                const float2 pair = pairs[4 * piece];
+                queries[piece / 2][piece % 2 * 2 + half] = pack_f16(saturate_f16(pair.x), saturate_f16(pair.y));
+            }
+            top[half] = -INFINITY;
+            total[half] = 0.0F;
+        }
+#pragma unroll
+        for (int i = 0; i < columns / 2; i++)
+            sums[i / 4][i % 4] = 0.0F;
+    }
+
+    /* The block copies a tile of keys and then one of values. Lane l knows the position of the tile's key l. */
+    DEVICE void fetch_tile(uint4 *tile, const attend_op &op, int kv_head, int lane_position)
+    {
+        const int lane_head = lane_position * op.kv_heads + kv_head;
+#pragma unroll
+        for (int first = 0; first < tile_pieces; first += warps * WARP_LANES) {
+            const int key = (first + (int)threadIdx.x) / row_pieces, piece = (int)threadIdx.x % row_pieces;
+            const size_t source = (size_t)__shfl_sync(ALL_LANES, lane_head, key) * row_pieces + piece;
+            uint4 *target = tile + key * row_pieces + (piece ^ key % 8);
+            copy_async(target, (const uint4 *)op.keys + source);
+            copy_async(target + tile_pieces, (const uint4 *)op.values + source);
+        }
+    }
+
+    /* Piece 2 * pair + odd of a row whose number is this lane's, modulo 8. */
+    DEVICE const uint4 *find_piece(const uint4 *tile, int row, int pair, int odd)
+    {
+        return tile + row * row_pieces + pair / 4 * 8 + ((pair % 4 * 2 + odd) ^ lane_index() % 8);
+    }
+
+    __device__ __forceinline__ void score(float (&scores)[tile_keys / 8][4], const uint4 *keys) const
+    {
+        const int row = lane_index() / 16 * 8 + lane_index() % 8, odd = lane_index() / 8 % 2;
+#pragma unroll
+        for (int pair = 0; pair < width / 16; pair++)
+#pragma unroll
+            for (int octet = 0; octet < tile_keys / 8; octet += 2) {
+                uint32_t tiles[4];
+                load_tiles(tiles, find_piece(keys, 8 * octet + row, pair, odd));
+                mma_f16(scores[octet], queries[pair], tiles[0], tiles[1]);
+                mma_f16(scores[octet + 1], queries[pair], tiles[2], tiles[3]);
+            }
+    }
+
+    /* Turns one query's scores into weights, and returns the factor by which its earlier sums shrink. */
+    __device__ __forceinline__ float weigh(float (&scores)[tile_keys / 8][4], int half, int first_key, float scale)
+    {
+        const int seen = visible[half] - first_key - lane_index() % 4 * 2;
+        float new_top = top[half];
+#pragma unroll
+        for (int i = 0; i < tile_keys / 4; i++) {
+            float &score = scores[i / 2][2 * half + i % 2];
+            score = i / 2 * 8 + i % 2 < seen ? score * scale : -INFINITY;
+            new_top = fmaxf(new_top, score);
+        }
+        new_top = lanes_max<4>(new_top);
+        const float shrink = exp2f(top[half] - new_top);
+        top[half] = new_top;
+        total[half] *= shrink;
+#pragma unroll
+        for (int i = 0; i < tile_keys / 4; i++) {
+            float &score = scores[i / 2][2 * half + i % 2];
+            score = exp2f(score - new_top);
+            total[half] += score;
+        }
+        return shrink;
+    }
+
+    __device__ __forceinline__ void add_values(const float (&weights)[tile_keys / 8][4], const uint4 *values)
+    {
+        const int row = lane_index() % 16, odd = lane_index() / 16;
+#pragma unroll
+        for (int octet = 0; octet < tile_keys / 8; octet += 2) {
+            uint32_t packed[4];
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                const float *two = &weights[octet + i / 2][i % 2 * 2];
+                packed[i] = pack_f16(narrow_f16(two[0]), narrow_f16(two[1]));
+            }
+#pragma unroll
+            for (int pair = 0; pair < columns / 16; pair++) {
+                uint32_t tiles[4];
+                load_tiles_transposed(tiles, find_piece(values, 8 * octet + row, first_column() / 16 + pair, odd));
+                mma_f16(sums[2 * pair], packed, tiles[0], tiles[1]);
+                mma_f16(sums[2 * pair + 1], packed, tiles[2], tiles[3]);
+            }
+        }
+    }
+
+    __device__ __forceinline__ void take_tile(const uint4 *tile, int first_key, float scale)
+    {
+        float scores[tile_keys / 8][4] = {};
+        score(scores, tile);
+        const float shrink[2] = {weigh(scores, 0, first_key, scale), weigh(scores, 1, first_key, scale)};
+        if (__ballot_sync(ALL_LANES, shrink[0] != 1.0F || shrink[1] != 1.0F)) {
+#pragma unroll
+            for (int i = 0; i < columns / 2; i++)
+                sums[i / 4][i % 4] *= shrink[i / 2 % 2];
+        }
+        add_values(scores, tile + tile_pieces);
+    }
+
+    /* The whole block goes through keys [begin, end) of the list, of which every query must see the first. While one
+     * tile is used the next is copied, and the positions of the one after are looked up. */
+    __device__ __forceinline__ void run(const attend_op &op, int kv_head, const key_list &keys, int begin, int end)
+    {
+        uint4 *const buffers = (uint4 *)dynamic_shared();
+        const int position = key_position(keys, begin + lane_index());
+        int next_position = key_position(keys, begin + tile_keys + lane_index());
+        fetch_tile(buffers, op, kv_head, position);
+        load_queries(op);
+        for (int first = begin, buffer = 0; first < end; first += tile_keys, buffer ^= 1) {
+            await_copies();
+            __syncthreads();
+            if (first + tile_keys < end)
+                fetch_tile(buffers + (buffer ^ 1) * 2 * tile_pieces, op, kv_head, next_position);
+            next_position = key_position(keys, first + 2 * tile_keys + lane_index());
+            take_tile(buffers + buffer * 2 * tile_pieces, first, op.scale * 1.44269504F);
+        }
+        total[0] = lanes_sum<4>(total[0]);
+        total[1] = lanes_sum<4>(total[1]);
+    }
+
+    /* Takes the group of heads, or 16 of them, that the grid's first axis names. */
+    __device__ __forceinline__ key_list take_row(const attend_args &args, int kv_head)
+    {
+        const int group = args.op.heads / args.op.kv_heads, group_warps = DIVIDE_UP(group, ATTEND_QUERIES);
+        const int row = args.first_row + (int)blockIdx.x / group_warps;
+        const int first = row * group + (int)blockIdx.x % group_warps * ATTEND_QUERIES;
+        const key_list keys = keys_of_row(args, row);
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            own[half] = find_query(args.op, kv_head, first, (row + 1) * group, half);
+            visible[half] = keys.count;
+        }
+        return keys;
+    }
+
+    DEVICE int first_column()
+    {
+        return columns == width ? 0 : warp_index() * columns;
+    }
+
+    __device__ __forceinline__ void store_sums(float *head, int half, float factor) const
+    {
+        float2 *pairs = (float2 *)(head + first_column()) + lane_index() % 4;
+#pragma unroll
+        for (int i = 0; i < columns / 8; i++)
+            pairs[4 * i] = make_float2(sums[i][2 * half] * factor, sums[i][2 * half + 1] * factor);
+    }
+
+    __device__ __forceinline__ void store_output(const attend_op &op) const
+    {
+#pragma unroll
+        for (int half = 0; half < 2; half++)
+            if (own[half].is_real)
+                store_sums(op.output + (size_t)own[half].index * width, half, 1.0F / total[half]);
+    }
+};
+
+/* Whole tiles, and a function of the row's own keys alone, so that its bits are the same in any window. */
+DEVICE int keys_of_part(const key_list &keys)
+{
+    return DIVIDE_UP(keys.count, ATTEND_PARTS * ATTEND_TILE_KEYS) * ATTEND_TILE_KEYS;
+}
+
+/* A part holds a query's unscaled sums, then its top score and its total weight. */
+DEVICE float *find_part(const attend_op &op, int query, int part)
+{
+    return op.parts + ((size_t)query * ATTEND_PARTS + part) * (op.head_width + 4);
+}
+
+template <int width> DEVICE void attend_window(const attend_args &args)
+{
+    warp_attention<width, ATTEND_TILE_KEYS, width / ATTEND_WINDOW_WARPS, ATTEND_WINDOW_WARPS> warp;
+    const int kv_head = (int)blockIdx.y, part = (int)blockIdx.z;
+    const key_list keys = warp.take_row(args, kv_head);
+    const int begin = part * keys_of_part(keys);
+    if (begin >= keys.count)
+        return;
+    warp.run(args.op, kv_head, keys, begin, min(begin + keys_of_part(keys), keys.count));
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        if (!warp.own[half].is_real)
+            continue;
+        float *result = find_part(args.op, warp.own[half].index, part);
+        warp.store_sums(result, half, 1.0F);
+        if (warp_index() == 0 && lane_index() % 4 == 0)
+            *(float2 *)(result + width) = make_float2(warp.top[half], warp.total[half]);
+    }
+}
+
+/* A block for each query and a thread for each column. The first threads also weigh a part each. */
+KERNEL(merge_attention_parts, MAX_HEAD_WIDTH, attend_args args)
+{
+    static_assert(ATTEND_PARTS == 2 * WARP_LANES, "a lane weighs two parts");
+    __shared__ float weights[ATTEND_PARTS];
+    const attend_op &op = args.op;
+    const int query = (int)(blockIdx.y * op.heads + blockIdx.x);
+    const key_list keys = keys_of_row(args, (int)blockIdx.y);
+    const int parts = DIVIDE_UP(keys.count, keys_of_part(keys));
+
+    float sums[ATTEND_PARTS];
+#pragma unroll
+    for (int part = 0; part < ATTEND_PARTS; part++)
+        sums[part] = part < parts ? find_part(op, query, part)[threadIdx.x] : 0.0F;
+    if (warp_index() == 0) {
+        const int lane = lane_index();
+        const float2 none = make_float2(-INFINITY, 0.0F);
+        const float2 low = lane < parts ? *(const float2 *)(find_part(op, query, lane) + op.head_width) : none;
+        const float2 high = lane + WARP_LANES < parts
+                                ? *(const float2 *)(find_part(op, query, lane + WARP_LANES) + op.head_width)
+                                : none;
+        const float top = lanes_max(fmaxf(low.x, high.x));
+        const float low_weight = exp2f(low.x - top), high_weight = exp2f(high.x - top);
+        const float total = lanes_sum(fmaf(low_weight, low.y, high_weight * high.y));
+        weights[lane] = low_weight / total;
+        weights[lane + WARP_LANES] = high_weight / total;
+    }
+    __syncthreads();
+
+    float output = 0.0F;
+#pragma unroll
+    for (int part = 0; part < ATTEND_PARTS; part++)
+        output = fmaf(weights[part], sums[part], output);
+    op.output[(size_t)query * op.head_width + threadIdx.x] = output;
+}
+
+template <int width> DEVICE void attend_sparse(const attend_args &args)
+{
+    warp_attention<width, ATTEND_SPARSE_TILE_KEYS, width, 1> warp;
+    const key_list keys = warp.take_row(args, (int)blockIdx.y);
+    warp.run(args.op, (int)blockIdx.y, keys, 0, keys.count);
+    warp.store_output(args.op);
+}
+
+/* The last rows have the most keys, so their blocks start first. */
+template <int width> DEVICE void attend_dense(const attend_args &args)
+{
+    constexpr int block_queries = ATTEND_DENSE_WARPS * ATTEND_QUERIES;
+    warp_attention<width, ATTEND_TILE_KEYS, width, ATTEND_DENSE_WARPS> warp;
+    const attend_op &op = args.op;
+    const int kv_head = (int)blockIdx.x, group = op.heads / op.kv_heads, position = args.step.cursor->position;
+    const int first = (int)(gridDim.y - 1 - blockIdx.y) * block_queries;
+    const int end = min(first + block_queries, args.rows * group), last_position = position + (end - 1) / group;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        warp.own[half] = find_query(op, kv_head, first + warp_index() * ATTEND_QUERIES, end, half);
+        warp.visible[half] = position + warp.own[half].row + 1;
+    }
+    warp.run(op, kv_head, {nullptr, 1, 0, last_position + 1, last_position}, 0, last_position + 1);
+    warp.store_output(op);
+}
+
+KERNEL(attend_window_64, ATTEND_WINDOW_THREADS, attend_args args)
+{
+    attend_window<64>(args);
+}
+
+KERNEL(attend_window_128, ATTEND_WINDOW_THREADS, attend_args args)
+{
+    attend_window<128>(args);
+}
+
+KERNEL(attend_window_256, ATTEND_WINDOW_THREADS, attend_args args)
+{
+    attend_window<256>(args);
+}
+
+KERNEL(attend_sparse_64, WARP_LANES, attend_args args)
+{
+    attend_sparse<64>(args);
+}
+
+KERNEL(attend_sparse_128, WARP_LANES, attend_args args)
+{
+    attend_sparse<128>(args);
+}
+
+KERNEL(attend_sparse_256, WARP_LANES, attend_args args)
+{
+    attend_sparse<256>(args);
+}
+
+KERNEL(attend_dense_64, ATTEND_DENSE_THREADS, attend_args args)
+{
+    attend_dense<64>(args);
+}
+
+KERNEL(attend_dense_128, ATTEND_DENSE_THREADS, attend_args args)
+{
+    attend_dense<128>(args);
+}
+
+KERNEL(attend_dense_256, ATTEND_DENSE_THREADS, attend_args args)
+{
+    attend_dense<256>(args);
+}

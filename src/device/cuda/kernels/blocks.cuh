@@ -1,0 +1,65 @@
+/* A thread's place in its block, and sums over a block. */
+#pragma once
+
+#include "device/cuda/kernels/spans.cuh"
+#include "device/cuda/layer_kernels.h"
+
+DEVICE int lane_index()
+{
+    return (int)threadIdx.x % WARP_LANES;
+}
+
+DEVICE int warp_index()
+{
+    return (int)threadIdx.x / WARP_LANES;
+}
+
+DEVICE int block_warps()
+{
+    return (int)blockDim.x / WARP_LANES;
+}
+
+/* Among all the warps along the grid's first axis. */
+DEVICE int grid_warp_index()
+{
+    return (int)blockIdx.x * block_warps() + warp_index();
+}
+
+/* Replaces each value by its sum over the block. A second call needs a barrier before it. */
+template <int count> DEVICE void block_sums(float (&values)[count])
+{
+    __shared__ float of_warps[count][WARP_LANES];
+#pragma unroll
+    for (int i = 0; i < count; i++) {
+        values[i] = lanes_sum(values[i]);
+        if (lane_index() == 0)
+            of_warps[i][warp_index()] = values[i];
+    }
+    if (block_warps() == 1)
+        return;
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < count; i++)
+        values[i] = lanes_sum(lane_index() < block_warps() ? of_warps[i][lane_index()] : 0.0F);
+}
+
+template <int count> DEVICE float add_squares(float sum, const float (&values)[count])
+{
+#pragma unroll
+    for (int i = 0; i < count; i++)
+        sum = fmaf(values[i], values[i], sum);
+    return sum;
+}
+
+DEVICE float inverse_rms(float squares, int count, float epsilon)
+{
+    return 1.0F / sqrtf(squares / (float)count + epsilon);
+}
+
+/* values = values * factor . weights */
+DEVICE void scale_lane_values(float (&values)[LANE_VALUES], float factor, const float (&weights)[LANE_VALUES])
+{
+#pragma unroll
+    for (int i = 0; i < LANE_VALUES; i++)
+        values[i] = values[i] * factor * weights[i];
+}

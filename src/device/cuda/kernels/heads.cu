@@ -1,0 +1,77 @@
+/* Heads on their way into and out of attention and the delta rule. The grid's second axis is the row. */
+#include "device/cuda/kernels/heads.cuh"
+
+DEVICE float squares_of_all_heads(const prepare_heads_op::head_set &set, const float *row)
+{
+    float squares = 0.0F;
+#pragma unroll 4
+    for (int head = 0; head < set.heads; head++) {
+        float values[LANE_VALUES];
+        load_lane_values(values, row + (size_t)head * set.input_stride, lane_index() * LANE_VALUES, set.head_width);
+        squares = add_squares(squares, values);
+    }
+    return squares;
+}
+
+/* A warp for each head, counted through the sets. */
+KERNEL(prepare_heads, INDEPENDENT_THREADS, prepare_heads_args args)
+{
+    const prepare_heads_op &op = args.op;
+    int head = grid_warp_index(), set_index = 0;
+    while (set_index < op.count && head >= op.sets[set_index].heads)
+        head -= op.sets[set_index++].heads;
+    if (set_index == op.count)
+        return;
+
+    const auto &set = op.sets[set_index];
+    const int row = (int)blockIdx.y, position = args.step.cursor->position + row;
+    const int width = set.head_width, first = lane_index() * LANE_VALUES;
+    const float *input = set.input + (size_t)row * set.heads * set.input_stride;
+    const rope turn = {op.rope.frequencies, set.rotate ? op.rope.pairs : 0, op.rope.interleaved};
+
+    lane_head own;
+    load_lane_values(own.values, input + (size_t)head * set.input_stride, first, width);
+    load_frequencies(own, turn);
+    if (set.norm) {
+        load_lane_values(own.norm, set.norm + (set.whole_norm ? head * width : 0), first, width);
+        const float squares = set.whole_norm ? squares_of_all_heads(set, input) : add_squares(0.0F, own.values);
+        const int count = set.whole_norm ? set.heads * width : width;
+        scale_lane_values(own.values, inverse_rms(lanes_sum(squares), count, op.epsilon), own.norm);
+    }
+    const size_t place = ((size_t)(set.cache ? position : row) * set.heads + head) * width;
+    turn_and_store(set.cache ? set.cache : set.output, place, !set.cache || args.step.exact, own, width, turn,
+                   position);
+}
+
+/* head_lanes lanes for each head. With spans the heads fill their lanes, so a warp holds one span. */
+KERNEL(gate_heads, INDEPENDENT_THREADS, gate_heads_args args)
+{
+    const gate_heads_op &op = args.op;
+    const int warp = grid_warp_index(), grid_lane = warp * WARP_LANES + lane_index();
+    if (warp * WARP_LANES >= op.heads * args.head_lanes)
+        return;
+    const int head = grid_lane / args.head_lanes, first = grid_lane % args.head_lanes * LANE_VALUES;
+    const int width = head < op.heads ? op.head_width : 0;
+    const size_t row = blockIdx.y, row_head = row * op.heads + min(head, op.heads - 1);
+
+    float values[LANE_VALUES], gates[LANE_VALUES] = {};
+    load_lane_values(values, op.input + row_head * op.head_width, first, width);
+    if (op.function != GATE_NONE)
+        load_lane_values(gates, op.gate + row_head * op.gate_stride, first, width);
+    if (op.norm) {
+        float norm[LANE_VALUES];
+        load_lane_values(norm, op.norm, first, width);
+        float squares = add_squares(0.0F, values);
+        for (int distance = 1; distance < args.head_lanes; distance *= 2)
+            squares += __shfl_xor_sync(ALL_LANES, squares, distance);
+        scale_lane_values(values, width ? inverse_rms(squares, width, op.epsilon) : 0.0F, norm);
+    }
+    if (op.function != GATE_NONE) {
+#pragma unroll
+        for (int i = 0; i < LANE_VALUES; i++)
+            values[i] *= op.function == GATE_SILU ? silu(gates[i]) : sigmoid(gates[i]);
+    }
+    store_lane_values(op.output.values + row_head * op.head_width, first, width, values);
+    if (op.output.spans)
+        quantize_span(&op.output.spans[row * span_count(op.output.width) + warp], values);
+}

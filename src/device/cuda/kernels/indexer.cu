@@ -1,0 +1,239 @@
+/* The indexer: the keys of blocks, their scores for each row, and the choice of the best. */
+#include "device/cuda/kernels/heads.cuh"
+
+/* A lane's share of the sum of a block's raw keys, as far as the step goes. `first_row` is where the block starts,
+ * and is negative if that was in an earlier step. */
+DEVICE void sum_raw_keys(float (&sum)[LANE_VALUES], const select_args &args, int first_row)
+{
+    const select_op &op = args.op;
+    const int first = lane_index() * LANE_VALUES, end_row = min(first_row + op.selection.block_tokens, args.step.rows);
+    load_lane_values(sum, op.open_sum, first, first_row < 0 ? op.head_width : 0);
+    for (int row = max(first_row, 0); row < end_row; row++) {
+        float key[LANE_VALUES];
+        load_lane_values(key, op.raw_keys + (size_t)row * op.head_width, first, op.head_width);
+#pragma unroll
+        for (int i = 0; i < LANE_VALUES; i++)
+            sum[i] += key[i];
+    }
+}
+
+/* A warp for each block that the step may complete. Only the first reads open_sum, so it also writes the new one. */
+KERNEL(pool_block_keys, WARP_LANES, select_args args)
+{
+    const select_op &op = args.op;
+    const int tokens = op.selection.block_tokens, width = op.head_width, first = lane_index() * LANE_VALUES;
+    const int position = args.step.cursor->position;
+    lane_head head;
+    load_lane_values(head.norm, op.key_norm, first, width);
+    load_frequencies(head, op.rope);
+
+    const int block = position / tokens + (int)blockIdx.x, open_block = (position + args.step.rows) / tokens;
+    if (block < open_block) {
+        sum_raw_keys(head.values, args, block * tokens - position);
+#pragma unroll
+        for (int i = 0; i < LANE_VALUES; i++)
+            head.values[i] /= (float)tokens;
+        const float squares = lanes_sum(add_squares(0.0F, head.values));
+        scale_lane_values(head.values, inverse_rms(squares, width, op.epsilon), head.norm);
+        turn_and_store(op.block_keys, (size_t)block * width, args.step.exact, head, width, op.rope, block * tokens);
+    }
+    if (blockIdx.x == 0) {
+        sum_raw_keys(head.values, args, open_block * tokens - position);
+        store_lane_values(op.open_sum, first, width, head.values);
+    }
+}
+
+/* The blocks that a row of this launch chooses from; none if it attends to everything. */
+DEVICE int blocks_to_score(const select_args &args, int row)
+{
+    const int full = (args.step.cursor->position + args.first_row + row + 1) / args.op.selection.block_tokens;
+    return full > args.op.selection.budget ? full : 0;
+}
+
+/* For exact steps and unusual widths: a thread for each score. */
+KERNEL(score_blocks_plain, SCORE_THREADS, select_args args)
+{
+    const select_op &op = args.op;
+    const int row = (int)blockIdx.y, blocks = blocks_to_score(args, row), width = op.head_width;
+    const float *queries = op.queries + (size_t)(args.first_row + row) * op.heads * width;
+    for (int block = (int)(blockIdx.x * blockDim.x + threadIdx.x); block < blocks;
+         block += (int)(gridDim.x * blockDim.x)) {
+        float score = 0.0F;
+        for (int head = 0; head < op.heads; head++) {
+            const float *query = queries + head * width;
+            score += fmaxf(dot_with_cache(query, op.block_keys, (size_t)block * width, width, args.step.exact), 0.0F);
+        }
+        op.scores[(size_t)row * op.max_blocks + block] = score;
+    }
+}
+
+/* A dot product may take its terms in any order. So for two products a lane supplies 16 adjacent bytes of a key and of
+ * a query, and keys go from memory straight to the tensor cores. */
+#define SCORE_PIECES (SCORE_WIDTH / 32)
+#define WARP_KEY_OCTETS (WARP_LANES / 8)
+
+DEVICE void stage_queries(const select_op &op, int first_row, int rows)
+{
+    const int row_values = op.heads * SCORE_WIDTH;
+    for (int first = (int)threadIdx.x * LANE_VALUES; first < rows * row_values; first += SCORE_THREADS * LANE_VALUES) {
+        float values[LANE_VALUES];
+        load_lane_values(values, op.queries + (size_t)first_row * row_values, first, rows * row_values);
+        uint32_t words[LANE_VALUES / 2];
+#pragma unroll
+        for (int i = 0; i < LANE_VALUES / 2; i++)
+            words[i] = pack_f16(saturate_f16(values[2 * i]), saturate_f16(values[2 * i + 1]));
+        uint8_t *row = dynamic_shared() + first / row_values * score_query_bytes(op.heads);
+        ((uint4 *)row)[first % row_values / LANE_VALUES] = make_uint4(words[0], words[1], words[2], words[3]);
+    }
+    __syncthreads();
+}
+
+/* Scores a warp's keys for 8 rows. `query` is where this lane's pieces begin, in row lane / 4. */
+DEVICE void score_keys(float (&scores)[WARP_KEY_OCTETS / 2][4], const uint4 (&keys)[WARP_KEY_OCTETS][SCORE_PIECES],
+                       const uint4 *query, int heads)
+{
+    for (int head = 0; head < heads; head++) {
+        float dots[WARP_KEY_OCTETS / 2][4] = {};
+#pragma unroll
+        for (int piece = 0; piece < SCORE_PIECES; piece++) {
+            const uint4 part = query[(head * SCORE_PIECES + piece) * 4];
+#pragma unroll
+            for (int tile = 0; tile < WARP_KEY_OCTETS / 2; tile++) {
+                const uint4 upper = keys[2 * tile][piece], lower = keys[2 * tile + 1][piece];
+                mma_f16(dots[tile], {upper.x, lower.x, upper.y, lower.y}, part.x, part.y);
+                mma_f16(dots[tile], {upper.z, lower.z, upper.w, lower.w}, part.z, part.w);
+            }
+        }
+#pragma unroll
+        for (int i = 0; i < 2 * WARP_KEY_OCTETS; i++)
+            scores[i / 4][i % 4] += fmaxf(dots[i / 4][i % 4], 0.0F);
+    }
+}
+
+/* A block holds the queries of SCORE_ROWS rows, and strides over the keys. */
+KERNEL(score_blocks, SCORE_THREADS, select_args args)
+{
+    const select_op &op = args.op;
+    const int first_row = (int)blockIdx.y * SCORE_ROWS, rows = min(args.rows - first_row, SCORE_ROWS);
+    const int blocks = blocks_to_score(args, first_row + rows - 1), quad = lane_index() / 4, member = lane_index() % 4;
+    if ((int)blockIdx.x * SCORE_THREADS >= blocks)
+        return;
+    stage_queries(op, args.first_row + first_row, rows);
+
+    for (int first = grid_warp_index() * WARP_LANES; first < blocks; first += (int)gridDim.x * SCORE_THREADS) {
+        uint4 keys[WARP_KEY_OCTETS][SCORE_PIECES];
+#pragma unroll
+        for (int octet = 0; octet < WARP_KEY_OCTETS; octet++) {
+            const size_t block = min(first + 8 * octet + quad, blocks - 1);
+#pragma unroll
+            for (int piece = 0; piece < SCORE_PIECES; piece++)
+                keys[octet][piece] = ((const uint4 *)op.block_keys)[(block * SCORE_PIECES + piece) * 4 + member];
+        }
+        for (int base = 0; base < rows; base += 8) {
+            const uint8_t *query = dynamic_shared() + min(base + quad, rows - 1) * score_query_bytes(op.heads);
+            float scores[WARP_KEY_OCTETS / 2][4] = {};
+            score_keys(scores, keys, (const uint4 *)query + member, op.heads);
+#pragma unroll
+            for (int i = 0; i < 2 * WARP_KEY_OCTETS; i++) {
+                const int block = first + 8 * (i / 2) + quad, row = base + 2 * member + i % 2;
+                if (block < blocks && row < rows)
+                    op.scores[(size_t)(first_row + row) * op.max_blocks + block] = scores[i / 4][i % 4];
+            }
+        }
+    }
+}
+
+/* The sum of `value` over the block's earlier threads. A second call needs a barrier before it. */
+DEVICE int sum_of_earlier_threads(int value)
+{
+    __shared__ int of_warps[WARP_LANES];
+    int running = value;
+#pragma unroll
+    for (int distance = 1; distance < WARP_LANES; distance *= 2) {
+        const int earlier = __shfl_up_sync(ALL_LANES, running, distance);
+        running += lane_index() >= distance ? earlier : 0;
+    }
+    if (lane_index() == WARP_LANES - 1)
+        of_warps[warp_index()] = running;
+    __syncthreads();
+    return running - value + lanes_sum(lane_index() < warp_index() ? of_warps[lane_index()] : 0);
+}
+
+/* Scores are never negative or NaN, so their bits rise with them. The chosen blocks are those above `score`, and the
+ * first `ties` that equal it. */
+struct score_cut {
+    uint32_t score;
+    int ties;
+};
+
+#define DIGIT_BITS 11
+#define DIGIT_VALUES (1 << DIGIT_BITS)
+
+/* Settles the cut's next digit, the one at `shift`, by counting the scores that share its higher digits. */
+DEVICE score_cut refine_cut(score_cut cut, int shift, const float *scores, int blocks)
+{
+    __shared__ int counts[DIGIT_VALUES];
+    __shared__ score_cut refined;
+    const int thread = (int)threadIdx.x, threads = (int)blockDim.x;
+    for (int digit = thread; digit < DIGIT_VALUES; digit += threads)
+        counts[digit] = 0;
+    __syncthreads();
+#pragma unroll 4
+    for (int block = thread; block < blocks; block += threads) {
+        const uint32_t digit = (__float_as_uint(scores[block]) ^ cut.score) >> shift;
+        if (digit < DIGIT_VALUES)
+            atomicAdd(&counts[digit], 1);
+    }
+    __syncthreads();
+
+    const int share = DIVIDE_UP(DIGIT_VALUES, threads);
+    const int highest = DIGIT_VALUES - 1 - thread * share, lowest = max(highest - share + 1, 0);
+    int own = 0;
+    for (int digit = highest; digit >= lowest; digit--)
+        own += counts[digit];
+    int wanted = cut.ties - sum_of_earlier_threads(own);
+    for (int digit = highest; digit >= lowest && wanted > 0; wanted -= counts[digit--])
+        if (wanted <= counts[digit])
+            refined = {cut.score | (uint32_t)digit << shift, wanted};
+    __syncthreads();
+    return refined;
+}
+
+/* A block for each row. Having found the cut, each warp lists its own stretch of the blocks. */
+KERNEL(choose_blocks, MAX_BLOCK_THREADS, select_args args)
+{
+    const selection &chosen = args.op.selection;
+    const int row = (int)blockIdx.x, blocks = blocks_to_score(args, row), lane = lane_index();
+    if (blocks == 0)
+        return;
+    const float *scores = args.op.scores + (size_t)row * args.op.max_blocks;
+    score_cut cut = {0, chosen.budget};
+    for (int shift = 2 * DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS)
+        cut = refine_cut(cut, shift, scores, blocks);
+
+    const int stretch = DIVIDE_UP(blocks, (int)blockDim.x) * WARP_LANES;
+    const int begin = warp_index() * stretch, end = min(begin + stretch, blocks);
+    int above = 0, ties = 0;
+#pragma unroll 4
+    for (int block = begin + lane; block < end; block += WARP_LANES) {
+        above += __float_as_uint(scores[block]) > cut.score;
+        ties += __float_as_uint(scores[block]) == cut.score;
+    }
+    above = __shfl_sync(ALL_LANES, sum_of_earlier_threads(above), 0);
+    __syncthreads();
+    ties = __shfl_sync(ALL_LANES, sum_of_earlier_threads(ties), 0);
+
+    int32_t *list = chosen.blocks + (size_t)(args.first_row + row) * chosen.budget;
+    const uint32_t earlier_lanes = (1U << lane) - 1;
+    for (int first = begin; first < end; first += WARP_LANES) {
+        const int block = first + lane;
+        const uint32_t score = block < end ? __float_as_uint(scores[block]) : 0;
+        const bool is_above = score > cut.score, is_tie = block < end && score == cut.score;
+        const uint32_t lanes_above = __ballot_sync(ALL_LANES, is_above), lanes_tied = __ballot_sync(ALL_LANES, is_tie);
+        const int earlier_ties = ties + __popc(lanes_tied & earlier_lanes);
+        if (is_above || (is_tie && earlier_ties < cut.ties))
+            list[above + __popc(lanes_above & earlier_lanes) + min(earlier_ties, cut.ties)] = block;
+        above += __popc(lanes_above);
+        ties += __popc(lanes_tied);
+    }
+}

@@ -1,0 +1,229 @@
+/* The convolution and the delta rule. Each serves windows and chunks alike, with the same bits. */
+#include "device/cuda/kernels/blocks.cuh"
+
+/* Rows before the step's first are negative, and come from the history. */
+DEVICE float convolution_input(const convolve_op &op, int row, int channel)
+{
+    const int history_rows = (op.taps - 1) * op.dilation;
+    const float *rows = row < 0 ? op.history : op.input;
+    return rows[(size_t)(row < 0 ? row + history_rows : row) * op.channels + channel];
+}
+
+KERNEL(convolve_channels, CONVOLVE_THREADS, convolve_args args)
+{
+    const convolve_op &op = args.op;
+    const int channel = (int)(blockIdx.x * CONVOLVE_CHANNELS + threadIdx.x % CONVOLVE_CHANNELS);
+    const int slot = (int)threadIdx.x / CONVOLVE_CHANNELS, slots = (int)blockDim.x / CONVOLVE_CHANNELS;
+    const int first_row = (int)blockIdx.y * args.block_rows, end_row = min(first_row + args.block_rows, args.rows);
+    const int history_rows = (op.taps - 1) * op.dilation;
+
+    for (int row = first_row + slot; row < end_row && channel < op.channels; row += slots) {
+        float *output = op.output + (size_t)row * op.channels + channel;
+        const float before = op.accumulate ? *output : 0.0F;
+        float sum = 0.0F;
+#pragma unroll 4
+        for (int tap = 0; tap < op.taps; tap++)
+            sum = fmaf(op.kernel[(size_t)channel * op.taps + tap],
+                       convolution_input(op, row - history_rows + tap * op.dilation, channel), sum);
+        *output = before + silu(sum);
+    }
+
+    /* Rows only move towards the front, so a turn of this loop overwrites nothing that a later one reads. */
+    for (int first = 0; first < history_rows && blockIdx.y == 0; first += slots) {
+        const int row = first + slot;
+        const bool moves = row < history_rows && channel < op.channels;
+        const float value = moves ? convolution_input(op, args.rows - history_rows + row, channel) : 0.0F;
+        __syncthreads();
+        if (moves)
+            op.history[(size_t)row * op.channels + channel] = value;
+    }
+}
+
+/* The delta rule's state is [head][column][key], and stays in registers through the step. A team of lanes holds a
+ * vector over the keys in interleaved quads. Each team owns TEAM_COLUMNS columns, and prepares one row of each tile. */
+#define TEAM_LANES 8
+#define TEAMS (DELTA_THREADS / TEAM_LANES)
+#define TEAM_COLUMNS (DELTA_COLUMNS / TEAMS)
+#define QUAD_STRIDE (4 * TEAM_LANES)
+
+DEVICE int team_index()
+{
+    return (int)threadIdx.x / TEAM_LANES;
+}
+
+DEVICE int team_lane()
+{
+    return (int)threadIdx.x % TEAM_LANES;
+}
+
+/* Where in a vector a lane's ith value is. */
+DEVICE int team_place(int i)
+{
+    return i / 4 * QUAD_STRIDE + team_lane() * 4 + i % 4;
+}
+
+template <int count> DEVICE void load_quads(float (&values)[count], const float *vector)
+{
+#pragma unroll
+    for (int i = 0; i < count; i += 4) {
+        const float4 quad = *(const float4 *)(vector + team_place(i));
+        values[i] = quad.x, values[i + 1] = quad.y, values[i + 2] = quad.z, values[i + 3] = quad.w;
+    }
+}
+
+template <int count> DEVICE void store_quads(float *vector, const float (&values)[count], float factor = 1.0F)
+{
+#pragma unroll
+    for (int i = 0; i < count; i += 4)
+        *(float4 *)(vector + team_place(i)) =
+            make_float4(values[i] * factor, values[i + 1] * factor, values[i + 2] * factor, values[i + 3] * factor);
+}
+
+template <int count> DEVICE bool fills_quads(const float *vector, int width)
+{
+    return width >= count * TEAM_LANES && (uintptr_t)vector % sizeof(float4) == 0;
+}
+
+/* With zeros from `width` on. */
+template <int count> DEVICE void load_team_vector(float (&values)[count], const float *vector, int width)
+{
+    if (fills_quads<count>(vector, width))
+        return load_quads(values, vector);
+#pragma unroll
+    for (int i = 0; i < count; i++)
+        values[i] = team_place(i) < width ? vector[team_place(i)] : 0.0F;
+}
+
+template <int count> DEVICE void store_team_vector(float *vector, int width, const float (&values)[count])
+{
+    if (fills_quads<count>(vector, width))
+        return store_quads(vector, values);
+#pragma unroll
+    for (int i = 0; i < count; i++)
+        if (team_place(i) < width)
+            vector[team_place(i)] = values[i];
+}
+
+template <int count> DEVICE float team_dot(const float (&a)[count], const float (&b)[count])
+{
+    float even = 0.0F, odd = 0.0F;
+#pragma unroll
+    for (int i = 0; i < count; i += 2) {
+        even = fmaf(a[i], b[i], even);
+        odd = fmaf(a[i + 1], b[i + 1], odd);
+    }
+    return lanes_sum<TEAM_LANES>(even + odd);
+}
+
+/* A lane's share of a row as it comes from memory, and the whole row as the recurrence wants it. */
+template <int width> struct raw_delta_row {
+    float query[width / TEAM_LANES], key[width / TEAM_LANES], value[DELTA_COLUMNS / TEAM_LANES];
+    float alpha, beta;
+};
+
+template <int width> struct alignas(16) delta_row {
+    float query[width], key[width], value[DELTA_COLUMNS];
+    float decay, strength;
+};
+
+template <int width> DEVICE void fetch_delta_row(raw_delta_row<width> &raw, const delta_op &op, size_t row)
+{
+    const int head = (int)blockIdx.y, first_column = (int)blockIdx.x * DELTA_COLUMNS;
+    const int all_keys = op.key_heads * op.key_width, own_keys = head % op.key_heads * op.key_width;
+    const float *mixed = op.mixed + row * (2 * all_keys + op.value_heads * op.value_width);
+    load_team_vector(raw.query, mixed + own_keys, op.key_width);
+    load_team_vector(raw.key, mixed + all_keys + own_keys, op.key_width);
+    load_team_vector(raw.value, mixed + 2 * all_keys + head * op.value_width + first_column,
+                     op.value_width - first_column);
+    raw.alpha = op.alpha[row * op.value_heads + head];
+    raw.beta = op.beta[row * op.value_heads + head];
+}
+
+template <int width>
+DEVICE void prepare_delta_row(delta_row<width> &row, const raw_delta_row<width> &raw, int key_width, float decay,
+                              float alpha_bias)
+{
+    const float query_length = sqrtf(team_dot(raw.query, raw.query) + 1e-6F) * sqrtf((float)key_width);
+    store_quads(row.query, raw.query, 1.0F / query_length);
+    store_quads(row.key, raw.key, 1.0F / sqrtf(team_dot(raw.key, raw.key) + 1e-6F));
+    store_quads(row.value, raw.value);
+    if (team_lane() == 0) {
+        row.decay = exponential(decay * softplus(raw.alpha + alpha_bias));
+        row.strength = sigmoid(raw.beta);
+    }
+}
+
+/* Returns, in a team's first lanes, the outputs of its columns. */
+template <int width>
+DEVICE float advance_columns(float (&state)[TEAM_COLUMNS][width / TEAM_LANES], const delta_row<width> &row)
+{
+    float query[width / TEAM_LANES], key[width / TEAM_LANES], output = 0.0F;
+    load_quads(key, row.key);
+    load_quads(query, row.query);
+#pragma unroll
+    for (int column = 0; column < TEAM_COLUMNS; column++) {
+        const float value = row.value[team_index() * TEAM_COLUMNS + column];
+        const float correction = row.strength * fmaf(-row.decay, team_dot(state[column], key), value);
+#pragma unroll
+        for (int i = 0; i < width / TEAM_LANES; i++)
+            state[column][i] = fmaf(key[i], correction, state[column][i] * row.decay);
+    }
+#pragma unroll
+    for (int column = 0; column < TEAM_COLUMNS; column++) {
+        const float read = team_dot(state[column], query);
+        output = team_lane() == column ? read : output;
+    }
+    return output;
+}
+
+/* For keys of at most `width`. The next tile's rows are fetched while this one's are applied. */
+template <int width> DEVICE void delta_rule(const delta_op &op, int rows)
+{
+    __shared__ delta_row<width> tile[TEAMS];
+    const int head = (int)blockIdx.y, column = (int)blockIdx.x * DELTA_COLUMNS + team_index() * TEAM_COLUMNS;
+    const float decay = op.decay[head], alpha_bias = op.alpha_bias[head];
+    const size_t head_column = (size_t)head * op.value_width + column;
+    const bool writes = team_lane() < TEAM_COLUMNS && column + team_lane() < op.value_width;
+
+    raw_delta_row<width> raw;
+    fetch_delta_row(raw, op, min(team_index(), rows - 1));
+    float state[TEAM_COLUMNS][width / TEAM_LANES] = {};
+#pragma unroll
+    for (int i = 0; i < TEAM_COLUMNS; i++)
+        if (column + i < op.value_width)
+            load_team_vector(state[i], op.state + (head_column + i) * op.key_width, op.key_width);
+
+    for (int first = 0; first < rows; first += TEAMS) {
+        prepare_delta_row(tile[team_index()], raw, op.key_width, decay, alpha_bias);
+        __syncthreads();
+        if (first + TEAMS < rows)
+            fetch_delta_row(raw, op, min(first + TEAMS + team_index(), rows - 1));
+#pragma unroll 2
+        for (int i = 0; i < min(TEAMS, rows - first); i++) {
+            const float output = advance_columns(state, tile[i]);
+            if (writes)
+                op.output[(size_t)(first + i) * op.value_heads * op.value_width + head_column + team_lane()] = output;
+        }
+        __syncthreads();
+    }
+
+#pragma unroll
+    for (int i = 0; i < TEAM_COLUMNS; i++)
+        if (column + i < op.value_width)
+            store_team_vector(op.state + (head_column + i) * op.key_width, op.key_width, state[i]);
+}
+
+KERNEL(delta_rule_32, DELTA_THREADS, delta_args args)
+{
+    delta_rule<32>(args.op, args.rows);
+}
+
+KERNEL(delta_rule_128, DELTA_THREADS, delta_args args)
+{
+    delta_rule<128>(args.op, args.rows);
+}
+
+KERNEL(delta_rule_256, DELTA_THREADS, delta_args args)
+{
+    delta_rule<256>(args.op, args.rows);
+}

@@ -1,0 +1,148 @@
+/* The residual streams and the activations between products. The grid's second axis is the row. */
+#include "device/cuda/kernels/blocks.cuh"
+
+KERNEL(quantize_values, INDEPENDENT_THREADS, activations rows)
+{
+    const int span = grid_warp_index(), spans = span_count(rows.width);
+    const size_t row = blockIdx.y;
+    if (span >= spans)
+        return;
+    float values[LANE_VALUES];
+    load_lane_values(values, rows.values + row * rows.width, span * SPAN_VALUES + lane_index() * LANE_VALUES,
+                     rows.width);
+    quantize_span(&rows.spans[row * spans + span], values);
+}
+
+/* A block for each stream, which is a row of op.output. A warp normally has one span, and keeps it in registers. */
+KERNEL(update_residual, MAX_BLOCK_THREADS, residual_op op)
+{
+    const size_t row = blockIdx.y, stream = row * op.streams + blockIdx.x;
+    const int spans = span_count(op.width), offset = lane_index() * LANE_VALUES;
+    float *residual = op.residual + stream * op.width;
+    const float *norm = op.norm ? op.norm + (size_t)blockIdx.x * op.width : nullptr;
+    const float inject = op.inject ? op.inject[stream] : 0.0F;
+
+    float values[LANE_VALUES] = {}, weights[LANE_VALUES] = {}, squares[1] = {};
+    for (int span = warp_index(); span < spans; span += block_warps()) {
+        const int first = span * SPAN_VALUES + offset;
+        float branch[LANE_VALUES];
+        load_lane_values(values, residual, first, op.restart ? 0 : op.width);
+        if (norm)
+            load_lane_values(weights, norm, first, op.width);
+        if (op.branch) {
+            load_lane_values(branch, op.branch + row * op.width, first, op.width);
+            const float factor = op.inject ? 2.0F * sigmoid(inject / (float)op.streams) : op.scale;
+#pragma unroll
+            for (int i = 0; i < LANE_VALUES; i++)
+                values[i] = fmaf(factor, branch[i], values[i]);
+        }
+        if (op.branch || op.restart)
+            store_lane_values(residual, first, op.width, values);
+        squares[0] = add_squares(squares[0], values);
+    }
+    if (!norm)
+        return;
+
+    block_sums(squares);
+    const float inverse = inverse_rms(squares[0], op.width, op.epsilon);
+    for (int span = warp_index(); span < spans; span += block_warps()) {
+        if (spans > block_warps()) {
+            load_lane_values(values, residual, span * SPAN_VALUES + offset, op.width);
+            load_lane_values(weights, norm, span * SPAN_VALUES + offset, op.width);
+        }
+        scale_lane_values(values, inverse, weights);
+        store_span(op.output, stream, span, values);
+    }
+}
+
+KERNEL(activate_rows, INDEPENDENT_THREADS, activate_op op)
+{
+    const int span = grid_warp_index(), width = op.output.width;
+    const int first = span * SPAN_VALUES + lane_index() * LANE_VALUES;
+    const size_t row = blockIdx.y;
+    if (span >= span_count(width))
+        return;
+    float values[LANE_VALUES], up[LANE_VALUES] = {};
+    load_lane_values(values, op.gate + row * width, first, width);
+    if (op.up)
+        load_lane_values(up, op.up + row * width, first, width);
+#pragma unroll
+    for (int i = 0; i < LANE_VALUES; i++)
+        values[i] = silu(op.scale * values[i]) * (op.up ? up[i] : 1.0F);
+    store_span(op.output, row, span, values);
+}
+
+/* A block for each span and a thread for each value, since one warp would take too long over a span's sigmoids. */
+KERNEL(mix_streams, SPAN_VALUES, mix_op op)
+{
+    constexpr int batch = 4;
+    __shared__ __align__(16) float mixed[SPAN_VALUES];
+    const int span = (int)blockIdx.x, width = op.output.width, column = span * SPAN_VALUES + (int)threadIdx.x;
+    const size_t row = blockIdx.y;
+
+    float sum = 0.0F;
+    for (int first = 0; first < op.streams && column < width; first += batch) {
+        float gates[batch], normed[batch];
+#pragma unroll
+        for (int i = 0; i < batch; i++) {
+            const size_t at = (row * op.streams + first + i) * width + column;
+            gates[i] = first + i < op.streams ? op.gates[at] : 0.0F;
+            normed[i] = first + i < op.streams ? op.normed[at] : 0.0F;
+        }
+#pragma unroll
+        for (int i = 0; i < batch; i++)
+            sum = fmaf(sigmoid(gates[i]), normed[i], sum);
+    }
+    mixed[threadIdx.x] = sum / (float)op.streams;
+    __syncthreads();
+
+    if (warp_index() == 0) {
+        float values[LANE_VALUES];
+        load_lane_values(values, mixed, lane_index() * LANE_VALUES, (int)blockDim.x);
+        store_span(op.output, row, span, values);
+    }
+}
+
+/* A block for each stream. The norms are factors that can be applied to the sums, so one pass gathers all four. */
+KERNEL(gate_ngram, MAX_BLOCK_THREADS, ngram_gate_op op)
+{
+    enum { KEY_SQUARES, QUERY_SQUARES, VALUE_SQUARES, DOT, SUMS };
+    const size_t row = blockIdx.y, in_norm = (size_t)blockIdx.x * op.width;
+    const size_t in_rows = row * op.streams * op.width + in_norm;
+    const int own = (int)threadIdx.x * LANE_VALUES, stride = (int)blockDim.x * LANE_VALUES;
+    float key[LANE_VALUES], query[LANE_VALUES], value[LANE_VALUES], norm[LANE_VALUES], query_norm[LANE_VALUES];
+
+    float sums[SUMS] = {};
+    for (int first = own; first < op.width; first += stride) {
+        load_lane_values(key, op.keys + in_rows, first, op.width);
+        load_lane_values(query, op.residual + in_rows, first, op.width);
+        load_lane_values(value, op.value + row * op.width, first, op.width);
+        load_lane_values(norm, op.key_norm + in_norm, first, op.width);
+        load_lane_values(query_norm, op.query_norm + in_norm, first, op.width);
+        sums[KEY_SQUARES] = add_squares(sums[KEY_SQUARES], key);
+        sums[QUERY_SQUARES] = add_squares(sums[QUERY_SQUARES], query);
+        sums[VALUE_SQUARES] = add_squares(sums[VALUE_SQUARES], value);
+#pragma unroll
+        for (int i = 0; i < LANE_VALUES; i++)
+            sums[DOT] = fmaf(key[i] * norm[i], query[i] * query_norm[i], sums[DOT]);
+    }
+    block_sums(sums);
+
+    const float dot = sums[DOT] * inverse_rms(sums[KEY_SQUARES], op.width, op.epsilon) *
+                      inverse_rms(sums[QUERY_SQUARES], op.width, op.epsilon) / sqrtf((float)op.width);
+    const float gate = sigmoid(dot == 0.0F ? 0.0F : copysignf(sqrtf(fmaxf(fabsf(dot), 1e-6F)), dot));
+    const float inverse = inverse_rms(gate * gate * sums[VALUE_SQUARES], op.width, op.epsilon);
+    for (int first = own; first < op.width; first += stride) {
+        load_lane_values(query, op.residual + in_rows, first, op.width);
+        load_lane_values(value, op.value + row * op.width, first, op.width);
+        load_lane_values(norm, op.output_norm + in_norm, first, op.width);
+#pragma unroll
+        for (int i = 0; i < LANE_VALUES; i++) {
+            value[i] *= gate;
+            query[i] += value[i];
+        }
+        scale_lane_values(value, inverse, norm);
+        store_lane_values(op.residual + in_rows, first, op.width, query);
+        store_lane_values(op.output + in_rows, first, op.width, value);
+    }
+}

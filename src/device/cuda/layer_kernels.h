@@ -1,0 +1,81 @@
+/* What the kernels of the operations other than products share with the code that launches them: block shapes, and
+ * the arguments of those kernels that need more than their operation's struct. */
+#pragma once
+
+#include "base/numbers.h"
+#include "device/operations.h"
+
+#define WARP_LANES 32
+#define MAX_BLOCK_THREADS 1024
+
+/* Of a block whose warps each have a span or a head to themselves. */
+#define INDEPENDENT_WARPS 4
+#define INDEPENDENT_THREADS (INDEPENDENT_WARPS * WARP_LANES)
+
+/* A block of whole warps with a thread for each of `items`, but no more than `limit`. */
+ANY_DEVICE int threads_for(int items, int limit)
+{
+    return items < limit ? ROUND_UP(items, WARP_LANES) : limit;
+}
+
+struct gate_heads_args {
+    struct gate_heads_op op;
+    int head_lanes; /* a power of two; each lane holds 8 values */
+};
+
+#define COMBINE_THREADS 128
+
+#define CONVOLVE_CHANNELS 64 /* of a block */
+#define CONVOLVE_SLOTS 8     /* the most rows that a block works on at once */
+#define CONVOLVE_THREADS (CONVOLVE_CHANNELS * CONVOLVE_SLOTS)
+
+struct convolve_args {
+    struct convolve_op op;
+    int rows;
+    int block_rows; /* no fewer than the history's, so that only a channel's first block touches the history */
+};
+
+#define DELTA_THREADS 128
+#define DELTA_COLUMNS 32 /* of a head's state, in one block */
+
+struct delta_args {
+    struct delta_op op;
+    int rows;
+};
+
+struct prepare_heads_args {
+    struct prepare_heads_op op;
+    struct step step;
+};
+
+/* The indexer's scores on tensor cores. */
+#define SCORE_WIDTH 128
+#define SCORE_THREADS 128 /* and the keys that a block holds at once */
+#define SCORE_ROWS 32     /* of a block */
+
+/* A row's queries in f16, padded so that neighbouring rows fall in different banks. */
+ANY_DEVICE int score_query_bytes(int heads)
+{
+    return heads * SCORE_WIDTH * 2 + 64;
+}
+
+struct select_args {
+    struct select_op op;
+    struct step step;
+    int first_row, rows; /* those that are scored and chosen for */
+};
+
+/* Attention on tensor cores. A query is one head of one row, and a warp works on ATTEND_QUERIES of them. */
+#define ATTEND_QUERIES 16
+#define ATTEND_TILE_KEYS 32
+#define ATTEND_SPARSE_TILE_KEYS 16
+#define ATTEND_WINDOW_WARPS 4
+#define ATTEND_DENSE_WARPS 8
+#define ATTEND_WINDOW_THREADS (ATTEND_WINDOW_WARPS * WARP_LANES)
+#define ATTEND_DENSE_THREADS (ATTEND_DENSE_WARPS * WARP_LANES)
+
+struct attend_args {
+    struct attend_op op;
+    struct step step;
+    int first_row, rows; /* those of this launch */
+};

@@ -1,0 +1,96 @@
+/* Launches the operations that treat each row on its own. */
+#include "base/numbers.h"
+#include "device/cuda/launch.h"
+#include "device/cuda/layer_kernels.h"
+
+/* A warp for each of `warps` pieces of every row. */
+static struct launch warps_of_rows(const char *kernel, int warps, const struct step *step)
+{
+    return (struct launch){.kernel = kernel,
+                           .blocks = {DIVIDE_UP(warps, INDEPENDENT_WARPS), step->rows},
+                           .threads = threads_for(warps * WARP_LANES, INDEPENDENT_THREADS)};
+}
+
+/* For the odd widths at which a kernel's warps do not hold whole spans. */
+static void quantize_afterwards(struct gpu *gpu, const struct step *step, const struct activations *output)
+{
+    if (output->spans)
+        gpu_launch(gpu, warps_of_rows("quantize_values", span_count(output->width), step), output);
+}
+
+void cuda_residual(struct device *device, const struct step *step, const struct residual_op *op)
+{
+    const bool whole_spans = op->streams == 1 || op->width % SPAN_VALUES == 0;
+    struct residual_op by_stream = *op;
+    by_stream.output.width = op->width;
+    if (!whole_spans)
+        by_stream.output.spans = NULL;
+    const struct launch launch = {.kernel = "update_residual",
+                                  .blocks = {op->streams, step->rows},
+                                  .threads = threads_for(span_count(op->width) * WARP_LANES, MAX_BLOCK_THREADS)};
+    gpu_launch(gpu_of(device), launch, &by_stream);
+    if (op->norm && !whole_spans)
+        quantize_afterwards(gpu_of(device), step, &op->output);
+}
+
+void cuda_activate(struct device *device, const struct step *step, const struct activate_op *op)
+{
+    gpu_launch(gpu_of(device), warps_of_rows("activate_rows", span_count(op->output.width), step), op);
+}
+
+void cuda_mix(struct device *device, const struct step *step, const struct mix_op *op)
+{
+    const struct launch launch = {.kernel = "mix_streams",
+                                  .blocks = {span_count(op->output.width), step->rows},
+                                  .threads = threads_for(op->output.width, SPAN_VALUES)};
+    gpu_launch(gpu_of(device), launch, op);
+}
+
+void cuda_ngram_gate(struct device *device, const struct step *step, const struct ngram_gate_op *op)
+{
+    const struct launch launch = {.kernel = "gate_ngram",
+                                  .blocks = {op->streams, step->rows},
+                                  .threads = threads_for(span_count(op->width) * WARP_LANES, MAX_BLOCK_THREADS)};
+    gpu_launch(gpu_of(device), launch, op);
+}
+
+void cuda_gate_heads(struct device *device, const struct step *step, const struct gate_heads_op *op)
+{
+    const int lane_values = SPAN_VALUES / WARP_LANES;
+    struct gate_heads_args args = {.op = *op, .head_lanes = 1};
+    while (args.head_lanes * lane_values < op->head_width)
+        args.head_lanes *= 2;
+    const bool whole_spans = args.head_lanes * lane_values == op->head_width;
+    if (!whole_spans)
+        args.op.output.spans = NULL;
+    const int warps = DIVIDE_UP(op->heads * args.head_lanes, WARP_LANES);
+    gpu_launch(gpu_of(device), warps_of_rows("gate_heads", warps, step), &args);
+    if (!whole_spans)
+        quantize_afterwards(gpu_of(device), step, &op->output);
+}
+
+void cuda_prepare_heads(struct device *device, const struct step *step, const struct prepare_heads_op *op)
+{
+    int heads = 0;
+    for (int set = 0; set < op->count; set++)
+        heads += op->sets[set].heads;
+    gpu_launch(gpu_of(device), warps_of_rows("prepare_heads", heads, step), &(struct prepare_heads_args){*op, *step});
+}
+
+void cuda_route(struct device *device, const struct step *step, const struct route_op *op)
+{
+    const size_t candidates = (size_t)op->used * (size_t)DIVIDE_UP(op->expert_count, WARP_LANES);
+    const struct launch launch = {.kernel = "route_rows",
+                                  .blocks = {step->rows},
+                                  .threads = WARP_LANES,
+                                  .shared_bytes = candidates * sizeof(uint64_t)};
+    gpu_launch(gpu_of(device), launch, op);
+}
+
+void cuda_combine(struct device *device, const struct step *step, const struct combine_op *op)
+{
+    const struct launch launch = {.kernel = "combine_experts",
+                                  .blocks = {DIVIDE_UP(op->width, COMBINE_THREADS), step->rows},
+                                  .threads = threads_for(op->width, COMBINE_THREADS)};
+    gpu_launch(gpu_of(device), launch, op);
+}
