@@ -210,6 +210,7 @@ int main(int argc, char **argv)
     }
     setvbuf(stdout, NULL, _IOLBF, 0);
     check_cpu_kernels(&harness);
+    check_device_operations(&harness);
     printf("%d passed, %d failed\n", harness.passed, harness.failed);
     return harness.failed > 0 || harness.passed == 0;
 }

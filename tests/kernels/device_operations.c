@@ -1,0 +1,123 @@
+/* Checks the operations other than products, on each device, against the CPU's reference tier. */
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "device/cpu/cpu.h"
+#include "trial.h"
+
+#define F32_TOLERANCE 2e-6
+#define F16_TOLERANCE 1e-3
+
+#define CHECKED_WINDOW_ROWS 14
+#define CHECKED_CHUNK_ROWS 37
+#define SHORT_CHUNK_ROWS (WINDOW_ROWS + 1)
+
+struct subject {
+    const char *name;
+    struct device *device;
+    struct gpu *gpu;
+};
+
+enum step_kind { STEPS_WINDOWS, STEPS_CHUNKS, STEPS_EXACT, STEP_KINDS };
+static const char *const step_kind_names[STEP_KINDS] = {"windows", "chunks", "exact"};
+
+static struct trial run_trial(struct trial trial, const struct scenario *scenario, const struct subject *subject,
+                              const int *divisions)
+{
+    trial.device = subject->device;
+    trial.gpu = subject->gpu;
+    trial.divisions = divisions;
+    scenario->run(&trial, scenario->shape);
+    return trial;
+}
+
+static void check_steps(struct harness *harness, const struct scenario *scenario, enum step_kind kind,
+                        const struct subject *subject, const struct subject *reference)
+{
+    const int chunk_rows = scenario->chunk_rows ? scenario->chunk_rows : CHECKED_CHUNK_ROWS;
+    const int divisions[STEP_KINDS][4] = {
+        {1, 3, WINDOW_ROWS}, {chunk_rows, SHORT_CHUNK_ROWS}, {SHORT_CHUNK_ROWS, 1, 4}};
+    const struct trial blank = {.harness = harness,
+                                .noise = harness_floats(harness, TRIAL_NOISE, 1),
+                                .position = scenario->position,
+                                .rows = kind == STEPS_CHUNKS ? chunk_rows + SHORT_CHUNK_ROWS : CHECKED_WINDOW_ROWS,
+                                .step.exact = kind == STEPS_EXACT};
+    const struct trial got = run_trial(blank, scenario, subject, divisions[kind]);
+    const struct trial want = run_trial(blank, scenario, reference, (const int[]){1, 0});
+    trial_compare(&got, &want, scenario->rounds && kind != STEPS_EXACT ? F16_TOLERANCE : F32_TOLERANCE);
+    if (kind == STEPS_WINDOWS) {
+        const struct trial divided_otherwise = run_trial(blank, scenario, subject, (const int[]){7, 2, 5, 0});
+        trial_compare(&divided_otherwise, &got, 0);
+    }
+}
+
+static void time_rows(struct harness *harness, const struct scenario *scenario, const struct subject *subject, int rows,
+                      int position)
+{
+    if (!harness_begin(harness, "%s/%s/%d@%d", subject->name, scenario->name, rows, position))
+        return;
+    const struct trial blank = {.harness = harness,
+                                .noise = harness_floats(harness, TRIAL_NOISE, 1),
+                                .position = position,
+                                .rows = rows,
+                                .timing = true};
+    run_trial(blank, scenario, subject, (const int[]){rows, 0});
+    harness_end(harness);
+}
+
+static void time_scenario(struct harness *harness, const struct scenario *scenario, const struct subject *subject)
+{
+    const int rows[] = {1, 4, subject->gpu ? 2048 : 16};
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        time_rows(harness, scenario, subject, rows[i], 1024);
+        if (scenario->by_context && (subject->gpu || rows[i] == 1))
+            time_rows(harness, scenario, subject, rows[i], 32768);
+    }
+}
+
+static void check_scenarios(struct harness *harness, const struct scenario *scenarios, const struct subject *subject,
+                            const struct subject *reference)
+{
+    for (const struct scenario *scenario = scenarios; scenario->name; scenario++) {
+        for (enum step_kind kind = 0; kind < STEP_KINDS && !scenario->only_timed; kind++) {
+            if (harness_begin(harness, "%s/%s/%s", subject->name, scenario->name, step_kind_names[kind])) {
+                check_steps(harness, scenario, kind, subject, reference);
+                harness_end(harness);
+            }
+        }
+        if (harness_is_timing(harness) && subject != reference && (scenario->timed || scenario->only_timed))
+            time_scenario(harness, scenario, subject);
+    }
+}
+
+static void *require(struct harness *harness, void *opened, const struct error *err)
+{
+    if (!opened) {
+        harness_fail(harness, "%s", err->message);
+        exit(1);
+    }
+    return opened;
+}
+
+void check_device_operations(struct harness *harness)
+{
+    struct error err;
+    struct pool *pool = require(harness, pool_open(2, &err), &err);
+    struct subject subjects[CPU_TIER_COUNT + 1] = {0};
+    int count = 0;
+    for (enum cpu_tier tier = CPU_REFERENCE; tier <= cpu_best_tier(); tier++)
+        subjects[count++] =
+            (struct subject){cpu_tier_name(tier), require(harness, cpu_open(pool, tier, &err), &err), NULL};
+    if (gpu_count(&err) > 0) {
+        struct gpu *gpu = require(harness, gpu_open(0, &err), &err);
+        subjects[count++] = (struct subject){"cuda", gpu_device(gpu), gpu};
+    }
+
+    for (int i = 0; i < count; i++) {
+        check_scenarios(harness, row_scenarios, &subjects[i], &subjects[CPU_REFERENCE]);
+        check_scenarios(harness, sequence_scenarios, &subjects[i], &subjects[CPU_REFERENCE]);
+    }
+    for (int i = 0; i < count; i++)
+        subjects[i].device->ops->close(subjects[i].device);
+    pool_close(pool);
+}

@@ -1,0 +1,194 @@
+/* Scenarios for the operations that treat each row on its own. */
+#include "trial.h"
+
+#define EPSILON 1e-6F
+
+static void call_residual(struct device *device, const struct step *step, const void *op)
+{
+    device->ops->residual(device, step, op);
+}
+
+enum { INJECT = 1, RESTART = 2, NO_BRANCH = 4, NO_OUTPUT = 8 };
+
+/* streams, width, the flags above */
+static void run_residual(struct trial *trial, const int *shape)
+{
+    const int all = shape[0] * shape[1], flags = shape[2];
+    struct residual_op op = {
+        .scale = 0.75F, .restart = flags & RESTART, .streams = shape[0], .width = shape[1], .epsilon = EPSILON};
+    op.residual = op.restart ? trial_output(trial, "residual", all) : trial_input(trial, all, 2);
+    trial_compare_last(trial, "residual", COMPARE_CLOSE);
+    op.branch = flags & NO_BRANCH ? NULL : trial_input(trial, op.width, 1);
+    op.inject = flags & INJECT ? trial_input(trial, op.streams, 4) : NULL;
+    if (!(flags & NO_OUTPUT)) {
+        op.norm = trial_weights(trial, all, 1);
+        op.output = trial_activations(trial, all);
+    }
+    trial_run(trial, call_residual, &op);
+}
+
+static void call_activate(struct device *device, const struct step *step, const void *op)
+{
+    device->ops->activate(device, step, op);
+}
+
+/* width, whether there is an `up` */
+static void run_activate(struct trial *trial, const int *shape)
+{
+    struct activate_op op = {.gate = trial_input(trial, shape[0], 4), .scale = shape[1] ? 1.0F : 0.25F};
+    op.up = shape[1] ? trial_input(trial, shape[0], 1) : NULL;
+    op.output = trial_activations(trial, shape[0]);
+    trial_run(trial, call_activate, &op);
+}
+
+static void call_mix(struct device *device, const struct step *step, const void *op)
+{
+    device->ops->mix(device, step, op);
+}
+
+/* streams, width */
+static void run_mix(struct trial *trial, const int *shape)
+{
+    struct mix_op op = {.gates = trial_input(trial, shape[0] * shape[1], 3), .streams = shape[0]};
+    op.normed = trial_input(trial, shape[0] * shape[1], 1);
+    op.output = trial_activations(trial, shape[1]);
+    trial_run(trial, call_mix, &op);
+}
+
+static void call_ngram_gate(struct device *device, const struct step *step, const void *op)
+{
+    device->ops->ngram_gate(device, step, op);
+}
+
+/* streams, width */
+static void run_ngram_gate(struct trial *trial, const int *shape)
+{
+    const int all = shape[0] * shape[1];
+    struct ngram_gate_op op = {.streams = shape[0], .width = shape[1], .epsilon = EPSILON};
+    op.residual = trial_input(trial, all, 2);
+    trial_compare_last(trial, "residual", COMPARE_CLOSE);
+    op.keys = trial_input(trial, all, 1);
+    memset(trial_last_host(trial), 0, op.width * sizeof(float)); /* The sign of zero is zero. */
+    op.value = trial_input(trial, op.width, 1);
+    op.key_norm = trial_weights(trial, all, 1);
+    op.query_norm = trial_weights(trial, all, 1);
+    op.output_norm = trial_weights(trial, all, 1);
+    op.output = trial_output(trial, "output", all);
+    trial_run(trial, call_ngram_gate, &op);
+}
+
+static void call_gate_heads(struct device *device, const struct step *step, const void *op)
+{
+    device->ops->gate_heads(device, step, op);
+}
+
+/* heads, head_width, gate_stride, function, whether there is a norm, whether it works in place */
+static void run_gate_heads(struct trial *trial, const int *shape)
+{
+    struct gate_heads_op op = {
+        .heads = shape[0], .head_width = shape[1], .gate_stride = shape[2], .function = shape[3], .epsilon = EPSILON};
+    const int width = op.heads * op.head_width;
+    op.gate = op.function == GATE_NONE ? NULL : trial_input(trial, op.heads * op.gate_stride, 3);
+    op.norm = shape[4] ? trial_weights(trial, op.head_width, 1) : NULL;
+    float *input = trial_input(trial, width, 2);
+    op.input = input;
+    if (shape[5]) {
+        trial_compare_last(trial, "output", COMPARE_CLOSE);
+        op.output = (struct activations){.values = input, .width = width};
+    } else {
+        op.output = trial_activations(trial, width);
+    }
+    trial_run(trial, call_gate_heads, &op);
+}
+
+static void call_route(struct device *device, const struct step *step, const void *op)
+{
+    device->ops->route(device, step, op);
+}
+
+enum logits { LOGITS_DISTINCT, LOGITS_TIED, LOGITS_NAN };
+
+static void check_distinct_picks(struct trial *trial, const struct route_op *op, const int32_t *experts)
+{
+    for (int pick = 0; pick < trial->rows * op->used; pick++) {
+        bool valid = experts[pick] >= 0 && experts[pick] < op->expert_count;
+        for (int earlier = pick - pick % op->used; earlier < pick; earlier++)
+            valid = valid && experts[earlier] != experts[pick];
+        if (!valid)
+            harness_fail(trial->harness, "pick %d is expert %d, which is unknown or a repeat", pick, experts[pick]);
+    }
+}
+
+/* expert_count, used, renormalize, enum logits */
+static void run_route(struct trial *trial, const int *shape)
+{
+    struct route_op op = {.expert_count = shape[0], .used = shape[1], .renormalize = shape[2]};
+    op.logits = trial_input(trial, op.expert_count, 1);
+    float *logits = trial_last_host(trial);
+    for (int i = 0; i < trial->rows * op.expert_count; i++) {
+        if (shape[3] == LOGITS_TIED) /* both zeros among them */
+            logits[i] = rintf(logits[i] / 2);
+        if (shape[3] == LOGITS_NAN && (i < op.expert_count || fabsf(logits[i]) > 0.2F))
+            logits[i] = copysignf(i < op.expert_count || i % 5 ? NAN : INFINITY, logits[i]);
+    }
+    op.weights = trial_output(trial, "weights", op.used);
+    if (shape[3] == LOGITS_NAN)
+        trial_compare_last(trial, "weights", COMPARE_NOTHING);
+    op.experts = trial_buffer(trial, (struct trial_buffer){.per_row = true, .bytes = op.used * sizeof(int32_t)});
+    trial_compare_last(trial, "experts", shape[3] == LOGITS_NAN ? COMPARE_NOTHING : COMPARE_BYTES);
+    const int32_t *experts = trial_last_host(trial);
+    trial_run(trial, call_route, &op);
+    if (!trial->timing)
+        check_distinct_picks(trial, &op, experts);
+}
+
+static void call_combine(struct device *device, const struct step *step, const void *op)
+{
+    device->ops->combine(device, step, op);
+}
+
+/* used, width, whether there is a shared expert, whether it has a gate */
+static void run_combine(struct trial *trial, const int *shape)
+{
+    struct combine_op op = {.outputs = trial_input(trial, shape[0] * shape[1], 1), .used = shape[0], .width = shape[1]};
+    op.weights = trial_input(trial, op.used, 0.3F);
+    op.shared = shape[2] ? trial_input(trial, op.width, 1) : NULL;
+    op.shared_gate = shape[3] ? trial_input(trial, 1, 2) : NULL;
+    op.output = trial_output(trial, "output", op.width);
+    trial_compare_last(trial, "output", COMPARE_BYTES);
+    trial_run(trial, call_combine, &op);
+}
+
+const struct scenario row_scenarios[] = {
+    {"residual/4x2560", run_residual, {4, 2560, INJECT}, .timed = true},
+    {"residual/2048", run_residual, {1, 2048}, .timed = true},
+    {"residual/3x20", run_residual, .shape = {3, 20, INJECT}},
+    {"residual/restart", run_residual, .shape = {3, 301, RESTART}},
+    {"residual/no-branch", run_residual, .shape = {1, 80, NO_BRANCH}},
+    {"residual/no-output", run_residual, .shape = {2, 48, NO_OUTPUT}},
+    {"residual/8500", run_residual, .shape = {1, 8500}},
+    {"activate/640", run_activate, {640, true}, .timed = true},
+    {"activate/1301", run_activate, .shape = {1301, true}},
+    {"activate/no-up", run_activate, .shape = {20, false}},
+    {"mix/4x2560", run_mix, {4, 2560}, .timed = true},
+    {"mix/3x20", run_mix, .shape = {3, 20}},
+    {"mix/6x301", run_mix, .shape = {6, 301}},
+    {"ngram_gate/4x2560", run_ngram_gate, {4, 2560}, .timed = true},
+    {"ngram_gate/3x21", run_ngram_gate, .shape = {3, 21}},
+    {"gate_heads/48x128", run_gate_heads, {48, 128, 128, GATE_SIGMOID, true}, .timed = true},
+    {"gate_heads/24x256", run_gate_heads, {24, 256, 512, GATE_SIGMOID, false}, .timed = true},
+    {"gate_heads/9x64", run_gate_heads, .shape = {9, 64, 0, GATE_NONE, false}},
+    {"gate_heads/3x16", run_gate_heads, .shape = {3, 16, 16, GATE_SILU, true}},
+    {"gate_heads/5x81", run_gate_heads, .shape = {5, 81, 162, GATE_SILU, true}},
+    {"gate_heads/in-place", run_gate_heads, .shape = {7, 48, 48, GATE_SILU, true, true}},
+    {"route/10of512", run_route, {512, 10, true}, .timed = true},
+    {"route/8of64-over-all", run_route, .shape = {64, 8, false}},
+    {"route/5of5", run_route, .shape = {5, 5, true}},
+    {"route/32of700", run_route, .shape = {700, 32, false}},
+    {"route/ties", run_route, .shape = {100, 24, true, LOGITS_TIED}},
+    {"route/nan", run_route, .shape = {40, 10, true, LOGITS_NAN}},
+    {"combine/10x2560", run_combine, {10, 2560, true, true}, .timed = true},
+    {"combine/no-gate", run_combine, .shape = {2, 20, true, false}},
+    {"combine/no-shared", run_combine, .shape = {29, 131, false, false}},
+    {0},
+};
