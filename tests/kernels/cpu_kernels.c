@@ -9,7 +9,10 @@
 /* Timing goes round this much memory, which no cache holds. */
 #define COLD_BYTES (192 * MIB)
 
-enum product_kind { Q8_FEW, Q8_MANY, F32_WINDOW, F32_CHUNK, PRODUCT_KINDS };
+/* The error of rounded activations is a statistic, which a few results do not show. */
+#define ENOUGH_RESULTS 400
+
+enum product_kind { Q8_PRODUCT, F32_WINDOW, F32_CHUNK, PRODUCT_KINDS };
 
 struct shape {
     int rows, cols, count;
@@ -48,10 +51,8 @@ static void quantize_inputs(struct product_case *product)
 static void run_product(const struct cpu_kernels *kernels, const struct product_case *product,
                         const struct matrix *weights)
 {
-    const struct q8_kernels *q8 = &kernels->q8[weights->type];
-    if (product->kind == Q8_FEW || product->kind == Q8_MANY)
-        (product->kind == Q8_FEW ? q8->few : q8->many)(weights, (const struct q8_span *const *)product->spans,
-                                                       product->outputs, product->count);
+    if (product->kind == Q8_PRODUCT)
+        kernels->q8_product(weights, (const struct q8_span *const *)product->spans, product->outputs, product->count);
     else
         (product->kind == F32_WINDOW ? kernels->f32_window : kernels->f32_chunk)(
             weights, (const float *const *)product->values, product->outputs, product->count);
@@ -95,17 +96,18 @@ static void expect_right_product(struct harness *harness, struct product_case *p
     const float *got = results_of(harness, product->kernels, product);
     if (product->kind != F32_CHUNK)
         harness_expect_same(harness, what, got, results_of(harness, product->reference, product), count);
-    if (count >= 64) /* Fewer results may all happen to cancel. */
-        harness_expect_close(harness, what, got, results_in_f64(harness, product), count,
-                             product->kind >= F32_WINDOW ? 1e-5 : 0.01);
+    if (product->kind != Q8_PRODUCT)
+        harness_expect_close(harness, what, got, results_in_f64(harness, product), count, 1e-5);
+    else if (count >= ENOUGH_RESULTS)
+        harness_expect_close(harness, what, got, results_in_f64(harness, product), count, 0.01);
 }
 
 /* Whole and partial tiles of rows, spans and inputs, and rows longer than any kernel holds at once. */
 static void check_shapes(struct harness *harness, struct product_case *product)
 {
     static const struct shape shapes[] = {
-        {1, 32, 1},   {70, 160, 1}, {33, 320, 2}, {32, 640, 3},         {19, 77, 4},   {15, 96, 5},
-        {17, 192, 6}, {9, 480, 7},  {8, 2560, 8}, {3, 256, TASK_PICKS}, {67, 512, 13}, {5, 4640, 15},
+        {2, 32, 1},   {70, 160, 1}, {33, 320, 2}, {32, 640, 3},          {19, 77, 4},   {15, 96, 5},
+        {17, 192, 6}, {9, 480, 7},  {8, 2560, 8}, {11, 256, TASK_PICKS}, {67, 512, 13}, {1, 4640, 15},
     };
     for (size_t s = 0; s < COUNT_OF(shapes); s++) {
         make_product(harness, product, shapes[s]);
@@ -115,7 +117,7 @@ static void check_shapes(struct harness *harness, struct product_case *product)
 
 static void check_uneven_data(struct harness *harness, struct product_case *product)
 {
-    make_product(harness, product, (struct shape){37, 768, 4});
+    make_product(harness, product, (struct shape){37, 768, 12});
     const struct matrix *weights = &product->weights;
     memset(product->values[0], 0, weights->cols * sizeof(float));
     memset(product->values[1], 0, 300 * sizeof(float));
@@ -187,7 +189,8 @@ static void time_product(struct harness *harness, struct product_case *product, 
 /* The shapes of an expert. */
 static void time_products(struct harness *harness, struct product_case *product)
 {
-    static const int counts[PRODUCT_KINDS][3] = {{1, 2, 4}, {4, 16, TASK_PICKS}, {1, 2, 8}, {9, 16, TASK_PICKS}};
+    static const int counts[PRODUCT_KINDS][3] = {
+        {1, 4, TASK_PICKS}, {1, 2, WINDOW_ROWS}, {WINDOW_ROWS + 1, 16, TASK_PICKS}};
     uint8_t *copies = harness_allocate(harness, COLD_BYTES);
     for (int i = 0; i < 3; i++)
         time_product(harness, product, (struct shape){640, 2560, counts[product->kind][i]}, copies);
@@ -197,7 +200,7 @@ static void time_products(struct harness *harness, struct product_case *product)
 
 static void check_product(struct harness *harness, const char *tier, struct product_case *product)
 {
-    static const char *const kinds[PRODUCT_KINDS] = {"few", "many", "f32_window", "f32_chunk"};
+    static const char *const kinds[PRODUCT_KINDS] = {"q8_product", "f32_window", "f32_chunk"};
     const enum quant_type type = product->weights.type;
     if (!harness_begin(harness, "%s/%s/%s", tier, kinds[product->kind], quant_traits(type)->name))
         return;
@@ -318,7 +321,7 @@ void check_cpu_kernels(struct harness *harness)
             check_silu_product(harness, &kernels);
             harness_end(harness);
         }
-        for (enum product_kind kind = Q8_FEW; kind < PRODUCT_KINDS; kind++) {
+        for (enum product_kind kind = Q8_PRODUCT; kind < PRODUCT_KINDS; kind++) {
             for (enum quant_type type = 0; type < QUANT_ID_LIMIT; type++) {
                 struct product_case product = {&kernels, &reference, kind, .weights.type = type};
                 if (quant_traits(type) && (kind >= F32_WINDOW || !quant_is_float(type)))

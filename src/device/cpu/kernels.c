@@ -49,6 +49,7 @@ bool cpu_tier_parse(const char *name, enum cpu_tier *tier, struct error *err)
 
 void cpu_kernels_init(struct cpu_kernels *kernels, enum cpu_tier tier)
 {
-    (void)tier;
-    cpu_kernels_use_reference(kernels);
+    static const struct cpu_kernels *const tiers[CPU_TIER_COUNT] = {&cpu_reference_kernels, &cpu_avx2_kernels,
+                                                                    &cpu_avx512_kernels};
+    *kernels = *tiers[tier];
 }

@@ -22,14 +22,9 @@ typedef void q8_product_fn(const struct matrix *weights, const struct q8_span *c
 typedef void f32_product_fn(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count);
 
 struct cpu_kernels {
-    /* The quantised types. `few` is the faster up to few_limit inputs and `many` above; their bits are the same. */
-    struct q8_kernels {
-        q8_product_fn *few, *many;
-        int few_limit;
-    } q8[QUANT_ID_LIMIT];
+    q8_product_fn *q8_product; /* the quantised types */
 
-    /* Any type. `window` adds in the fixed order; `chunk` is faster for many inputs, and adds in an order of its own.
-     */
+    /* Any type. A window adds in the fixed order; a chunk is faster for many inputs, in an order of its own. */
     f32_product_fn *f32_window, *f32_chunk;
 
     void (*quantize)(const float *values, int width, struct q8_span *spans);

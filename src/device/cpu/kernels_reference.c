@@ -138,11 +138,4 @@ static void silu_product(const float *gate, const float *up, int width, float *o
         output[i] = silu(gate[i]) * up[i];
 }
 
-void cpu_kernels_use_reference(struct cpu_kernels *kernels)
-{
-    *kernels = (struct cpu_kernels){
-        .f32_window = f32_product, .f32_chunk = f32_product, .quantize = quantize, .silu_product = silu_product};
-    for (enum quant_type type = 0; type < QUANT_ID_LIMIT; type++)
-        if (quant_traits(type) && !quant_is_float(type))
-            kernels->q8[type] = (struct q8_kernels){q8_product, q8_product, TASK_PICKS};
-}
+const struct cpu_kernels cpu_reference_kernels = {q8_product, f32_product, f32_product, quantize, silu_product};

@@ -1,6 +1,6 @@
-/* Each tier's entry: it overwrites the kernels that it has. Only kernels.c calls these, once the CPU is known fit. */
+/* The table of each tier. Only cpu_kernels_init hands them out. */
 #pragma once
 
 #include "device/cpu/kernels.h"
 
-void cpu_kernels_use_reference(struct cpu_kernels *kernels);
+extern const struct cpu_kernels cpu_reference_kernels, cpu_avx2_kernels, cpu_avx512_kernels;

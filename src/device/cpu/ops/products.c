@@ -43,9 +43,7 @@ static void multiply_piece(const struct cpu *cpu, const struct matrix *weights, 
 {
     const struct cpu_kernels *kernels = &cpu->kernels;
     if (operands->quantized && !quant_is_float(weights->type)) {
-        const struct q8_kernels *q8 = &kernels->q8[weights->type];
-        q8_product_fn *product = operands->count <= q8->few_limit ? q8->few : q8->many;
-        product(weights, operands->spans, operands->outputs, operands->count);
+        kernels->q8_product(weights, operands->spans, operands->outputs, operands->count);
     } else {
         f32_product_fn *product = operands->count <= WINDOW_ROWS ? kernels->f32_window : kernels->f32_chunk;
         product(weights, operands->values, operands->outputs, operands->count);

@@ -1,0 +1,218 @@
+/* Any weights times f32 activations. Widths that are no multiple of 32 are left to the reference. */
+#pragma once
+
+#include "device/cpu/simd/unpack.h"
+#include "device/cpu/tiers.h"
+
+#define FLOAT_CHAINS 64
+#define PREFETCH_BYTES 4096
+
+/* Tiles that share each activation that a chunk loads. */
+#define PANEL_TILES 2
+
+/* A span of a tile in f32: columns[c] holds column c of every row. */
+struct panel {
+    floats columns[SPAN_VALUES];
+};
+
+static void dequantize_span(const struct lane_type *type, const struct lane_span *span, floats *columns)
+{
+    /* Every code ends up with a bias of 128. */
+    const uint8_t rebias = (uint8_t)(128 - span->bias);
+    for (int half = 0; half < 2 * span->group_count; half++) {
+        const struct lane_group *group = &span->groups[half / 2];
+        floats scale, minimum = {0};
+        if (type->scaling == GROUP_SCALES) {
+            scale = group->scale;
+            if (span->has_minima)
+                minimum = group->minimum;
+        } else {
+            const int shift = half % 2 ? 0 : 16;
+            scale = span->groups->scale * to_floats((words)((integers)(group->sub_scales << shift) >> 16));
+            if (span->has_minima)
+                minimum = span->groups->minimum * to_floats(group->sub_minima << shift >> 16);
+        }
+        EACH (w, GROUP_WORDS / 2) {
+            const words codes = (words)((octets)group->codes[half % 2 * GROUP_WORDS / 2 + w] + rebias);
+            EACH (i, 4)
+                *columns++ = multiply_add(scale, to_floats(codes >> 8 * i & 0xff) - 128.0F, minimum);
+        }
+    }
+}
+
+static void read_panel(const struct matrix *weights, struct tile *tile, int first, int width, struct panel *panel)
+{
+    words raw[SPAN_VALUES];
+    floats *columns = panel->columns;
+    if (weights->type == QUANT_F32) {
+        tile_read(tile, 4 * first, 4 * width, raw);
+        memcpy(columns, raw, width * sizeof *raw);
+    } else if (quant_is_float(weights->type)) {
+        const bool is_f16 = weights->type == QUANT_F16;
+        tile_read(tile, 2 * first, 2 * width, raw);
+        for (int w = 0; w < width / 2; w++) {
+            columns[2 * w] = is_f16 ? from_f16(raw[w] & 0xffff) : (floats)(raw[w] << 16);
+            columns[2 * w + 1] = is_f16 ? from_f16(raw[w] >> 16) : (floats)(raw[w] & 0xffff0000);
+        }
+    } else {
+        struct lane_span span;
+        const struct span_reader reader = span_reader_start(weights, &span);
+        read_span(&reader, tile, first / SPAN_VALUES, &span);
+        dequantize_span(reader.type, &span, columns);
+    }
+}
+
+/* A span's value in a window's order. */
+static floats panel_window_value(const struct panel *panel, const float *values, int width)
+{
+    floats trees[8];
+    for (int l = 0; l < 8; l++) {
+        floats chains[8] = {0};
+        for (int c = 8 * l; c < width; c += FLOAT_CHAINS)
+            EACH (j, 8)
+                chains[j] = multiply_add(panel->columns[c + j], splat_float(values[c + j]), chains[j]);
+        trees[l] = tree(chains);
+    }
+    return tree(trees);
+}
+
+static void window_by_tiles(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
+{
+    for (int row = 0; row < weights->rows; row += LANES) {
+        struct tile tile;
+        floats totals[TASK_PICKS];
+        tile_start(&tile, weights, row);
+        memset(totals, 0, count * sizeof *totals);
+        for (int first = 0; first < weights->cols; first += SPAN_VALUES) {
+            struct panel panel;
+            const int width = MIN(SPAN_VALUES, weights->cols - first);
+            read_panel(weights, &tile, first, width, &panel);
+            for (int i = 0; i < count; i++)
+                totals[i] += panel_window_value(&panel, inputs[i] + first, width);
+        }
+        tile_write(weights, row, totals, outputs, count);
+    }
+}
+
+INLINE floats load_weights(enum quant_type type, const uint8_t *row, int column)
+{
+    if (type == QUANT_F32)
+        return load_floats(row + 4 * column);
+    return type == QUANT_F16 ? load_f16(row + 2 * column) : load_bf16(row + 2 * column);
+}
+
+/* A span's value in a window's order, with a chain in each lane. */
+INLINE float row_window_value(enum quant_type type, const uint8_t *row, const float *values, int width)
+{
+    enum { VECTORS = FLOAT_CHAINS / LANES };
+    floats chains[VECTORS] = {0};
+    EACH (group, SPAN_GROUPS) {
+        if (group * GROUP_VALUES >= width)
+            break;
+        EACH (v, GROUP_VALUES / LANES) {
+            const int c = group * GROUP_VALUES + v * LANES;
+            floats *chain = &chains[c / LANES % VECTORS];
+            *chain = multiply_add(load_weights(type, row, c), load_floats(values + c), *chain);
+        }
+    }
+    EACH (level, 6) {
+        const int vectors = VECTORS >> level;
+        if (vectors < 2)
+            chains[0] = add_neighbours(chains[0], chains[0]);
+        EACH (v, vectors / 2)
+            chains[v] = add_neighbours(chains[2 * v], chains[2 * v + 1]);
+    }
+    return chains[0][0];
+}
+
+/* Float weights need no unpacking, so a window reads them row by row. */
+INLINE void window_by_rows(enum quant_type type, const struct matrix *weights, const float *const *inputs,
+                           float *const *outputs, int count)
+{
+    const int value_bytes = type == QUANT_F32 ? 4 : 2, cols = weights->cols;
+    for (int r = 0; r < weights->rows; r++) {
+        const uint8_t *row = weights->data + (size_t)r * weights->row_bytes;
+        for (int i = 0; i < count; i++) {
+            float total = 0.0F;
+            for (int first = 0; first < cols; first += SPAN_VALUES) {
+                const uint8_t *span = row + first * value_bytes;
+                EACH (line, SPAN_VALUES * value_bytes / CACHE_LINE)
+                    prefetch((uintptr_t)span + PREFETCH_BYTES + line * CACHE_LINE);
+                total += row_window_value(type, span, inputs[i] + first, cols - first);
+            }
+            outputs[i][r] = total;
+        }
+    }
+}
+
+static void f32_window(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
+{
+    if (weights->cols % GROUP_VALUES != 0)
+        cpu_reference_kernels.f32_window(weights, inputs, outputs, count);
+    else if (weights->type == QUANT_F32)
+        window_by_rows(QUANT_F32, weights, inputs, outputs, count);
+    else if (weights->type == QUANT_F16)
+        window_by_rows(QUANT_F16, weights, inputs, outputs, count);
+    else if (weights->type == QUANT_BF16)
+        window_by_rows(QUANT_BF16, weights, inputs, outputs, count);
+    else
+        window_by_tiles(weights, inputs, outputs, count);
+}
+
+/* The same span of neighbouring tiles, and its products so far. */
+struct chunk_job {
+    struct panel panels[PANEL_TILES];
+    floats totals[PANEL_TILES][TASK_PICKS];
+    const float *const *inputs;
+    int count, first, width;
+};
+
+/* Multiplies by the inputs from `next` on, `step` at a time; returns the first that is left. */
+INLINE int multiply_panels(struct chunk_job *job, int next, int step)
+{
+    for (; next + step <= job->count; next += step) {
+        floats sums[PANEL_TILES][INPUT_TILE] = {0};
+        for (int c = 0; c < job->width; c++)
+            EACH (i, step)
+                EACH (t, PANEL_TILES)
+                    sums[t][i] = multiply_add(job->panels[t].columns[c],
+                                              splat_float(job->inputs[next + i][job->first + c]), sums[t][i]);
+        EACH (i, step)
+            EACH (t, PANEL_TILES)
+                job->totals[t][next + i] += sums[t][i];
+    }
+    return next;
+}
+
+static void chunk_by_panels(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
+{
+    struct chunk_job job;
+    job.inputs = inputs;
+    job.count = count;
+    for (int row = 0; row < weights->rows; row += PANEL_TILES * LANES) {
+        struct tile tiles[PANEL_TILES];
+        for (int t = 0; t < PANEL_TILES; t++) {
+            tile_start(&tiles[t], weights, row + t * LANES);
+            tiles[t].ahead += (size_t)(PANEL_TILES - 1) * LANES * weights->row_bytes;
+            memset(job.totals[t], 0, count * sizeof(floats));
+        }
+        for (job.first = 0; job.first < weights->cols; job.first += SPAN_VALUES) {
+            job.width = MIN(SPAN_VALUES, weights->cols - job.first);
+            for (int t = 0; t < PANEL_TILES; t++)
+                read_panel(weights, &tiles[t], job.first, job.width, &job.panels[t]);
+            int next = multiply_panels(&job, 0, INPUT_TILE);
+            next = multiply_panels(&job, next, INPUT_TILE / 2);
+            multiply_panels(&job, next, 1);
+        }
+        for (int t = 0; t < PANEL_TILES && row + t * LANES < weights->rows; t++)
+            tile_write(weights, row + t * LANES, job.totals[t], outputs, count);
+    }
+}
+
+static void f32_chunk(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
+{
+    if (weights->cols % GROUP_VALUES != 0 || weights->rows <= LANES / 2) /* too few to fill the lanes */
+        f32_window(weights, inputs, outputs, count);
+    else
+        chunk_by_panels(weights, inputs, outputs, count);
+}

@@ -1,0 +1,64 @@
+/* The vectors that the SIMD tiers are written in. This folder is compiled once for each tier: C's own operators do
+ * most of the work, and what they cannot say is in lanes_avx2.h and lanes_avx512.h under the same names. */
+#pragma once
+
+#include <immintrin.h>
+
+#include "device/arithmetic.h"
+#include "format/blocks.h"
+
+/* For functions whose callers pass constants that must fold. */
+#define INLINE static inline __attribute__((always_inline))
+
+/* A loop that is unrolled, so that its index is a constant. */
+#define EACH(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++)
+
+#ifdef __AVX512F__
+#define LANES 16
+#else
+#define LANES 8
+#endif
+
+typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+typedef int32_t integers __attribute__((vector_size(4 * LANES)));
+typedef uint8_t octets __attribute__((vector_size(4 * LANES)));
+typedef float floats __attribute__((vector_size(4 * LANES)));
+
+/* Multiplying instructions take unsigned weights, so signed codes carry a bias. Their range then decides how many
+ * products AVX2 can add in 16 bits. */
+enum code_range {
+    CODES_NARROW, /* 0..32 */
+    CODES_MEDIUM, /* 0..128 */
+    CODES_WIDE,   /* any int8, plus WIDE_BIAS */
+};
+
+#define EACH_BYTE(value) (0x01010101U * (uint8_t)(value))
+
+#ifdef __AVX512F__
+#include "device/cpu/simd/lanes_avx512.h"
+#else
+#include "device/cpu/simd/lanes_avx2.h"
+#endif
+
+INLINE words splat(uint32_t value)
+{
+    return (words){0} + value;
+}
+
+INLINE floats to_floats(words values)
+{
+    return __builtin_convertvector((integers)values, floats);
+}
+
+INLINE floats load_floats(const void *values)
+{
+    floats vector;
+    memcpy(&vector, values, sizeof vector);
+    return vector;
+}
+
+/* The tree of arithmetic.h in each lane. */
+INLINE floats tree(const floats t[8])
+{
+    return ((t[0] + t[1]) + (t[2] + t[3])) + ((t[4] + t[5]) + (t[6] + t[7]));
+}

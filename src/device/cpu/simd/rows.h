@@ -1,0 +1,82 @@
+/* The kernels that work on one row of activations. */
+#pragma once
+
+#include "base/numbers.h"
+#include "device/cpu/simd/lanes.h"
+
+/* Folds the 8 lanes of each of 8 vectors: lane g of the result is the largest of vectors[g]. */
+INLINE __m256 largest_of_each(const __m256 vectors[8])
+{
+    __m256 pairs[4], quads[2];
+    EACH (i, 4)
+        pairs[i] = _mm256_max_ps(_mm256_shuffle_ps(vectors[2 * i], vectors[2 * i + 1], 0x88),
+                                 _mm256_shuffle_ps(vectors[2 * i], vectors[2 * i + 1], 0xdd));
+    EACH (i, 2)
+        quads[i] = _mm256_max_ps(_mm256_shuffle_ps(pairs[2 * i], pairs[2 * i + 1], 0x88),
+                                 _mm256_shuffle_ps(pairs[2 * i], pairs[2 * i + 1], 0xdd));
+    return _mm256_max_ps(_mm256_permute2f128_ps(quads[0], quads[1], 0x20),
+                         _mm256_permute2f128_ps(quads[0], quads[1], 0x31));
+}
+
+/* Each group's largest magnitude. A NaN is passed over. */
+INLINE __m256 group_maxima(const float *values)
+{
+    __m256 largest[SPAN_GROUPS] = {0};
+    EACH (g, SPAN_GROUPS)
+        EACH (v, 4) {
+            const __m256 vector = _mm256_loadu_ps(values + g * GROUP_VALUES + 8 * v);
+            largest[g] = _mm256_max_ps(_mm256_andnot_ps(_mm256_set1_ps(-0.0F), vector), largest[g]);
+        }
+    return largest_of_each(largest);
+}
+
+/* Writes a group's codes, and the sums of its halves times `step`. A NaN becomes 0. */
+INLINE void quantize_group(const float *values, float inverse, int step, int8_t *codes, int16_t sums[2])
+{
+    __m256i rounded[4];
+    EACH (v, 4) {
+        const __m256 scaled = _mm256_loadu_ps(values + 8 * v) * inverse;
+        rounded[v] = _mm256_cvtps_epi32(_mm256_and_ps(scaled, _mm256_cmp_ps(scaled, scaled, _CMP_ORD_Q)));
+    }
+    const __m256i mixed =
+        _mm256_packs_epi16(_mm256_packs_epi32(rounded[0], rounded[1]), _mm256_packs_epi32(rounded[2], rounded[3]));
+    const __m256i bytes = _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    _mm256_storeu_si256((void *)codes, bytes);
+    const __m256i eighths = _mm256_sad_epu8(_mm256_xor_si256(bytes, _mm256_set1_epi8(-128)), _mm256_setzero_si256());
+    EACH (h, 2)
+        sums[h] = (int16_t)((eighths[2 * h] + eighths[2 * h + 1] - 16 * 128) * step);
+}
+
+static void quantize_span(const float *values, struct q8_span *span)
+{
+    const __m256 maxima = group_maxima(values);
+    float span_max = 0.0F;
+    EACH (g, SPAN_GROUPS)
+        span_max = MAX(span_max, maxima[g]);
+    const float scale = span_scale(span_max);
+    span->scale = scale;
+    for (int g = 0; g < SPAN_GROUPS; g++) {
+        const int step = group_step(maxima[g], span_max);
+        span->steps[g] = (int16_t)step;
+        quantize_group(values + g * GROUP_VALUES, group_inverse(scale, step), step, span->codes + g * GROUP_VALUES,
+                       span->sums + 2 * g);
+    }
+}
+
+static void quantize(const float *values, int width, struct q8_span *spans)
+{
+    for (; width >= SPAN_VALUES; width -= SPAN_VALUES, values += SPAN_VALUES)
+        quantize_span(values, spans++);
+    if (width > 0) {
+        float padded[SPAN_VALUES] = {0};
+        memcpy(padded, values, width * sizeof *values);
+        quantize_span(padded, spans);
+    }
+}
+
+static void silu_product(const float *gate, const float *up, int width, float *output)
+{
+#pragma GCC ivdep
+    for (int i = 0; i < width; i++)
+        output[i] = silu(gate[i]) * up[i];
+}

@@ -1,0 +1,83 @@
+/* A tile is LANES rows of a matrix, one in each lane. Its bytes are transposed as they are stored, before any
+ * unpacking: then a block's fields are plain shifts and masks, and no sum ever crosses lanes. */
+#pragma once
+
+#include "base/numbers.h"
+#include "device/cpu/kernels.h"
+#include "device/cpu/simd/lanes.h"
+
+#define QUAD_BYTES 16
+#define CACHE_LINE 64
+
+struct tile {
+    const uint8_t *rows[LANES]; /* Lanes past the matrix's end repeat its last row. */
+    uintptr_t ahead;            /* the next address to prefetch */
+};
+
+INLINE void tile_start(struct tile *tile, const struct matrix *weights, int first_row)
+{
+    for (int lane = 0; lane < LANES; lane++)
+        tile->rows[lane] = weights->data + (size_t)MIN(first_row + lane, weights->rows - 1) * weights->row_bytes;
+    tile->ahead = (uintptr_t)tile->rows[LANES - 1] + weights->row_bytes;
+}
+
+INLINE void transpose_quads(const words quads[4], words out[4])
+{
+    const words low[2] = {interleave(quads[0], quads[2], false), interleave(quads[1], quads[3], false)};
+    const words high[2] = {interleave(quads[0], quads[2], true), interleave(quads[1], quads[3], true)};
+    out[0] = interleave(low[0], low[1], false);
+    out[1] = interleave(low[0], low[1], true);
+    out[2] = interleave(high[0], high[1], false);
+    out[3] = interleave(high[0], high[1], true);
+}
+
+#ifndef HINT
+#define HINT 2
+#endif
+/* Takes a number, since the address may lie past the matrix. */
+INLINE void prefetch(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address, 0, HINT); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* raw[w] = word w of each row's `bytes` bytes from `offset` on, filled up to a whole quad; bytes >= QUAD_BYTES.
+ * The hardware cannot foresee so many short streams, so as much of the next tile is prefetched, in address order. */
+static void tile_read(struct tile *tile, size_t offset, size_t bytes, words *restrict raw)
+{
+    const size_t end = offset + bytes;
+    words quads[4];
+    uintptr_t ahead = tile->ahead;
+    tile->ahead += LANES * bytes;
+    for (; offset + QUAD_BYTES <= end; offset += QUAD_BYTES, raw += 4) {
+        EACH (line, LANES * QUAD_BYTES / CACHE_LINE)
+            prefetch(ahead + line * CACHE_LINE);
+        ahead += LANES * QUAD_BYTES;
+        EACH (q, 4)
+            quads[q] = load_quads(tile->rows + q, offset);
+        transpose_quads(quads, raw);
+    }
+    if (offset == end)
+        return;
+
+    /* Nothing past the end may be read, so the last quad overlaps the one before it and is shifted down. */
+    for (; ahead < tile->ahead; ahead += CACHE_LINE)
+        prefetch(ahead);
+    static const uint8_t rising[2 * QUAD_BYTES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    const words shift = repeat_quad(rising + QUAD_BYTES - (end - offset));
+    EACH (q, 4)
+        quads[q] = pick_bytes(load_quads(tile->rows + q, end - QUAD_BYTES), shift);
+    transpose_quads(quads, raw);
+}
+
+/* outputs[i][first_row + lane] = totals[i][lane], for the rows that exist. */
+static void tile_write(const struct matrix *weights, int first_row, const floats *totals, float *const *outputs,
+                       int count)
+{
+    const int rows = weights->rows - first_row;
+    for (int i = 0; i < count; i++) {
+        if (rows >= LANES)
+            memcpy(outputs[i] + first_row, &totals[i], sizeof *totals);
+        else
+            memcpy(outputs[i] + first_row, &totals[i], rows * sizeof(float));
+    }
+}
