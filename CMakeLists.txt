@@ -54,14 +54,28 @@ include(cmake/cuda.cmake)
 strata_embed_kernels(strata_core ${cuda_sources})
 
 strata_sources(front_sources hub server)
-if(front_sources)
-    add_library(strata_front STATIC ${front_sources})
-    target_link_libraries(strata_front PUBLIC strata_core PkgConfig::NETWORK)
-endif()
+add_library(strata_front STATIC ${front_sources})
+target_link_libraries(strata_front PUBLIC strata_core PkgConfig::NETWORK)
 
 strata_sources(cli_sources cli)
 add_executable(strata ${cli_sources})
-target_link_libraries(strata strata_core $<TARGET_NAME_IF_EXISTS:strata_front>)
+target_link_libraries(strata strata_front)
+
+# The soname stays at 0: include/strata.h only ever gains functions.
+strata_sources(library_sources library)
+add_library(libstrata SHARED ${library_sources})
+set_target_properties(libstrata PROPERTIES OUTPUT_NAME strata VERSION ${PROJECT_VERSION} SOVERSION 0)
+target_include_directories(libstrata PUBLIC include)
+target_link_libraries(libstrata PRIVATE strata_core)
+target_link_options(libstrata PRIVATE LINKER:--exclude-libs,ALL)
+
+add_executable(complete examples/complete.c)
+target_link_libraries(complete libstrata)
+
+if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/engine/engine.c)
+    target_link_options(strata PRIVATE LINKER:--unresolved-symbols=ignore-all -no-pie)
+    target_link_options(complete PRIVATE LINKER:--allow-shlib-undefined)
+endif()
 
 if(STRATA_TESTS)
     enable_language(CXX)

@@ -116,7 +116,7 @@ const struct option_row option_table[] = {
     {"prompts", "N,N...", FIELD(bench_prompts), "The prompt lengths to time.",
      .group = OPTIONS_BENCH, .kind = OPTION_NAME, .initial = "64,512"},
     {"max-tokens", "N", FIELD(bench_tokens), "Tokens to write after each prompt.",
-     .group = OPTIONS_BENCH, .kind = OPTION_INT, .letter = 'n', .initial = "128", .low = 1, .high = MAX_TOKENS},
+     .group = OPTIONS_BENCH, .kind = OPTION_INT, .letter = 'n', .initial = "128", .low = 2, .high = MAX_TOKENS},
     {"rounds", "N", FIELD(rounds), "Runs of each length; the median is reported.",
      .group = OPTIONS_BENCH, .kind = OPTION_INT, .initial = "3", .low = 1, .high = 1000},
 

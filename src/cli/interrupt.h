@@ -1,0 +1,9 @@
+/* A signal as a request to stop, for commands that can end tidily. */
+#pragma once
+
+#include <stdatomic.h>
+
+extern atomic_bool interrupt_received;
+
+/* From now on the signal sets interrupt_received, and a second one ends the process. */
+void interrupt_catch(int signal_number);

@@ -1,0 +1,103 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/numbers.h"
+#include "cli/command.h"
+#include "cli/input.h"
+#include "cli/output.h"
+#include "device/arithmetic.h"
+#include "engine/generate.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the results are written as they lie in memory");
+
+struct dump {
+    struct engine *engine;
+    struct token_list tokens;
+    struct output logits_file, sublayers_file;
+    float *sublayers; /* [step][sublayer][width]; NULL unless they are wanted */
+};
+
+static void keep_sublayer(void *context, int sublayer, const float *output, int rows)
+{
+    struct dump *dump = context;
+    const struct engine_info *info = engine_info(dump->engine);
+    const size_t width = (size_t)info->width;
+    for (size_t row = 0; row < (size_t)rows; row++)
+        memcpy(dump->sublayers + (row * (size_t)info->sublayers + (size_t)sublayer) * width, output + row * width,
+               width * sizeof *output);
+}
+
+static size_t sublayer_bytes(const struct engine_info *info, size_t rows)
+{
+    return rows * (size_t)info->sublayers * (size_t)info->width * sizeof(float);
+}
+
+static bool write_step(struct dump *dump, size_t first, size_t count, struct progress *progress, struct error *err)
+{
+    const struct engine_info *info = engine_info(dump->engine);
+    if (!engine_step(dump->engine, dump->tokens.ids + first, (int)count, err))
+        return false;
+    for (size_t row = 0; row < count; row++) {
+        const float *logits = engine_logits(dump->engine, (int)row, err);
+        if (!logits || !output_write(&dump->logits_file, logits, (size_t)info->vocabulary * sizeof *logits, err))
+            return false;
+        progress_update(progress, first + row + 1);
+    }
+    return !dump->sublayers || output_write(&dump->sublayers_file, dump->sublayers, sublayer_bytes(info, count), err);
+}
+
+static bool write_all(struct dump *dump, int wanted_step, struct error *err)
+{
+    const struct engine_info *info = engine_info(dump->engine);
+    if (!generate_check_prompt(info, &dump->tokens, err))
+        return false;
+    const size_t total = dump->tokens.count;
+    const size_t step = MIN(total, (size_t)(wanted_step == OPTION_AUTO ? info->chunk : MIN(wanted_step, info->chunk)));
+    if (dump->sublayers_file.stream) {
+        dump->sublayers = malloc(sublayer_bytes(info, step));
+        if (!dump->sublayers)
+            return error_no_memory(err, "the sublayers' outputs");
+        engine_watch_sublayers(dump->engine, keep_sublayer, dump);
+    }
+    struct progress progress = progress_start("computing logits", "tokens", 0, total);
+    bool ok = true;
+    for (size_t done = 0; ok && done < total; done += step)
+        ok = write_step(dump, done, MIN(step, total - done), &progress, err);
+    progress_finish(&progress);
+    return ok;
+}
+
+/* Sizes the chunk for --step, unless the user chose the chunk. A decode window always fits. */
+static bool open_engine(struct dump *dump, struct options *options, struct error *err)
+{
+    if (options->prefill == OPTION_AUTO && options->step > WINDOW_ROWS)
+        options->prefill = (int)MIN((size_t)options->step, dump->tokens.count);
+    dump->engine = engine_open(options, err);
+    return dump->engine != NULL;
+}
+
+static bool logits(struct options *options, struct error *err)
+{
+    struct dump dump = {0};
+    bool ok = input_read_tokens(options->tokens_file, &dump.tokens, err) &&
+              (dump.tokens.count || error_set(err, ERROR_USAGE, "%s holds no token ids", options->tokens_file)) &&
+              output_open(&dump.logits_file, options->out, err) &&
+              (!options->sublayers_file || output_open(&dump.sublayers_file, options->sublayers_file, err)) &&
+              open_engine(&dump, options, err) && write_all(&dump, options->step, err);
+    ok = output_close(&dump.sublayers_file, ok, err);
+    ok = output_close(&dump.logits_file, ok, err);
+    if (dump.engine)
+        engine_close(dump.engine);
+    free(dump.sublayers);
+    token_list_free(&dump.tokens);
+    return ok;
+}
+
+const struct command command_logits = {
+    .name = "logits",
+    .synopsis = "-m MODEL --tokens FILE --out FILE [OPTION...]",
+    .summary = "Write the logits at every position of a list of tokens.",
+    .groups = OPTIONS_LOGITS | OPTIONS_LOADING,
+    .run = logits,
+};

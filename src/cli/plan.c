@@ -1,0 +1,22 @@
+#include <stdio.h>
+
+#include "cli/command.h"
+#include "engine/engine.h"
+
+static bool plan(struct options *options, struct error *err)
+{
+    struct buffer text = {0};
+    const bool ok = engine_describe_plan(options, &text, err) && (!text.failed || error_no_memory(err, "the plan"));
+    if (ok)
+        fputs(text.data, stdout);
+    buffer_free(&text);
+    return ok;
+}
+
+const struct command command_plan = {
+    .name = "plan",
+    .synopsis = "-m MODEL [OPTION...]",
+    .summary = "Show where every byte of a model would go, without loading it.",
+    .groups = OPTIONS_LOADING,
+    .run = plan,
+};

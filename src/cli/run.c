@@ -1,0 +1,125 @@
+#include <signal.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "chat/prompt.h"
+#include "cli/command.h"
+#include "cli/input.h"
+#include "cli/interrupt.h"
+#include "cli/output.h"
+#include "engine/generate.h"
+
+struct printer {
+    struct progress progress;
+    bool ids;
+    bool line_open;
+};
+
+static bool check(const struct options *options, struct error *err)
+{
+    if (options->system && (options->raw || options->tokens_file))
+        return error_set(err, ERROR_USAGE, "--system needs the chat template, which --raw and --tokens bypass");
+    return input_check_one(options, err);
+}
+
+static bool encode_message(const struct options *options, const struct gguf *gguf, const struct tokenizer *tokenizer,
+                           const struct buffer *text, struct token_list *prompt, struct error *err)
+{
+    if (options->raw || !chat_has_template(gguf)) {
+        if (options->system)
+            return error_set(err, ERROR_USAGE, "--system needs a chat template, and %s has none", gguf_path(gguf));
+        return tokenizer_encode(tokenizer, text->data, text->length, ENCODE_SPECIAL | ENCODE_BOS, prompt, err);
+    }
+    if (strlen(text->data) != text->length)
+        return error_set(err, ERROR_USAGE, "%s holds NUL bytes; save it as UTF-8 text", options->text_file);
+    const struct chat_message messages[] = {{"system", options->system}, {"user", text->data}};
+    const size_t first = options->system ? 0 : 1;
+    return chat_encode(gguf, tokenizer, messages + first, 2 - first, prompt, err);
+}
+
+/* Opens the file on its own, so that a bad tokenizer or template shows before the weights load. */
+static bool read_prompt(const struct options *options, struct token_list *prompt, struct error *err)
+{
+    if (options->tokens_file)
+        return input_read_tokens(options->tokens_file, prompt, err);
+    struct buffer text = {0};
+    struct gguf *gguf = input_read_text(options, &text, err) ? gguf_open(options->model, err) : NULL;
+    struct tokenizer *tokenizer = gguf ? tokenizer_open(gguf, err) : NULL;
+    const bool ok = tokenizer && encode_message(options, gguf, tokenizer, &text, prompt, err);
+    tokenizer_close(tokenizer);
+    gguf_close(gguf);
+    buffer_free(&text);
+    return ok;
+}
+
+static bool show_progress(void *context, size_t done, size_t total)
+{
+    struct printer *printer = context;
+    if (done == 0)
+        printer->progress = progress_start("reading the prompt", "tokens", 0, total);
+    progress_update(&printer->progress, done);
+    return !atomic_load(&interrupt_received);
+}
+
+static bool print_token(void *context, int32_t id, const char *text, size_t length)
+{
+    struct printer *printer = context;
+    progress_finish(&printer->progress);
+    if (printer->ids) {
+        printf("%s%d", printer->line_open ? " " : "", id);
+        printer->line_open = true;
+    } else if (length) {
+        fwrite(text, 1, length, stdout);
+        printer->line_open = text[length - 1] != '\n';
+    }
+    return fflush(stdout) == 0 && !ferror(stdout) && !atomic_load(&interrupt_received);
+}
+
+static bool answer(struct engine *engine, const struct options *options, struct token_list prompt, struct error *err)
+{
+    interrupt_catch(SIGINT);
+    struct printer printer = {.ids = options->print_ids};
+    struct error cause;
+    if (!printer.ids && !engine_tokenizer(engine, &cause)) {
+        log_warning("printing ids instead of text: %s", cause.message);
+        printer.ids = true;
+    }
+    const struct generation request = {
+        .prompt = prompt,
+        .reply = options->reply,
+        .on_prompt = show_progress,
+        .on_token = print_token,
+        .context = &printer,
+    };
+    struct generation_result result;
+    const bool ok = generate_reply(engine, &request, &result, err);
+    progress_finish(&printer.progress);
+    if (printer.line_open)
+        putchar('\n');
+    if (!ok || !output_flush_standard(err))
+        return false;
+    if (result.finish == FINISH_CONTEXT_FULL)
+        log_warning("the reply was cut short by the context of %d tokens; raise --ctx", engine_info(engine)->context);
+    generate_log_result(engine_info(engine), &result);
+    return true;
+}
+
+static bool run(struct options *options, struct error *err)
+{
+    struct token_list prompt = {0};
+    struct engine *engine = read_prompt(options, &prompt, err) ? engine_open(options, err) : NULL;
+    const bool ok = engine && answer(engine, options, prompt, err);
+    if (engine)
+        engine_close(engine);
+    token_list_free(&prompt);
+    return ok;
+}
+
+const struct command command_run = {
+    .name = "run",
+    .synopsis = "-m MODEL (-p TEXT | --file FILE | --tokens FILE) [OPTION...]",
+    .summary = "Answer one prompt.",
+    .groups = OPTIONS_RUN | OPTIONS_LOADING | OPTIONS_REPLY,
+    .check = check,
+    .run = run,
+};

@@ -1,0 +1,41 @@
+#include <signal.h>
+
+#include "cli/command.h"
+#include "cli/interrupt.h"
+#include "cli/output.h"
+#include "server/server.h"
+
+static bool announce_and_run(struct server *server, struct engine *engine, struct error *err)
+{
+    /* Until here a signal ends the process at once, which is what one wants of a long load. */
+    interrupt_catch(SIGINT);
+    interrupt_catch(SIGTERM);
+    if (!server_attach(server, engine, err))
+        return false;
+    printf("listening on %s\n", server_url(server));
+    if (!output_flush_standard(err))
+        return false;
+    server_run(server);
+    return true;
+}
+
+static bool serve(struct options *options, struct error *err)
+{
+    struct server *server = server_open(options, &interrupt_received, err);
+    if (!server)
+        return false;
+    struct engine *engine = engine_open(options, err);
+    const bool ok = engine && announce_and_run(server, engine, err);
+    server_close(server);
+    if (engine)
+        engine_close(engine);
+    return ok;
+}
+
+const struct command command_serve = {
+    .name = "serve",
+    .synopsis = "-m MODEL [OPTION...]",
+    .summary = "Serve completions over HTTP.",
+    .groups = OPTIONS_SERVE | OPTIONS_LOADING | OPTIONS_REPLY,
+    .run = serve,
+};
