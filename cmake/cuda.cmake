@@ -1,6 +1,6 @@
 # Compiles CUDA kernels to fatbins and embeds them. Nothing links against CUDA, so CMake's own support is not used.
 
-set(STRATA_CUDA_ARCHS "75;80;90;120" CACHE STRING "GPU architectures to compile for, as in 86 for sm_86; or off")
+set(STRATA_CUDA_ARCHS all CACHE STRING "GPU architectures to compile for, as in 86;120, or all, or off")
 find_program(STRATA_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
 
 # Sets cuda_architectures to those asked for that nvcc knows, and cuda_toolkit_major.
@@ -18,6 +18,9 @@ function(strata_probe_nvcc)
         return()
     endif()
     set(cuda_toolkit_major ${CMAKE_MATCH_1} PARENT_SCOPE)
+    if(STRATA_CUDA_ARCHS STREQUAL all)
+        set(STRATA_CUDA_ARCHS 75 80 90 120) # sm_80's code also runs on sm_86 and sm_89
+    endif()
     foreach(architecture ${STRATA_CUDA_ARCHS})
         if(known MATCHES "sm_${architecture}\n")
             list(APPEND usable ${architecture})

@@ -1,0 +1,63 @@
+# What the scripts share. Their messages go to standard error, which leaves standard output to the program.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=${XDG_CACHE_HOME:-$HOME/.cache}/strata/venv
+missing_packages=()
+
+say() {
+    echo "$*" >&2
+}
+
+die() {
+    say "${0##*/}: $*"
+    exit 1
+}
+
+has() {
+    command -v "$1" >/dev/null
+}
+
+# quietly COMMAND...: shows the command's output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) && return
+    say "$output"
+    return 1
+}
+
+# require PACKAGE CHECK...: notes the package for install_missing unless the check succeeds.
+require() {
+    "${@:2}" &>/dev/null || missing_packages+=("$1")
+}
+
+install_missing() {
+    local packages=("${missing_packages[@]}") apt=(env DEBIAN_FRONTEND=noninteractive apt-get)
+    missing_packages=()
+    ((${#packages[@]})) || return 0
+    has apt-get || die "install this system's equivalents of these Debian packages: ${packages[*]}"
+    if ((EUID != 0)); then
+        has sudo || die "ask an administrator to run: apt-get install ${packages[*]}"
+        apt=(sudo "${apt[@]}")
+    fi
+    say "Installing ${packages[*]}"
+    quietly "${apt[@]}" update || say "Going on with the package lists as they are"
+    quietly "${apt[@]}" install --yes --no-install-recommends "${packages[@]}" ||
+        die "could not install ${packages[*]}"
+}
+
+# Keeps the tests' Python packages outside the tree, so that every clone shares them.
+prepare_venv() {
+    cmp -s "$root/tests/requirements.txt" "$venv/requirements.txt" && return
+    require python3-venv python3 -c 'import ensurepip'
+    install_missing
+    say "Installing the tests' Python packages into $venv"
+    [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+    "$venv/bin/pip" install --quiet --requirement "$root/tests/requirements.txt" >&2
+    cp "$root/tests/requirements.txt" "$venv/requirements.txt"
+}
+
+# Shows the comment at the top of the running script, for a wrong call.
+usage() {
+    sed -n '2,/^[^#]/s/^# //p' "$0" >&2
+    exit 2
+}
