@@ -107,10 +107,11 @@ static void read_symbol(struct lexer *lexer)
 {
     static const char *const pairs[] = {"==", "!=", "<=", ">=", "//", "**"};
     size_t length = *lexer->at && strchr("+-*/%~<>=.,:|()[]{}", *lexer->at);
+    for (size_t i = 0; i < COUNT_OF(pairs); i++)
+        if (looks_at(lexer->at, pairs[i]))
+            length = 2;
     if (!length)
         jinja_fail(lexer->run, "unexpected character '%c'", *lexer->at);
-    for (size_t i = 0; i < COUNT_OF(pairs); i++)
-        length += looks_at(lexer->at, pairs[i]);
     take(lexer, LEXEME_SYMBOL, lexer->at + length);
 }
 
