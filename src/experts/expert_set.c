@@ -1,0 +1,64 @@
+#include "experts/expert_set.h"
+
+#include "base/layout.h"
+
+static size_t part_bytes(const struct matrix *part)
+{
+    return (size_t)part->rows * part->row_bytes;
+}
+
+void expert_shape_finish(struct expert_shape *shape)
+{
+    struct layout slot = {0};
+    for (int part = 0; part < EXPERT_PARTS; part++) {
+        shape->offsets[part] = slot.used;
+        layout_take(&slot, part_bytes(&shape->parts[part]), 1);
+    }
+    shape->slot_bytes = slot.used;
+}
+
+struct file_range expert_part_range(const struct expert_layer *layer, int expert, enum expert_part part)
+{
+    const struct expert_source *source = &layer->sources[part];
+    return (struct file_range){source->file, source->data + expert * source->stride,
+                               part_bytes(&layer->shape.parts[part])};
+}
+
+void expert_load(struct loader *loader, const struct expert_layer *layer, int expert, uint8_t *slot)
+{
+    for (int part = 0; part < EXPERT_PARTS; part++)
+        loader_add(loader, slot + layer->shape.offsets[part], expert_part_range(layer, expert, part));
+}
+
+int expert_set_count(const struct expert_set *set)
+{
+    return set->layer_count * set->per_layer;
+}
+
+size_t expert_slots_bytes(const struct expert_set *set, int slots)
+{
+    size_t bytes = 0;
+    for (int layer = 0; layer < set->layer_count; layer++)
+        bytes += set->layers[layer].shape.slot_bytes * DIVIDE_UP(MAX(slots - layer, 0), set->layer_count);
+    return bytes;
+}
+
+int expert_slots_within(const struct expert_set *set, size_t bytes)
+{
+    int slots = 0;
+    for (; slots < expert_set_count(set); slots++) {
+        const size_t next = set->layers[slots % set->layer_count].shape.slot_bytes;
+        if (next > bytes)
+            break;
+        bytes -= next;
+    }
+    return slots;
+}
+
+size_t expert_largest_slot(const struct expert_set *set)
+{
+    size_t largest = 0;
+    for (int layer = 0; layer < set->layer_count; layer++)
+        largest = MAX(largest, set->layers[layer].shape.slot_bytes);
+    return largest;
+}

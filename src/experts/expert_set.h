@@ -1,0 +1,34 @@
+/* A model's routed experts: their shapes, and where they lie in its files. */
+#pragma once
+
+#include "device/loader.h"
+
+struct expert_layer {
+    struct expert_shape shape;
+    struct expert_source {
+        const struct mapped_file *file;
+        const uint8_t *data; /* of expert 0 */
+        size_t stride;
+    } sources[EXPERT_PARTS];
+};
+
+struct expert_set {
+    struct expert_layer *layers;
+    int layer_count; /* 0 in a dense model */
+    int per_layer;
+};
+
+/* Lays the parts out in a slot, once their types and sizes are known. */
+void expert_shape_finish(struct expert_shape *shape);
+
+struct file_range expert_part_range(const struct expert_layer *layer, int expert, enum expert_part part);
+
+/* Queues one expert for a slot. */
+void expert_load(struct loader *loader, const struct expert_layer *layer, int expert, uint8_t *slot);
+
+/* Slot i has the size of an expert of layer i % layer_count, so any run of slots serves all layers in proportion, and
+ * layer_count * per_layer slots hold every expert. */
+int expert_set_count(const struct expert_set *set);
+size_t expert_slots_bytes(const struct expert_set *set, int slots);
+int expert_slots_within(const struct expert_set *set, size_t bytes);
+size_t expert_largest_slot(const struct expert_set *set);

@@ -1,0 +1,20 @@
+/* How the forward pass has a layer's routed experts computed, wherever they are. Between `begin` and `finish` it
+ * queues other work, which overlaps with them. Like a device's, a failure is reported when the step ends. */
+#pragma once
+
+#include "device/operations.h"
+
+/* Pointers are in the device's memory. */
+struct expert_work {
+    int layer;
+    const int32_t *chosen; /* the expert of each pick */
+    struct activations input;
+    struct activations hidden; /* scratch: a row for each pick */
+    float *outputs;            /* a row for each pick */
+};
+
+struct expert_runner {
+    void (*begin)(void *context, const struct step *step, const struct expert_work *work); /* may be NULL */
+    void (*finish)(void *context, const struct step *step, const struct expert_work *work);
+    void *context;
+};

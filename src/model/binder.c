@@ -1,0 +1,131 @@
+#include "model/binder.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+struct tensor_name {
+    char text[96];
+};
+
+static struct tensor_name full_name(const struct binder *binder, const char *name)
+{
+    struct tensor_name full;
+    const char *last_dot = strrchr(name, '.');
+    const char *ending = strcmp(name, "ssm_a") == 0 || (last_dot && strcmp(last_dot, ".bias") == 0) ? "" : ".weight";
+    if (binder->layer < 0)
+        snprintf(full.text, sizeof full.text, "%s%s", name, ending);
+    else
+        snprintf(full.text, sizeof full.text, "blk.%d.%s%s", binder->layer, name, ending);
+    return full;
+}
+
+const struct gguf_tensor *binder_find(const struct binder *binder, const char *name)
+{
+    return gguf_find_tensor(binder->gguf, full_name(binder, name).text);
+}
+
+struct shape_text {
+    char text[GGUF_MAX_RANK * 24];
+};
+
+static struct shape_text shape_text(const int64_t shape[GGUF_MAX_RANK])
+{
+    struct shape_text result;
+    int rank = GGUF_MAX_RANK, length = 0;
+    while (rank > 1 && shape[rank - 1] == 1)
+        rank--;
+    for (int i = 0; i < rank; i++)
+        length += snprintf(result.text + length, sizeof result.text - length, "%s%" PRId64, i ? ", " : "", shape[i]);
+    return result;
+}
+
+const struct gguf_tensor *bind_tensor(struct binder *binder, const char *name, int64_t cols, int64_t rows,
+                                      int64_t count)
+{
+    if (binder->failed)
+        return NULL;
+    const struct gguf_tensor *tensor = binder_find(binder, name);
+    const int64_t shape[GGUF_MAX_RANK] = {cols, rows, count, 1};
+    if (tensor && memcmp(tensor->shape, shape, sizeof shape) == 0)
+        return tensor;
+    binder->failed = true;
+    if (tensor)
+        error_record(binder->err, ERROR_BAD_MODEL,
+                     "%s: tensor %s has shape [%s], but the model's metadata calls for [%s]; download or convert the "
+                     "model again",
+                     tensor->file->path, tensor->name, shape_text(tensor->shape).text, shape_text(shape).text);
+    else
+        error_record(binder->err, ERROR_BAD_MODEL,
+                     "%s: tensor %s of shape [%s] is missing; download or convert the model again",
+                     gguf_path(binder->gguf), full_name(binder, name).text, shape_text(shape).text);
+    return NULL;
+}
+
+static void place(struct binder *binder, struct placement placement)
+{
+    struct weights *weights = binder->weights;
+    if (weights->placement_count == binder->placement_capacity) {
+        const size_t capacity = 2 * binder->placement_capacity + 64;
+        struct placement *grown = realloc(weights->placements, capacity * sizeof *grown);
+        if (!grown) {
+            binder->failed = !error_no_memory(binder->err, "the list of tensors");
+            return;
+        }
+        weights->placements = grown;
+        binder->placement_capacity = capacity;
+    }
+    weights->placements[weights->placement_count++] = placement;
+}
+
+void bind_vector(struct binder *binder, const float **vector, const char *name, int cols, int rows)
+{
+    const struct gguf_tensor *tensor = bind_tensor(binder, name, cols, rows, 1);
+    if (tensor)
+        place(binder, (struct placement){.source = {tensor->file, tensor->data, tensor->bytes},
+                                         .vector = vector,
+                                         .type = tensor->type,
+                                         .values = (size_t)cols * rows});
+}
+
+/* Describes `count` matrices that are a tensor of their own, or rows of a stacked one. */
+static bool locate(struct binder *binder, const char *name, int cols, int rows, int count, struct stacking stacking,
+                   struct matrix *matrix, struct expert_source *source)
+{
+    if (!stacking.name || binder_find(binder, name) || !binder_find(binder, stacking.name))
+        stacking = (struct stacking){name, 0, rows};
+    const struct gguf_tensor *tensor = bind_tensor(binder, stacking.name, cols, stacking.total, count);
+    if (!tensor)
+        return false;
+    const size_t row_bytes = quant_row_bytes(tensor->type, cols);
+    *matrix = (struct matrix){.type = tensor->type, .rows = rows, .cols = cols, .row_bytes = (int)row_bytes};
+    *source = (struct expert_source){tensor->file, tensor->data + stacking.first * row_bytes, stacking.total * row_bytes};
+    return true;
+}
+
+void bind_stackable(struct binder *binder, struct linear *linear, const char *name, int cols, int rows,
+                    struct stacking stacking)
+{
+    struct expert_source source;
+    if (!locate(binder, name, cols, rows, 1, stacking, &linear->matrix, &source))
+        return;
+    place(binder, (struct placement){.source = {source.file, source.data, (size_t)rows * linear->matrix.row_bytes},
+                                     .matrix = &linear->matrix.data});
+    char bias[64];
+    snprintf(bias, sizeof bias, "%s.bias", name);
+    if (binder_find(binder, bias))
+        bind_vector(binder, &linear->bias, bias, rows, 1);
+}
+
+void bind_linear(struct binder *binder, struct linear *linear, const char *name, int cols, int rows)
+{
+    bind_stackable(binder, linear, name, cols, rows, (struct stacking){0});
+}
+
+void bind_expert_part(struct binder *binder, enum expert_part part, const char *name, int cols, int rows,
+                      struct stacking stacking)
+{
+    const struct expert_set *experts = &binder->weights->experts;
+    struct expert_layer *layer = &experts->layers[binder->layer];
+    locate(binder, name, cols, rows, experts->per_layer, stacking, &layer->shape.parts[part], &layer->sources[part]);
+}

@@ -1,0 +1,16 @@
+/* The tables that stay in the model's files: a step reads only its own rows of the embedding and the n-gram table. */
+#pragma once
+
+#include "model/model.h"
+
+/* The table's row for each head, for the token at `position` of `tokens`. */
+void lookup_ngram_ids(const struct ngram_config *ngram, const int32_t *tokens, int position, uint64_t *ids);
+
+struct lookup {
+    const int32_t *tokens; /* the whole sequence, up to the step's end */
+    int position, rows;
+    float *embeddings; /* [rows][width] */
+    float *ngram_rows; /* [rows][heads * head_width] */
+};
+
+bool lookup_rows(const struct model *model, struct pool *pool, const struct lookup *lookup, struct error *err);

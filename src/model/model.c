@@ -1,0 +1,110 @@
+#include "model/model.h"
+
+#include <stdlib.h>
+
+#include "base/layout.h"
+
+struct model *model_open(const char *path, struct error *err)
+{
+    struct model *model = calloc(1, sizeof *model);
+    if (!model) {
+        (void)error_no_memory(err, "the model");
+        return NULL;
+    }
+    model->gguf = gguf_open(path, err);
+    if (model->gguf && config_read(&model->config, model->gguf, err) &&
+        weights_bind(&model->weights, model->gguf, &model->config, err))
+        return model;
+    model_close(model);
+    return NULL;
+}
+
+void model_close(struct model *model)
+{
+    if (!model)
+        return;
+    weights_free(&model->weights);
+    if (model->gguf)
+        gguf_close(model->gguf);
+    free(model);
+}
+
+size_t model_matrix_bytes(const struct model *model)
+{
+    struct layout layout = {.used = LAYOUT_ALIGNMENT}; /* kernels may read that far past the last matrix */
+    for (size_t i = 0; i < model->weights.placement_count; i++)
+        if (model->weights.placements[i].matrix)
+            layout_take(&layout, model->weights.placements[i].source.bytes, 1);
+    return layout.used;
+}
+
+size_t model_vector_bytes(const struct model *model)
+{
+    struct layout layout = {0};
+    layout_floats(&layout, 1, MAX_HEAD_WIDTH / 2);
+    for (size_t i = 0; i < model->weights.placement_count; i++)
+        layout_floats(&layout, 1, model->weights.placements[i].values);
+    return layout.used;
+}
+
+/* In f32 and in this order, because a position multiplies any difference from the reference implementation. */
+static void compute_rope_frequencies(const struct model *model, float *frequencies)
+{
+    const struct attention_config *attention = &model->config.attention;
+    const struct gguf_tensor *stored = model->weights.rope_divisors;
+    float divisors[MAX_HEAD_WIDTH / 2];
+    if (stored)
+        quant_dequantize(stored->type, stored->data, attention->rope_pairs, divisors);
+    for (int pair = 0; pair < attention->rope_pairs; pair++) {
+        const float wavelength = powf(attention->rope_base, (float)pair / (float)attention->rope_pairs);
+        frequencies[pair] = 1 / wavelength / attention->rope_stretch / (stored ? divisors[pair] : 1);
+    }
+}
+
+bool model_load_vectors(struct model *model, struct device *device, void *memory, struct error *err)
+{
+    const size_t bytes = model_vector_bytes(model);
+    struct layout host = {.base = calloc(1, bytes)}, target = {.base = memory};
+    if (!host.base)
+        return error_no_memory(err, "the model's norms");
+    compute_rope_frequencies(model, layout_floats(&host, 1, MAX_HEAD_WIDTH / 2));
+    model->weights.rope_frequencies = layout_floats(&target, 1, MAX_HEAD_WIDTH / 2);
+    for (size_t i = 0; i < model->weights.placement_count; i++) {
+        const struct placement *placement = &model->weights.placements[i];
+        if (!placement->vector)
+            continue;
+        quant_dequantize(placement->type, placement->source.data, placement->values,
+                         layout_floats(&host, 1, placement->values));
+        *placement->vector = layout_floats(&target, 1, placement->values);
+    }
+    device->ops->upload(device, memory, host.base, bytes);
+    const bool loaded = device->ops->wait(device, err);
+    free(host.base);
+    return loaded;
+}
+
+bool model_load_matrices(struct model *model, struct gpu *gpu, struct pool *pool, void *memory, struct error *err)
+{
+    struct loader *loader = loader_open(pool, gpu, "loading dense weights", model_matrix_bytes(model), err);
+    if (!loader)
+        return false;
+    struct layout layout = {.base = memory};
+    for (size_t i = 0; i < model->weights.placement_count; i++) {
+        const struct placement *placement = &model->weights.placements[i];
+        if (!placement->matrix)
+            continue;
+        uint8_t *destination = layout_take(&layout, placement->source.bytes, 1);
+        loader_add(loader, destination, placement->source);
+        *placement->matrix = destination;
+    }
+    return loader_close(loader, err);
+}
+
+void model_map_matrices(struct model *model)
+{
+    for (size_t i = 0; i < model->weights.placement_count; i++) {
+        const struct placement *placement = &model->weights.placements[i];
+        if (placement->matrix)
+            *placement->matrix = placement->source.data;
+    }
+}

@@ -1,0 +1,182 @@
+#include "model/weights.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "model/binder.h"
+
+struct joined_name {
+    char text[48];
+};
+
+static struct joined_name joined(const char *stem, const char *ending)
+{
+    struct joined_name name;
+    snprintf(name.text, sizeof name.text, "%s%s", stem, ending);
+    return name;
+}
+
+/* `stem` names the hyper-connection, and `norm` the plain norm that stands there without one. */
+static void bind_reader(struct binder *binder, const struct model_config *config, struct reader_weights *reader,
+                        const char *stem, const char *norm)
+{
+    if (!config->low_rank) {
+        bind_vector(binder, &reader->norm, norm, config->width, 1);
+        return;
+    }
+    const int streams = config->streams, flat = streams * config->width, rank = config->low_rank;
+    const struct joined_name stacked = joined(stem, "_down_inject");
+    bind_vector(binder, &reader->norm, joined(stem, "_norm").text, flat, 1);
+    bind_stackable(binder, &reader->down, joined(stem, "_down").text, flat, rank,
+                   (struct stacking){stacked.text, 0, rank + streams});
+    if (binder->layer >= 0)
+        bind_stackable(binder, &reader->inject, joined(stem, "_inject").text, flat, streams,
+                       (struct stacking){stacked.text, rank, rank + streams});
+    bind_linear(binder, &reader->up, joined(stem, "_up").text, rank, flat);
+}
+
+static void bind_attention(struct binder *binder, const struct model_config *config, struct attention_weights *weights)
+{
+    const struct attention_config *attention = &config->attention;
+    const struct architecture *architecture = config->architecture;
+    const int width = config->width, head = attention->head_width;
+    const int queries = attention->heads * head, keys = attention->kv_heads * head;
+    bind_linear(binder, &weights->query, "attn_q", width, architecture->gated_attention ? 2 * queries : queries);
+    bind_linear(binder, &weights->key, "attn_k", width, keys);
+    bind_linear(binder, &weights->value, "attn_v", width, keys);
+    bind_linear(binder, &weights->output, "attn_output", queries, width);
+    if (architecture->qk_norm != QK_NORM_NONE) {
+        const bool whole = architecture->qk_norm == QK_NORM_WHOLE;
+        bind_vector(binder, &weights->query_norm, "attn_q_norm", whole ? queries : head, 1);
+        bind_vector(binder, &weights->key_norm, "attn_k_norm", whole ? keys : head, 1);
+    }
+    if (config->layer[binder->layer].block_tokens) {
+        const int indexer = attention->indexer_width;
+        bind_linear(binder, &weights->indexer_query, "indexer.q_proj", width, attention->indexer_heads * indexer);
+        bind_linear(binder, &weights->indexer_key, "indexer.k_proj", width, indexer);
+        bind_vector(binder, &weights->indexer_query_norm, "indexer.q_norm", indexer, 1);
+        bind_vector(binder, &weights->indexer_key_norm, "indexer.k_norm", indexer, 1);
+    }
+}
+
+static void bind_delta(struct binder *binder, const struct model_config *config, struct delta_weights *weights)
+{
+    const struct delta_config *delta = &config->delta;
+    const int width = config->width, heads = delta->value_heads, channels = delta->channels;
+    const int values = heads * delta->value_width;
+    bind_stackable(binder, &weights->mixed, "attn_qkv", width, channels,
+                   (struct stacking){"attn_qkv_gate", 0, channels + values});
+    bind_stackable(binder, &weights->gate, "attn_gate", width, values,
+                   (struct stacking){"attn_qkv_gate", channels, channels + values});
+    bind_stackable(binder, &weights->beta, "ssm_beta", width, heads, (struct stacking){"ssm_beta_alpha", 0, 2 * heads});
+    bind_stackable(binder, &weights->alpha, "ssm_alpha", width, heads,
+                   (struct stacking){"ssm_beta_alpha", heads, 2 * heads});
+    bind_linear(binder, &weights->output, "ssm_out", values, width);
+    bind_vector(binder, &weights->kernel, "ssm_conv1d", delta->taps, channels);
+    bind_vector(binder, &weights->decay, "ssm_a", heads, 1);
+    bind_vector(binder, &weights->alpha_bias, "ssm_dt.bias", heads, 1);
+    bind_vector(binder, &weights->norm, "ssm_norm", delta->value_width, 1);
+}
+
+static void bind_experts(struct binder *binder, const struct model_config *config, struct ffn_weights *weights)
+{
+    const int width = config->width, inner = config->ffn.expert_inner;
+    bind_linear(binder, &weights->router, "ffn_gate_inp", width, config->ffn.experts);
+    if (config->ffn.inner && (config->architecture->gated_attention || binder_find(binder, "ffn_gate_inp_shexp")))
+        bind_linear(binder, &weights->shared_gate, "ffn_gate_inp_shexp", width, 1);
+    bind_expert_part(binder, EXPERT_GATE, "ffn_gate_exps", width, inner,
+                     (struct stacking){"ffn_gate_up_exps", 0, 2 * inner});
+    bind_expert_part(binder, EXPERT_UP, "ffn_up_exps", width, inner,
+                     (struct stacking){"ffn_gate_up_exps", inner, 2 * inner});
+    bind_expert_part(binder, EXPERT_DOWN, "ffn_down_exps", inner, width, (struct stacking){0});
+    struct expert_shape *shape = &binder->weights->experts.layers[binder->layer].shape;
+    shape->used = config->ffn.used;
+    expert_shape_finish(shape);
+}
+
+static void bind_ffn(struct binder *binder, const struct model_config *config, struct ffn_weights *weights)
+{
+    const int width = config->width, inner = config->ffn.inner;
+    if (config->ffn.experts)
+        bind_experts(binder, config, weights);
+    if (!inner)
+        return;
+    const char *ending = config->ffn.experts ? "_shexp" : "";
+    bind_linear(binder, &weights->gate, joined("ffn_gate", ending).text, width, inner);
+    bind_linear(binder, &weights->up, joined("ffn_up", ending).text, width, inner);
+    bind_linear(binder, &weights->down, joined("ffn_down", ending).text, inner, width);
+}
+
+static void bind_ngram(struct binder *binder, const struct model_config *config, struct ngram_weights *weights)
+{
+    const int flat = config->streams * config->width, embedded = config->ngram.heads * config->ngram.head_width;
+    bind_linear(binder, &weights->key, "ple_key", embedded, flat);
+    bind_linear(binder, &weights->value, "ple_value", embedded, config->width);
+    bind_vector(binder, &weights->key_norm, "ple_norm_key", flat, 1);
+    bind_vector(binder, &weights->query_norm, "ple_norm_query", flat, 1);
+    bind_vector(binder, &weights->output_norm, "ple_norm_conv", flat, 1);
+    bind_vector(binder, &weights->kernel, "ple_conv1d", config->ngram.taps, flat);
+}
+
+static void bind_layer(struct binder *binder, const struct model_config *config, struct layer_weights *layer)
+{
+    if (binder->layer == config->ngram.layer)
+        bind_ngram(binder, config, &binder->weights->ngram);
+    bind_reader(binder, config, &layer->attention_reader, "hc_attn", "attn_norm");
+    if (config->layer[binder->layer].recurrent)
+        bind_delta(binder, config, &layer->delta);
+    else
+        bind_attention(binder, config, &layer->attention);
+    bind_reader(binder, config, &layer->ffn_reader, "hc_ffn", config->architecture->ffn_norm);
+    bind_ffn(binder, config, &layer->ffn);
+}
+
+static const struct gguf_tensor *bind_ngram_table(struct binder *binder, const struct ngram_config *ngram)
+{
+    const char *name = "per_layer_token_embd";
+    const struct gguf_tensor *table = binder_find(binder, name);
+    int64_t rows = table ? table->shape[1] : 0; /* the file may pad the table */
+    for (int head = 0; head < ngram->heads; head++)
+        rows = MAX(rows, (int64_t)(ngram->head_offsets[head] + ngram->head_rows[head]));
+    return bind_tensor(binder, name, ngram->head_width, rows, 1);
+}
+
+static void bind_globals(struct binder *binder, const struct model_config *config)
+{
+    struct weights *weights = binder->weights;
+    weights->embedding = bind_tensor(binder, "token_embd", config->width, config->vocabulary, 1);
+    if (config->ngram.layer >= 0)
+        weights->ngram_table = bind_ngram_table(binder, &config->ngram);
+    if (binder_find(binder, "rope_freqs"))
+        weights->rope_divisors = bind_tensor(binder, "rope_freqs", config->attention.rope_pairs, 1, 1);
+    bind_reader(binder, config, &weights->head_reader, "output_hc", "output_norm");
+    bind_linear(binder, &weights->head, binder_find(binder, "output") ? "output" : "token_embd", config->width,
+                config->vocabulary);
+}
+
+bool weights_bind(struct weights *weights, const struct gguf *gguf, const struct model_config *config,
+                  struct error *err)
+{
+    *weights = (struct weights){
+        .layers = calloc(config->layers, sizeof *weights->layers),
+        .experts = {.layers = calloc(config->layers, sizeof *weights->experts.layers),
+                    .layer_count = config->ffn.experts ? config->layers : 0,
+                    .per_layer = config->ffn.experts},
+    };
+    if (!weights->layers || !weights->experts.layers)
+        return error_no_memory(err, "the model's layers");
+    struct binder binder = {.gguf = gguf, .weights = weights, .layer = -1, .err = err};
+    bind_globals(&binder, config);
+    for (binder.layer = 0; binder.layer < config->layers; binder.layer++)
+        bind_layer(&binder, config, &weights->layers[binder.layer]);
+    return !binder.failed;
+}
+
+void weights_free(struct weights *weights)
+{
+    free(weights->layers);
+    free(weights->experts.layers);
+    free(weights->placements);
+    *weights = (struct weights){0};
+}

@@ -1,0 +1,76 @@
+/* A model's tensors. Binding finds and checks all of them without reading any; loading then points them at a device's
+ * memory. Routed experts, the embedding and the n-gram table are only located here. */
+#pragma once
+
+#include "experts/expert_set.h"
+#include "model/config.h"
+
+/* Absent if matrix.rows is 0. */
+struct linear {
+    struct matrix matrix;
+    const float *bias;
+};
+
+/* How a sublayer or the head reads the residual. Without hyper-connections there is only the norm. */
+struct reader_weights {
+    const float *norm;
+    struct linear down, up, inject;
+};
+
+struct attention_weights {
+    struct linear query, key, value, output;
+    const float *query_norm, *key_norm;
+    struct linear indexer_query, indexer_key;
+    const float *indexer_query_norm, *indexer_key_norm;
+};
+
+struct delta_weights {
+    struct linear mixed, gate, alpha, beta, output;
+    const float *kernel, *decay, *alpha_bias, *norm;
+};
+
+/* In a mixture of experts, gate, up and down are the shared expert's. */
+struct ffn_weights {
+    struct linear gate, up, down;
+    struct linear router, shared_gate;
+};
+
+struct ngram_weights {
+    struct linear key, value;
+    const float *key_norm, *query_norm, *output_norm, *kernel;
+};
+
+struct layer_weights {
+    struct reader_weights attention_reader, ffn_reader;
+    struct attention_weights attention;
+    struct delta_weights delta;
+    struct ffn_weights ffn;
+};
+
+/* Something to load, and the pointer that will name it. */
+struct placement {
+    struct file_range source;
+    const uint8_t **matrix; /* used as stored */
+    const float **vector;   /* or widened to f32 */
+    enum quant_type type;
+    size_t values;
+};
+
+struct weights {
+    struct layer_weights *layers;
+    struct ngram_weights ngram;
+    struct reader_weights head_reader;
+    struct linear head;
+    const float *rope_frequencies;
+
+    const struct gguf_tensor *embedding, *ngram_table, *rope_divisors;
+    struct expert_set experts;
+
+    struct placement *placements;
+    size_t placement_count;
+};
+
+/* `gguf` must outlive the weights, and the struct must not move. Call weights_free whatever the result. */
+bool weights_bind(struct weights *weights, const struct gguf *gguf, const struct model_config *config,
+                  struct error *err);
+void weights_free(struct weights *weights);

@@ -1,0 +1,50 @@
+/* The buffers of one step, on its device. Shapes are those of device/operations.h. */
+#pragma once
+
+#include "base/layout.h"
+#include "model/config.h"
+
+struct workspace {
+    float *residual;
+    float *branch; /* the embedding when a step begins, then each sublayer's output */
+    float *inject;
+    float *ngram_rows;
+    struct activations input; /* of the current sublayer */
+
+    /* Only one of these is in use at a time, so they share their memory. */
+    struct reader_space {
+        struct activations normed, low;
+        float *lowered, *gates;
+    } reader;
+    struct ngram_space {
+        struct activations embedded;
+        float *keys, *value, *gated;
+    } ngram;
+    struct attention_space {
+        float *raw_queries, *raw_keys, *values, *queries, *parts;
+        struct activations output;
+        float *raw_indexer_queries, *indexer_queries, *indexer_keys, *scores;
+        int32_t *blocks;
+    } attention;
+    struct delta_space {
+        float *projected, *mixed, *gate, *alpha, *beta;
+        struct activations output;
+    } delta;
+    struct ffn_space {
+        float *gate, *up;
+        struct activations hidden;
+        float *router, *weights, *shared_gate, *shared;
+        int32_t *chosen;
+        struct activations expert_hidden;
+        float *expert_outputs;
+    } ffn;
+};
+
+struct workspace_shape {
+    int rows, context;
+    bool exact;
+};
+
+void workspace_lay_out(struct workspace *space, const struct model_config *config, struct workspace_shape shape,
+                       struct layout *layout);
+size_t workspace_bytes(const struct model_config *config, struct workspace_shape shape);
