@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/options.h"
+#include "experts/counts.h"
 #include "format/tokenizer.h"
 
 struct engine;
@@ -46,10 +47,5 @@ const float *engine_logits(struct engine *engine, int row, struct error *err);
 typedef void sublayer_fn(void *context, int sublayer, const float *output, int rows);
 void engine_watch_sublayers(struct engine *engine, sublayer_fn *watcher, void *context);
 
-/* Routed experts since the engine was opened, one for each row that chose one, by where they were found. */
-struct expert_counts {
-    uint64_t hits;     /* in the GPU's cache */
-    uint64_t fetched;  /* a miss that crossed the link */
-    uint64_t computed; /* a miss that the CPU computed */
-};
+/* Since the engine was opened; all zero without an expert cache. */
 struct expert_counts engine_expert_counts(const struct engine *engine);

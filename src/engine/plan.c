@@ -1,0 +1,199 @@
+#include "engine/plan.h"
+
+#include "base/layout.h"
+
+/* An automatic context and chunk start here, and halve until they fit. */
+#define PREFERRED_CONTEXT 32768
+#define SMALLEST_CONTEXT 512
+#define PREFERRED_GPU_CHUNK 8192
+#define PREFERRED_RESIDENT_CHUNK 2048
+#define PREFERRED_CPU_CHUNK 512
+#define SMALLEST_CHUNK 32
+
+/* So that row counts times widths stay within the kernels' grids and indices. */
+#define LARGEST_CHUNK 16384
+
+/* Left free for the desktop and for the rest of the system. */
+#define MOST_SPARE_VRAM (512 * MIB)
+#define SPARE_RAM (2 * GIB)
+
+static size_t less(size_t bytes, size_t taken)
+{
+    return bytes - MIN(bytes, taken);
+}
+
+static size_t fixed_bytes(const struct stage_sizes *sizes)
+{
+    return sizes->weights + sizes->state + sizes->buffers;
+}
+
+/* The CPU's buffers lie in the same memory as everything else. */
+static size_t device_room(const struct plan *plan)
+{
+    return plan->stage.on_gpu ? less(plan->vram_limit, plan->driver_bytes)
+                              : less(plan->resources.ram, plan->sizes.host_buffers);
+}
+
+static size_t arena_room(const struct plan *plan)
+{
+    return less(device_room(plan), fixed_bytes(&plan->sizes)) / LAYOUT_ALIGNMENT * LAYOUT_ALIGNMENT;
+}
+
+static size_t loan_bytes(const struct plan *plan, const struct model *model)
+{
+    return stage_loan_bytes(model, &plan->stage, plan->stage.chunk);
+}
+
+/* Kernels may read a little past the last slot. */
+static size_t slots_bytes(const struct model *model, int slots)
+{
+    return expert_slots_bytes(&model->weights.experts, slots) + LAYOUT_ALIGNMENT;
+}
+
+static void set_shape(struct plan *plan, const struct model *model, int context, int chunk)
+{
+    plan->stage.context = context;
+    plan->stage.chunk = MAX(MIN(chunk, context), 1);
+    plan->sizes = stage_sizes(model, &plan->stage);
+}
+
+static void limit_vram(struct plan *plan, size_t cap)
+{
+    const struct gpu_memory *vram = &plan->resources.vram;
+    plan->driver_bytes = vram->driver + vram->driver / 8;
+    plan->vram_limit = vram->driver + vram->free - MIN(vram->free / 16, MOST_SPARE_VRAM);
+    if (cap)
+        plan->vram_limit = MIN(plan->vram_limit, cap);
+}
+
+/* An automatic context leaves the experts, or the file's pages, as much as it takes itself. */
+static void choose_context(struct plan *plan, const struct model *model, const struct options *options)
+{
+    const int chunk = options->prefill == OPTION_AUTO ? SMALLEST_CHUNK : options->prefill;
+    if (options->context != OPTION_AUTO) {
+        set_shape(plan, model, options->context, chunk);
+        return;
+    }
+    const bool shares_memory = model->config.ffn.experts || !plan->stage.on_gpu;
+    set_shape(plan, model, MIN(model->config.trained_context, PREFERRED_CONTEXT), chunk);
+    while (plan->stage.context >= 2 * SMALLEST_CONTEXT &&
+           arena_room(plan) < MAX(loan_bytes(plan, model), shares_memory ? plan->sizes.state : 0))
+        set_shape(plan, model, plan->stage.context / 2, chunk);
+}
+
+/* A chunk pays for the absent experts whatever its length, so with a cache it should be long; but its loan empties
+ * slots, so it gets no more than a third of them. It does not depend on --expert-cache, which must not change output.
+ */
+static void choose_chunk(struct plan *plan, const struct model *model)
+{
+    const struct expert_set *experts = &model->weights.experts;
+    const bool cached = plan->stage.on_gpu && arena_room(plan) < slots_bytes(model, expert_set_count(experts));
+    const int preferred = !plan->stage.on_gpu ? PREFERRED_CPU_CHUNK
+                          : cached            ? PREFERRED_GPU_CHUNK
+                                              : PREFERRED_RESIDENT_CHUNK;
+    set_shape(plan, model, plan->stage.context, preferred);
+    while (plan->stage.chunk > SMALLEST_CHUNK && loan_bytes(plan, model) > arena_room(plan) / (cached ? 3 : 1))
+        set_shape(plan, model, plan->stage.context, MAX(plan->stage.chunk / 2, SMALLEST_CHUNK));
+}
+
+static bool check_fit(const struct plan *plan, const struct model *model, const struct options *options,
+                      struct error *err)
+{
+    const size_t buffers = plan->sizes.buffers + loan_bytes(plan, model) + LAYOUT_ALIGNMENT;
+    const size_t needed = plan->sizes.weights + plan->sizes.state + buffers;
+    if (needed <= device_room(plan))
+        return true;
+    if (!plan->stage.on_gpu)
+        return error_set(
+            err, ERROR_MEMORY,
+            "too little RAM: %s is needed (%s for a context of %d tokens, %s of buffers for chunks of %d), "
+            "but %s is available; lower --ctx or --prefill, or close other programs",
+            size_text(needed + plan->sizes.host_buffers).text, size_text(plan->sizes.state).text, plan->stage.context,
+            size_text(buffers).text, plan->stage.chunk, size_text(plan->resources.ram).text);
+    const bool capped = options->vram == plan->vram_limit;
+    return error_set(err, ERROR_MEMORY,
+                     "too little VRAM on %s: %s is needed (%s of dense weights, %s for a context of %d tokens, %s of "
+                     "buffers for chunks of %d, %s for the driver), but %s %s; %s, lower --ctx or --prefill, or use "
+                     "--devices cpu",
+                     plan->resources.gpu, size_text(needed + plan->driver_bytes).text,
+                     size_text(plan->sizes.weights).text, size_text(plan->sizes.state).text, plan->stage.context,
+                     size_text(buffers).text, plan->stage.chunk, size_text(plan->driver_bytes).text,
+                     capped ? "--vram allows" : "the card can give", size_text(plan->vram_limit).text,
+                     capped ? "raise --vram" : "close other programs");
+}
+
+static bool size_arena(struct plan *plan, const struct model *model, const struct options *options, struct error *err)
+{
+    struct stage_plan *stage = &plan->stage;
+    const struct expert_set *experts = &model->weights.experts;
+    const int all = expert_set_count(experts);
+    stage->arena_bytes = loan_bytes(plan, model);
+    if (!stage->on_gpu || !all)
+        return true;
+
+    const int affordable = expert_slots_within(experts, less(arena_room(plan), LAYOUT_ALIGNMENT));
+    stage->slots = options->expert_cache == OPTION_AUTO ? affordable : MIN(options->expert_cache, all);
+    if (stage->slots > affordable)
+        return error_set(err, ERROR_MEMORY,
+                         "too little VRAM on %s: %d expert slots need %s, but %s is left, enough for %d; lower "
+                         "--expert-cache or leave it at auto",
+                         plan->resources.gpu, stage->slots, size_text(slots_bytes(model, stage->slots)).text,
+                         size_text(arena_room(plan)).text, affordable);
+    stage->resident = true;
+    const size_t resident_bytes = slots_bytes(model, all) + loan_bytes(plan, model);
+    stage->resident = stage->slots == all && resident_bytes <= arena_room(plan);
+    stage->arena_bytes = stage->resident ? resident_bytes : MAX(stage->arena_bytes, slots_bytes(model, stage->slots));
+    return true;
+}
+
+size_t plan_host_bytes(const struct plan *plan)
+{
+    return plan->sizes.host_buffers + (plan->stage.on_gpu ? 0 : fixed_bytes(&plan->sizes) + plan->stage.arena_bytes);
+}
+
+static void choose_store(struct plan *plan, const struct model *model, const struct options *options)
+{
+    const size_t ram = plan->resources.ram, room = less(ram, plan_host_bytes(plan) + MIN(SPARE_RAM, ram / 8));
+    const size_t needed =
+        expert_store_arena_bytes(&model->weights.experts) + (plan->stage.on_gpu ? 0 : model_matrix_bytes(model));
+    if (needed > room)
+        plan->stage.store = STORE_PAGED;
+    else
+        plan->stage.store = plan->stage.on_gpu && !options->mmap_experts ? STORE_ARENA : STORE_MAPPED;
+}
+
+static bool check_options(const struct model *model, const struct options *options, struct error *err)
+{
+    if (options->context > model->config.trained_context)
+        return error_set(err, ERROR_USAGE, "--ctx %d is more than the model's context of %d tokens; lower it",
+                         options->context, model->config.trained_context);
+    if (options->prefill > LARGEST_CHUNK)
+        return error_set(err, ERROR_USAGE, "--prefill %d is more than the largest chunk, %d tokens; lower it",
+                         options->prefill, LARGEST_CHUNK);
+    return true;
+}
+
+bool plan_make(struct plan *plan, const struct model *model, const struct options *options, struct resources resources,
+               struct error *err)
+{
+    *plan = (struct plan){
+        .stage = {.on_gpu = resources.gpu, .exact = options->exact, .link_rate = options->link_limit * 1e9},
+        .resources = resources,
+    };
+    if (!check_options(model, options, err))
+        return false;
+    if (resources.gpu)
+        limit_vram(plan, options->vram);
+    choose_context(plan, model, options);
+    if (options->prefill == OPTION_AUTO)
+        choose_chunk(plan, model);
+    if (!check_fit(plan, model, options, err) || !size_arena(plan, model, options, err))
+        return false;
+    if (plan_host_bytes(plan) > resources.ram)
+        return error_set(
+            err, ERROR_MEMORY,
+            "too little RAM: buffers need %s, but %s is available; lower --prefill or close other programs",
+            size_text(plan_host_bytes(plan)).text, size_text(resources.ram).text);
+    choose_store(plan, model, options);
+    return true;
+}

@@ -1,0 +1,100 @@
+/* The plan as a table for people. */
+#include "engine/plan.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+__attribute__((format(printf, 4, 5))) static void add_row(struct buffer *text, const char *name, size_t bytes,
+                                                          const char *format, ...)
+{
+    char note[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(note, sizeof note, format, arguments);
+    va_end(arguments);
+    buffer_printf(text, "  %-16s %10s  %s\n", name, size_text(bytes).text, note);
+}
+
+static size_t all_experts_bytes(const struct model *model)
+{
+    return expert_slots_bytes(&model->weights.experts, expert_set_count(&model->weights.experts));
+}
+
+static void describe_model(const struct plan *plan, const struct model *model, struct buffer *text)
+{
+    const struct model_config *config = &model->config;
+    buffer_printf(text, "Model    %s\n         %s, %d layers of width %d", gguf_path(model->gguf),
+                  config->architecture->name, config->layers, config->width);
+    if (config->ffn.experts)
+        buffer_printf(text, ", %d of %d experts a layer", config->ffn.used, config->ffn.experts);
+    buffer_printf(text, "\nContext  %d of the model's %d tokens, read in chunks of %d\n", plan->stage.context,
+                  config->trained_context, plan->stage.chunk);
+}
+
+static void describe_state(const struct plan *plan, struct buffer *text)
+{
+    add_row(text, "sequence state", plan->sizes.state, "%s keys and values, and recurrent state",
+            plan->stage.exact ? "f32" : "f16");
+    add_row(text, "decode buffers", plan->sizes.buffers, "for up to %d tokens a step", WINDOW_ROWS);
+}
+
+static void describe_gpu(const struct plan *plan, const struct model *model, struct buffer *text)
+{
+    const struct stage_plan *stage = &plan->stage;
+    const struct expert_set *experts = &model->weights.experts;
+    const size_t cache = expert_slots_bytes(experts, stage->slots);
+    const size_t loan = stage_loan_bytes(model, stage, stage->chunk);
+    buffer_printf(text, "\n%s\n", plan->resources.gpu);
+    add_row(text, "driver", plan->driver_bytes, "context, kernels and graphs");
+    add_row(text, "dense weights", plan->sizes.weights, "everything but routed experts and lookup tables");
+    describe_state(plan, text);
+    if (experts->layer_count)
+        add_row(text, "expert cache", cache, "%d of %d experts (%.1f%%)", stage->slots, expert_set_count(experts),
+                100.0 * stage->slots / expert_set_count(experts));
+    if (stage->resident || !stage->slots)
+        add_row(text, "prompt buffers", stage->arena_bytes - cache, "for one chunk");
+    else
+        add_row(text, "prompt buffers", stage->arena_bytes - cache,
+                "a whole chunk needs %s, and borrows it from the cache", size_text(loan).text);
+    add_row(text, "total",
+            plan->driver_bytes + plan->sizes.weights + plan->sizes.state + plan->sizes.buffers + stage->arena_bytes,
+            "of %s allowed; the card has %s", size_text(plan->vram_limit).text,
+            size_text(plan->resources.vram.total).text);
+}
+
+static void describe_ram(const struct plan *plan, const struct model *model, const char *cpu, struct buffer *text)
+{
+    static const char *const stores[] = {
+        [STORE_ARENA] = "in a page-locked arena",
+        [STORE_MAPPED] = "in the mapped file",
+        [STORE_PAGED] = "in the mapped file; RAM cannot hold it all, so the disk is read while running",
+    };
+    const struct stage_plan *stage = &plan->stage;
+    size_t total = plan_host_bytes(plan);
+    buffer_printf(text, "\n%s\n", cpu);
+    if (!stage->on_gpu) {
+        add_row(text, "dense weights", model_matrix_bytes(model) + plan->sizes.weights, "%s", stores[stage->store]);
+        describe_state(plan, text);
+        add_row(text, "prompt buffers", stage->arena_bytes, "for one chunk");
+        total += model_matrix_bytes(model);
+    }
+    if (model->config.ffn.experts && !stage->resident) {
+        add_row(text, "experts", all_experts_bytes(model), "%s", stores[stage->store]);
+        total += all_experts_bytes(model);
+    }
+    add_row(text, "transfer buffers", plan->sizes.host_buffers, "embeddings and logits");
+    add_row(text, "total", total, "of %s available", size_text(plan->resources.ram).text);
+}
+
+void plan_describe(const struct plan *plan, const struct model *model, const char *cpu, struct buffer *text)
+{
+    describe_model(plan, model, text);
+    if (plan->stage.on_gpu)
+        describe_gpu(plan, model, text);
+    describe_ram(plan, model, cpu, text);
+    buffer_append_text(text, "\nLeft in the file\n");
+    add_row(text, "embedding", model->weights.embedding->bytes, "1 row read for each token");
+    if (model->weights.ngram_table)
+        add_row(text, "n-gram table", model->weights.ngram_table->bytes, "%d rows read for each token",
+                model->config.ngram.heads);
+}

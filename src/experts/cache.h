@@ -1,0 +1,43 @@
+/* Decides which experts live in the GPU's arena of slots. It moves no bytes, so it is tested without a GPU.
+ *
+ * An expert's heat is its count of uses, each fading with a fixed half-life, and the coldest gives way. Layers whose
+ * experts have one size form a class and compete for its slots. An expert's id is layer * per_layer + expert. */
+#pragma once
+
+#include "device/cuda/exchange.h"
+#include "experts/expert_set.h"
+
+struct expert_cache;
+
+/* Starts full, with expert i / layer_count of layer i % layer_count in slot i. `set` must outlive the cache. */
+struct expert_cache *expert_cache_open(const struct expert_set *set, int slots, struct error *err);
+void expert_cache_close(struct expert_cache *cache);
+
+/* For each id, its slot's offset in units of PLACE_BYTES, or PLACE_ABSENT. */
+const int32_t *expert_cache_places(const struct expert_cache *cache);
+
+/* Counts a layer's picks for the tokens from `clock` on. The experts that it finds are held, safe from eviction, until
+ * the next layer is recorded. */
+void expert_cache_record(struct expert_cache *cache, int layer, const int32_t *chosen, int rows, uint64_t clock);
+
+/* Puts some of a layer's experts in order, hottest first. */
+void expert_cache_rank(struct expert_cache *cache, int layer, int *experts, int count);
+
+struct admission {
+    int32_t place;
+    int32_t evicted; /* an id, or -1 */
+};
+
+enum admission_rule { ADMIT_ALWAYS, ADMIT_IF_MUCH_HOTTER };
+
+/* Gives an absent expert the coldest slot of its class. It counts as absent until it has arrived, and until then
+ * nothing else may be admitted in its name, traded or lent. */
+bool expert_cache_admit(struct expert_cache *cache, int id, enum admission_rule rule, struct admission *admission);
+void expert_cache_arrived(struct expert_cache *cache, int id);
+
+/* For a prompt, whose later layers have not been recorded yet and would look cold: ranks a layer's `absent` experts
+ * and gives the first of them the slots of that layer's colder ones, held or not. Returns how many got one. */
+int expert_cache_trade(struct expert_cache *cache, int layer, int *absent, int count);
+
+/* Only the slots that end within `bytes` may be used; the rest of the arena is on loan. Returned slots are empty. */
+void expert_cache_confine(struct expert_cache *cache, size_t bytes);

@@ -1,0 +1,206 @@
+#include "experts/store.h"
+
+#include <stdlib.h>
+
+#include "base/machine.h"
+#include "base/numbers.h"
+
+/* One part of all of a layer's experts. */
+struct shelf {
+    const uint8_t *data, *pinned; /* of expert 0, for the CPU and for kernels */
+    size_t stride, extent;
+};
+
+struct expert_store {
+    const struct expert_set *set;
+    enum store_mode mode;
+    struct gpu *gpu;
+    uint8_t *arena;
+    struct shelf (*shelves)[EXPERT_PARTS];
+    const uint8_t **pins;
+    int pin_count;
+};
+
+static size_t arena_layer_bytes(const struct expert_set *set, int layer)
+{
+    return ROUND_UP(set->layers[layer].shape.slot_bytes * set->per_layer, page_size());
+}
+
+size_t expert_store_arena_bytes(const struct expert_set *set)
+{
+    size_t bytes = 0;
+    for (int layer = 0; layer < set->layer_count; layer++)
+        bytes += arena_layer_bytes(set, layer);
+    return bytes;
+}
+
+static void arrange_shelves(struct expert_store *store)
+{
+    const struct expert_set *set = store->set;
+    size_t offset = 0;
+    for (int i = 0; i < set->layer_count; offset += arena_layer_bytes(set, i++)) {
+        const struct expert_layer *layer = &set->layers[i];
+        for (int part = 0; part < EXPERT_PARTS; part++) {
+            struct shelf *shelf = &store->shelves[i][part];
+            shelf->data = store->arena ? store->arena + offset + layer->shape.offsets[part] : layer->sources[part].data;
+            shelf->stride = store->arena ? layer->shape.slot_bytes : layer->sources[part].stride;
+            shelf->extent = (set->per_layer - 1) * shelf->stride + expert_part_range(layer, 0, part).bytes;
+        }
+    }
+}
+
+static bool fill_arena(struct expert_store *store, struct pool *pool, struct error *err)
+{
+    const struct expert_set *set = store->set;
+    const size_t bytes = expert_store_arena_bytes(set);
+    store->arena = pages_allocate(bytes);
+    if (!store->arena)
+        return error_set(err, ERROR_MEMORY, "cannot allocate %s of RAM for the experts; use --mmap-experts",
+                         size_text(bytes).text);
+    struct loader *loader = loader_open(pool, NULL, "loading experts", bytes, err);
+    if (!loader)
+        return false;
+    uint8_t *start = store->arena;
+    for (int i = 0; i < set->layer_count; start += arena_layer_bytes(set, i++))
+        for (int expert = 0; expert < set->per_layer; expert++)
+            expert_load(loader, &set->layers[i], expert, start + expert * set->layers[i].shape.slot_bytes);
+    return loader_close(loader, err);
+}
+
+static const uint8_t *first_page(const struct shelf *shelf)
+{
+    return shelf->data - (uintptr_t)shelf->data % page_size();
+}
+
+static size_t pages_through(const uint8_t *start, const struct shelf *shelf)
+{
+    return ROUND_UP((uintptr_t)shelf->data + shelf->extent - (uintptr_t)start, page_size());
+}
+
+static int compare_addresses(const void *left, const void *right)
+{
+    const uintptr_t a = (uintptr_t)(*(struct shelf *const *)left)->data;
+    const uintptr_t b = (uintptr_t)(*(struct shelf *const *)right)->data;
+    return (a > b) - (a < b);
+}
+
+/* A page can be pinned only once, so shelves that share one are pinned as a run. Returns the bytes left unpinned. */
+static size_t pin_runs(struct expert_store *store, struct shelf **sorted, int count, struct error *refusal)
+{
+    struct progress progress = progress_start("page-locking experts", "tensors", 0, count);
+    size_t unpinned = 0;
+    for (int first = 0, end; first < count; first = end) {
+        const uint8_t *start = first_page(sorted[first]);
+        size_t bytes = pages_through(start, sorted[first]);
+        for (end = first + 1; end < count && (uintptr_t)sorted[end]->data < (uintptr_t)start + bytes; end++)
+            bytes = MAX(bytes, pages_through(start, sorted[end]));
+        const uint8_t *pinned = unpinned ? NULL : gpu_pin(store->gpu, start, bytes, !store->arena, refusal);
+        if (!pinned) {
+            unpinned += bytes;
+            continue;
+        }
+        store->pins[store->pin_count++] = start;
+        for (int i = first; i < end; i++)
+            sorted[i]->pinned = pinned + (sorted[i]->data - start);
+        progress_update(&progress, end);
+    }
+    progress_finish(&progress);
+    return unpinned;
+}
+
+static bool pin(struct expert_store *store, struct error *err)
+{
+    const int count = store->set->layer_count * EXPERT_PARTS;
+    struct shelf **sorted = calloc(count, sizeof(struct shelf *));
+    if (!sorted)
+        return error_no_memory(err, "the list of experts");
+    for (int i = 0; i < count; i++)
+        sorted[i] = &store->shelves[i / EXPERT_PARTS][i % EXPERT_PARTS];
+    qsort(sorted, count, sizeof(struct shelf *), compare_addresses);
+    struct error refusal;
+    const size_t unpinned = pin_runs(store, sorted, count, &refusal);
+    if (unpinned)
+        log_warning("%s of experts could not be page-locked (%s); they reach the GPU several times more slowly, and "
+                    "the CPU computes all their misses",
+                    size_text(unpinned).text, refusal.message);
+    free(sorted);
+    return true;
+}
+
+static bool stock(struct expert_store *store, struct pool *pool, struct error *err)
+{
+    store->shelves = calloc(store->set->layer_count, sizeof *store->shelves);
+    store->pins = calloc(store->set->layer_count * EXPERT_PARTS, sizeof *store->pins);
+    if (!store->shelves || !store->pins)
+        return error_no_memory(err, "the list of experts");
+    if (store->mode == STORE_ARENA && !fill_arena(store, pool, err))
+        return false;
+    arrange_shelves(store);
+    return !store->gpu || store->mode == STORE_PAGED || pin(store, err);
+}
+
+struct expert_store *expert_store_open(const struct expert_set *set, enum store_mode mode, struct pool *pool,
+                                       struct gpu *gpu, struct error *err)
+{
+    struct expert_store *store = malloc(sizeof *store);
+    if (!store) {
+        (void)error_no_memory(err, "the list of experts");
+        return NULL;
+    }
+    *store = (struct expert_store){.set = set, .mode = mode, .gpu = gpu};
+    if (stock(store, pool, err))
+        return store;
+    expert_store_close(store);
+    return NULL;
+}
+
+void expert_store_close(struct expert_store *store)
+{
+    if (!store)
+        return;
+    for (int i = 0; i < store->pin_count; i++)
+        gpu_unpin(store->gpu, store->pins[i]);
+    if (store->arena)
+        pages_free(store->arena, expert_store_arena_bytes(store->set));
+    free(store->shelves);
+    free(store->pins);
+    free(store);
+}
+
+void expert_store_locate(const struct expert_store *store, int layer, int expert, const uint8_t *parts[EXPERT_PARTS])
+{
+    for (int part = 0; part < EXPERT_PARTS; part++) {
+        parts[part] = store->shelves[layer][part].data + expert * store->shelves[layer][part].stride;
+        if (store->mode == STORE_PAGED) {
+            const struct file_range range = expert_part_range(&store->set->layers[layer], expert, part);
+            file_prefetch(range.file, range.data, range.bytes);
+        }
+    }
+}
+
+bool expert_store_is_pinned(const struct expert_store *store, int layer)
+{
+    const struct shelf *shelves = store->shelves[layer];
+    return shelves[EXPERT_GATE].pinned && shelves[EXPERT_UP].pinned && shelves[EXPERT_DOWN].pinned;
+}
+
+void expert_store_locate_pinned(const struct expert_store *store, int layer, int expert,
+                                const uint8_t *parts[EXPERT_PARTS])
+{
+    for (int part = 0; part < EXPERT_PARTS; part++)
+        parts[part] = store->shelves[layer][part].pinned + expert * store->shelves[layer][part].stride;
+}
+
+void expert_store_send(const struct expert_store *store, enum gpu_queue queue, int layer, int expert, uint8_t *slot)
+{
+    const struct expert_layer *source = &store->set->layers[layer];
+    const uint8_t *parts[EXPERT_PARTS];
+    expert_store_locate(store, layer, expert, parts);
+    if (store->arena) {
+        gpu_send(store->gpu, queue, slot, parts[0], source->shape.slot_bytes);
+        return;
+    }
+    for (int part = 0; part < EXPERT_PARTS; part++)
+        gpu_send(store->gpu, queue, slot + source->shape.offsets[part], parts[part],
+                 expert_part_range(source, expert, part).bytes);
+}

@@ -1,0 +1,233 @@
+#include "experts/window_state.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+/* Guesses for the first layers of the first window, in bytes a second. */
+#define LIKELY_LINK_RATE 25e9
+#define LIKELY_THREAD_RATE 4e9
+
+/* A layer normally posts within this time. After it the wait gives way to other threads, and much later it sleeps. */
+#define SPIN_SECONDS 200e-6
+#define YIELD_SECONDS 5e-3
+#define NAP_SECONDS 200e-6
+
+static void lay_out_device(struct window_service *service, const struct expert_set *set, struct layout *layout)
+{
+    service->device_places = layout_take(layout, expert_set_count(set), sizeof(int32_t));
+    service->state = layout_take(layout, 1, sizeof *service->state);
+}
+
+size_t window_service_device_bytes(const struct expert_set *set)
+{
+    struct layout layout = {0};
+    lay_out_device(&(struct window_service){0}, set, &layout);
+    return layout.used;
+}
+
+static struct activations take_activations(struct layout *layout, size_t rows, int width, bool exact)
+{
+    float *values = layout_floats(layout, rows, width);
+    return (struct activations){
+        values, exact ? NULL : layout_take(layout, rows * span_count(width), sizeof(struct q8_span)), width};
+}
+
+static size_t lay_out_host(struct window_service *service)
+{
+    const struct offload_setup *setup = &service->offload->setup;
+    const struct expert_shape *shape = &setup->set->layers[0].shape;
+    const struct matrix *gate = &shape->parts[EXPERT_GATE];
+    const size_t picks = WINDOW_ROWS * shape->used;
+    struct layout layout = {.base = service->host_memory};
+    service->sent_places = layout_take(&layout, expert_set_count(setup->set), sizeof(int32_t));
+    service->posts = layout_take(&layout, setup->set->layer_count, sizeof *service->posts);
+    service->mailbox.orders = layout_take(&layout, picks, sizeof(struct order));
+    service->mailbox.input = take_activations(&layout, WINDOW_ROWS, gate->cols, setup->exact);
+    service->mailbox.outputs = layout_floats(&layout, picks, gate->cols);
+    service->mailbox.timed_out = layout_take(&layout, 1, sizeof(uint32_t));
+    service->hidden = take_activations(&layout, picks, gate->rows, setup->exact);
+    service->layers = layout_take(&layout, setup->set->layer_count, sizeof *service->layers);
+    service->arrivals = layout_take(&layout, setup->set->layer_count * picks, sizeof *service->arrivals);
+    return layout.used;
+}
+
+static void guess_costs(struct window_service *service)
+{
+    const struct offload_setup *setup = &service->offload->setup;
+    const double link_rate = setup->pacer->rate > 0 ? fmin(setup->pacer->rate, LIKELY_LINK_RATE) : LIKELY_LINK_RATE;
+    for (int layer = 0; layer < setup->set->layer_count; layer++) {
+        const double bytes = (double)setup->set->layers[layer].shape.slot_bytes;
+        service->layers[layer].costs =
+            (struct miss_costs){bytes / link_rate, bytes / (LIKELY_THREAD_RATE * pool_threads(setup->pool))};
+    }
+}
+
+bool window_service_open(struct offload *offload, struct error *err)
+{
+    struct window_service *service = offload->windows = calloc(1, sizeof *service);
+    if (!service)
+        return error_no_memory(err, "the expert cache's tables");
+    service->offload = offload;
+    const struct expert_set *set = offload->setup.set;
+    struct gpu *gpu = offload->setup.gpu;
+    struct device *device = gpu_device(gpu);
+    service->device_memory = device->ops->allocate(device, window_service_device_bytes(set), "the expert table", err);
+    if (!service->device_memory)
+        return false;
+    lay_out_device(service, set, &(struct layout){.base = service->device_memory});
+    service->host_memory = gpu_allocate_host(gpu, lay_out_host(service), "the experts' mailbox", err);
+    if (!service->host_memory)
+        return false;
+    lay_out_host(service);
+    guess_costs(service);
+    service->fork = gpu_fence_create(gpu, err);
+    service->join = gpu_fence_create(gpu, err);
+    service->background = gpu_fence_create(gpu, err);
+    return service->fork && service->join && service->background && groups_init(&service->misses, set->per_layer, err);
+}
+
+void window_service_close(struct window_service *service)
+{
+    if (!service)
+        return;
+    const struct offload_setup *setup = &service->offload->setup;
+    struct device *device = gpu_device(setup->gpu);
+    gpu_fence_destroy(setup->gpu, service->fork);
+    gpu_fence_destroy(setup->gpu, service->join);
+    gpu_fence_destroy(setup->gpu, service->background);
+    gpu_free_host(setup->gpu, service->host_memory);
+    device->ops->release(device, service->device_memory, window_service_device_bytes(setup->set));
+    groups_free(&service->misses);
+    free(service);
+}
+
+static void queue_experts(void *context, const struct step *step, const struct expert_work *work)
+{
+    struct window_service *service = context;
+    const struct offload_setup *setup = &service->offload->setup;
+    const struct expert_shape *shape = &setup->set->layers[work->layer].shape;
+    const int float_parts =
+        quant_is_float(shape->parts[EXPERT_GATE].type) + quant_is_float(shape->parts[EXPERT_UP].type);
+    const struct exchange_op op = {
+        .step = *step,
+        .shape = *shape,
+        .chosen = work->chosen,
+        .input = work->input,
+        .hidden = work->hidden.values,
+        .outputs = work->outputs,
+        .arena = setup->arena,
+        .places = service->device_places,
+        .first_id = work->layer * setup->set->per_layer,
+        .state = service->state,
+        .post = &service->posts[work->layer],
+        .mailbox = service->mailbox,
+        .post_values = step->exact || float_parts > 0,
+        .post_spans = !step->exact && float_parts < 2,
+    };
+    if (!setup->resident) {
+        gpu_fence_mark(setup->gpu, service->fork, QUEUE_MAIN);
+        gpu_queue_follow(setup->gpu, QUEUE_SIDE, service->fork);
+        cuda_queue_misses(setup->gpu, &op);
+        gpu_fence_mark(setup->gpu, service->join, QUEUE_SIDE);
+    }
+    cuda_queue_hits(setup->gpu, &op);
+}
+
+static void join_misses(void *context, const struct step *step, const struct expert_work *work)
+{
+    (void)step, (void)work;
+    struct window_service *service = context;
+    if (!service->offload->setup.resident)
+        gpu_queue_follow(service->offload->setup.gpu, QUEUE_MAIN, service->join);
+}
+
+struct expert_runner window_runner(struct window_service *service)
+{
+    return (struct expert_runner){queue_experts, join_misses, service};
+}
+
+void window_prepare(struct window_service *service)
+{
+    const struct offload_setup *setup = &service->offload->setup;
+    const int32_t *places = expert_cache_places(service->offload->cache);
+    const size_t bytes = expert_set_count(setup->set) * sizeof *places;
+    if (setup->resident && memcmp(service->sent_places, places, bytes) == 0)
+        return;
+    memcpy(service->sent_places, places, bytes);
+    pacer_wait(setup->pacer, bytes);
+    gpu_send(setup->gpu, QUEUE_MAIN, service->device_places, service->sent_places, bytes);
+}
+
+static bool await_post(struct window_service *service, int layer, uint32_t ticket, struct error *err)
+{
+    const struct offload_setup *setup = &service->offload->setup;
+    const double start = clock_seconds();
+    pool_rouse(setup->pool);
+    while (__atomic_load_n(&service->posts[layer].posted, __ATOMIC_ACQUIRE) != ticket) {
+        const double waited = clock_seconds() - start;
+        if (waited < SPIN_SECONDS)
+            __builtin_ia32_pause();
+        else if (waited < YIELD_SECONDS)
+            sched_yield();
+        else if (!gpu_is_healthy(setup->gpu))
+            return gpu_device(setup->gpu)->ops->wait(gpu_device(setup->gpu), err);
+        else if (waited < 2 * EXCHANGE_TIMEOUT_SECONDS)
+            clock_sleep(NAP_SECONDS);
+        else
+            return error_set(err, ERROR_DEVICE,
+                             "%s did not reach layer %d within %.0f s; check the GPU and start again",
+                             gpu_device(setup->gpu)->name, layer, waited);
+    }
+    return true;
+}
+
+bool window_serve(struct window_service *service, int rows, uint32_t ticket, struct error *err)
+{
+    struct offload *offload = service->offload;
+    const struct expert_set *set = offload->setup.set;
+    if (offload->setup.resident) {
+        offload->counts.hits += (uint64_t)rows * set->layers[0].shape.used * set->layer_count;
+        return true;
+    }
+    for (int layer = 0; layer < set->layer_count; layer++) {
+        if (!await_post(service, layer, ticket, err))
+            return false;
+        window_answer(service, layer, rows, ticket);
+    }
+    return true;
+}
+
+static bool await_arrivals(struct window_service *service, struct error *err)
+{
+    const struct offload_setup *setup = &service->offload->setup;
+    if (!service->arrival_count)
+        return true;
+    window_send_arrivals(service);
+    gpu_fence_mark(setup->gpu, service->background, QUEUE_BACKGROUND);
+    if (!gpu_fence_wait(setup->gpu, service->background, err))
+        return false;
+    for (int i = 0; i < service->arrival_count; i++) {
+        const struct arrival *arrival = &service->arrivals[i];
+        expert_cache_arrived(service->offload->cache, arrival->layer * setup->set->per_layer + arrival->expert);
+    }
+    service->arrival_count = service->arrivals_sent = 0;
+    return true;
+}
+
+bool window_conclude(struct window_service *service, int rows, struct error *err)
+{
+    struct offload *offload = service->offload;
+    if (*service->mailbox.timed_out)
+        return error_set(err, ERROR_DEVICE,
+                         "%s waited %d s for experts from the host and gave up; the machine is overloaded or its disk "
+                         "too slow for a model larger than RAM",
+                         gpu_device(offload->setup.gpu)->name, EXCHANGE_TIMEOUT_SECONDS);
+    for (int layer = 0; layer < offload->setup.set->layer_count; layer++) {
+        struct layer_record *record = &service->layers[layer];
+        if (record->fetched)
+            share_observe(&record->costs.link, 1e-9 * service->posts[layer].fetch_nanoseconds, record->fetched);
+        record->fetched = 0;
+    }
+    offload->clock += rows;
+    return await_arrivals(service, err);
+}

@@ -1,0 +1,203 @@
+#include "stage/parts.h"
+
+#include <stdlib.h>
+
+static struct workspace_shape workspace_shape(const struct stage_plan *plan, int rows)
+{
+    return (struct workspace_shape){rows, plan->context, plan->exact};
+}
+
+static bool has_offload(const struct model *model, const struct stage_plan *plan)
+{
+    return plan->on_gpu && model->config.ffn.experts;
+}
+
+static void lay_out_window(struct window_space *window, const struct model *model, const struct stage_plan *plan,
+                           struct layout *layout)
+{
+    workspace_lay_out(&window->workspace, &model->config, workspace_shape(plan, WINDOW_ROWS), layout);
+    window->cursor = layout_take(layout, 1, sizeof *window->cursor);
+    window->logits = layout_floats(layout, WINDOW_ROWS, model->config.vocabulary);
+}
+
+static size_t lay_out_host(struct host_space *host, const struct model *model, const struct stage_plan *plan,
+                           uint8_t *base)
+{
+    const struct model_config *config = &model->config;
+    struct layout layout = {.base = base};
+    host->cursor = layout_take(&layout, 1, sizeof *host->cursor);
+    host->embeddings = layout_floats(&layout, plan->chunk, config->width);
+    host->ngram_rows = layout_floats(&layout, plan->chunk, config->ngram.heads * config->ngram.head_width);
+    host->logits = layout_floats(&layout, WINDOW_ROWS, config->vocabulary);
+    return layout.used;
+}
+
+size_t loan_lay_out(struct loan *loan, const struct model *model, const struct stage_plan *plan, int rows,
+                    uint8_t *base)
+{
+    struct layout layout = {.base = base};
+    if (has_offload(model, plan))
+        loan->experts = chunk_space_lay_out(&model->weights.experts, rows, plan->resident, &layout);
+    workspace_lay_out(&loan->workspace, &model->config, workspace_shape(plan, rows), &layout);
+    return layout.used;
+}
+
+size_t stage_loan_bytes(const struct model *model, const struct stage_plan *plan, int rows)
+{
+    struct loan loan;
+    return rows > WINDOW_ROWS ? loan_lay_out(&loan, model, plan, rows, NULL) : 0;
+}
+
+struct stage_sizes stage_sizes(const struct model *model, const struct stage_plan *plan)
+{
+    struct layout state = {0}, buffers = {0};
+    state_lay_out(&(struct sequence_state){0}, &model->config, plan->context, plan->exact, &state);
+    lay_out_window(&(struct window_space){0}, model, plan, &buffers);
+    return (struct stage_sizes){
+        .weights = model_vector_bytes(model) + (plan->on_gpu ? model_matrix_bytes(model) : 0),
+        .state = state.used,
+        .buffers = buffers.used + (has_offload(model, plan) ? window_service_device_bytes(&model->weights.experts) : 0),
+        .host_buffers = lay_out_host(&(struct host_space){0}, model, plan, NULL),
+    };
+}
+
+static void *allocate_host(struct stage *stage, size_t bytes, const char *what, struct error *err)
+{
+    return stage->devices.gpu ? gpu_allocate_host(stage->devices.gpu, bytes, what, err)
+                              : stage->device->ops->allocate(stage->device, bytes, what, err);
+}
+
+static void free_host(struct stage *stage, void *memory, size_t bytes)
+{
+    if (stage->devices.gpu)
+        gpu_free_host(stage->devices.gpu, memory);
+    else
+        stage->device->ops->release(stage->device, memory, bytes);
+}
+
+/* Returns the size; the weights come first. */
+static size_t lay_out_device(struct stage *stage, size_t weight_bytes)
+{
+    struct layout layout = {stage->memory, weight_bytes};
+    state_lay_out(&stage->state, &stage->model->config, stage->plan.context, stage->plan.exact, &layout);
+    lay_out_window(&stage->window, stage->model, &stage->plan, &layout);
+    stage->arena = layout_take(&layout, stage->plan.arena_bytes, 1);
+    return layout.used;
+}
+
+static bool allocate(struct stage *stage, struct error *err)
+{
+    const struct stage_sizes sizes = stage_sizes(stage->model, &stage->plan);
+    stage->memory_bytes = lay_out_device(stage, sizes.weights);
+    stage->memory = stage->device->ops->allocate(stage->device, stage->memory_bytes, "the model", err);
+    if (!stage->memory)
+        return false;
+    lay_out_device(stage, sizes.weights);
+    stage->host_bytes = sizes.host_buffers;
+    stage->host_memory = allocate_host(stage, stage->host_bytes, "embeddings and logits", err);
+    lay_out_host(&stage->host, stage->model, &stage->plan, stage->host_memory);
+    return stage->host_memory;
+}
+
+static bool load_dense_weights(struct stage *stage, struct error *err)
+{
+    if (!model_load_vectors(stage->model, stage->device, stage->memory, err))
+        return false;
+    if (stage->devices.gpu)
+        return model_load_matrices(stage->model, stage->devices.gpu, stage->devices.pool,
+                                   stage->memory + model_vector_bytes(stage->model), err);
+    model_map_matrices(stage->model);
+    return true;
+}
+
+static bool load_experts(struct stage *stage, struct error *err)
+{
+    const struct expert_set *set = &stage->model->weights.experts;
+    const struct stage_plan *plan = &stage->plan;
+    const struct stage_devices *devices = &stage->devices;
+    if (!set->layer_count)
+        return true;
+    if (!devices->gpu) {
+        struct expert_store *store = expert_store_open(set, plan->store, devices->pool, NULL, err);
+        return store && host_experts_init(&stage->host_experts, set, store, devices->cpu, plan->chunk, err);
+    }
+    const struct offload_setup setup = {
+        .set = set,
+        .gpu = devices->gpu,
+        .cpu = devices->cpu,
+        .pool = devices->pool,
+        .pacer = &stage->pacer,
+        .arena = stage->arena,
+        .slots = plan->slots,
+        .resident = plan->resident,
+        .store = plan->store,
+        .chunk = plan->chunk,
+        .exact = plan->exact,
+    };
+    stage->offload = offload_open(&setup, err);
+    return stage->offload;
+}
+
+struct stage *stage_open(struct model *model, const struct stage_plan *plan, struct stage_devices devices,
+                         struct error *err)
+{
+    struct stage *stage = calloc(1, sizeof *stage);
+    if (!stage) {
+        (void)error_no_memory(err, "the model");
+        return NULL;
+    }
+    stage->model = model;
+    stage->plan = *plan;
+    stage->devices = devices;
+    stage->device = devices.gpu ? gpu_device(devices.gpu) : devices.cpu;
+    stage->pacer.rate = devices.gpu ? plan->link_rate : 0;
+    if (allocate(stage, err) && load_dense_weights(stage, err) && load_experts(stage, err))
+        return stage;
+    stage_close(stage);
+    return NULL;
+}
+
+static void forget_graphs(struct stage *stage)
+{
+    for (int i = 0; i < WINDOW_ROWS; i++) {
+        if (stage->graphs[i])
+            gpu_graph_destroy(stage->devices.gpu, stage->graphs[i]);
+        stage->graphs[i] = NULL;
+    }
+}
+
+void stage_close(struct stage *stage)
+{
+    if (!stage)
+        return;
+    struct error already_reported;
+    stage->device->ops->wait(stage->device, &already_reported);
+    forget_graphs(stage);
+    offload_close(stage->offload);
+    host_experts_free(&stage->host_experts);
+    free_host(stage, stage->sublayers, stage->sublayer_bytes);
+    free_host(stage, stage->host_memory, stage->host_bytes);
+    stage->device->ops->release(stage->device, stage->memory, stage->memory_bytes);
+    free(stage);
+}
+
+bool stage_watch(struct stage *stage, struct error *err)
+{
+    if (stage->sublayers)
+        return true;
+    const struct model_config *config = &stage->model->config;
+    forget_graphs(stage);
+    stage->sublayer_bytes = sizeof(float) * 2 * config->layers * stage->plan.chunk * config->width;
+    stage->sublayers = allocate_host(stage, stage->sublayer_bytes, "the sublayers' outputs", err);
+    return stage->sublayers;
+}
+
+bool stage_can_rewind(const struct stage *stage)
+{
+    return stage->state.recurrent_bytes == 0;
+}
+
+struct expert_counts stage_expert_counts(const struct stage *stage)
+{
+    return stage->offload ? stage->offload->counts : (struct expert_counts){0};
+}
