@@ -97,8 +97,10 @@ static void tile_product(const struct tile_product *product)
 
 static void scale(float *output, float factor, const float *input, const float *weights, int width)
 {
-    for (int i = 0; i < width; i++)
-        output[i] = factor * input[i] * (weights ? weights[i] : 1.0F);
+    for (int i = 0; weights && i < width; i++)
+        output[i] = factor * input[i] * weights[i];
+    for (int i = 0; !weights && i < width; i++)
+        output[i] = factor * input[i];
 }
 
 static void add_scaled(float *sums, float factor, const float *input, int width)
@@ -115,8 +117,11 @@ static void add_product(float *sums, const float *a, const float *b, int width)
 
 static void silu_gate(float *output, float factor, const float *gate, const float *input, int width)
 {
-    for (int i = 0; i < width; i++)
-        output[i] = silu(factor * gate[i]) * (input ? input[i] : 1.0F);
+    /* As one loop, this becomes masked loads from NULL, which are very slow. */
+    for (int i = 0; input && i < width; i++)
+        output[i] = silu(factor * gate[i]) * input[i];
+    for (int i = 0; !input && i < width; i++)
+        output[i] = silu(factor * gate[i]);
 }
 
 static void sigmoid_gate(float *output, const float *gate, const float *input, int width)
