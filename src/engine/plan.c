@@ -139,7 +139,7 @@ static bool size_arena(struct plan *plan, const struct model *model, const struc
                          "--expert-cache or leave it at auto",
                          plan->resources.gpu, stage->slots, size_text(slots_bytes(model, stage->slots)).text,
                          size_text(arena_room(plan)).text, affordable);
-    stage->resident = true;
+    stage->resident = true; /* to price a loan that has no ring */
     const size_t resident_bytes = slots_bytes(model, all) + loan_bytes(plan, model);
     stage->resident = stage->slots == all && resident_bytes <= arena_room(plan);
     stage->arena_bytes = stage->resident ? resident_bytes : MAX(stage->arena_bytes, slots_bytes(model, stage->slots));

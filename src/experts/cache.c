@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 #include "experts/heap.h"
 
-#define HALF_LIFE_TOKENS 32.0
+#define HALF_LIFE_TOKENS 64.0
 
 /* A copy that nothing waits for must still pay for its share of the link and of RAM's bandwidth. In doublings. */
 #define MUCH_HOTTER 1.0

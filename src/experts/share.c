@@ -1,12 +1,13 @@
 #include "experts/share.h"
 
 #include <math.h>
+#include <stdbool.h>
 
 #include "base/numbers.h"
 
 /* The remainder is settled when that costs a layer no more than this... */
 #define TOLERATED_DELAY 1.1
-/* ...or once it is this large, so that a side which looked slow once is measured again. */
+/* ...and written off at this size, after one turn for the side that is owed it: it may no longer be the slower. */
 #define LARGEST_CARRY 32.0
 
 #define MEAN_WEIGHT 0.125
@@ -24,8 +25,9 @@ int share_for_link(struct miss_costs costs, int misses, double *carry)
     const int fastest = duration(costs, misses, more) < duration(costs, misses, fewer) ? more : fewer;
     const int settling = *carry + share - fewer >= 0.5 ? more : fewer;
     const double delay = duration(costs, misses, settling) / duration(costs, misses, fastest);
-    const int fetched = delay <= TOLERATED_DELAY || fabs(*carry) > LARGEST_CARRY ? settling : fastest;
-    *carry += share - fetched;
+    const bool overdue = fabs(*carry) > LARGEST_CARRY;
+    const int fetched = delay <= TOLERATED_DELAY || overdue ? settling : fastest;
+    *carry = overdue ? 0 : *carry + share - fetched;
     return fetched;
 }
 

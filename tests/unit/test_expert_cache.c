@@ -1,0 +1,191 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "experts/cache.h"
+
+#define LAYERS 4
+#define EXPERTS 16
+#define USED 2
+
+/* Layers 0 and 2 are one class. */
+static struct expert_layer layers[LAYERS] = {{.shape = {.slot_bytes = 512, .used = USED}},
+                                             {.shape = {.slot_bytes = 1024, .used = USED}},
+                                             {.shape = {.slot_bytes = 512, .used = USED}},
+                                             {.shape = {.slot_bytes = 768, .used = USED}}};
+static const struct expert_set set = {layers, LAYERS, EXPERTS};
+
+static struct expert_cache *open_cache(int slots)
+{
+    struct error err;
+    struct expert_cache *cache = expert_cache_open(&set, slots, &err);
+    assert_non_null(cache);
+    return cache;
+}
+
+static bool has(const struct expert_cache *cache, int layer, int expert)
+{
+    return expert_cache_places(cache)[layer * EXPERTS + expert] != PLACE_ABSENT;
+}
+
+static void use(struct expert_cache *cache, int layer, int32_t first, int32_t second, uint64_t clock)
+{
+    expert_cache_record(cache, layer, (const int32_t[]){first, second}, 1, clock);
+}
+
+/* Returns the evicted id. */
+static int fetch(struct expert_cache *cache, int layer, int expert)
+{
+    struct admission admission;
+    assert_true(expert_cache_admit(cache, layer * EXPERTS + expert, ADMIT_ALWAYS, &admission));
+    assert_false(has(cache, layer, expert));
+    expert_cache_arrived(cache, layer * EXPERTS + expert);
+    assert_int_equal(expert_cache_places(cache)[layer * EXPERTS + expert], admission.place);
+    return admission.evicted;
+}
+
+/* No two experts overlap, and all lie within `bytes`. Returns how many there are. */
+static int check_places(const struct expert_cache *cache, size_t bytes)
+{
+    bool taken[LAYERS * EXPERTS * 1024 / PLACE_BYTES] = {false};
+    int count = 0;
+    for (int id = 0; id < LAYERS * EXPERTS; id++) {
+        const int32_t place = expert_cache_places(cache)[id];
+        if (place == PLACE_ABSENT)
+            continue;
+        count++;
+        for (size_t unit = place; unit < place + layers[id / EXPERTS].shape.slot_bytes / PLACE_BYTES; unit++) {
+            assert_true(unit < bytes / PLACE_BYTES);
+            assert_false(taken[unit]);
+            taken[unit] = true;
+        }
+    }
+    return count;
+}
+
+static void slots_and_bytes_agree(void **state)
+{
+    (void)state;
+    assert_int_equal(expert_slots_bytes(&set, 6), 2816 + 512 + 1024);
+    for (int slots = 1; slots <= LAYERS * EXPERTS; slots++) {
+        assert_int_equal(expert_slots_within(&set, expert_slots_bytes(&set, slots)), slots);
+        assert_int_equal(expert_slots_within(&set, expert_slots_bytes(&set, slots) - 1), slots - 1);
+    }
+    assert_int_equal(expert_slots_within(&set, SIZE_MAX), LAYERS * EXPERTS);
+}
+
+static void slots_move_between_layers_of_one_size(void **state)
+{
+    (void)state;
+    struct expert_cache *cache = open_cache(8);
+    use(cache, 0, 0, 1, 0);
+    use(cache, 0, 5, 6, 1);
+    assert_int_equal(fetch(cache, 0, 5) / EXPERTS, 2);
+    assert_int_equal(fetch(cache, 0, 6) / EXPERTS, 2);
+    assert_true(has(cache, 0, 0) && has(cache, 0, 1) && has(cache, 1, 0) && has(cache, 3, 1));
+    expert_cache_close(cache);
+}
+
+static void a_frequent_expert_outlasts_a_later_one_until_it_fades(void **state)
+{
+    (void)state;
+    struct expert_cache *cache = open_cache(8);
+    for (int clock = 0; clock < 8; clock++)
+        use(cache, 1, 0, 9, clock);
+    use(cache, 1, 1, 9, 8);
+    use(cache, 1, 7, 9, 9);
+    assert_int_equal(fetch(cache, 1, 7), EXPERTS + 1);
+    use(cache, 1, 7, 9, 1000);
+    use(cache, 1, 8, 9, 1001);
+    assert_int_equal(fetch(cache, 1, 8), EXPERTS + 0);
+    expert_cache_close(cache);
+}
+
+static void experts_in_use_are_never_evicted(void **state)
+{
+    (void)state;
+    struct expert_cache *cache = open_cache(4);
+    struct admission admission;
+    use(cache, 1, 0, 9, 0);
+    assert_false(expert_cache_admit(cache, EXPERTS + 9, ADMIT_ALWAYS, &admission));
+    use(cache, 1, 8, 9, 1);
+    assert_int_equal(fetch(cache, 1, 9), EXPERTS + 0);
+    assert_false(expert_cache_admit(cache, EXPERTS + 8, ADMIT_ALWAYS, &admission));
+    expert_cache_close(cache);
+}
+
+static void the_background_admits_only_what_is_much_hotter(void **state)
+{
+    (void)state;
+    struct expert_cache *cache = open_cache(4);
+    struct admission admission;
+    use(cache, 1, 0, 3, 0);
+    use(cache, 1, 9, 3, 1);
+    assert_false(expert_cache_admit(cache, EXPERTS + 9, ADMIT_IF_MUCH_HOTTER, &admission));
+    use(cache, 1, 9, 3, 2);
+    assert_true(expert_cache_admit(cache, EXPERTS + 3, ADMIT_IF_MUCH_HOTTER, &admission));
+    expert_cache_close(cache);
+}
+
+static void a_prompt_leaves_what_its_end_used(void **state)
+{
+    (void)state;
+    enum { ROWS = 16384 };
+    static int32_t chosen[ROWS][USED];
+    for (int row = 0; row < ROWS; row++) {
+        chosen[row][0] = row < ROWS - 500 ? 0 : 7;
+        chosen[row][1] = row < ROWS - 500 ? 5 : 1;
+    }
+    struct expert_cache *cache = open_cache(8);
+    expert_cache_record(cache, 0, &chosen[0][0], ROWS, 0);
+    int absent[] = {5, 7};
+    assert_int_equal(expert_cache_trade(cache, 0, absent, 2), 1);
+    assert_int_equal(absent[0], 7);
+    assert_true(has(cache, 0, 7) && has(cache, 0, 1) && has(cache, 2, 0) && has(cache, 2, 1));
+    expert_cache_close(cache);
+}
+
+static void random_use_keeps_slots_apart_and_off_the_loan(void **state)
+{
+    (void)state;
+    enum { SLOTS = 22 };
+    const size_t arena = expert_slots_bytes(&set, SLOTS);
+    struct expert_cache *cache = open_cache(SLOTS);
+    unsigned seed = 1;
+    for (int clock = 0; clock < 5000; clock++) {
+        const size_t kept = clock < 4000 && clock % 50 == 0 ? rand_r(&seed) % arena : arena;
+        expert_cache_confine(cache, kept);
+        const int layer = rand_r(&seed) % LAYERS, first = rand_r(&seed) % EXPERTS;
+        const int other = (first + 1 + rand_r(&seed) % (EXPERTS - 1)) % EXPERTS;
+        const bool had_other = has(cache, layer, other);
+        use(cache, layer, first, other, clock);
+        if (!has(cache, layer, first) && kept == arena) {
+            fetch(cache, layer, first);
+            assert_int_equal(has(cache, layer, other), had_other);
+        } else if (!has(cache, layer, first)) {
+            expert_cache_trade(cache, layer, (int[]){first}, 1);
+        }
+        check_places(cache, kept);
+    }
+    assert_int_equal(check_places(cache, arena), SLOTS);
+    expert_cache_close(cache);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(slots_and_bytes_agree),
+        cmocka_unit_test(slots_move_between_layers_of_one_size),
+        cmocka_unit_test(a_frequent_expert_outlasts_a_later_one_until_it_fades),
+        cmocka_unit_test(experts_in_use_are_never_evicted),
+        cmocka_unit_test(the_background_admits_only_what_is_much_hotter),
+        cmocka_unit_test(a_prompt_leaves_what_its_end_used),
+        cmocka_unit_test(random_use_keeps_slots_apart_and_off_the_loan),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
