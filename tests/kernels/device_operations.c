@@ -1,4 +1,5 @@
 /* Checks the operations other than products, on each device, against the CPU's reference tier. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
@@ -111,6 +112,8 @@ void check_device_operations(struct harness *harness)
     if (gpu_count(&err) > 0) {
         struct gpu *gpu = require(harness, gpu_open(0, &err), &err);
         subjects[count++] = (struct subject){"cuda", gpu_device(gpu), gpu};
+    } else {
+        printf("skipping the GPU's operations: %s\n", err.message);
     }
 
     for (int i = 0; i < count; i++) {

@@ -79,11 +79,10 @@ void cuda_prepare_heads(struct device *device, const struct step *step, const st
 
 void cuda_route(struct device *device, const struct step *step, const struct route_op *op)
 {
-    const size_t candidates = (size_t)op->used * (size_t)DIVIDE_UP(op->expert_count, WARP_LANES);
     const struct launch launch = {.kernel = "route_rows",
                                   .blocks = {step->rows},
                                   .threads = WARP_LANES,
-                                  .shared_bytes = candidates * sizeof(uint64_t)};
+                                  .shared_bytes = (size_t)op->expert_count * sizeof(uint64_t)};
     gpu_launch(gpu_of(device), launch, op);
 }
 

@@ -122,7 +122,7 @@ template <int width, int tile_keys, int columns, int warps> struct warp_attentio
     DEVICE void fetch_tile(uint4 *tile, const attend_op &op, int kv_head, int lane_position)
     {
         const int lane_head = lane_position * op.kv_heads + kv_head;
-#pragma unroll
+#pragma unroll 4
         for (int first = 0; first < tile_pieces; first += warps * WARP_LANES) {
             const int key = (first + (int)threadIdx.x) / row_pieces, piece = (int)threadIdx.x % row_pieces;
             const size_t source = (size_t)__shfl_sync(ALL_LANES, lane_head, key) * row_pieces + piece;
@@ -274,10 +274,15 @@ DEVICE int keys_of_part(const key_list &keys)
     return DIVIDE_UP(keys.count, ATTEND_PARTS * ATTEND_TILE_KEYS) * ATTEND_TILE_KEYS;
 }
 
-/* A part holds a query's unscaled sums, then its top score and its total weight. */
-DEVICE float *find_part(const attend_op &op, int query, int part)
+template <int width> struct alignas(16) attention_part {
+    float sums[width]; /* not yet divided by the total */
+    float top, total;
+};
+
+template <int width> DEVICE attention_part<width> *parts_of_query(const attend_op &op, int query)
 {
-    return op.parts + ((size_t)query * ATTEND_PARTS + part) * (op.head_width + 4);
+    static_assert(sizeof(attention_part<width>) == (width + 4) * sizeof(float));
+    return (attention_part<width> *)op.parts + (size_t)query * ATTEND_PARTS;
 }
 
 template <int width> DEVICE void attend_window(const attend_args &args)
@@ -293,47 +298,55 @@ template <int width> DEVICE void attend_window(const attend_args &args)
     for (int half = 0; half < 2; half++) {
         if (!warp.own[half].is_real)
             continue;
-        float *result = find_part(args.op, warp.own[half].index, part);
-        warp.store_sums(result, half, 1.0F);
+        attention_part<width> &result = parts_of_query<width>(args.op, warp.own[half].index)[part];
+        warp.store_sums(result.sums, half, 1.0F);
         if (warp_index() == 0 && lane_index() % 4 == 0)
-            *(float2 *)(result + width) = make_float2(warp.top[half], warp.total[half]);
+            result.top = warp.top[half], result.total = warp.total[half];
     }
 }
 
-/* A block for each query and a thread for each column. The first threads also weigh a part each. */
+/* A block for each query and a thread for each column. Every warp weighs the parts for itself, two in each lane. */
+template <int width> DEVICE void merge_parts(const attend_args &args)
+{
+    static_assert(ATTEND_PARTS == 2 * WARP_LANES);
+    const int query = (int)(blockIdx.y * args.op.heads + blockIdx.x);
+    const key_list keys = keys_of_row(args, (int)blockIdx.y);
+    const int count = DIVIDE_UP(keys.count, keys_of_part(keys));
+    const attention_part<width> *parts = parts_of_query<width>(args.op, query);
+
+    float tops[2], totals[2], sums[ATTEND_PARTS];
+#pragma unroll
+    for (int i = 0; i < 2; i++) {
+        const int part = i * WARP_LANES + lane_index();
+        tops[i] = part < count ? parts[part].top : -INFINITY;
+        totals[i] = part < count ? parts[part].total : 0.0F;
+    }
+#pragma unroll
+    for (int part = 0; part < ATTEND_PARTS; part++)
+        sums[part] = part < count ? parts[part].sums[threadIdx.x] : 0.0F;
+
+    __shared__ __align__(16) float of_warps[width / WARP_LANES][ATTEND_PARTS];
+    float *weights = of_warps[warp_index()];
+    const float top = lanes_max(fmaxf(tops[0], tops[1])), low = exp2f(tops[0] - top), high = exp2f(tops[1] - top);
+    weights[lane_index()] = low;
+    weights[lane_index() + WARP_LANES] = high;
+    __syncwarp();
+    float sum = 0.0F;
+#pragma unroll
+    for (int part = 0; part < ATTEND_PARTS; part++)
+        sum = fmaf(weights[part], sums[part], sum);
+    args.op.output[(size_t)query * width + threadIdx.x] = sum / lanes_sum(fmaf(low, totals[0], high * totals[1]));
+}
+
+/* A constant width makes every address an offset from the first, which spares most of the instructions. */
 KERNEL(merge_attention_parts, MAX_HEAD_WIDTH, attend_args args)
 {
-    static_assert(ATTEND_PARTS == 2 * WARP_LANES, "a lane weighs two parts");
-    __shared__ float weights[ATTEND_PARTS];
-    const attend_op &op = args.op;
-    const int query = (int)(blockIdx.y * op.heads + blockIdx.x);
-    const key_list keys = keys_of_row(args, (int)blockIdx.y);
-    const int parts = DIVIDE_UP(keys.count, keys_of_part(keys));
-
-    float sums[ATTEND_PARTS];
-#pragma unroll
-    for (int part = 0; part < ATTEND_PARTS; part++)
-        sums[part] = part < parts ? find_part(op, query, part)[threadIdx.x] : 0.0F;
-    if (warp_index() == 0) {
-        const int lane = lane_index();
-        const float2 none = make_float2(-INFINITY, 0.0F);
-        const float2 low = lane < parts ? *(const float2 *)(find_part(op, query, lane) + op.head_width) : none;
-        const float2 high = lane + WARP_LANES < parts
-                                ? *(const float2 *)(find_part(op, query, lane + WARP_LANES) + op.head_width)
-                                : none;
-        const float top = lanes_max(fmaxf(low.x, high.x));
-        const float low_weight = exp2f(low.x - top), high_weight = exp2f(high.x - top);
-        const float total = lanes_sum(fmaf(low_weight, low.y, high_weight * high.y));
-        weights[lane] = low_weight / total;
-        weights[lane + WARP_LANES] = high_weight / total;
-    }
-    __syncthreads();
-
-    float output = 0.0F;
-#pragma unroll
-    for (int part = 0; part < ATTEND_PARTS; part++)
-        output = fmaf(weights[part], sums[part], output);
-    op.output[(size_t)query * op.head_width + threadIdx.x] = output;
+    if (args.op.head_width == 64)
+        merge_parts<64>(args);
+    else if (args.op.head_width == 128)
+        merge_parts<128>(args);
+    else
+        merge_parts<256>(args);
 }
 
 template <int width> DEVICE void attend_sparse(const attend_args &args)

@@ -1,4 +1,4 @@
-/* A thread's place in its block, and sums over a block. */
+/* A thread's place in its block, sums over a block, and other small steps that kernels share. */
 #pragma once
 
 #include "device/cuda/kernels/spans.cuh"
@@ -62,4 +62,13 @@ DEVICE void scale_lane_values(float (&values)[LANE_VALUES], float factor, const 
 #pragma unroll
     for (int i = 0; i < LANE_VALUES; i++)
         values[i] = values[i] * factor * weights[i];
+}
+
+/* Loads array[first + i * stride] together, so that they wait for memory once. From `end` on they are `missing`. */
+template <int count>
+DEVICE void load_strided(float (&values)[count], const float *array, int first, int stride, int end, float missing)
+{
+#pragma unroll
+    for (int i = 0; i < count; i++)
+        values[i] = first + i * stride < end ? (array + first)[i * stride] : missing;
 }

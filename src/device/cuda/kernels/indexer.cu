@@ -166,6 +166,8 @@ struct score_cut {
     int ties;
 };
 
+#define THREAD_SCORES 8 /* loaded at once */
+#define NO_SCORE (-1.0F)
 #define DIGIT_BITS 11
 #define DIGIT_VALUES (1 << DIGIT_BITS)
 
@@ -178,11 +180,15 @@ DEVICE score_cut refine_cut(score_cut cut, int shift, const float *scores, int b
     for (int digit = thread; digit < DIGIT_VALUES; digit += threads)
         counts[digit] = 0;
     __syncthreads();
-#pragma unroll 4
-    for (int block = thread; block < blocks; block += threads) {
-        const uint32_t digit = (__float_as_uint(scores[block]) ^ cut.score) >> shift;
-        if (digit < DIGIT_VALUES)
-            atomicAdd(&counts[digit], 1);
+    for (int first = thread; first < blocks; first += THREAD_SCORES * threads) {
+        float loaded[THREAD_SCORES];
+        load_strided(loaded, scores, first, threads, blocks, NO_SCORE);
+#pragma unroll
+        for (int i = 0; i < THREAD_SCORES; i++) {
+            const uint32_t digit = (__float_as_uint(loaded[i]) ^ cut.score) >> shift;
+            if (loaded[i] != NO_SCORE && digit < DIGIT_VALUES)
+                atomicAdd(&counts[digit], 1);
+        }
     }
     __syncthreads();
 
@@ -199,6 +205,29 @@ DEVICE score_cut refine_cut(score_cut cut, int shift, const float *scores, int b
     return refined;
 }
 
+/* How many of some blocks score above the cut, and how many equal it. */
+struct score_counts {
+    int above, ties;
+};
+
+/* Of the blocks before this warp's stretch. */
+DEVICE score_counts count_earlier_blocks(const float *scores, int begin, int end, float cut)
+{
+    score_counts own = {0, 0};
+    for (int first = begin + lane_index(); first < end; first += THREAD_SCORES * WARP_LANES) {
+        float loaded[THREAD_SCORES];
+        load_strided(loaded, scores, first, WARP_LANES, end, NO_SCORE);
+#pragma unroll
+        for (int i = 0; i < THREAD_SCORES; i++) {
+            own.above += loaded[i] > cut;
+            own.ties += loaded[i] == cut;
+        }
+    }
+    const int above = __shfl_sync(ALL_LANES, sum_of_earlier_threads(own.above), 0);
+    __syncthreads();
+    return {above, __shfl_sync(ALL_LANES, sum_of_earlier_threads(own.ties), 0)};
+}
+
 /* A block for each row. Having found the cut, each warp lists its own stretch of the blocks. */
 KERNEL(choose_blocks, MAX_BLOCK_THREADS, select_args args)
 {
@@ -211,29 +240,25 @@ KERNEL(choose_blocks, MAX_BLOCK_THREADS, select_args args)
     for (int shift = 2 * DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS)
         cut = refine_cut(cut, shift, scores, blocks);
 
+    const float least = __uint_as_float(cut.score);
     const int stretch = DIVIDE_UP(blocks, (int)blockDim.x) * WARP_LANES;
     const int begin = warp_index() * stretch, end = min(begin + stretch, blocks);
-    int above = 0, ties = 0;
-#pragma unroll 4
-    for (int block = begin + lane; block < end; block += WARP_LANES) {
-        above += __float_as_uint(scores[block]) > cut.score;
-        ties += __float_as_uint(scores[block]) == cut.score;
-    }
-    above = __shfl_sync(ALL_LANES, sum_of_earlier_threads(above), 0);
-    __syncthreads();
-    ties = __shfl_sync(ALL_LANES, sum_of_earlier_threads(ties), 0);
-
+    score_counts earlier = count_earlier_blocks(scores, begin, end, least);
     int32_t *list = chosen.blocks + (size_t)(args.first_row + row) * chosen.budget;
     const uint32_t earlier_lanes = (1U << lane) - 1;
-    for (int first = begin; first < end; first += WARP_LANES) {
-        const int block = first + lane;
-        const uint32_t score = block < end ? __float_as_uint(scores[block]) : 0;
-        const bool is_above = score > cut.score, is_tie = block < end && score == cut.score;
-        const uint32_t lanes_above = __ballot_sync(ALL_LANES, is_above), lanes_tied = __ballot_sync(ALL_LANES, is_tie);
-        const int earlier_ties = ties + __popc(lanes_tied & earlier_lanes);
-        if (is_above || (is_tie && earlier_ties < cut.ties))
-            list[above + __popc(lanes_above & earlier_lanes) + min(earlier_ties, cut.ties)] = block;
-        above += __popc(lanes_above);
-        ties += __popc(lanes_tied);
+    for (int first = begin; first < end; first += THREAD_SCORES * WARP_LANES) {
+        float loaded[THREAD_SCORES];
+        load_strided(loaded, scores, first + lane, WARP_LANES, end, NO_SCORE);
+#pragma unroll
+        for (int i = 0; i < THREAD_SCORES; i++) {
+            const uint32_t lanes_above = __ballot_sync(ALL_LANES, loaded[i] > least);
+            const uint32_t lanes_tied = __ballot_sync(ALL_LANES, loaded[i] == least);
+            const int above = earlier.above + __popc(lanes_above & earlier_lanes);
+            const int ties = earlier.ties + __popc(lanes_tied & earlier_lanes);
+            if (loaded[i] > least || (loaded[i] == least && ties < cut.ties))
+                list[above + min(ties, cut.ties)] = first + i * WARP_LANES + lane;
+            earlier.above += __popc(lanes_above);
+            earlier.ties += __popc(lanes_tied);
+        }
     }
 }

@@ -184,6 +184,7 @@ template <int width> DEVICE void delta_rule(const delta_op &op, int rows)
     const float decay = op.decay[head], alpha_bias = op.alpha_bias[head];
     const size_t head_column = (size_t)head * op.value_width + column;
     const bool writes = team_lane() < TEAM_COLUMNS && column + team_lane() < op.value_width;
+    float *output = op.output + head_column + team_lane();
 
     raw_delta_row<width> raw;
     fetch_delta_row(raw, op, min(team_index(), rows - 1));
@@ -200,9 +201,10 @@ template <int width> DEVICE void delta_rule(const delta_op &op, int rows)
             fetch_delta_row(raw, op, min(first + TEAMS + team_index(), rows - 1));
 #pragma unroll 2
         for (int i = 0; i < min(TEAMS, rows - first); i++) {
-            const float output = advance_columns(state, tile[i]);
+            const float value = advance_columns(state, tile[i]);
             if (writes)
-                op.output[(size_t)(first + i) * op.value_heads * op.value_width + head_column + team_lane()] = output;
+                *output = value;
+            output += op.value_heads * op.value_width;
         }
         __syncthreads();
     }

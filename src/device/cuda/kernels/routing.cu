@@ -1,7 +1,9 @@
 /* The choice of a row's experts, and the sum of their outputs. */
 #include "device/cuda/kernels/blocks.cuh"
 
-/* A number that is larger for a better pick, different for every expert, and never zero. NaN ranks as -infinity. */
+#define LANE_LOGITS 16 /* loaded at once */
+
+/* A number that is larger for a better pick, and different for every expert. NaN ranks as -infinity. */
 DEVICE uint64_t merit_of(float logit, int expert)
 {
     const uint32_t bits = __float_as_uint(fmaxf(logit, -INFINITY) + 0.0F); /* the sum turns -0 into 0 */
@@ -9,63 +11,68 @@ DEVICE uint64_t merit_of(float logit, int expert)
     return (uint64_t)rising << 32 | (uint32_t)~expert;
 }
 
-DEVICE int count_better(const uint64_t *merits, int count, uint64_t merit)
+template <typename T> DEVICE int count_greater(const T *values, int count, T value)
 {
-    int better = 0;
+    int greater = 0;
 #pragma unroll 8
     for (int i = 0; i < count; i++)
-        better += merits[i] > merit;
-    return better;
+        greater += values[i] > value;
+    return greater;
 }
 
-/* Calls visit(logit, expert) for this lane's experts, having loaded many at a time. */
-template <typename Visit> DEVICE void visit_lane_logits(const float *logits, int count, Visit visit)
+/* The `used`th largest of the lanes' own largest logits. No pick is below it, and few other experts reach it. */
+DEVICE float find_bar(const float *logits, const route_op &op)
 {
-    constexpr int batch = 16;
-    for (int first = lane_index(); first < count; first += batch * WARP_LANES) {
-        float loaded[batch];
+    __shared__ __align__(16) float of_lanes[WARP_LANES];
+    float largest = -INFINITY;
+    for (int first = lane_index(); first < op.expert_count; first += LANE_LOGITS * WARP_LANES) {
+        float loaded[LANE_LOGITS];
+        load_strided(loaded, logits, first, WARP_LANES, op.expert_count, -INFINITY);
 #pragma unroll
-        for (int i = 0; i < batch; i++)
-            loaded[i] = logits[min(first + i * WARP_LANES, count - 1)];
-#pragma unroll
-        for (int i = 0; i < batch; i++)
-            if (first + i * WARP_LANES < count)
-                visit(loaded[i], first + i * WARP_LANES);
+        for (int i = 0; i < LANE_LOGITS; i++)
+            largest = fmaxf(largest, loaded[i]);
     }
+    of_lanes[lane_index()] = largest;
+    __syncwarp();
+    return -lanes_max(count_greater(of_lanes, WARP_LANES, largest) < op.used ? -largest : -INFINITY);
 }
 
-/* A warp for each row. No pick is worse than the `used`th best of the lanes' own best experts, and only a few experts
- * reach that bar, so those are ranked against each other in one go. */
+/* Lists, in any order, the merits of the experts that are not below the bar. Returns how many they are. */
+DEVICE int list_candidates(uint64_t *candidates, const float *logits, int expert_count, float bar)
+{
+    __shared__ int count;
+    if (lane_index() == 0)
+        count = 0;
+    __syncwarp();
+    for (int first = lane_index(); first < expert_count; first += LANE_LOGITS * WARP_LANES) {
+        float loaded[LANE_LOGITS];
+        load_strided(loaded, logits, first, WARP_LANES, expert_count, -INFINITY);
+        uint32_t reached = 0;
+#pragma unroll
+        for (int i = 0; i < LANE_LOGITS; i++)
+            reached |= loaded[i] < bar ? 0 : 1U << i;
+        for (; reached; reached &= reached - 1) {
+            const int expert = first + (__ffs((int)reached) - 1) * WARP_LANES;
+            if (expert < expert_count)
+                candidates[atomicAdd(&count, 1)] = merit_of(logits[expert], expert);
+        }
+    }
+    __syncwarp();
+    return count;
+}
+
+/* A warp for each row. The few candidates are ranked against each other in one go. */
 KERNEL(route_rows, WARP_LANES, route_op op)
 {
-    __shared__ uint64_t lane_bests[WARP_LANES], bar;
-    __shared__ int candidate_count, picks[MAX_USED_EXPERTS];
+    __shared__ int picks[MAX_USED_EXPERTS];
     uint64_t *candidates = (uint64_t *)dynamic_shared();
     const int lane = lane_index();
     const size_t row = blockIdx.x;
     const float *logits = op.logits + row * op.expert_count;
 
-    uint64_t best = 0;
-    visit_lane_logits(logits, op.expert_count, [&](float logit, int expert) {
-        const uint64_t merit = merit_of(logit, expert);
-        best = merit > best ? merit : best;
-    });
-    lane_bests[lane] = best;
-    __syncwarp();
-    if (count_better(lane_bests, WARP_LANES, best) == op.used - 1) {
-        bar = best;
-        candidate_count = 0;
-    }
-    __syncwarp();
-
-    const uint64_t least = bar;
-    visit_lane_logits(logits, op.expert_count, [&](float logit, int expert) {
-        if (merit_of(logit, expert) >= least)
-            candidates[atomicAdd(&candidate_count, 1)] = merit_of(logit, expert);
-    });
-    __syncwarp();
-    for (int i = lane; i < candidate_count; i += WARP_LANES) {
-        const int rank = count_better(candidates, candidate_count, candidates[i]);
+    const int count = list_candidates(candidates, logits, op.expert_count, find_bar(logits, op));
+    for (int i = lane; i < count; i += WARP_LANES) {
+        const int rank = count_greater(candidates, count, candidates[i]);
         if (rank < op.used)
             picks[rank] = (int)~(uint32_t)candidates[i];
     }
@@ -96,12 +103,9 @@ KERNEL(combine_experts, COMBINE_THREADS, combine_op op)
     float sum = 0.0F;
     for (int first = 0; first < op.used; first += batch) {
         float weights[batch], outputs[batch];
-#pragma unroll
-        for (int i = 0; i < batch; i++) {
-            const size_t pick = row * op.used + min(first + i, op.used - 1);
-            weights[i] = op.weights[pick];
-            outputs[i] = op.outputs[pick * op.width + column];
-        }
+        load_strided(weights, op.weights + row * op.used, first, 1, op.used, 0.0F);
+        load_strided(outputs, op.outputs + row * op.used * op.width, first * op.width + column, op.width,
+                     op.used * op.width, 0.0F);
 #pragma unroll
         for (int i = 0; i < batch; i++)
             sum = first + i < op.used ? fmaf(weights[i], outputs[i], sum) : sum;

@@ -13,45 +13,56 @@ KERNEL(quantize_values, INDEPENDENT_THREADS, activations rows)
     quantize_span(&rows.spans[row * spans + span], values);
 }
 
-/* A block for each stream, which is a row of op.output. A warp normally has one span, and keeps it in registers. */
+/* A lane's share of one span of a stream. */
+struct stream_piece {
+    float values[LANE_VALUES], branch[LANE_VALUES], norm[LANE_VALUES];
+};
+
+DEVICE void load_stream_piece(stream_piece &piece, const residual_op &op, const float *residual, int span)
+{
+    const int first = span * SPAN_VALUES + lane_index() * LANE_VALUES;
+    load_lane_values(piece.values, residual, first, op.restart ? 0 : op.width);
+    if (op.branch)
+        load_lane_values(piece.branch, op.branch + (size_t)blockIdx.y * op.width, first, op.width);
+    if (op.norm)
+        load_lane_values(piece.norm, op.norm + (size_t)blockIdx.x * op.width, first, op.width);
+}
+
+/* A block for each stream, which is a row of op.output. A warp normally has one span, which it loads before it waits
+ * for anything, and keeps in registers. */
 KERNEL(update_residual, MAX_BLOCK_THREADS, residual_op op)
 {
-    const size_t row = blockIdx.y, stream = row * op.streams + blockIdx.x;
+    const size_t stream = (size_t)blockIdx.y * op.streams + blockIdx.x;
     const int spans = span_count(op.width), offset = lane_index() * LANE_VALUES;
     float *residual = op.residual + stream * op.width;
-    const float *norm = op.norm ? op.norm + (size_t)blockIdx.x * op.width : nullptr;
-    const float inject = op.inject ? op.inject[stream] : 0.0F;
+    stream_piece piece = {};
+    load_stream_piece(piece, op, residual, warp_index());
+    const float factor = op.inject ? 2.0F * sigmoid(op.inject[stream] / (float)op.streams) : op.scale;
 
-    float values[LANE_VALUES] = {}, weights[LANE_VALUES] = {}, squares[1] = {};
+    float squares[1] = {};
     for (int span = warp_index(); span < spans; span += block_warps()) {
-        const int first = span * SPAN_VALUES + offset;
-        float branch[LANE_VALUES];
-        load_lane_values(values, residual, first, op.restart ? 0 : op.width);
-        if (norm)
-            load_lane_values(weights, norm, first, op.width);
-        if (op.branch) {
-            load_lane_values(branch, op.branch + row * op.width, first, op.width);
-            const float factor = op.inject ? 2.0F * sigmoid(inject / (float)op.streams) : op.scale;
+        if (span > warp_index())
+            load_stream_piece(piece, op, residual, span);
 #pragma unroll
-            for (int i = 0; i < LANE_VALUES; i++)
-                values[i] = fmaf(factor, branch[i], values[i]);
-        }
+        for (int i = 0; i < LANE_VALUES; i++)
+            piece.values[i] = op.branch ? fmaf(factor, piece.branch[i], piece.values[i]) : piece.values[i];
         if (op.branch || op.restart)
-            store_lane_values(residual, first, op.width, values);
-        squares[0] = add_squares(squares[0], values);
+            store_lane_values(residual, span * SPAN_VALUES + offset, op.width, piece.values);
+        squares[0] = add_squares(squares[0], piece.values);
     }
-    if (!norm)
+    if (!op.norm)
         return;
 
     block_sums(squares);
     const float inverse = inverse_rms(squares[0], op.width, op.epsilon);
     for (int span = warp_index(); span < spans; span += block_warps()) {
         if (spans > block_warps()) {
-            load_lane_values(values, residual, span * SPAN_VALUES + offset, op.width);
-            load_lane_values(weights, norm, span * SPAN_VALUES + offset, op.width);
+            load_lane_values(piece.values, residual, span * SPAN_VALUES + offset, op.width);
+            load_lane_values(piece.norm, op.norm + (size_t)blockIdx.x * op.width, span * SPAN_VALUES + offset,
+                             op.width);
         }
-        scale_lane_values(values, inverse, weights);
-        store_span(op.output, stream, span, values);
+        scale_lane_values(piece.values, inverse, piece.norm);
+        store_span(op.output, stream, span, piece.values);
     }
 }
 
@@ -80,15 +91,12 @@ KERNEL(mix_streams, SPAN_VALUES, mix_op op)
     const int span = (int)blockIdx.x, width = op.output.width, column = span * SPAN_VALUES + (int)threadIdx.x;
     const size_t row = blockIdx.y;
 
+    const int all = op.streams * width;
     float sum = 0.0F;
-    for (int first = 0; first < op.streams && column < width; first += batch) {
+    for (int first = column; first < all && column < width; first += batch * width) {
         float gates[batch], normed[batch];
-#pragma unroll
-        for (int i = 0; i < batch; i++) {
-            const size_t at = (row * op.streams + first + i) * width + column;
-            gates[i] = first + i < op.streams ? op.gates[at] : 0.0F;
-            normed[i] = first + i < op.streams ? op.normed[at] : 0.0F;
-        }
+        load_strided(gates, op.gates + row * all, first, width, all, 0.0F);
+        load_strided(normed, op.normed + row * all, first, width, all, 0.0F);
 #pragma unroll
         for (int i = 0; i < batch; i++)
             sum = fmaf(sigmoid(gates[i]), normed[i], sum);
