@@ -15,16 +15,16 @@
 
 /* Up to TASK_PICKS rows of activations, and where their products go. */
 struct operands {
+    const struct activations *input;
+    int count;
     const float *values[TASK_PICKS];
     const struct q8_span *spans[TASK_PICKS];
     float *outputs[TASK_PICKS];
-    bool quantized;
-    int count;
 };
 
-static void set_operand(struct operands *operands, int i, const struct activations *input, size_t row, float *output)
+static void set_operand(struct operands *operands, int i, size_t row, float *output)
 {
-    operands->quantized = input->spans != NULL;
+    const struct activations *input = operands->input;
     operands->values[i] = input->values ? activation_row(input, row) : NULL;
     operands->spans[i] = input->spans ? input->spans + row * span_count(input->width) : NULL;
     operands->outputs[i] = output;
@@ -42,7 +42,7 @@ static struct matrix piece_of(const struct matrix *whole, const uint8_t *data, i
 static void multiply_piece(const struct cpu *cpu, const struct matrix *weights, const struct operands *operands)
 {
     const struct cpu_kernels *kernels = &cpu->kernels;
-    if (operands->quantized && !quant_is_float(weights->type)) {
+    if (operands->input->spans && !quant_is_float(weights->type)) {
         kernels->q8_product(weights, operands->spans, operands->outputs, operands->count);
     } else {
         f32_product_fn *product = operands->count <= WINDOW_ROWS ? kernels->f32_window : kernels->f32_chunk;
@@ -81,11 +81,10 @@ static void multiply_item(const struct job *job, int item, float *scratch)
     const int first = piece * plan->piece_rows[index], first_input = item % plan->input_blocks * TASK_PICKS;
     const struct matrix weights = piece_of(&product->weights, product->weights.data, first, plan->piece_rows[index]);
 
-    struct operands operands;
-    operands.count = MIN(TASK_PICKS, job->step->rows - first_input);
+    struct operands operands = {.input = &plan->op->input, .count = MIN(TASK_PICKS, job->step->rows - first_input)};
     for (int i = 0; i < operands.count; i++) {
         const size_t row = first_input + i;
-        set_operand(&operands, i, &plan->op->input, row, product->output + row * product->weights.rows + first);
+        set_operand(&operands, i, row, product->output + row * product->weights.rows + first);
     }
     multiply_piece(job->cpu, &weights, &operands);
     for (int i = 0; product->bias && i < operands.count; i++)
@@ -127,10 +126,9 @@ static void hidden_item(const struct job *job, int item, float *up_rows)
     const struct matrix gate = piece_of(&parts[EXPERT_GATE], task->parts[EXPERT_GATE], first, plan->piece_rows);
     const struct matrix up = piece_of(&parts[EXPERT_UP], task->parts[EXPERT_UP], first, plan->piece_rows);
 
-    struct operands operands;
-    operands.count = task->count;
+    struct operands operands = {.input = &op->input, .count = task->count};
     for (int i = 0; i < task->count; i++)
-        set_operand(&operands, i, &op->input, op->picks[task->first + i] / op->shape.used, up_rows + i * up.rows);
+        set_operand(&operands, i, op->picks[task->first + i] / op->shape.used, up_rows + i * up.rows);
     multiply_piece(job->cpu, &up, &operands);
     for (int i = 0; i < task->count; i++)
         operands.outputs[i] = activation_row(&op->hidden, task->first + i) + first;
@@ -155,11 +153,10 @@ static void down_item(const struct job *job, int item, float *scratch)
     const struct matrix down =
         piece_of(&op->shape.parts[EXPERT_DOWN], task->parts[EXPERT_DOWN], first, plan->piece_rows);
 
-    struct operands operands;
-    operands.count = task->count;
+    struct operands operands = {.input = &op->hidden, .count = task->count};
     for (int i = 0; i < task->count; i++) {
         float *output = op->outputs + (size_t)op->picks[task->first + i] * op->input.width;
-        set_operand(&operands, i, &op->hidden, task->first + i, output + first);
+        set_operand(&operands, i, task->first + i, output + first);
     }
     multiply_piece(job->cpu, &down, &operands);
 }
