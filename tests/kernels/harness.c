@@ -177,6 +177,7 @@ void harness_time(struct harness *harness, const struct workload *workload)
     double seconds = INFINITY;
     for (int batch = 0; batch < BATCHES; batch++)
         seconds = fmin(seconds, time_batch(workload, calls, &next_call) / (double)calls);
+    seconds /= MAX(workload->repeats, 1);
     printf("%-40s %-24s %10.2f us %8.1f GB/s %9.1f GOP/s\n", harness->name, workload->label ? workload->label : "",
            seconds * 1e6, workload->bytes / seconds * 1e-9, workload->operations / seconds * 1e-9);
 }
@@ -211,6 +212,7 @@ int main(int argc, char **argv)
     setvbuf(stdout, NULL, _IOLBF, 0);
     check_cpu_kernels(&harness);
     check_device_operations(&harness);
+    check_device_products(&harness);
     printf("%d passed, %d failed\n", harness.passed, harness.failed);
     return harness.failed > 0 || harness.passed == 0;
 }

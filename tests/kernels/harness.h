@@ -62,6 +62,7 @@ struct workload {
     void (*wait)(void *context); /* for calls that return early; or NULL */
     void *context;
     double bytes, operations; /* of one call; a multiply-add is two operations */
+    int repeats;              /* if each `run` makes several calls, as a recorded graph does */
 };
 
 /* Whether --time was given. */

@@ -80,6 +80,8 @@ static const struct device_ops cuda_ops = {
     .attend = cuda_attend,
     .route = cuda_route,
     .combine = cuda_combine,
+    .multiply = cuda_multiply,
+    .experts = cuda_experts,
 };
 
 static int count_cards(const struct cuda_driver *driver)

@@ -115,12 +115,30 @@ DEVICE void copy_async(void *shared, const void *global)
 #endif
 }
 
+/* The same through L1, for bytes that the multiprocessor's other blocks want too. */
+DEVICE void copy_async_cached(void *shared, const void *global)
+{
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"((uint32_t)__cvta_generic_to_shared(shared)),
+                 "l"(global)
+                 : "memory");
+#else
+    copy_async(shared, global);
+#endif
+}
+
 /* Waits for this thread's copies. Other threads see them after a barrier. */
 DEVICE void await_copies()
 {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
+}
+
+/* Asks L2 for the bytes around an address in global memory. */
+DEVICE void prefetch(const void *global)
+{
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
 DEVICE uint64_t nanoseconds()

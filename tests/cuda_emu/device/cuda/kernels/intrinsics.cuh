@@ -67,9 +67,18 @@ DEVICE void copy_async(void *shared, const void *global)
     emu::start_copy(shared, global);
 }
 
+DEVICE void copy_async_cached(void *shared, const void *global)
+{
+    copy_async(shared, global);
+}
+
 DEVICE void await_copies()
 {
     emu::finish_copies();
+}
+
+DEVICE void prefetch(const void *)
+{
 }
 
 DEVICE uint64_t nanoseconds()

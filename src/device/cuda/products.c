@@ -1,0 +1,291 @@
+/* Chooses the kernel and the grid for each matrix product. */
+#include "device/cuda/products.h"
+
+#include "base/numbers.h"
+#include "device/cuda/launch.h"
+
+#define WARP_THREADS 32
+#define VECTOR_VALUES 8
+
+/* Window blocks are small, so that several share a multiprocessor and one computes while the others wait for memory.
+ * A team's share of a tile grows with the work, up to limits that keep those blocks within the shared memory. */
+#define BLOCK_TEAMS 16
+#define MULTIPROCESSOR_TEAMS 120
+#define TEAM_MAX_BYTES 1024
+#define TEAM_MAX_SPANS 8
+
+/* Batches that run side by side, so that their inputs stay in L2 while the weights pass. */
+#define BAND_BATCHES 16
+
+static bool is_vector_aligned(const void *address)
+{
+    return (uintptr_t)address % COPY_BYTES == 0;
+}
+
+/* Whether anything faster than the plain kernel can read these weights and inputs. */
+static bool is_regular(const struct matrix *weights, const struct activations *input)
+{
+    if (!is_float_type(weights->type))
+        return input->spans != NULL;
+    return weights->cols % VECTOR_VALUES == 0 && is_vector_aligned(weights->data) && is_vector_aligned(input->values);
+}
+
+static int codebook_bytes(enum quant_type type)
+{
+    switch (type) {
+    case QUANT_IQ3_XXS:
+        return 256 * 4;
+    case QUANT_IQ3_S:
+    case QUANT_IQ2_XXS:
+        return 256 * 8;
+    case QUANT_IQ2_XS:
+        return 512 * 8;
+    case QUANT_IQ2_S:
+        return 1024 * 8;
+    case QUANT_IQ1_S:
+    case QUANT_IQ1_M:
+        return 2048 * 8;
+    default:
+        return 0;
+    }
+}
+
+static int sweep_for(int cols)
+{
+    return DIVIDE_UP(BLOCK_TEAMS, span_count(cols));
+}
+
+/* The weights keep their alignment in shared memory, so they may start anywhere in the first piece that is copied. */
+static struct tiling tiling_of(const struct matrix *weights, int rows, int inputs)
+{
+    return (struct tiling){
+        .rows = rows,
+        .sweep = sweep_for(weights->cols),
+        .weight_bytes = ROUND_UP(rows * weights->row_bytes, COPY_BYTES) + COPY_BYTES,
+        .value_bytes = ROUND_UP(inputs * span_count(weights->cols) * (rows + 1) * (int)sizeof(float), COPY_BYTES),
+        .codebook_bytes = codebook_bytes(weights->type),
+    };
+}
+
+static size_t tile_bytes(struct tiling tiling)
+{
+    return (size_t)tiling.weight_bytes + tiling.value_bytes + tiling.codebook_bytes;
+}
+
+/* Whether a block can hold `tiles` tiles of this many rows, in a window of any size. */
+static bool tiles_fit(const struct gpu *gpu, const struct matrix *weights, int rows, int tiles)
+{
+    return tiles * tile_bytes(tiling_of(weights, rows, WINDOW_ROWS)) <= gpu_limits(gpu)->shared_bytes;
+}
+
+/* Float rows that are too long for shared memory take the plain kernel, which has their bits. Quantised rows have no
+ * such way out, but fit up to 50,000 values in a dense matrix and 25,000 in an expert. */
+static bool suits_window(const struct gpu *gpu, const struct matrix *weights, const struct activations *input,
+                         int tiles)
+{
+    return is_regular(weights, input) && (!is_float_type(weights->type) || tiles_fit(gpu, weights, 1, tiles));
+}
+
+/* A team for each span of a sweep, or an even share of them where that would be too many. */
+static int window_threads(int cols)
+{
+    const int lanes = span_count(cols) * sweep_for(cols) * TEAM_LANES;
+    const int rounds = DIVIDE_UP(lanes, WINDOW_MAX_THREADS);
+    return ROUND_UP(DIVIDE_UP(lanes, rounds), WARP_THREADS);
+}
+
+/* For a launch that multiplies `total_rows` rows like these, and whose blocks hold `tiles` tiles each. */
+static int choose_tile_rows(const struct gpu *gpu, const struct matrix *weights, size_t total_rows, int tiles)
+{
+    const struct gpu_limits *limits = gpu_limits(gpu);
+    const int spans = span_count(weights->cols), sweep = sweep_for(weights->cols);
+    const size_t to_fill_card = DIVIDE_UP(total_rows * spans, (size_t)limits->multiprocessors * MULTIPROCESSOR_TEAMS);
+    const int most = MIN(TEAM_MAX_SPANS, DIVIDE_UP(TEAM_MAX_BYTES * spans, weights->row_bytes));
+    const int team_spans = (int)MIN(to_fill_card, (size_t)most);
+    int rows = MIN(sweep * DIVIDE_UP(team_spans, tiles), weights->rows);
+    while (rows > 1 && !tiles_fit(gpu, weights, rows, tiles))
+        rows--;
+    return rows;
+}
+
+static void launch_batches(struct gpu *gpu, enum gpu_queue queue, const struct batched_product *job, bool is_plain)
+{
+    const int band = DIVIDE_UP(job->batches, DIVIDE_UP(job->batches, BAND_BATCHES));
+    const int tile_rows = is_plain ? PLAIN_TILE_ROWS : CHUNK_TILE_ROWS;
+    const char *chunk_kernel = is_float_type(job->weights.type) ? "multiply_float_chunk" : "multiply_q8_chunk";
+    const struct launch launch = {
+        .kernel = is_plain ? "multiply_plain" : chunk_kernel,
+        .blocks = {band, DIVIDE_UP(job->weights.rows, tile_rows), DIVIDE_UP(job->batches, band)},
+        .threads = is_plain ? PLAIN_THREADS : CHUNK_THREADS,
+        .queue = queue,
+    };
+    gpu_launch(gpu, launch, job);
+}
+
+/* The f16 tensor cores have neither the precision of an exact step nor the bits of a window. */
+static void multiply_batches(struct gpu *gpu, const struct step *step, const struct batched_product *job)
+{
+    const bool needs_f32_order = step->exact || (is_float_type(job->weights.type) && step->rows <= WINDOW_ROWS);
+    launch_batches(gpu, QUEUE_MAIN, job, needs_f32_order || !is_regular(&job->weights, &job->input));
+}
+
+static void multiply_window(struct gpu *gpu, struct window_multiply *job)
+{
+    size_t total_rows = 0;
+    for (int i = 0; i < job->op.count; i++)
+        total_rows += job->op.products[i].weights.rows;
+    struct launch launch = {
+        .kernel = job->inputs == 1 ? "multiply_one_row" : "multiply_few_rows",
+        .threads = window_threads(job->op.input.width),
+    };
+    for (int i = 0; i < job->op.count; i++) {
+        const struct matrix *weights = &job->op.products[i].weights;
+        const struct tiling tiling = tiling_of(weights, choose_tile_rows(gpu, weights, total_rows, 1), job->inputs);
+        launch.shared_bytes = MAX(launch.shared_bytes, tile_bytes(tiling));
+        launch.blocks[0] += DIVIDE_UP(weights->rows, tiling.rows);
+        job->tilings[i] = tiling;
+        job->block_ends[i] = launch.blocks[0];
+    }
+    gpu_launch(gpu, launch, job);
+}
+
+void cuda_multiply(struct device *device, const struct step *step, const struct multiply_op *op)
+{
+    struct gpu *gpu = gpu_of(device);
+    struct window_multiply window = {.op.input = op->input, .inputs = step->rows};
+    for (int i = 0; i < op->count; i++) {
+        const struct product *product = &op->products[i];
+        if (step->rows <= WINDOW_ROWS && suits_window(gpu, &product->weights, &op->input, 1)) {
+            window.op.products[window.op.count++] = *product;
+            continue;
+        }
+        const struct batched_product job = {
+            .weights = product->weights,
+            .bias = product->bias,
+            .input = op->input,
+            .output = product->output,
+            .batches = DIVIDE_UP(step->rows, BATCH_INPUTS),
+            .dense_rows = step->rows,
+            .part = EXPERT_GATE,
+            .used = 1,
+        };
+        multiply_batches(gpu, step, &job);
+    }
+    if (window.op.count > 0)
+        multiply_window(gpu, &window);
+}
+
+/* Without its batches. */
+static struct batched_product expert_product(const struct expert_shape *shape, enum expert_part part,
+                                             struct activations input, float *output)
+{
+    return (struct batched_product){
+        .weights = shape->parts[part], .input = input, .output = output, .part = part, .used = shape->used};
+}
+
+static void multiply_tasks(struct gpu *gpu, const struct step *step, const struct experts_op *op, enum expert_part part)
+{
+    struct batched_product job = part == EXPERT_DOWN ? expert_product(&op->shape, part, op->hidden, op->outputs)
+                                                     : expert_product(&op->shape, part, op->input, op->hidden.values);
+    job.batches = op->task_count;
+    job.tasks = op->tasks;
+    job.picks = op->picks;
+    multiply_batches(gpu, step, &job);
+}
+
+void cuda_experts(struct device *device, const struct step *step, const struct experts_op *op)
+{
+    struct gpu *gpu = gpu_of(device);
+    if (op->task_count == 0)
+        return;
+    multiply_tasks(gpu, step, op, EXPERT_GATE);
+    multiply_tasks(gpu, step, op, EXPERT_UP);
+    if (op->hidden.spans && !is_float_type(op->shape.parts[EXPERT_DOWN].type)) {
+        const struct quantize_rows job = {op->hidden, op->first, op->count};
+        const int blocks = DIVIDE_UP(op->count * span_count(op->hidden.width), QUANTIZE_THREADS / WARP_THREADS);
+        gpu_launch(gpu, (struct launch){.kernel = "quantize_hidden", .blocks = {blocks}, .threads = QUANTIZE_THREADS},
+                   &job);
+    }
+    multiply_tasks(gpu, step, op, EXPERT_DOWN);
+}
+
+/* A window's experts, while their kernels are being launched. */
+struct window_run {
+    struct gpu *gpu;
+    enum gpu_queue queue;
+    int picks;
+    struct window_experts job;
+};
+
+static void multiply_slots_plainly(const struct window_run *run, enum expert_part part, struct activations input,
+                                   float *output)
+{
+    struct batched_product job = expert_product(&run->job.shape, part, input, output);
+    job.batches = run->picks;
+    job.slots = run->job.slots;
+    job.slot_offset = run->job.shape.offsets[part];
+    launch_batches(run->gpu, run->queue, &job, true);
+}
+
+static void launch_slots(const struct window_run *run, const char *kernel, enum expert_part part, size_t shared_bytes)
+{
+    const struct matrix *weights = &run->job.shape.parts[part];
+    const struct launch launch = {
+        .kernel = kernel,
+        .blocks = {DIVIDE_UP(weights->rows, run->job.tilings[part].rows), run->picks},
+        .threads = window_threads(weights->cols),
+        .shared_bytes = shared_bytes,
+        .queue = run->queue,
+    };
+    gpu_launch(run->gpu, launch, &run->job);
+}
+
+static void window_hidden(struct window_run *run)
+{
+    struct window_experts *job = &run->job;
+    const struct matrix *gate = &job->shape.parts[EXPERT_GATE], *up = &job->shape.parts[EXPERT_UP];
+    const bool is_f32_order = !job->input.spans || (is_float_type(gate->type) && is_float_type(up->type));
+    if (is_f32_order && !(suits_window(run->gpu, gate, &job->input, 2) && suits_window(run->gpu, up, &job->input, 2))) {
+        multiply_slots_plainly(run, EXPERT_GATE, job->input, job->hidden);
+        multiply_slots_plainly(run, EXPERT_UP, job->input, job->hidden);
+        return;
+    }
+    const size_t total_rows = (size_t)2 * run->picks * gate->rows;
+    const int rows =
+        MIN(choose_tile_rows(run->gpu, gate, total_rows, 2), choose_tile_rows(run->gpu, up, total_rows, 2));
+    job->tilings[EXPERT_GATE] = tiling_of(gate, rows, 1);
+    job->tilings[EXPERT_UP] = tiling_of(up, rows, 1);
+    if (up->type == gate->type)
+        job->tilings[EXPERT_UP].codebook_bytes = 0;
+    launch_slots(run, "window_experts_hidden", EXPERT_GATE,
+                 tile_bytes(job->tilings[EXPERT_GATE]) + tile_bytes(job->tilings[EXPERT_UP]));
+}
+
+static void window_down(struct window_run *run)
+{
+    struct window_experts *job = &run->job;
+    const struct matrix *down = &job->shape.parts[EXPERT_DOWN];
+    const struct activations hidden = {.values = job->hidden, .width = down->cols};
+    if (is_float_type(down->type) ? !suits_window(run->gpu, down, &hidden, 1) : !job->input.spans) {
+        multiply_slots_plainly(run, EXPERT_DOWN, hidden, job->outputs);
+        return;
+    }
+    job->tilings[EXPERT_DOWN] =
+        tiling_of(down, choose_tile_rows(run->gpu, down, (size_t)run->picks * down->rows, 1), 1);
+    const size_t spans = is_float_type(down->type) ? 0 : span_count(down->cols) * sizeof(struct q8_span);
+    launch_slots(run, "window_experts_down", EXPERT_DOWN, tile_bytes(job->tilings[EXPERT_DOWN]) + spans);
+}
+
+void cuda_window_experts(struct gpu *gpu, enum gpu_queue queue, const struct step *step,
+                         const struct window_experts_op *op)
+{
+    struct window_run run = {
+        .gpu = gpu,
+        .queue = queue,
+        .picks = step->rows * op->shape.used,
+        .job =
+            {.shape = op->shape, .slots = op->slots, .input = op->input, .hidden = op->hidden, .outputs = op->outputs},
+    };
+    window_hidden(&run);
+    window_down(&run);
+}

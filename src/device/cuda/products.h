@@ -1,0 +1,79 @@
+/* The arguments of the kernels that multiply matrices, and the sizes on which they and the host agree.
+ *
+ * There are three families. Window kernels copy a tile of whole weight rows to shared memory and are bound by
+ * bandwidth. Chunk kernels use the tensor cores. The plain kernel takes whatever is left, in the f32 order. */
+#pragma once
+
+#include "device/operations.h"
+
+/* A team is the lanes that share one span of one weight row, a group for each. */
+#define TEAM_LANES SPAN_GROUPS
+#define WINDOW_MAX_THREADS 512
+#define COPY_BYTES 16
+
+/* How a window kernel cuts a matrix. A block takes `rows` of it. Each span has `sweep` teams, which go down the tile
+ * that many rows at a time, so that a team keeps the same activations in its registers. */
+struct tiling {
+    int rows, sweep;
+
+    /* The tile's shared memory, in this order and in multiples of COPY_BYTES. The values are, for each input and span,
+     * that span's value in every row and then its scale. */
+    int weight_bytes, value_bytes, codebook_bytes;
+};
+
+struct window_multiply {
+    struct multiply_op op;
+    struct tiling tilings[MAX_PRODUCTS];
+    int block_ends[MAX_PRODUCTS]; /* blocks are given to the products in order */
+    int inputs;
+};
+
+/* One half of a window's experts; the grid is (tiles, picks). */
+struct window_experts {
+    struct expert_shape shape;
+    const uint8_t *const *slots;
+    struct activations input;
+    float *hidden, *outputs;
+    struct tiling
+        tilings[EXPERT_PARTS]; /* up has the gate's rows, and shares its codebook unless it has bytes for one */
+};
+
+ANY_DEVICE bool is_float_type(enum quant_type type)
+{
+    return type == QUANT_F32 || type == QUANT_F16 || type == QUANT_BF16;
+}
+
+#define BATCH_INPUTS TASK_PICKS
+#define CHUNK_THREADS 256
+#define CHUNK_TILE_ROWS 128
+#define PLAIN_TILE_ROWS 16
+#define PLAIN_THREADS (PLAIN_TILE_ROWS * SPAN_GROUPS)
+
+/* One matrix, or one part of many experts, times batches of up to BATCH_INPUTS entries. A block takes tile blockIdx.y
+ * of batch blockIdx.z * gridDim.x + blockIdx.x.
+ *
+ * An entry stands for the pick picks[entry], or for itself without `picks`. The gate and up parts read the pick's input
+ * row and write the entry's output row, the up part as silu(what the gate left there) * product. The down part reads
+ * the entry's row and writes the pick's. A dense matrix counts as a gate with `used` 1. */
+struct batched_product {
+    struct matrix weights;
+    const float *bias;
+    struct activations input;
+    float *output;
+    int batches;
+    const struct expert_task *tasks; /* a batch for each; or else */
+    const uint8_t *const *slots;     /* a batch of one entry for each, with the weights at slot_offset; or else */
+    int dense_rows;                  /* cut into full batches */
+    size_t slot_offset;
+    const int32_t *picks;
+    enum expert_part part;
+    int used;
+};
+
+#define QUANTIZE_THREADS 128
+
+/* Fills the spans of rows [first, first + count) from their values, with a warp for each span. */
+struct quantize_rows {
+    struct activations rows;
+    int first, count;
+};

@@ -1,0 +1,302 @@
+/* The GPU's products against the CPU's bits and against f64. */
+#include <stdio.h>
+
+#include "base/numbers.h"
+#include "product_bench.h"
+
+#define PRODUCT_TOLERANCE 0.01
+#define F16_TOLERANCE 0.002
+#define F32_TOLERANCE 1e-5
+
+/* Few inputs are enough for the comparison with f64, since all are compared with the CPU. */
+#define F64_INPUTS 8
+
+static void multiply_f64(struct harness *harness, const struct matrix *weights, const float *inputs, float *outputs,
+                         size_t count)
+{
+    float *row = harness_allocate(harness, weights->cols * sizeof *row);
+    for (size_t r = 0; r < (size_t)weights->rows; r++) {
+        quant_dequantize(weights->type, weights->data + r * weights->row_bytes, weights->cols, row);
+        for (size_t i = 0; i < count; i++) {
+            double sum = 0;
+            for (int c = 0; c < weights->cols; c++)
+                sum += (double)row[c] * inputs[i * weights->cols + c];
+            outputs[i * weights->rows + r] = (float)sum;
+        }
+    }
+}
+
+/* Only a product in the f32 order, with more rows than a window, is free to differ from the CPU. */
+static void expect_like_cpu(struct harness *harness, const char *kind, const struct step *step, bool has_floats,
+                            const float *got, const float *want, size_t count)
+{
+    char what[64];
+    snprintf(what, sizeof what, "%s of %d rows%s", kind, step->rows, step->exact ? ", exact" : "");
+    if (step->rows <= WINDOW_ROWS || !(has_floats || step->exact))
+        harness_expect_same(harness, what, got, want, count);
+    else
+        harness_expect_close(harness, what, got, want, count, step->exact ? F32_TOLERANCE : F16_TOLERANCE);
+}
+
+/* A row more than the step has, which must stay as it is. */
+static size_t guarded_count(const struct step *step, int width)
+{
+    return (size_t)(step->rows + 1) * width;
+}
+
+static void check_product(struct bench *bench, const struct step *step, const struct activations *input,
+                          const struct product *host, const float *gpu_output)
+{
+    const struct matrix *weights = &host->weights;
+    const size_t count = guarded_count(step, weights->rows);
+    const float *got = bench_download(bench, gpu_output, count);
+    expect_like_cpu(bench->harness, quant_traits(weights->type)->name, step, quant_is_float(weights->type), got,
+                    host->output, count);
+
+    const size_t inputs = MIN(step->rows, F64_INPUTS), precise_count = inputs * weights->rows;
+    float *precise = harness_allocate(bench->harness, precise_count * sizeof *precise);
+    multiply_f64(bench->harness, weights, input->values, precise, inputs);
+    for (size_t i = 0; host->bias && i < precise_count; i++)
+        precise[i] += host->bias[i % weights->rows];
+    harness_expect_close(bench->harness, "against f64", got, precise, precise_count,
+                         step->exact ? F32_TOLERANCE : PRODUCT_TOLERANCE);
+}
+
+/* Every second matrix has a bias. */
+void check_gpu_multiply(struct bench *bench, const struct dense_sizes *sizes, struct step step)
+{
+    struct multiply_op host = {.input = bench_input(bench, &step, sizes->cols)};
+    struct multiply_op gpu = {.input = bench_copy_input(bench, &step, &host.input)};
+    for (int i = 0; i < MAX_PRODUCTS && sizes->matrices[i].rows; i++) {
+        const int rows = sizes->matrices[i].rows;
+        struct product *product = &host.products[host.count++], *copy = &gpu.products[gpu.count++];
+        product->weights = harness_matrix(bench->harness, sizes->matrices[i].type, rows, sizes->cols);
+        product->bias = i % 2 ? harness_floats(bench->harness, rows, 1.0F) : NULL;
+        product->output = harness_floats(bench->harness, guarded_count(&step, rows), 1.0F);
+        copy->weights = product->weights;
+        copy->weights.data = bench_buffer(bench, product->weights.data, (size_t)rows * product->weights.row_bytes);
+        copy->bias = product->bias ? bench_buffer(bench, product->bias, rows * sizeof(float)) : NULL;
+        copy->output = bench_buffer(bench, product->output, guarded_count(&step, rows) * sizeof(float));
+    }
+    bench->cpu->ops->multiply(bench->cpu, &step, &host);
+    bench->device->ops->multiply(bench->device, &step, &gpu);
+    for (int i = 0; i < host.count; i++)
+        check_product(bench, &step, &host.input, &host.products[i], gpu.products[i].output);
+}
+
+static float *part_f64(struct harness *harness, const struct experts_op *op, enum expert_part part, const float *input)
+{
+    struct matrix weights = op->shape.parts[part];
+    weights.data = op->tasks[0].parts[part];
+    float *output = harness_allocate(harness, weights.rows * sizeof *output);
+    multiply_f64(harness, &weights, input, output, 1);
+    return output;
+}
+
+static const float *round_to_spans(struct bench *bench, const float *values, int width)
+{
+    struct q8_span *spans = harness_allocate(bench->harness, span_count(width) * sizeof *spans);
+    float *rounded = harness_allocate(bench->harness, width * sizeof *rounded);
+    bench->kernels.quantize(values, width, spans);
+    for (int i = 0; i < width; i++) {
+        const struct q8_span *span = &spans[i / SPAN_VALUES];
+        rounded[i] = span->scale * (float)(span->steps[i % SPAN_VALUES / GROUP_VALUES] * span->codes[i % SPAN_VALUES]);
+    }
+    return rounded;
+}
+
+/* For the first entry, which is pick 0. The down part is given the hidden row as the GPU had it, rounding included:
+ * that row has such long tails that int8 alone moves it by more than the tolerance. */
+static void expect_like_f64(struct bench *bench, const struct step *step, const struct experts_op *host,
+                            const float *hidden, const float *output)
+{
+    struct harness *harness = bench->harness;
+    const double tolerance = step->exact ? F32_TOLERANCE : PRODUCT_TOLERANCE;
+    const float *gate = part_f64(harness, host, EXPERT_GATE, host->input.values);
+    float *precise = part_f64(harness, host, EXPERT_UP, host->input.values);
+    for (int i = 0; i < host->hidden.width; i++)
+        precise[i] *= (float)(gate[i] / (1 + exp(-(double)gate[i])));
+    harness_expect_close(harness, "gate times up, against f64", hidden, precise, host->hidden.width, 2 * tolerance);
+    if (!step->exact && !quant_is_float(host->shape.parts[EXPERT_DOWN].type))
+        hidden = round_to_spans(bench, hidden, host->hidden.width);
+    harness_expect_close(harness, "down, against f64", output, part_f64(harness, host, EXPERT_DOWN, hidden),
+                         host->input.width, tolerance);
+}
+
+/* Picks choose among these and one more, which is absent. */
+#define PRESENT_EXPERTS 3
+
+/* Every row takes expert 0 first, so that a chunk has both full tasks and nearly empty ones. */
+static const int32_t *random_choices(struct harness *harness, int rows, int used)
+{
+    int32_t *choices = harness_allocate(harness, (size_t)rows * used * sizeof *choices);
+    for (int row = 0; row < rows; row++) {
+        const int start = (int)(harness_random(harness) % PRESENT_EXPERTS);
+        for (int rank = 1; rank < used; rank++)
+            choices[row * used + rank] = 1 + (start + rank) % PRESENT_EXPERTS;
+    }
+    return choices;
+}
+
+static void run_window_experts(struct bench *bench, const struct step *step, const struct experts_op *like,
+                               const int32_t *choices, const uint8_t *gpu_slots, float *outputs)
+{
+    const size_t picks = (size_t)step->rows * like->shape.used;
+    const uint8_t **slots = harness_allocate(bench->harness, picks * sizeof *slots);
+    for (size_t pick = 0; pick < picks; pick++)
+        slots[pick] = choices[pick] < PRESENT_EXPERTS ? gpu_slots + choices[pick] * like->shape.slot_bytes : NULL;
+    const struct window_experts_op op = {
+        .shape = like->shape,
+        .slots = bench_buffer(bench, slots, picks * sizeof *slots),
+        .input = like->input,
+        .hidden = bench_buffer(bench, NULL, picks * like->hidden.width * sizeof(float)),
+        .outputs = outputs,
+    };
+    cuda_window_experts(bench->gpu, QUEUE_MAIN, step, &op);
+}
+
+/* A window goes through the kernels of chunks too, which must give it the same bits. */
+void check_gpu_experts(struct bench *bench, const struct expert_sizes *sizes, struct step step)
+{
+    struct harness *harness = bench->harness;
+    struct expert_shape shape;
+    const uint8_t *slots = bench_experts(bench, sizes, PRESENT_EXPERTS, &shape);
+    const uint8_t *gpu_slots = bench_buffer(bench, slots, PRESENT_EXPERTS * shape.slot_bytes);
+    const int32_t *choices = random_choices(harness, step.rows, sizes->used);
+    const size_t count = guarded_count(&step, sizes->used * sizes->width);
+
+    struct experts_op host = bench_tasks(bench, &step, &shape, choices, slots, PRESENT_EXPERTS);
+    host.input = bench_input(bench, &step, sizes->width);
+    host.outputs = harness_floats(harness, count, 0.1F);
+    struct experts_op gpu = bench_tasks(bench, &step, &shape, choices, gpu_slots, PRESENT_EXPERTS);
+    bench_move_tasks(bench, &gpu);
+    gpu.input = bench_copy_input(bench, &step, &host.input);
+    gpu.outputs = bench_buffer(bench, host.outputs, count * sizeof(float));
+    float *window_outputs = bench_buffer(bench, host.outputs, count * sizeof(float));
+
+    bench->cpu->ops->experts(bench->cpu, &step, &host);
+    bench->device->ops->experts(bench->device, &step, &gpu);
+    bool has_floats = false;
+    for (int part = 0; part < EXPERT_PARTS; part++)
+        has_floats |= quant_is_float(sizes->types[part]);
+    const float *got = bench_download(bench, gpu.outputs, count);
+    expect_like_cpu(harness, "tasks", &step, has_floats, got, host.outputs, count);
+    const float *hidden = gpu.hidden.values + (size_t)gpu.first * sizes->inner;
+    expect_like_f64(bench, &step, &host, bench_download(bench, hidden, sizes->inner), got);
+    if (step.rows <= WINDOW_ROWS) {
+        run_window_experts(bench, &step, &gpu, choices, gpu_slots, window_outputs);
+        expect_like_cpu(harness, "slots", &step, has_floats, bench_download(bench, window_outputs, count), host.outputs,
+                        count);
+    }
+}
+
+static const struct step steps[] = {
+    {.rows = 1}, {.rows = 3}, {.rows = 8}, {.rows = 75}, {.rows = 2, .exact = true}, {.rows = 11, .exact = true},
+};
+
+static void check_dense_steps(struct bench *bench, const char *name, const struct dense_sizes *sizes)
+{
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        if (harness_begin(bench->harness, "gpu/multiply/%s/%d", name, steps[i].rows)) {
+            check_gpu_multiply(bench, sizes, steps[i]);
+            bench_end(bench);
+        }
+    }
+}
+
+static void check_expert_steps(struct bench *bench, const char *name, const struct expert_sizes *sizes, int most_rows)
+{
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        if (steps[i].rows <= most_rows && harness_begin(bench->harness, "gpu/experts/%s/%d", name, steps[i].rows)) {
+            check_gpu_experts(bench, sizes, steps[i]);
+            bench_end(bench);
+        }
+    }
+}
+
+/* Rows end in a partial span where the type allows it. */
+static void check_type(struct bench *bench, enum quant_type type)
+{
+    const struct quant_traits *traits = quant_traits(type);
+    const bool fills_spans = traits->block_values == SPAN_VALUES;
+    const struct dense_sizes dense = {fills_spans ? 768 : 704, {{type, 45}, {type, 19}}};
+    const struct expert_sizes experts = {{type, type, type}, fills_spans ? 256 : 320, fills_spans ? 256 : 64, 2};
+    check_dense_steps(bench, traits->name, &dense);
+    check_expert_steps(bench, traits->name, &experts, 3);
+}
+
+static void check_shapes(struct bench *bench)
+{
+    static const struct {
+        const char *name;
+        struct dense_sizes sizes;
+    } dense[] = {
+        {"mixed",
+         {512,
+          {{QUANT_Q4_K, 150},
+           {QUANT_BF16, 4},
+           {QUANT_IQ2_S, 33},
+           {QUANT_F32, 1},
+           {QUANT_Q8_0, 64},
+           {QUANT_IQ1_M, 40}}}},
+        {"narrow", {32, {{QUANT_Q8_0, 300}, {QUANT_F16, 131}, {QUANT_MXFP4, 70}}}},
+        {"partial", {96, {{QUANT_Q5_1, 70}, {QUANT_IQ4_NL, 129}, {QUANT_BF16, 17}}}},
+        {"odd", {301, {{QUANT_F32, 21}, {QUANT_BF16, 17}, {QUANT_F16, 3}}}},
+        {"wide", {26368, {{QUANT_Q6_K, 37}, {QUANT_F32, 2}, {QUANT_BF16, 3}}}},
+    };
+    static const struct {
+        const char *name;
+        struct expert_sizes sizes;
+    } experts[] = {
+        {"mixed", {{QUANT_IQ2_S, QUANT_IQ3_XXS, QUANT_IQ4_NL}, 256, 288, 2}},
+        {"minima", {{QUANT_Q4_K, QUANT_Q5_1, QUANT_Q5_K}, 256, 256, 2}},
+        {"floats", {{QUANT_BF16, QUANT_Q8_0, QUANT_F32}, 96, 40, 3}},
+        {"odd", {{QUANT_F32, QUANT_F16, QUANT_BF16}, 50, 27, 2}},
+    };
+    for (size_t i = 0; i < COUNT_OF(dense); i++)
+        check_dense_steps(bench, dense[i].name, &dense[i].sizes);
+    for (size_t i = 0; i < COUNT_OF(experts); i++)
+        check_expert_steps(bench, experts[i].name, &experts[i].sizes, INT32_MAX);
+
+    if (harness_begin(bench->harness, "gpu/multiply/many_batches")) {
+        const struct dense_sizes sizes = {64, {{QUANT_Q4_0, 20}, {QUANT_F16, 9}}};
+        check_gpu_multiply(bench, &sizes, (struct step){.rows = 1060});
+        bench_end(bench);
+    }
+    if (harness_begin(bench->harness, "gpu/multiply/several_sweeps")) {
+        const struct dense_sizes sizes = {768, {{QUANT_Q4_K, 1201}, {QUANT_F16, 203}}};
+        check_gpu_multiply(bench, &sizes, (struct step){.rows = 2});
+        bench_end(bench);
+    }
+}
+
+void check_device_products(struct harness *harness)
+{
+    struct error err;
+    if (gpu_count(&err) == 0) {
+        printf("skipping the GPU's products: %s\n", err.message);
+        return;
+    }
+    struct bench bench = {.harness = harness, .gpu = gpu_open(0, &err)};
+    struct pool *pool = bench.gpu ? pool_open(1, &err) : NULL;
+    bench.device = bench.gpu ? gpu_device(bench.gpu) : NULL;
+    bench.cpu = pool ? cpu_open(pool, cpu_best_tier(), &err) : NULL;
+    if (bench.cpu) {
+        cpu_kernels_init(&bench.kernels, cpu_best_tier());
+        for (enum quant_type type = 0; type < QUANT_ID_LIMIT; type++)
+            if (quant_traits(type))
+                check_type(&bench, type);
+        check_shapes(&bench);
+        if (harness_is_timing(harness))
+            time_gpu_products(&bench);
+        bench.cpu->ops->close(bench.cpu);
+    } else {
+        harness_begin(harness, "gpu/products");
+        harness_fail(harness, "%s", err.message);
+        harness_end(harness);
+    }
+    if (pool)
+        pool_close(pool);
+    if (bench.device)
+        bench.device->ops->close(bench.device);
+}
