@@ -5,6 +5,7 @@ from pathlib import Path
 
 import fixtures
 import pytest
+import scripted
 from runner import Device, Strata
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -66,3 +67,9 @@ def models():
         return fixtures.Model.read(folder)
 
     return load
+
+
+@pytest.fixture(scope="session")
+def parrot(tmp_path_factory):
+    """The model of scripted.py."""
+    return scripted.write(tmp_path_factory.mktemp("parrot"))
