@@ -134,7 +134,9 @@ def test_a_cached_prefix_gives_the_same_reply(strata, models, name, rewinds):
 
     def greedy_text(first, last):
         ids = " ".join(map(str, model.greedy[first:last]))
-        decoded = subprocess.check_output([strata.path, "tokenize", "-m", model.path, "--tokens", "-"], input=ids.encode())
+        decoded = subprocess.check_output(
+            [strata.path, "tokenize", "-m", model.path, "--tokens", "-"], input=ids.encode()
+        )
         return decoded.decode(errors="replace")
 
     with serve(strata, model, "--exact") as server:
@@ -194,7 +196,9 @@ def test_bad_requests(server, body, phrase):
 
 
 def test_overflow_has_the_wording_that_clients_know(client):
-    with pytest.raises(openai.BadRequestError, match=f"maximum context length is {CONTEXT} .* {CONTEXT + 1} ") as caught:
+    with pytest.raises(
+        openai.BadRequestError, match=f"maximum context length is {CONTEXT} .* {CONTEXT + 1} "
+    ) as caught:
         client.completions.create(model="any", prompt="!" * (CONTEXT + 1))
     assert caught.value.code == "context_length_exceeded"
 

@@ -145,8 +145,7 @@ static bool run_bench(struct options *options, struct error *err)
     const bool ok = bench.engine && measure(&bench, err);
     if (ok)
         print_table(&bench);
-    if (bench.engine)
-        engine_close(bench.engine);
+    engine_close(bench.engine);
     free(bench.figures);
     return ok;
 }

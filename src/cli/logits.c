@@ -87,8 +87,7 @@ static bool logits(struct options *options, struct error *err)
               open_engine(&dump, options, err) && write_all(&dump, options->step, err);
     ok = output_close(&dump.sublayers_file, ok, err);
     ok = output_close(&dump.logits_file, ok, err);
-    if (dump.engine)
-        engine_close(dump.engine);
+    engine_close(dump.engine);
     free(dump.sublayers);
     token_list_free(&dump.tokens);
     return ok;

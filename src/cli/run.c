@@ -109,8 +109,7 @@ static bool run(struct options *options, struct error *err)
     struct token_list prompt = {0};
     struct engine *engine = read_prompt(options, &prompt, err) ? engine_open(options, err) : NULL;
     const bool ok = engine && answer(engine, options, prompt, err);
-    if (engine)
-        engine_close(engine);
+    engine_close(engine);
     token_list_free(&prompt);
     return ok;
 }

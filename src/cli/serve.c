@@ -27,8 +27,7 @@ static bool serve(struct options *options, struct error *err)
     struct engine *engine = engine_open(options, err);
     const bool ok = engine && announce_and_run(server, engine, err);
     server_close(server);
-    if (engine)
-        engine_close(engine);
+    engine_close(engine);
     return ok;
 }
 
