@@ -72,11 +72,6 @@ target_link_options(libstrata PRIVATE LINKER:--exclude-libs,ALL)
 add_executable(complete examples/complete.c)
 target_link_libraries(complete libstrata)
 
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/engine/engine.c)
-    target_link_options(strata PRIVATE LINKER:--unresolved-symbols=ignore-all -no-pie)
-    target_link_options(complete PRIVATE LINKER:--allow-shlib-undefined)
-endif()
-
 if(STRATA_TESTS)
     enable_language(CXX)
     set(CMAKE_CXX_FLAGS_RELEASE ${CMAKE_C_FLAGS_RELEASE})

@@ -79,9 +79,7 @@ static void draws_follow_the_filtered_distribution(void **state)
 {
     (void)state;
     static const struct {
-        double temperature;
-        int top_k;
-        double top_p, min_p;
+        double temperature, top_k, top_p, min_p;
         int kept;
     } cases[] = {
         {1, 0, 1, 0, 5},     {0.5, 0, 1, 0, 5},  {2, 0, 1, 0, 5}, {1, 1, 1, 0, 1},    {1, 3, 1, 0, 3},
@@ -94,7 +92,7 @@ static void draws_follow_the_filtered_distribution(void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct sampling settings = plain;
         settings.temperature = cases[i].temperature;
-        settings.top_k = cases[i].top_k;
+        settings.top_k = (int)cases[i].top_k;
         settings.top_p = cases[i].top_p;
         settings.min_p = cases[i].min_p;
         check_distribution(settings, cases[i].kept);
