@@ -123,7 +123,7 @@ static bool open_set(struct gguf *gguf, const char *path, struct split split, st
     const int count = (int)split.count;
     if (!find_stem(path, &split, stem, err) || !check_all_present(stem, count, err))
         return false;
-    struct gguf_shard *shards = calloc((size_t)count, sizeof *shards);
+    struct gguf_shard *shards = calloc((size_t)split.count, sizeof *shards);
     if (!shards)
         return error_no_memory(err, "the shards");
     gguf_shard_close(gguf->shards);

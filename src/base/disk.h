@@ -1,0 +1,45 @@
+/* Paths, folders, and files that are written. */
+#pragma once
+
+#include <limits.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+/* For use as `path_format(...).text`. One that would be too long is empty, so that any use of it fails. */
+struct path {
+    char text[PATH_MAX];
+};
+
+struct path path_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
+struct path path_folder(const char *path);
+const char *path_last_part(const char *path);
+bool path_ends_with(const char *path, const char *ending);
+
+/* Whether a regular file is there, perhaps behind a link. `bytes` may be NULL. */
+bool disk_has_file(const char *path, size_t *bytes);
+
+/* Makes every missing folder above `path`. */
+bool disk_make_parents(const char *path, struct error *err);
+
+/* `what` is the thing that needs the space. */
+bool disk_check_space(const char *folder, size_t bytes, const char *what, struct error *err);
+
+/* `path` is for the message. Any thread may call it. */
+bool disk_write(int descriptor, const char *path, const void *bytes, size_t length, size_t offset, struct error *err);
+
+/* Waits until no other process holds the lock. Returns a descriptor whose closing releases it, or -1. */
+int disk_lock(const char *path, struct error *err);
+
+/* A file that takes its name only when it is complete, so that a failure or a kill leaves the old one as it was. */
+struct new_file {
+    const char *path;
+    struct path temporary;
+    int descriptor;
+    bool named; /* most file systems let it stay nameless until the end */
+};
+
+bool new_file_create(struct new_file *file, const char *path, struct error *err);
+
+/* Publishes the file if `ok`, and otherwise discards it. Returns whether it was published. */
+bool new_file_finish(struct new_file *file, bool ok, struct error *err);

@@ -1,0 +1,166 @@
+#include "hub/convert/tensors.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/machine.h"
+#include "base/numbers.h"
+#include "base/thread.h"
+#include "format/quantize.h"
+
+#define BATCH_VALUES ((size_t)1 << 17) /* a batch stays in a core's cache */
+#define MAX_THREADS 8                  /* more would only wait for the disk */
+
+struct batch {
+    const struct recipe *recipe;
+    size_t first_row, rows;
+};
+
+struct work {
+    const struct conversion_plan *plan;
+    const struct new_file *output;
+    size_t data_start;
+    size_t batch_values;
+
+    pthread_mutex_t mutex; /* for all that follows */
+    size_t next_recipe, next_row;
+    size_t bytes_taken;
+    struct progress progress;
+    bool failed;
+    struct error *err;
+};
+
+static size_t source_index(struct transposition order, size_t index)
+{
+    if (order.unit == 0 || index < order.first)
+        return index;
+    const size_t unit = (index - order.first) / order.unit, place = unit % (order.tall * order.wide);
+    const size_t source = unit - place + place % order.wide * order.tall + place / order.wide;
+    return order.first + source * order.unit + (index - order.first) % order.unit;
+}
+
+static int compare_row_to_piece(const void *key, const void *element)
+{
+    const size_t row = *(const size_t *)key;
+    const struct piece *piece = element;
+    return row < piece->start ? -1 : row >= piece->start + piece->rows;
+}
+
+static bool all_finite(const float *values, size_t count)
+{
+    bool finite = true;
+    for (size_t i = 0; i < count; i++)
+        finite &= fabsf(values[i]) <= FLT_MAX;
+    return finite;
+}
+
+static bool read_rows(struct batch batch, float *values, void *scratch, struct error *err)
+{
+    const struct recipe *recipe = batch.recipe;
+    for (size_t done = 0, run; done < batch.rows; done += run) {
+        const size_t row = source_index(recipe->row_order, batch.first_row + done);
+        const struct piece *piece =
+            bsearch(&row, recipe->pieces, recipe->piece_count, sizeof *piece, compare_row_to_piece);
+        const size_t row_bytes = quant_row_bytes(piece->type, recipe->columns);
+        const uint8_t *source = piece->source->data + (piece->first_row + row - piece->start) * row_bytes;
+        float *destination = values + done * recipe->columns;
+        run = recipe->row_order.unit ? 1 : MIN(batch.rows - done, piece->start + piece->rows - row);
+        if (!file_read(piece->source->file, source, run * row_bytes, scratch, err))
+            return false;
+        quant_dequantize(piece->type, scratch, run * recipe->columns, destination);
+        if (!all_finite(destination, run * recipe->columns))
+            return error_set(err, ERROR_BAD_MODEL, "%s: tensor %s holds a NaN or an infinity; download it again",
+                             piece->source->file->path, piece->source->name);
+    }
+    return true;
+}
+
+static void reorder_columns(struct batch batch, const float *values, float *out)
+{
+    const size_t columns = batch.recipe->columns;
+    for (size_t column = 0; column < columns; column++) {
+        const size_t source = source_index(batch.recipe->column_order, column);
+        for (size_t row = 0; row < batch.rows; row++)
+            out[row * columns + column] = values[row * columns + source];
+    }
+}
+
+/* `values` and `scratch` each hold a batch of floats. */
+static bool convert_batch(const struct work *work, struct batch batch, float *values, float *scratch, struct error *err)
+{
+    const struct recipe *recipe = batch.recipe;
+    const size_t count = batch.rows * recipe->columns, row_bytes = quant_row_bytes(recipe->type, recipe->columns);
+    if (!read_rows(batch, recipe->column_order.unit ? scratch : values, recipe->column_order.unit ? values : scratch,
+                   err))
+        return false;
+    if (recipe->column_order.unit)
+        reorder_columns(batch, scratch, values);
+    for (size_t i = 0; recipe->change != CHANGE_NONE && i < count; i++)
+        values[i] = recipe->change == CHANGE_ADD_ONE ? values[i] + 1 : -expf(values[i]);
+    quant_quantize(recipe->type, values, count, scratch);
+    return disk_write(work->output->descriptor, work->output->path, scratch, batch.rows * row_bytes,
+                      work->data_start + recipe->offset + batch.first_row * row_bytes, err);
+}
+
+static bool take_batch(struct work *work, struct batch *batch)
+{
+    pthread_mutex_lock(&work->mutex);
+    const bool found = !work->failed && work->next_recipe < work->plan->count;
+    if (found) {
+        const struct recipe *recipe = &work->plan->recipes[work->next_recipe];
+        *batch = (struct batch){recipe, work->next_row,
+                                MIN(work->batch_values / recipe->columns, recipe->rows - work->next_row)};
+        work->next_row = (work->next_row + batch->rows) % recipe->rows;
+        work->next_recipe += work->next_row == 0;
+        progress_update(&work->progress, work->bytes_taken);
+        work->bytes_taken += quant_row_bytes(recipe->type, batch->rows * recipe->columns);
+    }
+    pthread_mutex_unlock(&work->mutex);
+    return found;
+}
+
+static void *convert_batches(void *argument)
+{
+    struct work *work = argument;
+    struct error err;
+    float *buffers = calloc(2 * work->batch_values, sizeof *buffers);
+    bool ok = buffers || error_no_memory(&err, "a batch of rows");
+    for (struct batch batch; ok && take_batch(work, &batch);)
+        ok = convert_batch(work, batch, buffers, buffers + work->batch_values, &err);
+    free(buffers);
+    pthread_mutex_lock(&work->mutex);
+    if (!ok && !work->failed) {
+        *work->err = err;
+        work->failed = true;
+    }
+    pthread_mutex_unlock(&work->mutex);
+    return NULL;
+}
+
+bool convert_tensors(const struct conversion_plan *plan, const struct new_file *output, size_t data_start,
+                     struct error *err)
+{
+    struct work work = {plan, output, data_start, BATCH_VALUES, .mutex = PTHREAD_MUTEX_INITIALIZER, .err = err};
+    size_t total = 0;
+    for (const struct recipe *recipe = plan->recipes; recipe < plan->recipes + plan->count; recipe++) {
+        work.batch_values = MAX(work.batch_values, recipe->columns);
+        total += quant_row_bytes(recipe->type, recipe->rows * recipe->columns);
+    }
+    work.progress = progress_start("converting", NULL, 0, total);
+
+    /* This thread works too, so one that cannot start costs only time. */
+    pthread_t threads[MAX_THREADS];
+    struct error ignored;
+    const int usable = machine_usable_cpus();
+    int started = 0;
+    while (started + 1 < MIN(usable, MAX_THREADS) &&
+           thread_start(&threads[started], "convert", convert_batches, &work, &ignored))
+        started++;
+    convert_batches(&work);
+    while (started > 0)
+        pthread_join(threads[--started], NULL);
+    progress_finish(&work.progress);
+    return !work.failed;
+}
