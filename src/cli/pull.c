@@ -1,0 +1,23 @@
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cli/command.h"
+#include "hub/pull.h"
+
+static bool pull(struct options *options, struct error *err)
+{
+    char *path = hub_pull(options->operand, err);
+    if (!path)
+        return false;
+    puts(path);
+    free(path);
+    return true;
+}
+
+const struct command command_pull = {
+    .name = "pull",
+    .synopsis = "OWNER/REPO[:QUANT] [OPTION...]",
+    .summary = "Download a model from Hugging Face, and print its path.",
+    .operand = "OWNER/REPO",
+    .run = pull,
+};

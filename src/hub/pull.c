@@ -1,0 +1,191 @@
+#include "hub/pull.h"
+
+#include <dirent.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "format/gguf.h"
+#include "hub/convert.h"
+#include "hub/pull/cache.h"
+#include "hub/pull/choice.h"
+#include "hub/pull/settings.h"
+
+#define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_."
+#define MAX_PART_BYTES 96 /* the hub's limit for an owner or a repository */
+
+struct pull {
+    struct hub_cache cache;
+    const char *quant; /* NULL for the default */
+    const char *type;  /* what a conversion would make; NULL if `quant` is no such type */
+    struct path model;
+};
+
+/* 0 if `text` does not begin with an owner's or a repository's name. */
+static size_t measure_part(const char *text)
+{
+    const size_t length = strspn(text, NAME_CHARACTERS);
+    return length <= MAX_PART_BYTES && text[0] != '.' && text[0] != '-' ? length : 0;
+}
+
+/* The length of OWNER/REPO, or 0 if the name has another form. */
+static size_t measure_repository(const char *name)
+{
+    const size_t owner = measure_part(name);
+    if (owner == 0 || name[owner] != '/' || measure_part(name + owner + 1) == 0)
+        return 0;
+    const size_t length = owner + 1 + measure_part(name + owner + 1);
+    return name[length] == '\0' || (name[length] == ':' && name[length + 1]) ? length : 0;
+}
+
+bool hub_is_model_name(const char *name)
+{
+    return measure_repository(name) && (strchr(name, ':') || !path_ends_with(name, ".gguf"));
+}
+
+static bool find_in_snapshot(struct pull *pull, const char *snapshot)
+{
+    struct hub_listing listing = {0};
+    struct error ignored;
+    const struct hub_file *first = hub_list_snapshot(&listing, snapshot, &ignored)
+                                       ? hub_choose_gguf(&listing, pull->cache.repository, pull->quant, &ignored)
+                                       : NULL;
+    const bool found = first != NULL;
+    if (found)
+        pull->model = path_format("%s/%s", snapshot, first->path);
+    hub_listing_free(&listing);
+    return found;
+}
+
+/* Pulling one type of a repository that has changed leaves its other types in older snapshots. */
+static bool find_in_any_snapshot(struct pull *pull)
+{
+    DIR *snapshots = opendir(hub_cache_snapshot(&pull->cache, "").text);
+    if (!snapshots)
+        return false;
+    bool found = false;
+    for (const struct dirent *entry; !found && (entry = readdir(snapshots));)
+        found = entry->d_name[0] != '.' && find_in_snapshot(pull, hub_cache_snapshot(&pull->cache, entry->d_name).text);
+    closedir(snapshots);
+    return found;
+}
+
+static bool find_cached(struct pull *pull)
+{
+    if (find_in_snapshot(pull, hub_cache_main_snapshot(&pull->cache).text) || find_in_any_snapshot(pull))
+        return true;
+    if (pull->type)
+        pull->model = hub_cache_conversion(&pull->cache, pull->type);
+    return pull->type && disk_has_file(pull->model.text, NULL);
+}
+
+static bool opens(const char *path)
+{
+    struct error ignored;
+    struct gguf *gguf = gguf_open(path, &ignored);
+    const bool opened = gguf != NULL;
+    gguf_close(gguf);
+    return opened;
+}
+
+static bool convert_snapshot(struct pull *pull, const char *snapshot, struct error *err)
+{
+    pull->model = hub_cache_conversion(&pull->cache, pull->type);
+    const char *path = pull->model.text;
+    const int lock = hub_cache_lock(&pull->cache, path_last_part(path), err);
+    if (lock < 0)
+        return false;
+    /* Another process may have made it while this one waited. */
+    const bool ok = opens(path) || (disk_make_parents(path, err) && hub_convert(snapshot, path, pull->type, err));
+    close(lock);
+    return ok;
+}
+
+static bool pull_checkpoint(struct pull *pull, struct hub_client *client, struct hub_listing *listing,
+                            struct error *err)
+{
+    const char *repository = pull->cache.repository;
+    if (!hub_choose_weights(listing))
+        return error_set(err, ERROR_BAD_MODEL, "%s has neither a GGUF model nor safetensors; choose another repository",
+                         repository);
+    if (!pull->type)
+        return error_set(err, ERROR_BAD_MODEL,
+                         "%s has no GGUF model, and its safetensors cannot be converted to %s; ask for %s:QUANT with "
+                         "one of BF16, Q8_0, Q4_0",
+                         repository, pull->quant, repository);
+    const struct path snapshot = hub_cache_snapshot(&pull->cache, listing->commit);
+    hub_choose_descriptions(listing);
+    if (!hub_cache_fill(&pull->cache, client, listing, err) || !hub_convert_check(snapshot.text, err))
+        return false;
+    hub_choose_weights(listing);
+    return hub_cache_fill(&pull->cache, client, listing, err) && convert_snapshot(pull, snapshot.text, err);
+}
+
+static bool pull_gguf(struct pull *pull, struct hub_client *client, struct hub_listing *listing, struct error *err)
+{
+    const struct hub_file *first = hub_choose_gguf(listing, pull->cache.repository, pull->quant, err);
+    if (!first)
+        return false;
+    pull->model = path_format("%s/%s", hub_cache_snapshot(&pull->cache, listing->commit).text, first->path);
+    return hub_cache_fill(&pull->cache, client, listing, err);
+}
+
+/* Without the hub, safetensors that are already in the cache can still be converted. If there are none, `err` keeps
+ * the reason why the hub was not used. */
+static bool pull_from_cache(struct pull *pull, struct error *err)
+{
+    const struct path snapshot = hub_cache_main_snapshot(&pull->cache);
+    struct hub_listing listing = {0};
+    const bool has_weights = hub_list_snapshot(&listing, snapshot.text, err) && hub_choose_weights(&listing);
+    hub_listing_free(&listing);
+    return pull->type && has_weights && convert_snapshot(pull, snapshot.text, err);
+}
+
+static bool pull_from_hub(struct pull *pull, struct error *err)
+{
+    if (hub_is_offline()) {
+        error_record(
+            err, ERROR_IO, "%s%s%s is not in %s, and HF_HUB_OFFLINE forbids downloading it; unset that variable",
+            pull->cache.repository, pull->quant ? ":" : "", pull->quant ? pull->quant : "", hub_cache_folder().text);
+        return pull_from_cache(pull, err);
+    }
+    struct hub_client *client = hub_client_open(err);
+    if (!client)
+        return false;
+    struct hub_listing listing = {0};
+    bool ok;
+    if (!hub_list_remote(&listing, client, pull->cache.repository, err))
+        ok = pull_from_cache(pull, err);
+    else if (hub_has_gguf_model(&listing))
+        ok = pull_gguf(pull, client, &listing, err);
+    else
+        ok = pull_checkpoint(pull, client, &listing, err);
+    hub_listing_free(&listing);
+    hub_client_close(client);
+    return ok;
+}
+
+char *hub_pull(const char *name, struct error *err)
+{
+    const size_t length = measure_repository(name);
+    if (length == 0) {
+        error_record(err, ERROR_USAGE, "'%s' is not a model's name; write OWNER/REPO or OWNER/REPO:QUANT", name);
+        return NULL;
+    }
+    const struct path repository = path_format("%.*s", (int)length, name);
+    struct pull pull = {.quant = name[length] ? name + length + 1 : NULL};
+    pull.type = hub_convert_type(pull.quant);
+    if (!hub_cache_locate(&pull.cache, repository.text, err))
+        return NULL;
+
+    /* The hub may repair a cached file that does not open. If it cannot, loading the file says what is wrong. */
+    const bool cached = find_cached(&pull);
+    const struct path known = pull.model;
+    const bool pulled = !(cached && opens(known.text)) && pull_from_hub(&pull, err);
+    if (!cached && !pulled)
+        return NULL;
+    char *path = strdup(pulled ? pull.model.text : known.text);
+    if (!path)
+        (void)error_no_memory(err, "a file name");
+    return path;
+}

@@ -1,0 +1,198 @@
+#include "hub/pull/choice.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/numbers.h"
+#include "format/gguf.h"
+#include "format/safetensors.h"
+
+/* The default is the first of these that a repository has: about 4 bits, then more, then fewer. */
+static const char *const default_quants[] = {
+    "Q4_K_M",    "UD-Q4_K_XL", "UD-Q4_K_M", "Q4_K_S", "IQ4_XS", "UD-IQ4_XS", "IQ4_NL", "Q4_0", "MXFP4",
+    "MXFP4_MOE", "Q5_K_M",     "Q6_K",      "Q8_0",   "Q3_K_M", "IQ3_S",     "BF16",   "F16",
+};
+
+static bool starts_with(const char *text, const char *start)
+{
+    return strncasecmp(text, start, strlen(start)) == 0;
+}
+
+static bool is_gguf_model(const char *path)
+{
+    const char *name = path_last_part(path);
+    return path_ends_with(name, ".gguf") && !strcasestr(path, "mmproj") && !starts_with(name, "mtp-") &&
+           !starts_with(path, "mtp/") && !starts_with(name, "imatrix") && !path_ends_with(name, ".imatrix.gguf");
+}
+
+/* The path without its shard number and ending, which a set's shards share. */
+static struct path stem_of(const char *path)
+{
+    struct gguf_shard_name shard;
+    const int length = gguf_parse_shard_name(path, &shard) ? shard.stem_length : (int)(strlen(path) - strlen(".gguf"));
+    return path_format("%.*s", length, path);
+}
+
+static bool begins_type(const char *text)
+{
+    static const char *const starts[] = {"Q", "IQ", "TQ", "F", "BF", "FP", "MXFP", "NVFP"};
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        if (starts_with(text, starts[i]) && isdigit((unsigned char)text[strlen(starts[i])]))
+            return true;
+    return false;
+}
+
+/* The last word of the path that names a type, such as Q4_K_M or UD-IQ4_XS, or else the file's own stem. */
+static struct path label_of(const char *path)
+{
+    const struct path stem = stem_of(path);
+    const char *start = NULL;
+    for (const char *c = stem.text; *c; c++)
+        if ((c == stem.text || strchr("-._/ ", c[-1])) && begins_type(c))
+            start = c;
+    if (!start)
+        return path_format("%s", path_last_part(stem.text));
+    const char *end = start + strcspn(start, "-./ "), *dynamic = start - MIN(start - stem.text, 3);
+    if (starts_with(dynamic, "UD-") && (dynamic == stem.text || !isalnum((unsigned char)dynamic[-1])))
+        start = dynamic;
+    return path_format("%.*s", (int)(end - start), start);
+}
+
+static bool same_set(const char *a, const char *b)
+{
+    struct gguf_shard_name first, second;
+    return gguf_parse_shard_name(a, &first) && gguf_parse_shard_name(b, &second) && first.count == second.count &&
+           first.stem_length == second.stem_length && strncmp(a, b, (size_t)first.stem_length) == 0;
+}
+
+/* The files of the model that begins at `first`; sorting has made a set's shards neighbours. */
+static size_t count_members(const struct hub_listing *listing, size_t first)
+{
+    size_t count = 1;
+    while (first + count < listing->count && same_set(listing->files[first].path, listing->files[first + count].path))
+        count++;
+    return count;
+}
+
+static bool begins_model(const struct hub_listing *listing, size_t index)
+{
+    const struct hub_file *file = &listing->files[index];
+    return is_gguf_model(file->path) && (index == 0 || !same_set(file[-1].path, file->path));
+}
+
+/* A NULL `quant` matches every model. */
+static bool matches(const struct hub_listing *listing, size_t index, const char *quant)
+{
+    const char *path = listing->files[index].path;
+    return begins_model(listing, index) && (!quant || strcasecmp(quant, label_of(path).text) == 0 ||
+                                            strcmp(quant, path) == 0 || strcmp(quant, path_last_part(path)) == 0);
+}
+
+static size_t count_matches(const struct hub_listing *listing, const char *quant, size_t *last)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < listing->count; i++)
+        if (matches(listing, i, quant)) {
+            *last = i;
+            count++;
+        }
+    return count;
+}
+
+bool hub_has_gguf_model(const struct hub_listing *listing)
+{
+    size_t last;
+    return count_matches(listing, NULL, &last) > 0;
+}
+
+/* A model is listed by its label, or by its path if another has the same label. */
+static void list_choices(const struct hub_listing *listing, const char *quant, struct buffer *text)
+{
+    size_t last;
+    for (size_t i = 0; i < listing->count && text->length < KIB; i++) {
+        if (!matches(listing, i, quant))
+            continue;
+        const struct path label = label_of(listing->files[i].path);
+        buffer_printf(text, "%s%s", text->length ? ", " : "",
+                      count_matches(listing, label.text, &last) == 1 ? label.text : listing->files[i].path);
+    }
+}
+
+static void refuse_choice(const struct hub_listing *listing, const char *repository, const char *quant, size_t found,
+                          struct error *err)
+{
+    struct buffer choices = {0};
+    list_choices(listing, found ? quant : NULL, &choices);
+    error_record(err, ERROR_BAD_MODEL, "%s has %s %s model%s; ask for %s:QUANT with one of %s", repository,
+                 found ? "several" : "no", quant ? quant : "GGUF", found ? "s" : "", repository,
+                 choices.data ? choices.data : "its files' names");
+    buffer_free(&choices);
+}
+
+const struct hub_file *hub_choose_gguf(struct hub_listing *listing, const char *repository, const char *quant,
+                                       struct error *err)
+{
+    size_t first = 0;
+    for (size_t i = 0; !quant && i < COUNT_OF(default_quants); i++)
+        if (count_matches(listing, default_quants[i], &first))
+            quant = default_quants[i];
+    const size_t found = count_matches(listing, quant, &first);
+    if (found != 1) {
+        refuse_choice(listing, repository, quant, found, err);
+        return NULL;
+    }
+    struct hub_file *files = &listing->files[first];
+    struct gguf_shard_name shard;
+    const size_t members = count_members(listing, first);
+    if (gguf_parse_shard_name(files->path, &shard) && members != (size_t)shard.count) {
+        error_record(err, ERROR_BAD_MODEL, "%s has only %zu of the %d shards of %s; try later, or choose another type",
+                     repository, members, shard.count, stem_of(files->path).text);
+        return NULL;
+    }
+    for (size_t i = 0; i < members; i++)
+        files[i].chosen = true;
+    return files;
+}
+
+static size_t choose_all(struct hub_listing *listing, bool (*wanted)(const char *path))
+{
+    size_t count = 0;
+    for (size_t i = 0; i < listing->count; i++) {
+        listing->files[i].chosen = wanted(listing->files[i].path);
+        count += listing->files[i].chosen;
+    }
+    return count;
+}
+
+static bool is_description(const char *path)
+{
+    static const char *const names[] = {"config.json",           "generation_config.json", "tokenizer.json",
+                                        "tokenizer_config.json", "chat_template.jinja",    SAFETENSORS_INDEX};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (strcmp(path, names[i]) == 0)
+            return true;
+    return false;
+}
+
+static bool is_single_checkpoint(const char *path)
+{
+    return strcmp(path, SAFETENSORS_SINGLE) == 0;
+}
+
+/* Mistral's repositories hold the same weights again as consolidated.safetensors. */
+static bool is_checkpoint_shard(const char *path)
+{
+    return path_ends_with(path, ".safetensors") && !strchr(path, '/') && !starts_with(path, "consolidated") &&
+           !starts_with(path, "adapter");
+}
+
+size_t hub_choose_descriptions(struct hub_listing *listing)
+{
+    return choose_all(listing, is_description);
+}
+
+size_t hub_choose_weights(struct hub_listing *listing)
+{
+    return choose_all(listing, is_single_checkpoint) ? 1 : choose_all(listing, is_checkpoint_shard);
+}

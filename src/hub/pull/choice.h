@@ -1,0 +1,16 @@
+/* Which of a repository's files make the model that was asked for. It only reads names and marks `chosen`. */
+#pragma once
+
+#include "hub/pull/listing.h"
+
+/* Vision and draft side-cars and importance matrices do not count. */
+bool hub_has_gguf_model(const struct hub_listing *listing);
+
+/* Marks one GGUF file or all shards of a set, and returns the first. `quant` is a label such as Q4_K_M, a file's name,
+ * or NULL for the default. On failure the message lists the choices. */
+const struct hub_file *hub_choose_gguf(struct hub_listing *listing, const char *repository, const char *quant,
+                                       struct error *err);
+
+/* Each marks only its own files, and returns how many: the small ones that conversion reads, or the safetensors. */
+size_t hub_choose_descriptions(struct hub_listing *listing);
+size_t hub_choose_weights(struct hub_listing *listing);
