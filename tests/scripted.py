@@ -4,6 +4,7 @@ After a newline it writes REPLY a byte at a time, the end token, and then AFTER_
 followed by the next, without end, as in the models of bench/synth_model.py.
 """
 
+import functools
 import itertools
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +33,7 @@ def tensor(name, values):
     return Tensor(f"{name}.weight", values.shape, 0, values.astype("<f4").tobytes())
 
 
+@functools.cache
 def tensors():
     """An embedding spells its id in binary, the layer adds nothing, and a row of the head matches its predecessor."""
     codes = (np.arange(VOCABULARY)[:, None] >> np.arange(WIDTH) & 1) * 2.0 - 1

@@ -107,12 +107,17 @@ def test_run_applies_the_template(cpu, strata, parrot):
     assert tokens_read("--raw") == 1
 
 
-def test_run_reports_speed_unless_quiet(cpu, gpu, parrot, models):
+def test_run_reports_speed_unless_quiet(cpu, parrot):
     report = cpu("run", parrot, "-p", "x", "-n", 3).stderr.splitlines()[-1]
     assert re.fullmatch(r"strata: prompt: \d+ tokens, [\d.]+ tok/s; reply: 3 tokens, decode [\d.]+ tok/s", report)
     assert cpu("run", parrot, "-p", "x", "--quiet").stderr == ""
-    options = ("--tokens", "-", "-n", 2, "--ignore-eos", "--expert-cache", 0)
-    assert "expert hit rate 0.0%" in gpu("run", models("granitemoe"), *options, stdin="1 2").stderr
+
+
+@pytest.mark.parametrize(("slots", "rate"), [(0, "0.0%"), ("auto", "100.0%")])
+def test_hit_rate_is_reported(gpu, models, slots, rate):
+    model, options = models("granitemoe"), ("-n", 2, "--ctx", 64, "--expert-cache", slots)
+    assert f"expert hit rate {rate}" in gpu("run", model, "--tokens", "-", "--ignore-eos", *options, stdin="1").stderr
+    assert gpu("bench", model, "--prompts", 1, "--rounds", 1, *options).stdout.split()[-1] == rate
 
 
 def test_run_uses_the_whole_context(cpu, parrot):
@@ -121,7 +126,8 @@ def test_run_uses_the_whole_context(cpu, parrot):
     assert result.stdout == chain_text(CHAIN_FIRST, 3) + "\n"
     assert "raise --ctx" in result.stderr
     assert cpu("run", parrot, *options, stdin=id_text([CHAIN_FIRST] * 20)).stdout == chain_text(CHAIN_FIRST, 1) + "\n"
-    assert re.search(r"21 tokens.* 20\b", cpu("run", parrot, *options, stdin="1 " * 21, status=2).stderr)
+    refusal = cpu("run", parrot, *options, stdin="1 " * 21, status=2).stderr
+    assert re.fullmatch(r"strata: error: .*21 tokens.* 20\b.*\n", refusal)
 
 
 def test_run_without_a_tokenizer(cpu, tmp_path):
@@ -182,7 +188,7 @@ def test_logits_checks_its_files_first(cpu, parrot, tmp_path):
     def logits(model, out, status, ids="1"):
         return cpu("logits", model, "--tokens", "-", "--out", out, stdin=ids, status=status).stderr
 
-    assert "no token ids" in logits(absent, new, 2, ids="")
+    assert "empty" in logits(absent, new, 2, ids="")
     assert "cannot write" in logits(absent, tmp_path / "folder" / "out", 1)
     assert "cannot write /dev/full" in logits(parrot, "/dev/full", 1)
     assert "absent.gguf" in logits(absent, new, 1)

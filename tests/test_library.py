@@ -166,7 +166,7 @@ def test_sampling_matches_transformers(library, models, penalty, temp, top_k, to
     import torch
     from transformers.generation import logits_process as steps
 
-    fixture, draws = models("granitemoe"), 2000
+    fixture, draws = models("olmoe"), 2000
     expected = torch.tensor(fixture.logits[-1:])
     for step in (
         steps.RepetitionPenaltyLogitsProcessor(penalty),

@@ -1,10 +1,12 @@
 #include "cli/input.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
 #include "base/numbers.h"
+#include "engine/generate.h"
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define WHITE_SPACE " \t\n\r\v\f"
@@ -59,4 +61,9 @@ bool input_read_tokens(const char *path, struct token_list *tokens, struct error
     const bool ok = read_text_file(path, &text, err) && parse_tokens(path, &text, tokens, err);
     buffer_free(&text);
     return ok;
+}
+
+bool input_check_length(const struct options *options, const struct token_list *prompt, struct error *err)
+{
+    return generate_check_length(prompt->count, options->context == OPTION_AUTO ? INT_MAX : options->context, err);
 }

@@ -13,3 +13,6 @@ bool input_read_text(const struct options *options, struct buffer *text, struct 
 
 /* Appends a file's ids, which white space separates. */
 bool input_read_tokens(const char *path, struct token_list *tokens, struct error *err);
+
+/* Refuses, before a long load, a prompt that is empty or longer than --ctx. */
+bool input_check_length(const struct options *options, const struct token_list *prompt, struct error *err);

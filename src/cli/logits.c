@@ -81,8 +81,7 @@ static bool logits(struct options *options, struct error *err)
 {
     struct dump dump = {0};
     bool ok = input_read_tokens(options->tokens_file, &dump.tokens, err) &&
-              (dump.tokens.count || error_set(err, ERROR_USAGE, "%s holds no token ids", options->tokens_file)) &&
-              output_open(&dump.logits_file, options->out, err) &&
+              input_check_length(options, &dump.tokens, err) && output_open(&dump.logits_file, options->out, err) &&
               (!options->sublayers_file || output_open(&dump.sublayers_file, options->sublayers_file, err)) &&
               open_engine(&dump, options, err) && write_all(&dump, options->step, err);
     ok = output_close(&dump.sublayers_file, ok, err);

@@ -2,11 +2,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "base/nearest.h"
 #include "cli/help.h"
 #include "cli/output.h"
+#include "hub/pull.h"
 
 #define EXIT_USAGE 2
 
@@ -47,6 +49,20 @@ static bool read_call(const struct command *command, int count, char *const *arg
     return options_check_required(options, groups, err) && (!command->check || command->check(options, err));
 }
 
+/* A model that is no file but has the form OWNER/REPO[:QUANT] comes from the hub's cache, or is downloaded. */
+static bool run_on_local_model(const struct command *command, struct options *options, struct error *err)
+{
+    char *pulled = NULL;
+    if (options->model && access(options->model, F_OK) != 0 && hub_is_model_name(options->model)) {
+        options->model = pulled = hub_pull(options->model, err);
+        if (!pulled)
+            return false;
+    }
+    const bool ok = command->run(options, err);
+    free(pulled);
+    return ok;
+}
+
 static bool run_command(const char *name, int count, char *const *arguments, struct error *err)
 {
     const struct command *command = find_command(name, err);
@@ -62,7 +78,7 @@ static bool run_command(const char *name, int count, char *const *arguments, str
         return true;
     }
     log_set_level(options.quiet ? LOG_WARNINGS : LOG_NORMAL);
-    return command->run(&options, err);
+    return run_on_local_model(command, &options, err);
 }
 
 static bool dispatch(int count, char *const *arguments, struct error *err)

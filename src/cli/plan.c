@@ -6,7 +6,7 @@
 static bool plan(struct options *options, struct error *err)
 {
     struct buffer text = {0};
-    const bool ok = engine_describe_plan(options, &text, err) && (!text.failed || error_no_memory(err, "the plan"));
+    const bool ok = engine_describe_plan(options, &text, err);
     if (ok)
         fputs(text.data, stdout);
     buffer_free(&text);

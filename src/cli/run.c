@@ -107,7 +107,8 @@ static bool answer(struct engine *engine, const struct options *options, struct 
 static bool run(struct options *options, struct error *err)
 {
     struct token_list prompt = {0};
-    struct engine *engine = read_prompt(options, &prompt, err) ? engine_open(options, err) : NULL;
+    const bool ready = read_prompt(options, &prompt, err) && input_check_length(options, &prompt, err);
+    struct engine *engine = ready ? engine_open(options, err) : NULL;
     const bool ok = engine && answer(engine, options, prompt, err);
     engine_close(engine);
     token_list_free(&prompt);

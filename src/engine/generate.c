@@ -56,15 +56,21 @@ static struct sampling complete_sampling(struct sampling s, const struct gguf *g
     return s;
 }
 
+bool generate_check_length(size_t count, int context, struct error *err)
+{
+    if (count == 0)
+        return error_set(err, ERROR_USAGE, "the prompt is empty; give at least one token");
+    if (count > (size_t)context)
+        return error_set(err, ERROR_USAGE,
+                         "the prompt has %zu tokens, but the context holds %d; shorten it or raise --ctx", count,
+                         context);
+    return true;
+}
+
 bool generate_check_prompt(const struct engine_info *info, const struct token_list *prompt, struct error *err)
 {
-    if (prompt->count == 0)
-        return error_set(err, ERROR_USAGE, "the prompt is empty; give at least one token");
-    if (prompt->count > (size_t)info->context)
-        return error_set(err, ERROR_USAGE,
-                         "the prompt has %zu tokens, but the context holds %d; shorten it or raise --ctx",
-                         prompt->count, info->context);
-    return token_list_check(prompt, (size_t)info->vocabulary, err);
+    return generate_check_length(prompt->count, info->context, err) &&
+           token_list_check(prompt, (size_t)info->vocabulary, err);
 }
 
 /* Feeds tokens in one step, samples the next if asked, and charges both to `phase`. */

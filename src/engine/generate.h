@@ -31,7 +31,8 @@ struct generation_result {
     struct phase prompt, decode;
 };
 
-/* Refuses tokens that are none, too many for the context, or outside the vocabulary. Any thread may call it. */
+/* Refuse a prompt that is empty or longer than the context; the second also checks its ids. Any thread may call. */
+bool generate_check_length(size_t count, int context, struct error *err);
 bool generate_check_prompt(const struct engine_info *info, const struct token_list *prompt, struct error *err);
 
 /* Cancelling is no failure, and the engine keeps what it has read. A model with no usable tokenizer gives no text. */
