@@ -29,5 +29,5 @@ endif()
 
 # A GPU faults on a misaligned access; runner.cpp takes the check's reports. Its integers wrap.
 set(kernel_options -include builtins.hpp -fsanitize=alignment -fno-sanitize-recover=alignment -fwrapv
-                   -Wno-unknown-pragmas -Wno-maybe-uninitialized)
+                   -Wno-unknown-pragmas -Wno-shadow -Wno-maybe-uninitialized)
 set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${kernel_options}")
