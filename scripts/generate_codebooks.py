@@ -40,7 +40,7 @@ def main() -> None:
         ("iq3_xxs_grid", quants.IQ3_XXS),
         ("iq3_s_grid", quants.IQ3_S),
     ):
-        quant.init_grid()
+        quant.init_grid()  # type: ignore[no-untyped-call]
         tables.append(table(name, quant.grid))
     OUTPUT.write_text(HEADER + "\n".join(tables) + "/* clang-format on */\n")
 

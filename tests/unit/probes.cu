@@ -17,7 +17,7 @@ KERNEL(probe_raise_flag, 1, probe op)
 
 KERNEL(probe_await_flag, 1, probe op)
 {
-    const uint64_t deadline = nanoseconds() + 60000000000;
+    const uint64_t deadline = nanoseconds() + 10000000000;
     while (load_flag((const uint32_t *)op.input) != op.value && nanoseconds() < deadline)
         spin_pause();
 }
