@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <string.h>
 
+/* NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's */
+
 template <typename A, typename B> auto min(A a, B b)
 {
     using T = decltype(a + b);
@@ -139,3 +141,5 @@ inline unsigned __vcmpne4(unsigned a, unsigned b)
 {
     return ~__vcmpeq4(a, b);
 }
+
+/* NOLINTEND(bugprone-reserved-identifier) */

@@ -5,6 +5,8 @@
 #include "builtin_arithmetic.hpp"
 #include "builtin_vectors.hpp"
 
+/* NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's */
+
 #define __host__
 #define __device__
 #define __constant__
@@ -175,3 +177,5 @@ inline unsigned atomicInc(unsigned *address, unsigned last)
 {
     return emu_update(address, [=](unsigned old) { return old >= last ? 0 : old + 1; });
 }
+
+/* NOLINTEND(bugprone-reserved-identifier) */
