@@ -1,9 +1,11 @@
 #include "device/cpu/pool.h"
 
 #include <stdalign.h>
+#include <stdint.h>
 #include <stdlib.h>
 
 #include "base/machine.h"
+#include "base/numbers.h"
 #include "base/thread.h"
 
 #define SPIN_SECONDS 1e-3
@@ -11,7 +13,10 @@
 /* Two cache lines, because processors fetch them in pairs. */
 #define APART 128
 
+/* Each thread has a run of consecutive tasks, so that what one task prefetches is read by the same core. When that is
+ * done it helps with the others' runs. */
 struct worker {
+    alignas(APART) atomic_int unclaimed; /* of its run; falls below zero when threads race for the last task */
     struct pool *pool;
     pthread_t thread;
 };
@@ -19,11 +24,10 @@ struct worker {
 /* A thread reads the job only after it has claimed a task, and the job stands until that task is reported finished.
  * So a thread that comes late works on the job of the moment, and nobody has to wait for it to turn up. */
 struct pool {
-    alignas(APART) atomic_int unclaimed; /* falls below zero when threads race for the last task */
-    int tasks;
+    alignas(APART) struct counter calls; /* a change sends the workers looking for tasks */
     pool_task_fn *function;
     void *context;
-    struct counter calls; /* a change sends the workers looking for tasks */
+    int tasks;
     atomic_bool closing;
 
     alignas(APART) struct counter finished; /* tasks of all jobs so far */
@@ -33,13 +37,24 @@ struct pool {
     struct worker *workers; /* [threads]; the first stands for the caller of pool_run */
 };
 
+static int run_start(const struct pool *pool, int thread)
+{
+    return (int)DIVIDE_UP((int64_t)pool->tasks * thread, pool->threads);
+}
+
 static void run_tasks(struct pool *pool, int thread)
 {
-    unsigned done = 0;
-    for (int left; (left = atomic_fetch_sub(&pool->unclaimed, 1)) > 0; done++)
-        pool->function(pool->context, pool->tasks - left, thread);
-    if (done)
-        counter_add(&pool->finished, done);
+    for (int i = 0; i < pool->threads; i++) {
+        const int owner = (thread + i) % pool->threads;
+        atomic_int *unclaimed = &pool->workers[owner].unclaimed;
+        if (atomic_load_explicit(unclaimed, memory_order_relaxed) <= 0)
+            continue;
+        unsigned done = 0;
+        for (int left; (left = atomic_fetch_sub(unclaimed, 1)) > 0; done++)
+            pool->function(pool->context, run_start(pool, owner + 1) - left, thread);
+        if (done)
+            counter_add(&pool->finished, done);
+    }
 }
 
 static void *work(void *argument)
@@ -50,15 +65,14 @@ static void *work(void *argument)
         calls = counter_await(&pool->calls, calls, pool->spin_seconds);
         if (atomic_load(&pool->closing))
             return NULL;
-        if (atomic_load(&pool->unclaimed) > 0)
-            run_tasks(pool, (int)(worker - pool->workers));
+        run_tasks(pool, (int)(worker - pool->workers));
     }
 }
 
 struct pool *pool_open(int threads, struct error *err)
 {
     struct pool *pool = aligned_alloc(APART, sizeof *pool);
-    struct worker *workers = calloc(threads, sizeof *workers);
+    struct worker *workers = aligned_alloc(APART, threads * sizeof *workers);
     if (!pool || !workers) {
         free(pool);
         free(workers);
@@ -67,9 +81,10 @@ struct pool *pool_open(int threads, struct error *err)
     }
     *pool = (struct pool){
         .threads = 1, .spin_seconds = threads <= machine_usable_cpus() ? SPIN_SECONDS : 0, .workers = workers};
+    for (int i = 0; i < threads; i++)
+        workers[i] = (struct worker){.pool = pool};
     for (; pool->threads < threads; pool->threads++) {
         struct worker *worker = &workers[pool->threads];
-        worker->pool = pool;
         if (!thread_start(&worker->thread, "strata-pool", work, worker, err)) {
             pool_close(pool);
             return NULL;
@@ -106,7 +121,10 @@ void pool_run(struct pool *pool, pool_task_fn *function, void *context, int task
     pool->function = function;
     pool->context = context;
     pool->tasks = tasks;
-    atomic_store_explicit(&pool->unclaimed, tasks, memory_order_release);
+    for (int i = 0; i < pool->threads; i++) {
+        const int run = run_start(pool, i + 1) - run_start(pool, i);
+        atomic_store_explicit(&pool->workers[i].unclaimed, run, memory_order_release);
+    }
     counter_add(&pool->calls, 1);
 
     run_tasks(pool, 0);

@@ -14,7 +14,7 @@ void pool_close(struct pool *pool);
 int pool_threads(const struct pool *pool);
 
 /* Returns when every task has run. Tasks go to whichever thread is free, so a slow or sleeping one holds up nothing
- * but a task that it has begun. One caller at a time. */
+ * but a task that it has begun. Neighbouring tasks mostly run in order on one thread. One caller at a time. */
 void pool_run(struct pool *pool, pool_task_fn *function, void *context, int tasks);
 
 /* Has the threads spin for a moment again, because a job is likely to come. Cheap if they are awake. */

@@ -3,9 +3,9 @@
 
 #include "device/cpu/ops/ops.h"
 
-/* Enough pieces that threads end together, yet long enough for the hardware's prefetcher. */
-#define PIECES_PER_THREAD 8
-#define MAX_PIECE_BYTES (256 * KIB)
+/* Enough pieces that threads end together, and no more, since each costs a call. */
+#define PIECES_PER_THREAD 16
+#define MAX_PIECE_BYTES (128 * KIB)
 
 /* Marks an item as large enough to be a task of its own. */
 #define WHOLE_TASK GIB
