@@ -108,13 +108,24 @@ static int choose_tile_rows(const struct gpu *gpu, const struct matrix *weights,
     return rows;
 }
 
+static const char *chunk_kernel(enum quant_type type)
+{
+    const struct quant_traits *traits = quant_traits(type);
+    if (is_float_type(type))
+        return "multiply_float_chunk";
+    if (traits->block_values < SPAN_VALUES)
+        return traits->has_minima ? "multiply_float_scales_minima" : "multiply_float_scales";
+    const bool has_half_scales = type == QUANT_Q2_K || type == QUANT_Q3_K || type == QUANT_Q6_K ||
+                                 type == QUANT_IQ2_XS || type == QUANT_IQ2_S || type == QUANT_IQ1_M;
+    return has_half_scales ? "multiply_half_sub_scales" : "multiply_group_sub_scales";
+}
+
 static void launch_batches(struct gpu *gpu, enum gpu_queue queue, const struct batched_product *job, bool is_plain)
 {
     const int band = DIVIDE_UP(job->batches, DIVIDE_UP(job->batches, BAND_BATCHES));
     const int tile_rows = is_plain ? PLAIN_TILE_ROWS : CHUNK_TILE_ROWS;
-    const char *chunk_kernel = is_float_type(job->weights.type) ? "multiply_float_chunk" : "multiply_q8_chunk";
     const struct launch launch = {
-        .kernel = is_plain ? "multiply_plain" : chunk_kernel,
+        .kernel = is_plain ? "multiply_plain" : chunk_kernel(job->weights.type),
         .blocks = {band, DIVIDE_UP(job->weights.rows, tile_rows), DIVIDE_UP(job->batches, band)},
         .threads = is_plain ? PLAIN_THREADS : CHUNK_THREADS,
         .queue = queue,

@@ -38,34 +38,47 @@ DEVICE int input_row(const batched_product &job, const batch &b, int column)
     return job.part == EXPERT_DOWN ? entry : pick_of(job, entry) / job.used;
 }
 
-/* Ignores what lies outside the matrix or the batch. */
-DEVICE void store_total(const batched_product &job, const batch &b, int row, int column, float total)
+DEVICE float *output_row(const batched_product &job, const batch &b, int column)
 {
-    if (row >= job.weights.rows || column >= b.count)
-        return;
     const int entry = b.first + column;
-    float &output =
-        job.output[(size_t)(job.part == EXPERT_DOWN ? pick_of(job, entry) : entry) * job.weights.rows + row];
+    return job.output + (size_t)(job.part == EXPERT_DOWN ? pick_of(job, entry) : entry) * job.weights.rows;
+}
+
+/* What a total is combined with: the gate's result for an up part, and else the bias, or -0 to change nothing. */
+DEVICE float load_operand(const batched_product &job, const batch &b, int row, int column)
+{
     if (job.part == EXPERT_UP)
-        output = silu(output) * total;
-    else
-        output = job.bias ? total + job.bias[row] : total;
+        return output_row(job, b, column)[row];
+    return job.bias ? job.bias[row] : -0.0F;
+}
+
+DEVICE float combine_total(const batched_product &job, float operand, float total)
+{
+    return job.part == EXPERT_UP ? silu(operand) * total : total + operand;
 }
 
 /* The tensor cores' tile of results, of which a lane holds four. */
 #define MMA_ROWS 16
 #define MMA_COLUMNS 8
 
-/* Stores tiles that lie side by side, from the given corner. */
+/* Stores tiles that lie side by side from the given corner, as far as they are inside the matrix and the batch.
+ * All loads come before the first store, since they could not pass it and would wait one by one. */
 template <int tiles>
 DEVICE void store_mma_tiles(const batched_product &job, const batch &b, int row, int column,
                             const float (&totals)[tiles][4])
 {
-    const int lane = (int)threadIdx.x % WARP_LANES;
+    row += (int)(threadIdx.x % WARP_LANES / 4);
+    column += (int)(threadIdx.x % 4 * 2);
+    const auto for_each_result = [&](auto visit) {
 #pragma unroll
-    for (int tile = 0; tile < tiles; tile++)
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-            store_total(job, b, row + lane / 4 + 8 * (i / 2), column + tile * MMA_COLUMNS + 2 * (lane % 4) + i % 2,
-                        totals[tile][i]);
+        for (int i = 0; i < 4 * tiles; i++) {
+            const int own_row = row + 8 * (i % 4 / 2), own_column = column + i / 4 * MMA_COLUMNS + i % 2;
+            if (own_row < job.weights.rows && own_column < b.count)
+                visit(i, own_row, own_column);
+        }
+    };
+    float operands[4 * tiles] = {};
+    for_each_result([&](int i, int r, int c) { operands[i] = load_operand(job, b, r, c); });
+    for_each_result(
+        [&](int i, int r, int c) { output_row(job, b, c)[r] = combine_total(job, operands[i], totals[i / 4][i % 4]); });
 }

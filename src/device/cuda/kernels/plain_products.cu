@@ -70,8 +70,8 @@ KERNEL(multiply_plain, PLAIN_THREADS, batched_product job)
         }
         __syncthreads();
     }
-    for (int column = g; column < b.count; column += SPAN_GROUPS)
-        store_total(job, b, row, column, totals[column][r]);
+    for (int column = g; column < b.count && row < job.weights.rows; column += SPAN_GROUPS)
+        output_row(job, b, column)[row] = combine_total(job, load_operand(job, b, row, column), totals[column][r]);
 }
 
 KERNEL(quantize_hidden, QUANTIZE_THREADS, quantize_rows job)

@@ -6,7 +6,7 @@
 
 #define CHUNK_WARPS (CHUNK_THREADS / WARP_LANES)
 #define BATCH_TILES (BATCH_INPUTS / MMA_COLUMNS)
-#define HALF_ROWS (MMA_ROWS / 2)
+#define STAGE_GROUPS (SPAN_GROUPS / 2)
 
 /* What a lane unpacks of a span: groups lane % 4 and lane % 4 + 4 of rows lane / 4 and lane / 4 + 8. */
 using lane_groups = weight_group[2][2];
@@ -31,15 +31,12 @@ DEVICE constexpr bool has_sub_scales(scaling kind)
     return kind == GROUP_SUB_SCALES || kind == HALF_SUB_SCALES;
 }
 
-/* Both kinds of row are an odd number of 16 bytes long, so that the rows of a tile lie in different banks. */
+/* Half a span of a weight row. It and an input_span are an odd number of 16 bytes long, so that the rows of a tile lie
+ * in different banks. */
 struct alignas(16) unpacked_row {
-    uint32_t codes[SPAN_GROUPS][GROUP_WORDS];
-    union {
-        float scales[SPAN_GROUPS];
-        int8_t sub_scales[2][SPAN_GROUPS]; /* by half */
-    };
-    float minima[SPAN_GROUPS];
-    uint16_t sub_minima[SPAN_GROUPS]; /* a byte for each half */
+    uint32_t codes[STAGE_GROUPS][GROUP_WORDS];
+    float scales[STAGE_GROUPS], minima[STAGE_GROUPS];
+    int8_t sub_scales[2][STAGE_GROUPS], sub_minima[STAGE_GROUPS][2];
 };
 
 struct alignas(16) input_span {
@@ -51,7 +48,7 @@ struct alignas(16) input_span {
 using pair_table = uint4[SPAN_GROUPS / 2][BATCH_INPUTS / 2];
 
 struct chunk_shared {
-    unpacked_row weights[CHUNK_WARPS][HALF_ROWS];
+    unpacked_row weights[CHUNK_WARPS][MMA_ROWS];
     input_span inputs[BATCH_INPUTS];
 
     /* Zero past the row's end. Floats, except that with sub-scales a step is byte g % 4 of its word: then one dp4a
@@ -60,11 +57,13 @@ struct chunk_shared {
     pair_table sums; /* of whole groups; only for FLOAT_SCALES_MINIMA */
 };
 
-/* A span of a warp's rows. An index of two is for the lane's rows, lane / 4 and lane / 4 + 8. */
+/* A span of a warp's rows. The factors are those of the lane's two rows, lane / 4 and lane / 4 + 8, and keep the form
+ * that they have in each unpacked_row. */
 struct fragments {
     uint32_t codes[SPAN_GROUPS][4];
-    uint32_t group_scales[2][SPAN_GROUPS], group_minima[2][SPAN_GROUPS]; /* floats, for a type without sub-scales */
-    uint32_t sub_scales[2][4], sub_minima[2];                            /* bytes, as in unpacked_row */
+    uint32_t group_scales[2][2][STAGE_GROUPS], group_minima[2][2][STAGE_GROUPS]; /* without sub-scales */
+    uint32_t sub_scales[2][2][2];
+    uint32_t sub_minima[2]; /* of groups 2 * (lane % 4) and the next */
     float scales[2], minima[2];
 };
 
@@ -134,7 +133,7 @@ template <scaling kind> DEVICE void store_group(unpacked_row &row, int g, const 
     if constexpr (has_sub_scales(kind)) {
         row.sub_scales[0][g] = (int8_t)group.sub_scales[0];
         row.sub_scales[1][g] = (int8_t)group.sub_scales[1];
-        row.sub_minima[g] = (uint16_t)(group.sub_minima[0] | group.sub_minima[1] << 8);
+        *(uint16_t *)row.sub_minima[g] = (uint16_t)(group.sub_minima[0] | group.sub_minima[1] << 8);
     } else {
         row.scales[g] = group.scale;
         if constexpr (kind == FLOAT_SCALES_MINIMA)
@@ -142,35 +141,38 @@ template <scaling kind> DEVICE void store_group(unpacked_row &row, int g, const 
     }
 }
 
-/* Eight rows at a time, which halves the shared memory. */
+template <scaling kind> DEVICE void load_factors(fragments &w, int r, int stage, const unpacked_row &row)
+{
+    if constexpr (has_sub_scales(kind)) {
+        load_words<8>(w.sub_scales[r][stage], (const uint8_t *)row.sub_scales);
+        if (stage == 0 || threadIdx.x % 4 >= 2)
+            w.sub_minima[r] = ((const uint32_t *)row.sub_minima)[threadIdx.x % 2];
+    } else {
+        load_words<16>(w.group_scales[r][stage], (const uint8_t *)row.scales);
+        if constexpr (kind == FLOAT_SCALES_MINIMA)
+            load_words<16>(w.group_minima[r][stage], (const uint8_t *)row.minima);
+    }
+}
+
+/* In two stages, which halves the shared memory. */
 template <scaling kind> DEVICE void to_fragments(fragments &w, const lane_groups &groups, unpacked_row *rows)
 {
     const uint32_t lane = threadIdx.x % WARP_LANES;
-    unpacked_row &own = rows[lane / 4];
 #pragma unroll
-    for (int r = 0; r < 2; r++) {
-        store_group<kind>(own, lane % 4, groups[r][0]);
-        store_group<kind>(own, lane % 4 + 4, groups[r][1]);
+    for (int stage = 0; stage < 2; stage++) {
+        store_group<kind>(rows[lane / 4], lane % 4, groups[0][stage]);
+        store_group<kind>(rows[lane / 4 + 8], lane % 4, groups[1][stage]);
         __syncwarp();
 #pragma unroll
-        for (int g = 0; g < SPAN_GROUPS; g += 2) {
-            uint32_t tiles[4];
-            load_tiles(tiles, (const uint8_t *)rows[lane % 8].codes + g * GROUP_VALUES + lane / 8 * 16);
-#pragma unroll
-            for (int i = 0; i < 4; i++)
-                w.codes[g + i / 2][r + i % 2 * 2] = tiles[i];
-        }
-        if constexpr (has_sub_scales(kind)) {
-            load_words<16>(w.sub_scales[r], (const uint8_t *)own.sub_scales);
-            w.sub_minima[r] = ((const uint32_t *)own.sub_minima)[lane % 4];
-            w.scales[r] = groups[r][0].scale, w.minima[r] = groups[r][0].minimum;
-        } else {
-            load_words<16>(w.group_scales[r], (const uint8_t *)own.scales);
-            if constexpr (kind == FLOAT_SCALES_MINIMA)
-                load_words<16>(w.group_minima[r], (const uint8_t *)own.minima);
-        }
+        for (int g = 0; g < STAGE_GROUPS; g++)
+            load_tiles(w.codes[stage * STAGE_GROUPS + g], &rows[lane % MMA_ROWS].codes[g][lane / MMA_ROWS * 4]);
+        load_factors<kind>(w, 0, stage, rows[lane / 4]);
+        load_factors<kind>(w, 1, stage, rows[lane / 4 + 8]);
         __syncwarp();
     }
+#pragma unroll
+    for (int r = 0; r < 2; r++)
+        w.scales[r] = groups[r][0].scale, w.minima[r] = groups[r][0].minimum;
 }
 
 /* Two groups of a tile of eight inputs, as a lane needs them. */
@@ -205,30 +207,33 @@ DEVICE void group_terms(float (&terms)[4], const fragments &w, const input_pair 
 #pragma unroll
     for (int i = 0; i < 4; i++) {
         const float step = __uint_as_float(x.steps[2 * odd + i % 2]);
-        terms[i] = __uint_as_float(w.group_scales[i / 2][g]) * fmaf(__uint_as_float(dots[i]), step, -rounder * step);
+        terms[i] = __uint_as_float(w.group_scales[i / 2][g / STAGE_GROUPS][g % STAGE_GROUPS]) *
+                   fmaf(__uint_as_float(dots[i]), step, -rounder * step);
         if constexpr (kind == FLOAT_SCALES_MINIMA)
-            terms[i] =
-                fmaf(__uint_as_float(w.group_minima[i / 2][g]), __uint_as_float(sums[2 * odd + i % 2]), terms[i]);
+            terms[i] = fmaf(__uint_as_float(w.group_minima[i / 2][g / STAGE_GROUPS][g % STAGE_GROUPS]),
+                            __uint_as_float(sums[2 * odd + i % 2]), terms[i]);
     }
 }
 
-template <scaling kind>
-DEVICE void float_scaled_values(float (&values)[4], const fragments &w, const chunk_shared &shared, int tile)
+/* The tree over `pairs` pairs of groups from `pair` on. Depth first, so that few terms are alive at once. */
+template <scaling kind, int pairs>
+DEVICE void tree_of_terms(float (&values)[4], const fragments &w, const chunk_shared &shared, int tile, int pair)
 {
-    float terms[SPAN_GROUPS][4];
-#pragma unroll
-    for (int pair = 0; pair < SPAN_GROUPS / 2; pair++) {
+    float right[4];
+    if constexpr (pairs > 1) {
+        tree_of_terms<kind, pairs / 2>(values, w, shared, tile, pair);
+        tree_of_terms<kind, pairs / 2>(right, w, shared, tile, pair + pairs / 2);
+    } else {
         const input_pair x = load_input_pair(shared, tile, pair);
         uint32_t sums[4] = {};
         if constexpr (kind == FLOAT_SCALES_MINIMA)
             load_pair_table(sums, shared.sums, tile, pair);
-        group_terms<kind>(terms[2 * pair], w, x, sums, 2 * pair);
-        group_terms<kind>(terms[2 * pair + 1], w, x, sums, 2 * pair + 1);
+        group_terms<kind>(values, w, x, sums, 2 * pair);
+        group_terms<kind>(right, w, x, sums, 2 * pair + 1);
     }
 #pragma unroll
     for (int i = 0; i < 4; i++)
-        values[i] = tree(
-            {terms[0][i], terms[1][i], terms[2][i], terms[3][i], terms[4][i], terms[5][i], terms[6][i], terms[7][i]});
+        values[i] += right[i];
 }
 
 template <scaling kind>
@@ -246,8 +251,8 @@ DEVICE void add_group_products(int (&products)[4], const fragments &w, const inp
     for (int half = 0; half < (kind == HALF_SUB_SCALES ? 2 : 1); half++)
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            products[i] +=
-                dots[half][i] * __dp4a((int)w.sub_scales[i / 2][2 * half + g / 4], (int)x.steps[2 * odd + i % 2], 0);
+            products[i] += dots[half][i] *
+                           __dp4a((int)w.sub_scales[i / 2][g / STAGE_GROUPS][half], (int)x.steps[2 * odd + i % 2], 0);
 }
 
 /* M is a product too, of 16 sub-minima and 16 sums, once each sum is written as 256 * high + low in signed bytes. */
@@ -289,7 +294,7 @@ DEVICE void add_span(float (&totals)[4], const fragments &w, const chunk_shared 
         if (has_minima)
             add_minima(values, w, shared, tile);
     } else {
-        float_scaled_values<kind>(values, w, shared, tile);
+        tree_of_terms<kind, SPAN_GROUPS / 2>(values, w, shared, tile, 0);
     }
     const input_span *inputs = &shared.inputs[tile * MMA_COLUMNS + 2 * (threadIdx.x % 4)];
 #pragma unroll
@@ -298,17 +303,20 @@ DEVICE void add_span(float (&totals)[4], const fragments &w, const chunk_shared 
 }
 
 /* Warp w brings in the inputs of tile w, and multiplies its rows by every tile that is not empty. */
-template <scaling kind>
-DEVICE void multiply_rows(float (&totals)[BATCH_TILES][4], const batched_product &job, const batch &b, int row,
-                          chunk_shared &shared)
+template <scaling kind> DEVICE void multiply_chunk(const batched_product &job)
 {
+    __shared__ chunk_shared shared;
+    const batch b = find_batch(job);
+    if (b.count == 0)
+        return;
     const int warp = (int)(threadIdx.x / WARP_LANES), lane = (int)(threadIdx.x % WARP_LANES);
-    const int spans = span_count(job.weights.cols);
-    const bool has_rows = row < job.weights.rows, has_inputs = warp * MMA_COLUMNS < b.count;
+    const int row = (int)blockIdx.y * CHUNK_TILE_ROWS + warp * MMA_ROWS, spans = span_count(job.weights.cols);
+    const bool has_inputs = warp * MMA_COLUMNS < b.count;
     const bool has_minima = with_format(job.weights.type, [](auto format) { return format.has_minima; });
-    const uint8_t *const rows[2] = {weight_row(job, b, row + lane / 4), weight_row(job, b, row + lane / 4 + HALF_ROWS)};
+    const uint8_t *const rows[2] = {weight_row(job, b, row + lane / 4), weight_row(job, b, row + lane / 4 + 8)};
     const q8_span *input = job.input.spans + (size_t)input_row(job, b, (int)(threadIdx.x / 4)) * spans;
 
+    float totals[BATCH_TILES][4] = {};
 #pragma unroll 1
     for (int span = 0; span < spans; span++) {
         if (has_inputs)
@@ -322,29 +330,33 @@ DEVICE void multiply_rows(float (&totals)[BATCH_TILES][4], const batched_product
             finish_input<kind>(shared, job.weights.cols / GROUP_VALUES - span * SPAN_GROUPS);
         __syncthreads();
 #pragma unroll
-        for (int tile = 0; tile < BATCH_TILES; tile++)
-            if (has_rows && tile * MMA_COLUMNS < b.count)
-                add_span<kind>(totals[tile], w, shared, tile, has_minima);
+        for (int tile = 0; tile < BATCH_TILES; tile++) {
+            if (tile * MMA_COLUMNS >= b.count)
+                break;
+            add_span<kind>(totals[tile], w, shared, tile, has_minima);
+        }
         __syncthreads();
     }
+    store_mma_tiles(job, b, row, 0, totals);
 }
 
-KERNEL(multiply_q8_chunk, TWO_BLOCKS_OF(CHUNK_THREADS), batched_product job)
+/* A kernel for each kind of scaling, so that the needs of one do not cost the others their registers. */
+KERNEL(multiply_float_scales, TWO_BLOCKS_OF(CHUNK_THREADS), batched_product job)
 {
-    __shared__ chunk_shared shared;
-    const batch b = find_batch(job);
-    if (b.count == 0)
-        return;
-    const int row = (int)blockIdx.y * CHUNK_TILE_ROWS + (int)(threadIdx.x / WARP_LANES) * MMA_ROWS;
-    const scaling kind = with_format(job.weights.type, [](auto format) { return scaling_of<decltype(format)>(); });
-    float totals[BATCH_TILES][4] = {};
-    if (kind == FLOAT_SCALES)
-        multiply_rows<FLOAT_SCALES>(totals, job, b, row, shared);
-    else if (kind == FLOAT_SCALES_MINIMA)
-        multiply_rows<FLOAT_SCALES_MINIMA>(totals, job, b, row, shared);
-    else if (kind == GROUP_SUB_SCALES)
-        multiply_rows<GROUP_SUB_SCALES>(totals, job, b, row, shared);
-    else
-        multiply_rows<HALF_SUB_SCALES>(totals, job, b, row, shared);
-    store_mma_tiles(job, b, row, 0, totals);
+    multiply_chunk<FLOAT_SCALES>(job);
+}
+
+KERNEL(multiply_float_scales_minima, TWO_BLOCKS_OF(CHUNK_THREADS), batched_product job)
+{
+    multiply_chunk<FLOAT_SCALES_MINIMA>(job);
+}
+
+KERNEL(multiply_group_sub_scales, TWO_BLOCKS_OF(CHUNK_THREADS), batched_product job)
+{
+    multiply_chunk<GROUP_SUB_SCALES>(job);
+}
+
+KERNEL(multiply_half_sub_scales, TWO_BLOCKS_OF(CHUNK_THREADS), batched_product job)
+{
+    multiply_chunk<HALF_SUB_SCALES>(job);
 }
