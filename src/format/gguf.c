@@ -120,10 +120,10 @@ static bool open_member(struct gguf_shard *shard, const char *path, struct split
 static bool open_set(struct gguf *gguf, const char *path, struct split split, struct error *err)
 {
     char stem[PATH_MAX];
-    const int count = (int)split.count;
+    const uint16_t count = (uint16_t)split.count;
     if (!find_stem(path, &split, stem, err) || !check_all_present(stem, count, err))
         return false;
-    struct gguf_shard *shards = calloc((size_t)split.count, sizeof *shards);
+    struct gguf_shard *shards = calloc(count, sizeof *shards);
     if (!shards)
         return error_no_memory(err, "the shards");
     gguf_shard_close(gguf->shards);

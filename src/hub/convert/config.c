@@ -50,7 +50,8 @@ static const struct size_setting {
     {"num_experts_per_tok", NULL, HAS_EXPERTS, DIM_USED_EXPERTS},
     {"shared_expert_intermediate_size", NULL, HAS_SHARED_EXPERT, DIM_SHARED_FFN},
     {"shared_intermediate_size", NULL, HAS_SHARED_MLP, DIM_SHARED_FFN},
-    {"linear_key_head_dim", NULL, HAS_DELTA_NET, DIM_DELTA_HEAD},
+    {"linear_key_head_dim", NULL, HAS_DELTA_NET, DIM_DELTA_KEY_HEAD},
+    {"linear_value_head_dim", NULL, HAS_DELTA_NET, DIM_DELTA_VALUE_HEAD},
     {"linear_num_key_heads", NULL, HAS_DELTA_NET, DIM_DELTA_KEY_HEADS},
     {"linear_num_value_heads", NULL, HAS_DELTA_NET, DIM_DELTA_VALUE_HEADS},
     {"linear_conv_kernel_dim", NULL, HAS_DELTA_NET, DIM_DELTA_TAPS},
@@ -152,8 +153,8 @@ static void derive_sizes(size_t *sizes, unsigned features)
     sizes[DIM_ALL_HEADS] = sizes[DIM_HEADS] * sizes[DIM_HEAD];
     sizes[DIM_QUERIES] = sizes[DIM_ALL_HEADS] * (features & HAS_DELTA_NET ? 2 : 1);
     sizes[DIM_KEYS] = sizes[DIM_KV_HEADS] * sizes[DIM_HEAD];
-    sizes[DIM_DELTA_VALUES] = sizes[DIM_DELTA_VALUE_HEADS] * sizes[DIM_DELTA_HEAD];
-    sizes[DIM_DELTA_CHANNELS] = 2 * sizes[DIM_DELTA_KEY_HEADS] * sizes[DIM_DELTA_HEAD] + sizes[DIM_DELTA_VALUES];
+    sizes[DIM_DELTA_VALUES] = sizes[DIM_DELTA_VALUE_HEADS] * sizes[DIM_DELTA_VALUE_HEAD];
+    sizes[DIM_DELTA_CHANNELS] = 2 * sizes[DIM_DELTA_KEY_HEADS] * sizes[DIM_DELTA_KEY_HEAD] + sizes[DIM_DELTA_VALUES];
     sizes[DIM_STREAMS] = MAX(sizes[DIM_STREAM_COUNT], 1) * sizes[DIM_MODEL];
     sizes[DIM_INDEX_QUERIES] = sizes[DIM_INDEX_HEADS] * sizes[DIM_INDEX_HEAD];
     if (features & HAS_NGRAMS) {
@@ -211,8 +212,6 @@ static const char *find_inexpressible(const struct checkpoint_config *config)
     if (config->features & HAS_HYPER_CONNECTIONS &&
         strcmp(json_member_text(text, "output_gate_type", ""), "sigmoid") != 0)
         return "an output_gate_type other than sigmoid";
-    if (hybrid && checkpoint_real(text, "linear_value_head_dim", 0) != (double)sizes[DIM_DELTA_HEAD])
-        return "a linear_value_head_dim that differs from linear_key_head_dim";
     if (hybrid && sizes[DIM_DELTA_VALUE_HEADS] % sizes[DIM_DELTA_KEY_HEADS])
         return "a linear_num_value_heads that is no multiple of linear_num_key_heads";
     if (sizes[DIM_NGRAM_LAYER] > sizes[DIM_LAYERS])

@@ -25,7 +25,7 @@ static const struct size_key {
     {"expert_shared_feed_forward_length", HAS_SHARED_EXPERT, DIM_SHARED_FFN},
     {"expert_shared_feed_forward_length", HAS_SHARED_MLP, DIM_SHARED_FFN},
     {"ssm.conv_kernel", HAS_DELTA_NET, DIM_DELTA_TAPS},
-    {"ssm.state_size", HAS_DELTA_NET, DIM_DELTA_HEAD},
+    {"ssm.state_size", HAS_DELTA_NET, DIM_DELTA_KEY_HEAD},
     {"ssm.group_count", HAS_DELTA_NET, DIM_DELTA_KEY_HEADS},
     {"ssm.time_step_rank", HAS_DELTA_NET, DIM_DELTA_VALUE_HEADS},
     {"ssm.inner_size", HAS_DELTA_NET, DIM_DELTA_VALUES},

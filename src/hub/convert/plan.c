@@ -160,7 +160,7 @@ static bool add_numbered_pieces(const struct planner *planner, struct recipe *re
 static struct transposition value_head_order(const size_t *sizes, enum dimension axis)
 {
     const size_t key_heads = sizes[DIM_DELTA_KEY_HEADS], value_heads = sizes[DIM_DELTA_VALUE_HEADS];
-    const size_t unit = axis == DIM_DELTA_VALUE_HEADS ? 1 : sizes[DIM_DELTA_HEAD];
+    const size_t unit = axis == DIM_DELTA_VALUE_HEADS ? 1 : sizes[DIM_DELTA_VALUE_HEAD];
     return (struct transposition){sizes[axis] - value_heads * unit, value_heads / key_heads, key_heads, unit};
 }
 

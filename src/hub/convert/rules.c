@@ -88,7 +88,7 @@ const struct tensor_rule convert_layer_rules[] = {
      .sources = {{.name = "linear_attn.dt_bias"}}, .layout = LAYOUT_VALUE_HEADS},
     {"ssm_conv1d.weight", HAS_DELTA_NET, DIM_DELTA_TAPS, DIM_DELTA_CHANNELS, ROLE_EXACT,
      .sources = {{.name = "linear_attn.conv1d.weight"}}, .layout = LAYOUT_VALUE_HEADS},
-    {"ssm_norm.weight", HAS_DELTA_NET, DIM_DELTA_HEAD, DIM_ONE, ROLE_EXACT,
+    {"ssm_norm.weight", HAS_DELTA_NET, DIM_DELTA_VALUE_HEAD, DIM_ONE, ROLE_EXACT,
      .sources = {{.name = "linear_attn.norm.weight"}}},
     {"ssm_out.weight", HAS_DELTA_NET, DIM_DELTA_VALUES, DIM_MODEL, ROLE_MATRIX,
      .sources = {{.name = "linear_attn.out_proj.weight"}}, .layout = LAYOUT_VALUE_HEADS_COLUMNS},
