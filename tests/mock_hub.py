@@ -1,0 +1,111 @@
+"""The Hugging Face hub's routes on loopback, with one repository and faults on demand."""
+
+import hashlib
+import json
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, quote, unquote, urlsplit
+
+REPOSITORY = "owner/tiny"
+PAGE_ENTRIES = 3
+
+
+@dataclass(frozen=True)
+class Request:
+    path: str
+    first_byte: int
+    authorization: str | None
+
+
+def is_large(path):
+    return path.endswith((".gguf", ".safetensors"))
+
+
+def checksum(path, data):
+    return (hashlib.sha256(data) if is_large(path) else hashlib.sha1(b"blob %d\0" % len(data) + data)).hexdigest()
+
+
+def describe(path, data):
+    entry = {"type": "file", "path": path, "size": len(data), "oid": checksum("", data)}
+    return entry | ({"lfs": {"oid": checksum(path, data), "size": len(data)}} if is_large(path) else {})
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+    def reply(self, status, body=b"", headers=None, length=None):
+        self.send_response(status)
+        for name, value in ({"Content-Length": len(body) if length is None else length} | (headers or {})).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def send_tree(self, query):
+        hub = self.server
+        entries = [{"type": "directory", "path": "folder"}, *(describe(*item) for item in hub.files.items())]
+        start = int(parse_qs(query).get("cursor", [0])[0])
+        end = start + PAGE_ENTRIES
+        link = f'<{hub.url}/api/models/{REPOSITORY}/tree/main?recursive=true&cursor={end}>; rel="next"'
+        self.reply(200, json.dumps(entries[start:end]).encode(), {"Link": link} if end < len(entries) else {})
+
+    def send_file(self, path, first_byte):
+        hub = self.server
+        data = hub.files[path]
+        fault = hub.faults.pop(0) if hub.faults and self.command == "GET" else None
+        headers = {"ETag": f'"{checksum(path, data)}"', "X-Repo-Commit": hub.commit}
+        if isinstance(fault, int):
+            return self.reply(fault, b"no", {"X-Error-Code": "GatedRepo"} if fault == 403 else {})
+        if hub.storage:
+            return self.reply(302, headers={"Location": f"{hub.storage.url}/{REPOSITORY}/resolve/main/{quote(path)}"})
+        first_byte = 0 if fault == "whole" else first_byte
+        if first_byte:
+            headers["Content-Range"] = f"bytes {first_byte}-{len(data) - 1}/{len(data)}"
+        body = {"corrupt": data[:-1] + b"?", "long": data + b"?"}.get(fault, data)[first_byte:]
+        sent = body[: len(body) // 2] if fault in ("cut", "stall") else body
+        self.reply(206 if first_byte else 200, sent, headers, len(body))
+        if fault == "stall":
+            hub.stalled.set()
+            hub.released.wait()
+
+    def do_GET(self):
+        hub, address = self.server, urlsplit(self.path)
+        path = unquote(address.path)
+        first_byte = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").split("-")[0])
+        hub.requests.append(Request(path, first_byte, self.headers["Authorization"]))
+        if path == f"/api/models/{REPOSITORY}":
+            summary = {"sha": hub.commit, "siblings": [{"rfilename": name} for name in hub.files]}
+            self.reply(200, json.dumps(summary).encode())
+        elif path == f"/api/models/{REPOSITORY}/tree/main":
+            self.send_tree(address.query) if hub.has_tree else self.reply(404)
+        elif path.startswith(f"/{REPOSITORY}/resolve/"):
+            self.send_file(path.split("/", 5)[5], first_byte)
+        else:
+            self.reply(401, headers={"X-Error-Code": "RepoNotFound"})
+
+    do_HEAD = do_GET
+
+
+class MockHub(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.commit = "c0" * 20
+        self.files = {}
+        self.faults = []  # one for each download in turn: an HTTP status, cut, stall, whole, corrupt or long
+        self.storage = None  # another hub, to which downloads are redirected
+        self.has_tree = True
+        self.stalled, self.released = threading.Event(), threading.Event()
+        self.requests = []
+        threading.Thread(target=self.serve_forever, args=[0.01]).start()
+
+    def downloads(self):
+        """The name and the first byte of each request for a file."""
+        return [(item.path.split("/", 5)[5], item.first_byte) for item in self.requests if "/resolve/" in item.path]
+
+    def __exit__(self, *exception):
+        self.released.set()
+        self.shutdown()
+        self.server_close()

@@ -1,0 +1,51 @@
+"""Pretrained models, pulled into the usual cache and converted to Q8_0, against transformers."""
+
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+import transformers
+
+PAGE = Path(__file__).with_name("page.txt")
+PERPLEXITY_TOLERANCE = 0.02
+
+REPOSITORIES = [
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    pytest.param("ibm-granite/granite-3.1-1b-a400m-instruct", marks=pytest.mark.full),
+]
+
+
+@pytest.fixture(scope="module", params=REPOSITORIES)
+def model(request, strata):
+    command = [strata.path, "pull", f"{request.param}:Q8_0"]
+    result = subprocess.run(command, env=strata.environment(), capture_output=True, text=True, check=False)
+    if result.returncode == 1 and ("cannot reach" in result.stderr or "HF_HUB_OFFLINE" in result.stderr):
+        pytest.skip(result.stderr)
+    assert result.returncode == 0, result.stderr
+    return SimpleNamespace(repository=request.param, path=result.stdout.strip())
+
+
+def perplexity(logits, tokens):
+    return torch.nn.functional.cross_entropy(logits[:-1], torch.tensor(tokens[1:])).exp().item()
+
+
+def test_it_answers_sensibly(model, cpu):
+    assert "Paris" in cpu("run", model, "-p", "What is the capital of France?", "--temp", 0, "-n", 24).stdout
+
+
+@torch.no_grad()
+def test_perplexity_is_that_of_transformers(model, strata, cpu):
+    # transformers reads the files that `strata pull` left in the cache.
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model.repository, local_files_only=True)
+    tokens = [int(word) for word in strata("tokenize", "-m", model.path, "--file", PAGE).stdout.split()]
+    assert tokens == tokenizer.encode(PAGE.read_text())
+
+    original = transformers.AutoModelForCausalLM.from_pretrained(
+        model.repository, dtype=torch.float32, local_files_only=True
+    )
+    expected = perplexity(original(torch.tensor([tokens])).logits[0], tokens)
+    found = perplexity(torch.from_numpy(cpu.logits(model, tokens)), tokens)
+    print(f"perplexity over {len(tokens)} tokens: {found:.3f}; transformers: {expected:.3f}")
+    assert found == pytest.approx(expected, rel=PERPLEXITY_TOLERANCE)
