@@ -5,7 +5,6 @@
 #include "device/cuda/launch.h"
 
 #define WARP_THREADS 32
-#define VECTOR_VALUES 8
 
 /* Window blocks are small, so that several share a multiprocessor and one computes while the others wait for memory.
  * A team's share of a tile grows with the work, up to limits that keep those blocks within the shared memory. */
@@ -25,7 +24,7 @@ static bool is_vector_aligned(const void *address)
 /* Whether anything faster than the plain kernel can read these weights and inputs. */
 static bool is_regular(const struct matrix *weights, const struct activations *input)
 {
-    if (!is_float_type(weights->type))
+    if (!quant_is_float(weights->type))
         return input->spans != NULL;
     return weights->cols % VECTOR_VALUES == 0 && is_vector_aligned(weights->data) && is_vector_aligned(input->values);
 }
@@ -72,18 +71,13 @@ static size_t tile_bytes(struct tiling tiling)
     return (size_t)tiling.weight_bytes + tiling.value_bytes + tiling.codebook_bytes;
 }
 
-/* Whether a block can hold `tiles` tiles of this many rows, in a window of any size. */
-static bool tiles_fit(const struct gpu *gpu, const struct matrix *weights, int rows, int tiles)
-{
-    return tiles * tile_bytes(tiling_of(weights, rows, WINDOW_ROWS)) <= gpu_limits(gpu)->shared_bytes;
-}
-
 /* Float rows that are too long for shared memory take the plain kernel, which has their bits. Quantised rows have no
  * such way out, but fit up to 50,000 values in a dense matrix and 25,000 in an expert. */
 static bool suits_window(const struct gpu *gpu, const struct matrix *weights, const struct activations *input,
                          int tiles)
 {
-    return is_regular(weights, input) && (!is_float_type(weights->type) || tiles_fit(gpu, weights, 1, tiles));
+    const bool fits = tiles * tile_bytes(tiling_of(weights, 1, WINDOW_ROWS)) <= gpu_limits(gpu)->shared_bytes;
+    return is_regular(weights, input) && (fits || !quant_is_float(weights->type));
 }
 
 /* A team for each span of a sweep, or an even share of them where that would be too many. */
@@ -103,15 +97,18 @@ static int choose_tile_rows(const struct gpu *gpu, const struct matrix *weights,
     const int most = MIN(TEAM_MAX_SPANS, DIVIDE_UP(TEAM_MAX_BYTES * spans, weights->row_bytes));
     const int team_spans = (int)MIN(to_fill_card, (size_t)most);
     int rows = MIN(sweep * DIVIDE_UP(team_spans, tiles), weights->rows);
-    while (rows > 1 && !tiles_fit(gpu, weights, rows, tiles))
-        rows--;
+    for (; rows > 1; rows--) { /* Two blocks at least should share a multiprocessor. */
+        const struct tiling tiling = tiling_of(weights, rows, WINDOW_ROWS);
+        if ((size_t)tiles * (tiling.weight_bytes + tiling.value_bytes) <= limits->shared_bytes / 2)
+            break;
+    }
     return rows;
 }
 
 static const char *chunk_kernel(enum quant_type type)
 {
     const struct quant_traits *traits = quant_traits(type);
-    if (is_float_type(type))
+    if (quant_is_float(type))
         return "multiply_float_chunk";
     if (traits->block_values < SPAN_VALUES)
         return traits->has_minima ? "multiply_float_scales_minima" : "multiply_float_scales";
@@ -136,7 +133,7 @@ static void launch_batches(struct gpu *gpu, enum gpu_queue queue, const struct b
 /* The f16 tensor cores have neither the precision of an exact step nor the bits of a window. */
 static void multiply_batches(struct gpu *gpu, const struct step *step, const struct batched_product *job)
 {
-    const bool needs_f32_order = step->exact || (is_float_type(job->weights.type) && step->rows <= WINDOW_ROWS);
+    const bool needs_f32_order = step->exact || (quant_is_float(job->weights.type) && step->rows <= WINDOW_ROWS);
     launch_batches(gpu, QUEUE_MAIN, job, needs_f32_order || !is_regular(&job->weights, &job->input));
 }
 
@@ -211,7 +208,7 @@ void cuda_experts(struct device *device, const struct step *step, const struct e
         return;
     multiply_tasks(gpu, step, op, EXPERT_GATE);
     multiply_tasks(gpu, step, op, EXPERT_UP);
-    if (op->hidden.spans && !is_float_type(op->shape.parts[EXPERT_DOWN].type)) {
+    if (op->hidden.spans && !quant_is_float(op->shape.parts[EXPERT_DOWN].type)) {
         const struct quantize_rows job = {op->hidden, op->first, op->count};
         const int blocks = DIVIDE_UP(op->count * span_count(op->hidden.width), QUANTIZE_THREADS / WARP_THREADS);
         gpu_launch(gpu, (struct launch){.kernel = "quantize_hidden", .blocks = {blocks}, .threads = QUANTIZE_THREADS},
@@ -255,7 +252,7 @@ static void window_hidden(struct window_run *run)
 {
     struct window_experts *job = &run->job;
     const struct matrix *gate = &job->shape.parts[EXPERT_GATE], *up = &job->shape.parts[EXPERT_UP];
-    const bool is_f32_order = !job->input.spans || (is_float_type(gate->type) && is_float_type(up->type));
+    const bool is_f32_order = !job->input.spans || (quant_is_float(gate->type) && quant_is_float(up->type));
     if (is_f32_order && !(suits_window(run->gpu, gate, &job->input, 2) && suits_window(run->gpu, up, &job->input, 2))) {
         multiply_slots_plainly(run, EXPERT_GATE, job->input, job->hidden);
         multiply_slots_plainly(run, EXPERT_UP, job->input, job->hidden);
@@ -277,13 +274,13 @@ static void window_down(struct window_run *run)
     struct window_experts *job = &run->job;
     const struct matrix *down = &job->shape.parts[EXPERT_DOWN];
     const struct activations hidden = {.values = job->hidden, .width = down->cols};
-    if (is_float_type(down->type) ? !suits_window(run->gpu, down, &hidden, 1) : !job->input.spans) {
+    if (quant_is_float(down->type) ? !suits_window(run->gpu, down, &hidden, 1) : !job->input.spans) {
         multiply_slots_plainly(run, EXPERT_DOWN, hidden, job->outputs);
         return;
     }
     job->tilings[EXPERT_DOWN] =
         tiling_of(down, choose_tile_rows(run->gpu, down, (size_t)run->picks * down->rows, 1), 1);
-    const size_t spans = is_float_type(down->type) ? 0 : span_count(down->cols) * sizeof(struct q8_span);
+    const size_t spans = quant_is_float(down->type) ? 0 : span_count(down->cols) * sizeof(struct q8_span);
     launch_slots(run, "window_experts_down", EXPERT_DOWN, tile_bytes(job->tilings[EXPERT_DOWN]) + spans);
 }
 

@@ -11,6 +11,9 @@
 #define WINDOW_MAX_THREADS 512
 #define COPY_BYTES 16
 
+/* Only the plain kernel reads float rows that are not aligned vectors of this length. */
+#define VECTOR_VALUES 8
+
 /* How a window kernel cuts a matrix. A block takes `rows` of it. Each span has `sweep` teams, which go down the tile
  * that many rows at a time, so that a team keeps the same activations in its registers. */
 struct tiling {
@@ -37,11 +40,6 @@ struct window_experts {
     struct tiling
         tilings[EXPERT_PARTS]; /* up has the gate's rows, and shares its codebook unless it has bytes for one */
 };
-
-ANY_DEVICE bool is_float_type(enum quant_type type)
-{
-    return type == QUANT_F32 || type == QUANT_F16 || type == QUANT_BF16;
-}
 
 #define BATCH_INPUTS TASK_PICKS
 #define CHUNK_THREADS 256

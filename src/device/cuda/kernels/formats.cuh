@@ -337,8 +337,6 @@ DEVICE weight_group unpack_signed(const uint8_t *row, uint32_t index, const uint
     return group;
 }
 
-#define VECTOR_VALUES 8
-
 struct format_f32 {
     static constexpr int value_bytes = 4;
     DEVICE float widen(const uint32_t *words, int i)
@@ -362,6 +360,11 @@ struct format_bf16 {
         return __uint_as_float(i % 2 ? words[i / 2] & 0xffff0000 : words[i / 2] << 16);
     }
 };
+
+DEVICE bool is_float_type(enum quant_type type)
+{
+    return type == QUANT_F32 || type == QUANT_F16 || type == QUANT_BF16;
+}
 
 template <typename Use> DEVICE void with_float_format(quant_type type, Use use)
 {
