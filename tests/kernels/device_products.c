@@ -100,7 +100,8 @@ static const float *round_to_spans(struct bench *bench, const float *values, int
     bench->kernels.quantize(values, width, spans);
     for (int i = 0; i < width; i++) {
         const struct q8_span *span = &spans[i / SPAN_VALUES];
-        rounded[i] = span->scale * (float)(span->steps[i % SPAN_VALUES / GROUP_VALUES] * span->codes[i % SPAN_VALUES]);
+        const int step = span->steps[i % SPAN_VALUES / GROUP_VALUES];
+        rounded[i] = span->scale * (float)(step * span->codes[i % SPAN_VALUES]);
     }
     return rounded;
 }
