@@ -84,15 +84,6 @@ void check_gpu_multiply(struct bench *bench, const struct dense_sizes *sizes, st
         check_product(bench, &step, &host.input, &host.products[i], gpu.products[i].output);
 }
 
-static float *part_f64(struct harness *harness, const struct experts_op *op, enum expert_part part, const float *input)
-{
-    struct matrix weights = op->shape.parts[part];
-    weights.data = op->tasks[0].parts[part];
-    float *output = harness_allocate(harness, weights.rows * sizeof *output);
-    multiply_f64(harness, &weights, input, output, 1);
-    return output;
-}
-
 static const float *round_to_spans(struct bench *bench, const float *values, int width)
 {
     struct q8_span *spans = harness_allocate(bench->harness, span_count(width) * sizeof *spans);
@@ -106,21 +97,30 @@ static const float *round_to_spans(struct bench *bench, const float *values, int
     return rounded;
 }
 
-/* For the first entry, which is pick 0. The down part is given the hidden row as the GPU had it, rounding included:
- * that row has such long tails that int8 alone moves it by more than the tolerance. */
+static float *part_f64(struct bench *bench, const struct step *step, const struct experts_op *op, enum expert_part part,
+                       const float *input)
+{
+    struct matrix weights = op->shape.parts[part];
+    weights.data = op->tasks[0].parts[part];
+    if (!step->exact && !quant_is_float(weights.type))
+        input = round_to_spans(bench, input, weights.cols);
+    float *output = harness_allocate(bench->harness, weights.rows * sizeof *output);
+    multiply_f64(bench->harness, &weights, input, output, 1);
+    return output;
+}
+
+/* For the first entry, which is pick 0. Each part is given its input as the GPU had it, rounding included: a hidden row
+ * has such long tails that int8 alone moves an expert's output by 1-2%, which would hide smaller faults. */
 static void expect_like_f64(struct bench *bench, const struct step *step, const struct experts_op *host,
                             const float *hidden, const float *output)
 {
-    struct harness *harness = bench->harness;
-    const double tolerance = step->exact ? F32_TOLERANCE : PRODUCT_TOLERANCE;
-    const float *gate = part_f64(harness, host, EXPERT_GATE, host->input.values);
-    float *precise = part_f64(harness, host, EXPERT_UP, host->input.values);
+    const double tolerance = step->exact ? F32_TOLERANCE : F16_TOLERANCE;
+    const float *gate = part_f64(bench, step, host, EXPERT_GATE, host->input.values);
+    float *precise = part_f64(bench, step, host, EXPERT_UP, host->input.values);
     for (int i = 0; i < host->hidden.width; i++)
         precise[i] *= (float)(gate[i] / (1 + exp(-(double)gate[i])));
-    harness_expect_close(harness, "gate times up, against f64", hidden, precise, host->hidden.width, 2 * tolerance);
-    if (!step->exact && !quant_is_float(host->shape.parts[EXPERT_DOWN].type))
-        hidden = round_to_spans(bench, hidden, host->hidden.width);
-    harness_expect_close(harness, "down, against f64", output, part_f64(harness, host, EXPERT_DOWN, hidden),
+    harness_expect_close(bench->harness, "hidden, against f64", hidden, precise, host->hidden.width, tolerance);
+    harness_expect_close(bench->harness, "down, against f64", output, part_f64(bench, step, host, EXPERT_DOWN, hidden),
                          host->input.width, tolerance);
 }
 
