@@ -26,3 +26,6 @@ add_test(NAME test_gpu_with_jitter COMMAND ${CMAKE_COMMAND} -E env CUDA_EMU_JITT
 get_directory_property(tests TESTS)
 set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT STRATA_TEST_SHARED=${PROJECT_SOURCE_DIR}/../shared
              LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/cuda-emu)
+
+add_executable(chat_probe programs/chat_probe.c)
+target_link_libraries(chat_probe strata_core)

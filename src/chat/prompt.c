@@ -26,16 +26,29 @@ static bool set_markup(json_t *object, const char *key, struct gguf_string text,
     return json_object_set_new(object, key, string) == 0 && json_array_append(markup, string) == 0;
 }
 
-static bool append_message(json_t *messages, const struct chat_message *message, json_t *markup)
+/* `markup` begins with the known roles. */
+static json_t *role_string(const char *role, const json_t *markup)
 {
-    json_t *object = json_pack("{s:o, s:o}", "role", json_string_nocheck(message->role), "content",
-                               json_string_nocheck(message->content));
-    if (json_array_append_new(messages, object) != 0)
-        return false;
     for (size_t i = 0; i < COUNT_OF(known_roles); i++)
-        if (strcmp(message->role, known_roles[i]) == 0)
-            return json_array_append(markup, json_object_get(object, "role")) == 0;
-    return true;
+        if (strcmp(role, known_roles[i]) == 0)
+            return json_incref(json_array_get(markup, i));
+    return json_string_nocheck(role);
+}
+
+static bool fill_variables(json_t *variables, json_t *markup, const struct tokenizer *tokenizer,
+                           const struct chat_message *messages, size_t count)
+{
+    for (size_t i = 0; i < COUNT_OF(known_roles); i++)
+        if (json_array_append_new(markup, json_string(known_roles[i])) != 0)
+            return false;
+    for (size_t i = 0; i < count; i++) {
+        json_t *message = json_pack("{s:o, s:o}", "role", role_string(messages[i].role, markup), "content",
+                                    json_string_nocheck(messages[i].content));
+        if (json_array_append_new(json_object_get(variables, "messages"), message) != 0)
+            return false;
+    }
+    return set_markup(variables, "bos_token", tokenizer_piece(tokenizer, tokenizer_bos(tokenizer)), markup) &&
+           set_markup(variables, "eos_token", tokenizer_piece(tokenizer, tokenizer_eos(tokenizer)), markup);
 }
 
 static bool render(struct gguf_string source, const struct tokenizer *tokenizer, const struct chat_message *messages,
@@ -44,12 +57,9 @@ static bool render(struct gguf_string source, const struct tokenizer *tokenizer,
     json_t *markup = json_array();
     json_t *variables =
         json_pack("{s:[], s:n, s:n, s:b}", "messages", "tools", "documents", "add_generation_prompt", true);
-    bool ok = set_markup(variables, "bos_token", tokenizer_piece(tokenizer, tokenizer_bos(tokenizer)), markup) &&
-              set_markup(variables, "eos_token", tokenizer_piece(tokenizer, tokenizer_eos(tokenizer)), markup);
-    for (size_t i = 0; ok && i < count; i++)
-        ok = append_message(json_object_get(variables, "messages"), &messages[i], markup);
     const struct jinja_input input = {source.data, source.length, variables, markup};
-    ok = ok ? jinja_render(&input, output, err) : error_no_memory(err, "the conversation");
+    const bool ok = fill_variables(variables, markup, tokenizer, messages, count) ? jinja_render(&input, output, err)
+        : error_no_memory(err, "the conversation");
     json_decref(variables);
     json_decref(markup);
     return ok;
