@@ -15,7 +15,7 @@ KINDS += ["mapping", "iterable", "sequence"]
 EXPRESSIONS = [
     # Literals and printing
     r"""'a\n\t\\\'\"\x41\u00e9\U0001f642\101' "b", 1.5e3, 10, True, none, (), (1,), [1, 'a',], {'a': {1: 2}}""",
-    "text, odd, reals, schema, [missing], missing ~ none ~ 1.0 ~ true, \"it's\"",
+    'text, odd, reals, schema, [missing], missing ~ none ~ 1.0 ~ true, "it\'s"',
     # Operators
     "1 + 2 * 3 - 4, 7 / 2, -7 // 2, 7 % -3, -7.5 // 2, -7.5 % 2, 2 ** 3 ** 2, 2 ** -1, -2 ** 2, true + 1, 1 ~ 2 * 3",
     "'ab' * 2, 2 * [1], 'a' * -1, [1] + [2], (1,) + (2,), 'a' + text | trim + 'b', -numbers[1] | abs",
@@ -38,7 +38,7 @@ EXPRESSIONS = [
     "text.replace('l', 'LL', 2), text | replace('\\n', 0), text | length, missing | length, schema | count",
     "'a\\n\\nb\\n' | indent, 'a\\n\\nb' | indent(2, true, true), 'a\\nb' | indent('>', first=true)",
     # Filters
-    "missing | default('x'), none | d('x'), '' | default('x', true), missing | default, numbers | string, 1 | safe ~ ''",
+    "missing | default('x'), none | d('x'), '' | default('x', true), missing | d, numbers | string, 1 | safe ~ ''",
     "' 12 ' | int, '1.9' | int, 'x' | int(5), -1.9 | int, none | int, true | int",
     "'1e2' | float, 2 | float, 'x' | float",
     "text | tojson, odd | tojson, (text ~ odd) | tojson(ensure_ascii=true), reals | tojson",
@@ -119,7 +119,10 @@ EXCESSES = {
     "brackets": ("{{ " + "(" * 9999 + " }}", "deeper than"),
     "blocks": ("{% if 1 %}" * 9999, "deeper than"),
     "operators": ("{{ 1" + " + 1" * 9999 + " }}", "deeper than"),
-    "data": ("{% set n = namespace(a=0) %}{% for i in range(9999) %}{% set n.a = [n.a] %}{% endfor %}{{ n.a }}", "deeper"),
+    "data": (
+        "{% set n = namespace(a=0) %}{% for i in range(9999) %}{% set n.a = [n.a] %}{% endfor %}{{ n.a }}",
+        "deeper",
+    ),
     "integer": ("{{ 2 ** 63 }}", "does not fit in 64 bits"),
 }
 
@@ -162,7 +165,9 @@ RESULT = {"role": "tool", "content": '{"sky": "clear"}', "tool_call_id": "call00
 
 
 def calling(*arguments, **fields):
-    calls = [{"id": "call00001", "type": "function", "function": {"name": "get_weather", "arguments": a}} for a in arguments]
+    calls = [
+        {"id": "call00001", "type": "function", "function": {"name": "get_weather", "arguments": a}} for a in arguments
+    ]
     return {"role": "assistant", "content": "", "tool_calls": calls} | fields
 
 

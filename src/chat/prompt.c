@@ -58,8 +58,9 @@ static bool render(struct gguf_string source, const struct tokenizer *tokenizer,
     json_t *variables =
         json_pack("{s:[], s:n, s:n, s:b}", "messages", "tools", "documents", "add_generation_prompt", true);
     const struct jinja_input input = {source.data, source.length, variables, markup};
-    const bool ok = fill_variables(variables, markup, tokenizer, messages, count) ? jinja_render(&input, output, err)
-        : error_no_memory(err, "the conversation");
+    const bool ok = fill_variables(variables, markup, tokenizer, messages, count)
+                        ? jinja_render(&input, output, err)
+                        : error_no_memory(err, "the conversation");
     json_decref(variables);
     json_decref(markup);
     return ok;

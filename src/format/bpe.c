@@ -28,25 +28,59 @@ static struct bpe_merge *find_merge(const struct bpe *bpe, int32_t left, int32_t
     }
 }
 
-/* `bytes` has room for the line. A merge that involves anything but normal tokens can never apply, and is dropped. */
-static bool add_merge(struct bpe *bpe, const struct vocabulary *vocabulary, struct gguf_string line, uint32_t rank,
-                      char *bytes, struct error *err)
+/* Tokens are usually numbered in the order of the merges that make them, so trying `guess` saves a cold look-up. */
+static int32_t find_result(const struct vocabulary *vocabulary, const char *bytes, size_t length, int32_t guess)
+{
+    const struct token *token = &vocabulary->tokens[MIN(guess, vocabulary->count - 1)];
+    if (token->type == TOKEN_NORMAL && token->text.length == length && memcmp(token->text.data, bytes, length) == 0)
+        return token->id;
+    return vocabulary_find(vocabulary, bytes, length);
+}
+
+/* Turns the merge of the line before into that of `line`, for which `bytes` has room. */
+static bool read_next_merge(const struct vocabulary *vocabulary, struct gguf_string line, char *bytes,
+                            struct bpe_merge *merge, struct error *err)
 {
     const char *space = memchr(line.data, ' ', line.length);
     if (!space)
         return error_set(err, ERROR_BAD_MODEL, "merge %u ('%.*s') is not a pair of tokens; convert the model again",
-                         rank - 1, (int)MIN(line.length, 64), line.data);
+                         merge->rank, (int)MIN(line.length, 64), line.data);
     const size_t cut = (size_t)(space - line.data);
     const size_t left = vocabulary_unspell((struct gguf_string){line.data, cut}, bytes);
     const size_t right = vocabulary_unspell((struct gguf_string){space + 1, line.length - cut - 1}, bytes + left);
-    const struct bpe_merge merge = {vocabulary_find(vocabulary, bytes, left),
-                                    vocabulary_find(vocabulary, bytes + left, right),
-                                    vocabulary_find(vocabulary, bytes, left + right), rank};
-    if (merge.left < 0 || merge.right < 0 || merge.result < 0)
-        return true;
-    struct bpe_merge *slot = find_merge(bpe, merge.left, merge.right);
-    if (!slot->rank)
-        *slot = merge;
+    merge->left = vocabulary_find(vocabulary, bytes, left);
+    merge->right = vocabulary_find(vocabulary, bytes + left, right);
+    merge->result = find_result(vocabulary, bytes, left + right, merge->result + 1);
+    merge->rank++;
+    return true;
+}
+
+/* A merge that involves anything but normal tokens can never apply, and is dropped. */
+static void add_merges(struct bpe *bpe, const struct bpe_merge *merges, size_t count)
+{
+    for (const struct bpe_merge *merge = merges; merge < merges + count; merge++) {
+        if (merge->left < 0 || merge->right < 0 || merge->result < 0)
+            continue;
+        struct bpe_merge *slot = find_merge(bpe, merge->left, merge->right);
+        if (!slot->rank)
+            *slot = *merge;
+    }
+}
+
+/* In batches, whose cache misses in the table overlap. */
+static bool read_merges(struct bpe *bpe, const struct vocabulary *vocabulary, const struct gguf_value *lines,
+                        char *bytes, struct error *err)
+{
+    struct bpe_merge merge = {0}, batch[32];
+    for (size_t first = 0; first < lines->count; first += COUNT_OF(batch)) {
+        const size_t count = MIN(lines->count - first, COUNT_OF(batch));
+        for (size_t i = 0; i < count; i++) {
+            if (!read_next_merge(vocabulary, lines->strings[first + i], bytes, &merge, err))
+                return false;
+            batch[i] = merge;
+        }
+        add_merges(bpe, batch, count);
+    }
     return true;
 }
 
@@ -69,9 +103,8 @@ bool bpe_load(struct bpe *bpe, const struct vocabulary *vocabulary, const struct
     bpe->merge_mask = slots - 1;
     bpe->merges = calloc(slots, sizeof *bpe->merges);
     char *bytes = malloc(longest);
-    bool ok = (bpe->merges && bytes) || error_no_memory(err, "the tokenizer's merges");
-    for (size_t i = 0; ok && i < lines->count; i++)
-        ok = add_merge(bpe, vocabulary, lines->strings[i], (uint32_t)i + 1, bytes, err);
+    const bool ok = bpe->merges && bytes ? read_merges(bpe, vocabulary, lines, bytes, err)
+                                         : error_no_memory(err, "the tokenizer's merges");
     free(bytes);
     return ok;
 }
@@ -152,8 +185,8 @@ static bool reserve(struct bpe_scratch *scratch, size_t length, struct error *er
     if (length > MAX_WORD_BYTES)
         return error_set(err, ERROR_USAGE, "the text has a word of %zu bytes; the limit is %d", length, MAX_WORD_BYTES);
     bpe_scratch_free(scratch);
-    scratch->symbols = malloc(length * sizeof *scratch->symbols);
-    scratch->heap = malloc(2 * length * sizeof *scratch->heap); /* Each merge takes one candidate and adds two. */
+    scratch->symbols = calloc(length, sizeof *scratch->symbols);
+    scratch->heap = calloc(2 * length, sizeof *scratch->heap); /* Each merge takes one candidate and adds two. */
     if (!scratch->symbols || !scratch->heap)
         return error_no_memory(err, "a word of the text");
     scratch->capacity = length;

@@ -5,7 +5,8 @@
 
 #include "base/numbers.h"
 
-enum { MAX_TOKENS = 1 << 24 };
+/* A slot holds id + 1 in these bits, and in the others some of the hash, which saves reading most wrong tokens. */
+enum { MAX_TOKENS = 0xffffff };
 
 /* The 68 bytes that do not print are spelt U+0100 onward. -1 for a character that spells no byte. */
 static int byte_spelt_by(int character)
@@ -34,16 +35,20 @@ size_t vocabulary_unspell(struct gguf_string spelling, char *bytes)
 }
 
 /* The slot that holds this text, or the empty one where it belongs. */
-static uint32_t *find_slot(const struct vocabulary *vocabulary, const char *text, size_t length)
+static uint32_t *find_slot(const struct vocabulary *vocabulary, const char *text, size_t length, uint32_t *tag)
 {
     uint64_t hash = 0xcbf29ce484222325; /* FNV-1a */
     for (size_t i = 0; i < length; i++)
         hash = (hash ^ (uint8_t)text[i]) * 0x100000001b3;
-    for (size_t index = hash ^ hash >> 32;; index++) {
+    hash *= 0x9e3779b97f4a7c15;
+    *tag = (uint32_t)hash & ~(uint32_t)MAX_TOKENS;
+    for (size_t index = hash >> 36;; index++) {
         uint32_t *slot = &vocabulary->slots[index & vocabulary->slot_mask];
         if (!*slot)
             return slot;
-        const struct gguf_string held = vocabulary->tokens[*slot - 1].text;
+        if ((*slot ^ *tag) > MAX_TOKENS)
+            continue;
+        const struct gguf_string held = vocabulary->tokens[(*slot & MAX_TOKENS) - 1].text;
         if (held.length == length && memcmp(held.data, text, length) == 0)
             return slot;
     }
@@ -51,7 +56,8 @@ static uint32_t *find_slot(const struct vocabulary *vocabulary, const char *text
 
 int32_t vocabulary_find(const struct vocabulary *vocabulary, const char *text, size_t length)
 {
-    return (int32_t)*find_slot(vocabulary, text, length) - 1;
+    uint32_t tag;
+    return (int32_t)(*find_slot(vocabulary, text, length, &tag) & MAX_TOKENS) - 1;
 }
 
 static enum token_type read_type(const struct gguf_value *types, int32_t id)
@@ -90,9 +96,9 @@ static bool read_tokens(struct vocabulary *vocabulary, const struct gguf_string 
             continue;
         token->text = (struct gguf_string){next, vocabulary_unspell(spellings[id], next)};
         next += token->text.length;
-        uint32_t *slot = find_slot(vocabulary, token->text.data, token->text.length);
+        uint32_t tag, *slot = find_slot(vocabulary, token->text.data, token->text.length, &tag);
         if (!*slot)
-            *slot = (uint32_t)id + 1;
+            *slot = tag | ((uint32_t)id + 1);
     }
     return true;
 }

@@ -14,10 +14,10 @@ struct value jinja_list(struct run *run, struct list values)
 
 void jinja_push(struct run *run, struct list *list, struct value value)
 {
-    if (list->count == list->capacity) {
+    if (!list->at || list->count == list->capacity) {
         list->capacity = 2 * list->capacity + 2;
         struct value *larger = jinja_allocate(run, list->capacity, sizeof *larger);
-        if (list->count)
+        if (list->at)
             memcpy(larger, list->at, list->count * sizeof *larger);
         list->at = larger;
     }
