@@ -1,7 +1,7 @@
 /* Any weights times f32 activations. Widths that are no multiple of 32 are left to the reference. */
 #pragma once
 
-#include "device/cpu/simd/unpack.h"
+#include "device/cpu/simd/types.h"
 #include "device/cpu/tiers.h"
 
 #define FLOAT_CHAINS 64
@@ -15,22 +15,17 @@ struct panel {
     floats columns[SPAN_VALUES];
 };
 
-static void dequantize_span(const struct lane_type *type, const struct lane_span *span, floats *columns)
+static void dequantize_groups(struct lane_type type, const struct lane_group *groups, int count, floats *columns)
 {
-    /* Every code ends up with a bias of 128. */
-    const uint8_t rebias = (uint8_t)(128 - span->bias);
-    for (int half = 0; half < 2 * span->group_count; half++) {
-        const struct lane_group *group = &span->groups[half / 2];
-        floats scale, minimum = {0};
-        if (type->scaling == GROUP_SCALES) {
-            scale = group->scale;
-            if (span->has_minima)
-                minimum = group->minimum;
-        } else {
+    const uint8_t rebias = (uint8_t)(128 - type.bias); /* makes any code an unsigned byte */
+    for (int half = 0; half < 2 * count; half++) {
+        const struct lane_group *group = &groups[half / 2];
+        floats scale = group->scale, minimum = type.has_minima ? group->minimum : (floats){0};
+        if (type.scaling != GROUP_SCALES) {
             const int shift = half % 2 ? 0 : 16;
-            scale = span->groups->scale * to_floats((words)((integers)(group->sub_scales << shift) >> 16));
-            if (span->has_minima)
-                minimum = span->groups->minimum * to_floats(group->sub_minima << shift >> 16);
+            scale *= to_floats((words)((integers)(group->sub_scales << shift) >> 16));
+            if (type.has_minima)
+                minimum *= to_floats(group->sub_minima << shift >> 16);
         }
         EACH (w, GROUP_WORDS / 2) {
             const words codes = (words)((octets)group->codes[half % 2 * GROUP_WORDS / 2 + w] + rebias);
@@ -40,25 +35,30 @@ static void dequantize_span(const struct lane_type *type, const struct lane_span
     }
 }
 
-static void read_panel(const struct matrix *weights, struct tile *tile, int first, int width, struct panel *panel)
+static void read_panel(const struct matrix *weights, const struct tile *tile, int first, int width, struct panel *panel)
 {
     words raw[SPAN_VALUES];
     floats *columns = panel->columns;
     if (weights->type == QUANT_F32) {
-        tile_read(tile, 4 * first, 4 * width, raw);
-        memcpy(columns, raw, width * sizeof *raw);
+        const uintptr_t ahead = tile_read(tile, 4 * first, 4 * width, raw);
+        for (int w = 0; w < width; w++) {
+            prefetch(ahead + w * sizeof *raw / 2, 1);
+            columns[w] = (floats)raw[w];
+        }
     } else if (quant_is_float(weights->type)) {
         const bool is_f16 = weights->type == QUANT_F16;
-        tile_read(tile, 2 * first, 2 * width, raw);
+        const uintptr_t ahead = tile_read(tile, 2 * first, 2 * width, raw);
         for (int w = 0; w < width / 2; w++) {
+            prefetch(ahead + w * sizeof *raw / 2, 1);
             columns[2 * w] = is_f16 ? from_f16(raw[w] & 0xffff) : (floats)(raw[w] << 16);
             columns[2 * w + 1] = is_f16 ? from_f16(raw[w] >> 16) : (floats)(raw[w] & 0xffff0000);
         }
     } else {
-        struct lane_span span;
-        const struct span_reader reader = span_reader_start(weights, &span);
-        read_span(&reader, tile, first / SPAN_VALUES, &span);
-        dequantize_span(reader.type, &span, columns);
+        struct raw_span span;
+        struct lane_group groups[SPAN_GROUPS];
+        read_span(weights, tile, first / SPAN_VALUES, &span);
+        unpack_span(weights->type, &span, groups);
+        dequantize_groups(lane_types[weights->type], groups, span.group_count, columns);
     }
 }
 
@@ -136,8 +136,7 @@ INLINE void window_by_rows(enum quant_type type, const struct matrix *weights, c
             float total = 0.0F;
             for (int first = 0; first < cols; first += SPAN_VALUES) {
                 const uint8_t *span = row + first * value_bytes;
-                EACH (line, SPAN_VALUES * value_bytes / CACHE_LINE)
-                    prefetch((uintptr_t)span + PREFETCH_BYTES + line * CACHE_LINE);
+                prefetch((uintptr_t)span + PREFETCH_BYTES, SPAN_VALUES * value_bytes);
                 total += row_window_value(type, span, inputs[i] + first, cols - first);
             }
             outputs[i][r] = total;

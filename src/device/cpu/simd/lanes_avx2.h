@@ -4,9 +4,15 @@
 #define INPUT_TILE 4
 #define WIDE_BIAS 0 /* A biased int8 would saturate, so add_dot moves its sign to the activation. */
 
-INLINE words load_quads(const uint8_t *const *rows, size_t offset)
+INLINE words load_quads(const uint8_t *const volatile *rows, size_t offset)
 {
     return (words)_mm256_loadu2_m128i((const void *)(rows[4] + offset), (const void *)(rows[0] + offset));
+}
+
+INLINE void load_two_quads(const uint8_t *const volatile *rows, size_t offset, words *first, words *second)
+{
+    *first = load_quads(rows, offset);
+    *second = load_quads(rows, offset + 16);
 }
 
 INLINE words repeat_quad(const void *quad)

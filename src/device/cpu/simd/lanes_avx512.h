@@ -5,12 +5,23 @@
 #define WIDE_BIAS 128
 
 /* Quad q comes from rows[4q] + offset. */
-INLINE words load_quads(const uint8_t *const *rows, size_t offset)
+INLINE words load_quads(const uint8_t *const volatile *rows, size_t offset)
 {
     __m512i quads = _mm512_castsi128_si512(_mm_loadu_si128((const void *)(rows[0] + offset)));
     quads = _mm512_inserti32x4(quads, _mm_loadu_si128((const void *)(rows[4] + offset)), 1);
     quads = _mm512_inserti32x4(quads, _mm_loadu_si128((const void *)(rows[8] + offset)), 2);
     return (words)_mm512_inserti32x4(quads, _mm_loadu_si128((const void *)(rows[12] + offset)), 3);
+}
+
+/* The same for `offset` and for the quads that follow, with half as many loads. */
+INLINE void load_two_quads(const uint8_t *const volatile *rows, size_t offset, words *first, words *second)
+{
+    __m512i halves[2];
+    EACH (h, 2)
+        halves[h] = _mm512_inserti64x4(_mm512_castsi256_si512(_mm256_loadu_si256((const void *)(rows[8 * h] + offset))),
+                                       _mm256_loadu_si256((const void *)(rows[8 * h + 4] + offset)), 1);
+    *first = (words)_mm512_shuffle_i32x4(halves[0], halves[1], 0x88);
+    *second = (words)_mm512_shuffle_i32x4(halves[0], halves[1], 0xdd);
 }
 
 INLINE words repeat_quad(const void *quad)

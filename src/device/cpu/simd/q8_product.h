@@ -1,159 +1,204 @@
-/* Quantised weights times int8 activations: each span of a tile is unpacked once, then meets every input. */
+/* Quantised weights times int8 activations. For several inputs each span of a tile is unpacked once into memory; a
+ * single input meets each group while it is still in registers. */
 #pragma once
 
-#include "device/cpu/simd/unpack.h"
-
-/* The constants that the loops are compiled for. */
-struct variant {
-    enum scaling scaling;
-    enum code_range range;
-    int inputs;
-};
+#include "device/cpu/simd/types.h"
 
 /* sums[i] += I[g] of arithmetic.h, but with the codes' bias still in it. Sums may wrap until that is taken off. */
-INLINE void add_group(struct variant variant, const struct lane_group *group, int g, const struct q8_span *const *spans,
-                      words *sums)
+INLINE void add_products(struct lane_type type, const struct lane_group *group, int g,
+                         const struct q8_span *const *spans, int count, words *sums)
 {
-    const int run_words = MIN(longest_run(variant.range), GROUP_WORDS / (variant.scaling == HALF_SUB_SCALES ? 2 : 1));
+    const bool has_halves = type.scaling == HALF_SUB_SCALES;
+    const int run_words = MIN(longest_run(type.range), has_halves ? GROUP_WORDS / 2 : GROUP_WORDS);
     EACH (run, GROUP_WORDS / run_words) {
-        const int first = run * run_words;
+        const int first = run * run_words, column = g * GROUP_VALUES + 4 * first;
         words runs[INPUT_TILE] = {0};
         EACH (w, run_words)
-            EACH (i, variant.inputs)
-                runs[i] = add_dot(runs[i], group->codes[first + w],
-                                  spans[i]->codes + g * GROUP_VALUES + 4 * (first + w), variant.range);
-        EACH (i, variant.inputs) {
+            EACH (i, count)
+                runs[i] = add_dot(runs[i], group->codes[first + w], spans[i]->codes + column + 4 * w, type.range);
+        EACH (i, count) {
             words factor = step_factor(spans[i], g);
-            if (variant.scaling != GROUP_SCALES)
-                factor = scale_factor(factor, group->sub_scales, variant.scaling == HALF_SUB_SCALES && first >= 4);
+            if (type.scaling != GROUP_SCALES)
+                factor = scale_factor(factor, group->sub_scales, has_halves && first >= GROUP_WORDS / 2);
             sums[i] = add_scaled(sums[i], runs[i], factor);
         }
     }
 }
 
-/* The span's value for types with a scale for each group. */
-INLINE void values_by_group(struct variant variant, const struct lane_span *weights, const struct q8_span *const *spans,
-                            floats *values)
+/* term(I[g], M[g]) for a type with a scale for each group. */
+INLINE floats group_term(struct lane_type type, const struct lane_group *group, int g, const struct q8_span *span,
+                         words products)
 {
-    const words ones = splat(0x10001), unbias = both(splat(-weights->bias));
-    floats terms[INPUT_TILE][SPAN_GROUPS];
-    for (int g = 0; g < SPAN_GROUPS; g++) {
-        const struct lane_group *group = &weights->groups[g];
-        if (g >= weights->group_count) {
-            EACH (i, variant.inputs)
-                terms[i][g] = (floats){0};
-            continue;
-        }
-        words sums[INPUT_TILE] = {0};
-        add_group(variant, group, g, spans, sums);
-        if (weights->has_minima) {
-            EACH (i, variant.inputs) {
-                const floats minima = to_floats(add_pair_dot(splat(0), ones, spans[i]->sums + 2 * g));
-                terms[i][g] = multiply_add(group->minimum, minima, group->scale * to_floats(sums[i]));
-            }
+    const int16_t *sums = span->sums + 2 * g;
+    if (type.has_minima)
+        return multiply_add(group->minimum, to_floats(add_pair_dot(splat(0), splat(0x10001), sums)),
+                            group->scale * to_floats(products));
+    if (type.range != CODES_WIDE || WIDE_BIAS != 0)
+        products = add_pair_dot(products, pair(splat(-type.bias), splat(-type.bias)), sums);
+    return group->scale * to_floats(products);
+}
+
+/* offsets + M[g] for a type with blocks of 256. Without minima, the same sum says how much a bias of 1 has added. */
+INLINE words add_offsets(struct lane_type type, const struct lane_group *group, int g, const struct q8_span *span,
+                         words offsets)
+{
+    return add_pair_dot(offsets, type.has_minima ? group->sub_minima : group->sub_scales, span->sums + 2 * g);
+}
+
+INLINE floats block_term(struct lane_type type, const struct lane_group *group, words products, words offsets)
+{
+    if (type.has_minima)
+        return multiply_add(group->minimum, to_floats(offsets), group->scale * to_floats(products));
+    return group->scale * to_floats(products - offsets * type.bias);
+}
+
+INLINE floats single_value(unpack_fn *unpack, struct lane_type type, const struct raw_span *raw,
+                           const struct q8_span *span)
+{
+    struct lane_group group = {0};
+    floats terms[SPAN_GROUPS] = {0};
+    words products = {0}, offsets = {0};
+    EACH (g, SPAN_GROUPS) {
+        if (!take_group(unpack, type, raw, g, &group))
+            break;
+        add_products(type, &group, g, &span, 1, &products);
+        if (type.scaling == GROUP_SCALES) {
+            terms[g] = group_term(type, &group, g, span, products);
+            products = splat(0);
         } else {
-            const bool is_biased = variant.range != CODES_WIDE || WIDE_BIAS;
-            EACH (i, variant.inputs)
-                terms[i][g] = group->scale *
-                              to_floats(is_biased ? add_pair_dot(sums[i], unbias, spans[i]->sums + 2 * g) : sums[i]);
+            offsets = add_offsets(type, &group, g, span, offsets);
         }
     }
-    EACH (i, variant.inputs)
-        values[i] = tree(terms[i]);
+    return type.scaling == GROUP_SCALES ? tree(terms) : block_term(type, &group, products, offsets);
 }
 
-/* The span's value for types with blocks of 256. The bias comes off by the same sum that minima need. */
-INLINE void values_by_block(struct variant variant, const struct lane_span *weights, const struct q8_span *const *spans,
-                            floats *values)
+#define SINGLE_CASE(type, unpack, ...) \
+    case type:                         \
+        return single_value(unpack, lane_types[type], raw, span);
+
+/* The value of a span for one input. */
+static floats multiply_single(enum quant_type type, const struct raw_span *raw, const struct q8_span *span)
 {
-    const struct lane_group *groups = weights->groups;
-    words sums[INPUT_TILE] = {0}, offsets[INPUT_TILE] = {0};
-    for (int g = 0; g < SPAN_GROUPS; g++)
-        add_group(variant, &groups[g], g, spans, sums);
-    for (int g = 0; g < SPAN_GROUPS; g++) {
-        const words factors = weights->has_minima ? groups[g].sub_minima : groups[g].sub_scales;
-        EACH (i, variant.inputs)
-            offsets[i] = add_pair_dot(offsets[i], factors, spans[i]->sums + 2 * g);
-    }
-    EACH (i, variant.inputs) {
-        if (weights->has_minima)
-            values[i] = multiply_add(groups->minimum, to_floats(offsets[i]), groups->scale * to_floats(sums[i]));
-        else
-            values[i] = groups->scale * to_floats(sums[i] - offsets[i] * weights->bias);
+    switch (type) {
+        LANE_TYPES(SINGLE_CASE)
+    default:
+        __builtin_unreachable();
     }
 }
 
-/* One span of a tile, and the inputs that it has yet to meet. */
+/* An unpacked span of a tile, and the inputs that it has yet to meet. */
 struct span_job {
-    const struct lane_span *weights;
+    const struct lane_group *groups;
+    int group_count;
     int index; /* of the span in a row */
     const struct q8_span *const *inputs;
     floats *totals;
     int count;
 };
 
-/* Takes inputs off the job, variant.inputs at a time. */
-INLINE void multiply_inputs(struct variant variant, struct span_job *job)
+INLINE void values_by_group(struct lane_type type, const struct span_job *job, const struct q8_span *const *spans,
+                            int count, floats *values)
 {
-    for (; job->count >= variant.inputs; job->count -= variant.inputs) {
+    floats terms[INPUT_TILE][SPAN_GROUPS];
+    for (int g = 0; g < SPAN_GROUPS; g++) {
+        if (g < job->group_count) {
+            words products[INPUT_TILE] = {0};
+            add_products(type, &job->groups[g], g, spans, count, products);
+            EACH (i, count)
+                terms[i][g] = group_term(type, &job->groups[g], g, spans[i], products[i]);
+        } else {
+            EACH (i, count)
+                terms[i][g] = (floats){0};
+        }
+    }
+    EACH (i, count)
+        values[i] = tree(terms[i]);
+}
+
+INLINE void values_by_block(struct lane_type type, const struct span_job *job, const struct q8_span *const *spans,
+                            int count, floats *values)
+{
+    words products[INPUT_TILE] = {0}, offsets[INPUT_TILE] = {0};
+    for (int g = 0; g < SPAN_GROUPS; g++)
+        add_products(type, &job->groups[g], g, spans, count, products);
+    for (int g = 0; g < SPAN_GROUPS; g++)
+        EACH (i, count)
+            offsets[i] = add_offsets(type, &job->groups[g], g, spans[i], offsets[i]);
+    EACH (i, count)
+        values[i] = block_term(type, job->groups, products[i], offsets[i]);
+}
+
+/* Takes inputs off the job, `count` at a time. */
+INLINE void multiply_inputs(struct lane_type type, struct span_job *job, int count)
+{
+    for (; job->count >= count; job->count -= count, job->inputs += count, job->totals += count) {
         const struct q8_span *spans[INPUT_TILE];
         floats values[INPUT_TILE];
-        EACH (i, variant.inputs)
+        EACH (i, count)
             spans[i] = job->inputs[i] + job->index;
-        if (variant.scaling == GROUP_SCALES)
-            values_by_group(variant, job->weights, spans, values);
+        if (type.scaling == GROUP_SCALES)
+            values_by_group(type, job, spans, count, values);
         else
-            values_by_block(variant, job->weights, spans, values);
-        EACH (i, variant.inputs)
+            values_by_block(type, job, spans, count, values);
+        EACH (i, count)
             job->totals[i] = multiply_add(values[i], splat_float(spans[i]->scale), job->totals[i]);
-        job->inputs += variant.inputs;
-        job->totals += variant.inputs;
     }
 }
 
-INLINE void multiply_with_range(enum scaling scaling, enum code_range range, struct span_job job)
+INLINE void multiply_with_range(struct lane_type type, enum code_range range, struct span_job job)
 {
-    multiply_inputs((struct variant){scaling, range, INPUT_TILE}, &job);
-    if (INPUT_TILE > 4)
-        multiply_inputs((struct variant){scaling, range, 4}, &job);
-    multiply_inputs((struct variant){scaling, range, 2}, &job);
-    multiply_inputs((struct variant){scaling, range, 1}, &job);
+    type.range = range;
+    if (INPUT_TILE >= 8)
+        multiply_inputs(type, &job, 8);
+    multiply_inputs(type, &job, 4);
+    multiply_inputs(type, &job, 2);
+    multiply_inputs(type, &job, 1);
 }
 
-INLINE void multiply_with_scaling(enum scaling scaling, enum code_range range, struct span_job job)
+INLINE void multiply_with_scaling(struct lane_type type, enum scaling scaling, struct span_job job)
 {
-    if (range == CODES_WIDE || longest_run(CODES_WIDE) == GROUP_WORDS)
-        multiply_with_range(scaling, CODES_WIDE, job);
-    else if (range == CODES_MEDIUM)
-        multiply_with_range(scaling, CODES_MEDIUM, job);
+    type.scaling = scaling;
+    if (type.range == CODES_WIDE || longest_run(CODES_WIDE) == GROUP_WORDS)
+        multiply_with_range(type, CODES_WIDE, job);
+    else if (type.range == CODES_MEDIUM)
+        multiply_with_range(type, CODES_MEDIUM, job);
     else
-        multiply_with_range(scaling, CODES_NARROW, job);
+        multiply_with_range(type, CODES_NARROW, job);
 }
 
-/* Turns the type's properties into constants. */
-static void multiply_span(const struct lane_type *type, struct span_job job)
+/* Turns a type's scaling and range into constants; types that agree in them share their loops. */
+static void multiply_several(struct lane_type type, struct span_job job)
 {
-    if (type->scaling == GROUP_SCALES)
-        multiply_with_scaling(GROUP_SCALES, type->range, job);
-    else if (type->scaling == GROUP_SUB_SCALES)
-        multiply_with_scaling(GROUP_SUB_SCALES, type->range, job);
+    if (type.scaling == GROUP_SCALES)
+        multiply_with_scaling(type, GROUP_SCALES, job);
+    else if (type.scaling == GROUP_SUB_SCALES)
+        multiply_with_scaling(type, GROUP_SUB_SCALES, job);
     else
-        multiply_with_scaling(HALF_SUB_SCALES, type->range, job);
+        multiply_with_scaling(type, HALF_SUB_SCALES, job);
 }
 
 static void q8_product(const struct matrix *weights, const struct q8_span *const *inputs, float *const *outputs,
                        int count)
 {
-    struct lane_span span;
-    const struct span_reader reader = span_reader_start(weights, &span);
+    const enum quant_type type = weights->type;
+
     for (int row = 0; row < weights->rows; row += LANES) {
         struct tile tile;
         floats totals[TASK_PICKS];
         tile_start(&tile, weights, row);
         memset(totals, 0, count * sizeof *totals);
         for (int s = 0; s < span_count(weights->cols); s++) {
-            read_span(&reader, &tile, s, &span);
-            multiply_span(reader.type, (struct span_job){&span, s, inputs, totals, count});
+            struct raw_span raw;
+            read_span(weights, &tile, s, &raw);
+            if (count == 1) {
+                const struct q8_span *span = &inputs[0][s];
+                totals[0] = multiply_add(multiply_single(type, &raw, span), splat_float(span->scale), totals[0]);
+            } else {
+                struct lane_group groups[SPAN_GROUPS];
+                unpack_span(type, &raw, groups);
+                multiply_several(lane_types[type],
+                                 (struct span_job){groups, raw.group_count, s, inputs, totals, count});
+            }
         }
         tile_write(weights, row, totals, outputs, count);
     }

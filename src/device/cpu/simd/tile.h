@@ -10,14 +10,18 @@
 #define CACHE_LINE 64
 
 struct tile {
-    const uint8_t *rows[LANES]; /* Lanes past the matrix's end repeat its last row. */
-    uintptr_t ahead;            /* the next address to prefetch */
+    const uint8_t *volatile rows[LANES]; /* Lanes past the matrix's end repeat its last row. */
+    uintptr_t ahead;                     /* where the next tile starts */
 };
 
 INLINE void tile_start(struct tile *tile, const struct matrix *weights, int first_row)
 {
-    for (int lane = 0; lane < LANES; lane++)
-        tile->rows[lane] = weights->data + (size_t)MIN(first_row + lane, weights->rows - 1) * weights->row_bytes;
+    const uint8_t *row = weights->data + (size_t)first_row * weights->row_bytes;
+    for (int lane = 0; lane < LANES; lane++) {
+        tile->rows[lane] = row;
+        if (first_row + lane + 1 < weights->rows)
+            row += weights->row_bytes;
+    }
     tile->ahead = (uintptr_t)tile->rows[LANES - 1] + weights->row_bytes;
 }
 
@@ -32,41 +36,47 @@ INLINE void transpose_quads(const words quads[4], words out[4])
 }
 
 #ifndef HINT
-#define HINT 2
+#define HINT 3
 #endif
 /* Takes a number, since the address may lie past the matrix. */
-INLINE void prefetch(uintptr_t address)
+INLINE void prefetch(uintptr_t address, int bytes)
 {
-    __builtin_prefetch((const void *)address, 0, HINT); /* NOLINT(performance-no-int-to-ptr) */
+    EACH (line, DIVIDE_UP(bytes, CACHE_LINE))
+        __builtin_prefetch((const void *)(address + line * CACHE_LINE), 0,
+                           HINT); /* NOLINT(performance-no-int-to-ptr) */
 }
 
-/* raw[w] = word w of each row's `bytes` bytes from `offset` on, filled up to a whole quad; bytes >= QUAD_BYTES.
- * The hardware cannot foresee so many short streams, so as much of the next tile is prefetched, in address order. */
-static void tile_read(struct tile *tile, size_t offset, size_t bytes, words *restrict raw)
+/* raw[w] = word w of each row's `bytes` bytes from `offset` on, with zeros to fill a quad; bytes >= QUAD_BYTES.
+ *
+ * The hardware cannot foresee so many short streams, so as much of the next tile is prefetched, in address order.
+ * Bursts would stall: this fetches the first half and returns the second half's address, for the caller to spread out.
+ */
+static uintptr_t tile_read(const struct tile *tile, size_t offset, size_t bytes, words *restrict raw)
 {
     const size_t end = offset + bytes;
-    words quads[4];
-    uintptr_t ahead = tile->ahead;
-    tile->ahead += LANES * bytes;
-    for (; offset + QUAD_BYTES <= end; offset += QUAD_BYTES, raw += 4) {
-        EACH (line, LANES * QUAD_BYTES / CACHE_LINE)
-            prefetch(ahead + line * CACHE_LINE);
-        ahead += LANES * QUAD_BYTES;
+    uintptr_t ahead = tile->ahead + LANES * offset;
+    words quads[2][4];
+    for (; offset + 2 * QUAD_BYTES <= end; offset += 2 * QUAD_BYTES, raw += 8, ahead += LANES * QUAD_BYTES) {
+        prefetch(ahead, LANES * QUAD_BYTES);
         EACH (q, 4)
-            quads[q] = load_quads(tile->rows + q, offset);
-        transpose_quads(quads, raw);
+            load_two_quads(tile->rows + q, offset, &quads[0][q], &quads[1][q]);
+        transpose_quads(quads[0], raw);
+        transpose_quads(quads[1], raw + 4);
     }
-    if (offset == end)
-        return;
 
-    /* Nothing past the end may be read, so the last quad overlaps the one before it and is shifted down. */
-    for (; ahead < tile->ahead; ahead += CACHE_LINE)
-        prefetch(ahead);
-    static const uint8_t rising[2 * QUAD_BYTES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    const words shift = repeat_quad(rising + QUAD_BYTES - (end - offset));
-    EACH (q, 4)
-        quads[q] = pick_bytes(load_quads(tile->rows + q, end - QUAD_BYTES), shift);
-    transpose_quads(quads, raw);
+    /* Nothing past the end may be read, so the last quad may overlap the one before it and is shifted down. */
+    static const uint8_t rising[2 * QUAD_BYTES] = {0,   1,   2,   3,   4,   5,   6,   7,   8,   9,   10,
+                                                   11,  12,  13,  14,  15,  128, 128, 128, 128, 128, 128,
+                                                   128, 128, 128, 128, 128, 128, 128, 128, 128, 128};
+    for (; offset < end; offset += QUAD_BYTES, raw += 4) {
+        const size_t start = MIN(offset, end - QUAD_BYTES);
+        prefetch(ahead, LANES * QUAD_BYTES / 2);
+        ahead += LANES * MIN(QUAD_BYTES, end - offset) / 2;
+        EACH (q, 4)
+            quads[0][q] = pick_bytes(load_quads(tile->rows + q, start), repeat_quad(rising + (offset - start)));
+        transpose_quads(quads[0], raw);
+    }
+    return ahead;
 }
 
 /* outputs[i][first_row + lane] = totals[i][lane], for the rows that exist. */
