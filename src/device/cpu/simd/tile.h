@@ -16,7 +16,7 @@ struct tile {
 
 INLINE void tile_start(struct tile *tile, const struct matrix *weights, int first_row)
 {
-    const uint8_t *row = weights->data + (size_t)first_row * weights->row_bytes;
+    const uint8_t *row = weights->data + (size_t)MIN(first_row, weights->rows - 1) * weights->row_bytes;
     for (int lane = 0; lane < LANES; lane++) {
         tile->rows[lane] = row;
         if (first_row + lane + 1 < weights->rows)
