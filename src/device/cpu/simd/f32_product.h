@@ -81,7 +81,7 @@ static void window_by_tiles(const struct matrix *weights, const float *const *in
     for (int row = 0; row < weights->rows; row += LANES) {
         struct tile tile;
         floats totals[TASK_PICKS];
-        tile_start(&tile, weights, row);
+        tile_start(&tile, weights, row, LANES);
         memset(totals, 0, count * sizeof *totals);
         for (int first = 0; first < weights->cols; first += SPAN_VALUES) {
             struct panel panel;
@@ -191,8 +191,7 @@ static void chunk_by_panels(const struct matrix *weights, const float *const *in
     for (int row = 0; row < weights->rows; row += PANEL_TILES * LANES) {
         struct tile tiles[PANEL_TILES];
         for (int t = 0; t < PANEL_TILES; t++) {
-            tile_start(&tiles[t], weights, row + t * LANES);
-            tiles[t].ahead += (size_t)(PANEL_TILES - 1) * LANES * weights->row_bytes;
+            tile_start(&tiles[t], weights, row + t * LANES, PANEL_TILES * LANES);
             memset(job.totals[t], 0, count * sizeof(floats));
         }
         for (job.first = 0; job.first < weights->cols; job.first += SPAN_VALUES) {

@@ -185,7 +185,7 @@ static void q8_product(const struct matrix *weights, const struct q8_span *const
     for (int row = 0; row < weights->rows; row += LANES) {
         struct tile tile;
         floats totals[TASK_PICKS];
-        tile_start(&tile, weights, row);
+        tile_start(&tile, weights, row, LANES);
         memset(totals, 0, count * sizeof *totals);
         for (int s = 0; s < span_count(weights->cols); s++) {
             struct raw_span raw;

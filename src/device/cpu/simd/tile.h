@@ -9,20 +9,41 @@
 #define QUAD_BYTES 16
 #define CACHE_LINE 64
 
+#define LEAST_LEAD (16 * KIB) /* of prefetches, to cover the latency of busy memory */
+
+/* The hardware cannot foresee a tile's many short streams, and memory is fastest in address order. So prefetches run
+ * through the matrix at the pace of the work, a tile or more ahead of it, and stop at the end: another thread has the
+ * rest. */
 struct tile {
-    const uint8_t *volatile rows[LANES]; /* Lanes past the matrix's end repeat its last row. */
-    uintptr_t ahead;                     /* where the next tile starts */
+    /* Lanes past the matrix's end repeat its last row. Volatile, or GCC parks them in vector registers. */
+    const uint8_t *volatile rows[LANES];
+    uintptr_t ahead, end;
 };
 
-INLINE void tile_start(struct tile *tile, const struct matrix *weights, int first_row)
+/* Takes a number, since the address may lie past the matrix. */
+INLINE void prefetch(uintptr_t address, int bytes)
 {
-    const uint8_t *row = weights->data + (size_t)MIN(first_row, weights->rows - 1) * weights->row_bytes;
+    EACH (line, DIVIDE_UP(bytes, CACHE_LINE))
+        __builtin_prefetch((const void *)(address + line * CACHE_LINE)); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* The caller works on `rows_at_once` rows together. */
+static void tile_start(struct tile *tile, const struct matrix *weights, int first_row, int rows_at_once)
+{
+    const size_t row_bytes = weights->row_bytes, bytes = weights->rows * row_bytes;
+    const size_t lead = MAX(rows_at_once * row_bytes, LEAST_LEAD);
+    if (first_row == 0)
+        for (size_t offset = 0; offset < MIN(lead, bytes); offset += CACHE_LINE)
+            prefetch((uintptr_t)weights->data + offset, 1);
+
+    const uint8_t *row = weights->data + MIN(first_row, weights->rows - 1) * row_bytes;
+    tile->ahead = (uintptr_t)row + lead;
+    tile->end = (uintptr_t)weights->data + bytes;
     for (int lane = 0; lane < LANES; lane++) {
         tile->rows[lane] = row;
         if (first_row + lane + 1 < weights->rows)
-            row += weights->row_bytes;
+            row += row_bytes;
     }
-    tile->ahead = (uintptr_t)tile->rows[LANES - 1] + weights->row_bytes;
 }
 
 INLINE void transpose_quads(const words quads[4], words out[4])
@@ -35,26 +56,14 @@ INLINE void transpose_quads(const words quads[4], words out[4])
     out[3] = interleave(high[0], high[1], true);
 }
 
-#ifndef HINT
-#define HINT 3
-#endif
-/* Takes a number, since the address may lie past the matrix. */
-INLINE void prefetch(uintptr_t address, int bytes)
-{
-    EACH (line, DIVIDE_UP(bytes, CACHE_LINE))
-        __builtin_prefetch((const void *)(address + line * CACHE_LINE), 0,
-                           HINT); /* NOLINT(performance-no-int-to-ptr) */
-}
-
 /* raw[w] = word w of each row's `bytes` bytes from `offset` on, with zeros to fill a quad; bytes >= QUAD_BYTES.
- *
- * The hardware cannot foresee so many short streams, so as much of the next tile is prefetched, in address order.
- * Bursts would stall: this fetches the first half and returns the second half's address, for the caller to spread out.
- */
+ * A burst of prefetches would stall, so this issues half of those that are due, and returns where the rest begin. */
 static uintptr_t tile_read(const struct tile *tile, size_t offset, size_t bytes, words *restrict raw)
 {
     const size_t end = offset + bytes;
     uintptr_t ahead = tile->ahead + LANES * offset;
+    if (ahead >= tile->end)
+        ahead = (uintptr_t)raw; /* in the cache already */
     words quads[2][4];
     for (; offset + 2 * QUAD_BYTES <= end; offset += 2 * QUAD_BYTES, raw += 8, ahead += LANES * QUAD_BYTES) {
         prefetch(ahead, LANES * QUAD_BYTES);
