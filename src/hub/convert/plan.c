@@ -111,7 +111,7 @@ static bool add_piece(const struct planner *planner, struct recipe *recipe, cons
     if (!source || !safetensor_float_type(source, &piece.type, planner->err))
         return false;
     const size_t columns = recipe->columns;
-    if (rows == 0 || source->values % columns || source->values / columns != total_rows ||
+    if (source->values % columns || source->values / columns != total_rows ||
         (columns > 1 && source->columns != columns))
         return error_set(planner->err, ERROR_BAD_MODEL,
                          "tensor %s has the shape %zu x %zu, but config.json calls for %zu x %zu; take both from the "
@@ -153,7 +153,8 @@ static bool add_numbered_pieces(const struct planner *planner, struct recipe *re
             return false;
     } while (strchr(pattern, '#') && find(planner, pattern, recipe->piece_count));
     recipe->shape[1] = recipe->rows;
-    return true;
+    return recipe->rows > 0 || error_set(planner->err, ERROR_BAD_MODEL, "tensor %s is empty; download it again",
+                                         recipe->pieces->source->name);
 }
 
 /* In a checkpoint a key head's value heads are neighbours; in GGUF, value head j has key head j mod the key heads. */
