@@ -9,7 +9,7 @@
 /* Far above any real model, and low enough that no product of two sizes overflows. */
 #define MAX_WIDTH (1 << 18)
 #define MAX_HEADS 1024
-#define MAX_EXPERTS 16384
+#define MAX_EXPERTS 4096
 #define MAX_VOCABULARY (1 << 22)
 #define MAX_TAPS 16
 

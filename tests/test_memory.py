@@ -1,0 +1,116 @@
+"""The memory plan, and running within it."""
+
+import re
+
+import numpy as np
+import pytest
+from runner import id_text
+
+UNITS = {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
+SIZE = r"([\d.]+) (B|KiB|MiB|GiB)"
+
+
+@pytest.fixture
+def gpu(gpu):
+    if not gpu.emulated:
+        pytest.skip("only the emulated driver can be told what to refuse")
+    return gpu
+
+
+def size_after(words, text):
+    number, unit = re.search(rf"{words} +{SIZE}", text).groups()
+    return float(number) * UNITS[unit]
+
+
+def slots(plan):
+    return int(re.search(r"expert cache .* (\d+) of", plan)[1])
+
+
+def hit_rate(result):
+    return float(re.search(r"hit rate ([\d.]+)%", result.stderr)[1])
+
+
+def reply(device, model, *options, length=12, env=None):
+    options = ("--tokens", "-", "--temp", 0, "--print-ids", "--ignore-eos", *options)
+    return device("run", model, *options, stdin=id_text(model.tokens[:length]), env=env)
+
+
+def test_the_cache_takes_what_the_cap_leaves(gpu, models):
+    model = models("qwen3moe")
+    free = gpu("plan", model, "--ctx", 64).stdout
+    assert slots(free) == 35
+    cap = int(size_after("total", free) - size_after("prompt buffers", free) - size_after("expert cache", free) / 3)
+    capped = gpu("plan", model, "--ctx", 64, "--vram", f"{cap >> 10}K").stdout
+    assert 20 <= slots(capped) < 35
+    assert size_after("total", capped) <= cap * 1.02  # the table is rounded
+
+
+def test_a_run_stays_under_its_cap_to_the_end_of_its_context(gpu, models):
+    """The driver refuses anything beyond the cap, so the plan has to count every byte."""
+    model = models("olmoe")
+    options = ("--ctx", 64, "--prefill", 32)
+    plan = gpu("plan", model, *options).stdout
+    cap = int(size_after("total", plan) - size_after("expert cache", plan) / 2) >> 10
+    # The plan leaves a sixteenth of a small card free.
+    card = {"CUDA_EMU_VRAM": str(cap * 1024 * 16 // 15 + 16)}
+    result = reply(gpu, model, *options, "--vram", f"{cap}K", length=56, env=card)
+    assert len(result.stdout.split()) == 8
+    assert result.stdout == reply(gpu, model, *options, length=56).stdout
+
+
+def test_an_automatic_context_shrinks_to_fit(gpu, models):
+    model = models("qwen3")
+    free = gpu("plan", model).stdout
+    assert "Context  4096 of" in free
+    cap = size_after("total", free) - size_after("prompt buffers", free) - size_after("sequence state", free) / 4
+    assert re.search("Context  (512|1024|2048) of", gpu("plan", model, "--vram", f"{int(cap) >> 10}K").stdout)
+
+
+@pytest.mark.parametrize("command", [("plan",), ("run", "-p", "Hi")])
+def test_too_little_vram_names_both_sizes(gpu, models, command):
+    message = gpu(command[0], models("qwen3moe"), *command[1:], "--vram", "1M", status=1).stderr
+    assert re.search(rf"too little VRAM.* {SIZE} is needed.*--vram allows 1.0 MiB", message)
+    assert message.count("\n") == 1
+
+
+def test_too_many_slots_say_how_many_fit(gpu, models):
+    model = models("qwen3moe")
+    free = gpu("plan", model, "--ctx", 32).stdout
+    cap = size_after("total", free) - size_after("prompt buffers", free) - size_after("expert cache", free) / 3
+    options = ("--ctx", 32, "--vram", f"{int(cap) >> 10}K")
+    fitting = slots(gpu("plan", model, *options).stdout)
+    assert f"enough for {fitting};" in gpu("plan", model, *options, "--expert-cache", fitting + 1, status=1).stderr
+
+
+def test_a_card_that_is_too_small_gives_way_to_the_cpu(strata, gpu, models):
+    result = strata("plan", "-m", models("qwen3moe").path, env=gpu.env | {"CUDA_EMU_VRAM": "1000000"})
+    assert "running on the CPU alone: too little VRAM" in result.stderr
+    assert "CUDA" not in result.stdout
+
+
+def test_a_context_beyond_the_model_is_a_wrong_call(cpu, models):
+    assert "--ctx 5000 is more than the model's context of 4096" in cpu("plan", models("qwen3"), "--ctx", 5000, status=2).stderr
+
+
+@pytest.mark.parametrize("options", [(), ("--mmap-experts",)], ids=["arena", "mapped"])
+@pytest.mark.parametrize("pin_limit", [0, 700_000], ids=["nothing", "one layer"])
+def test_a_refused_pin_costs_only_speed(gpu, models, options, pin_limit):
+    model = models("granitemoe")
+    result = reply(gpu, model, "-n", 12, "--expert-cache", 8, *options, env={"CUDA_EMU_PIN_LIMIT": str(pin_limit)})
+    assert "could not be page-locked" in result.stderr
+    assert result.stdout == reply(gpu, model, "-n", 12).stdout
+
+
+def test_the_hit_rate_counts_every_miss(gpu, models):
+    model = models("granitemoe")
+    rates = [hit_rate(reply(gpu, model, "-n", 12, "--expert-cache", count)) for count in (0, 12, 24)]
+    assert rates[0] == 0 < rates[1] < rates[2] == 100
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_timing_changes_no_bit_across_chunks_and_windows(gpu, models, seed):
+    """Steps of 13 end in a window, which takes back the slots that the chunks borrowed."""
+    model = models("granitemoe")
+    tokens = model.tokens[:44]
+    got = gpu.logits(model, tokens, "--step", 13, "--expert-cache", 16, env={"CUDA_EMU_JITTER": str(seed)})
+    assert np.array_equal(got.view(np.uint32), gpu.logits(model, tokens, "--step", 13).view(np.uint32))
