@@ -99,6 +99,13 @@ INLINE int longest_run(enum code_range range)
     return range == CODES_NARROW ? 4 : 1;
 }
 
+/* Hides a sum from GCC, which would otherwise form all products first and run out of registers. */
+INLINE words in_order(words sum)
+{
+    __asm__("" : "+x"(sum));
+    return sum;
+}
+
 INLINE words add_dot(words run, words codes, const int8_t *activations, enum code_range range)
 {
     __m256i left = (__m256i)codes, right = _mm256_set1_epi32((int)load_u32(activations));
@@ -106,12 +113,12 @@ INLINE words add_dot(words run, words codes, const int8_t *activations, enum cod
         right = _mm256_sign_epi8(right, left);
         left = _mm256_abs_epi8(left);
     }
-    return (words)_mm256_add_epi16((__m256i)run, _mm256_maddubs_epi16(left, right));
+    return in_order((words)((shorts)run + (shorts)_mm256_maddubs_epi16(left, right)));
 }
 
 INLINE words add_scaled(words total, words run, words factor)
 {
-    return total + (words)_mm256_madd_epi16((__m256i)run, (__m256i)factor);
+    return in_order(total + (words)_mm256_madd_epi16((__m256i)run, (__m256i)factor));
 }
 
 INLINE words step_factor(const struct q8_span *span, int g)
