@@ -247,6 +247,11 @@ def test_a_type_from_an_older_revision_stays_usable(hub, pull):
     assert pull("Q4_K_M", HF_HUB_OFFLINE="1") == path
 
 
+def test_a_command_takes_a_repository_as_its_model(hub, strata, settings, parrot):
+    hub.files = {NAME: parrot.path.read_bytes()}
+    assert strata("tokenize", "-m", f"{REPOSITORY}:Q4_K_M", "-p", "!", env=settings).stdout == "33\n"
+
+
 def test_two_pulls_at_once_share_one_download(hub, strata, settings):
     hub.faults = ["stall"]
     command, environment = [strata.path, "pull", REPOSITORY], strata.environment(settings)
