@@ -14,9 +14,9 @@ GOLDEN = [f"golden/{architecture}" for architecture in ARCHITECTURES]
 MODELS = [*RECIPES, *GOLDEN]
 QUANTIZED_EXPERTS = ["qwen4exp", "qwen35moe", "qwen3moe", "granitemoe", "olmoe"]
 
-# The emulated GPU is slow. Without --full it gets this many tokens, which takes the fixtures' indexers past their
-# budgets, and only the models that each test names.
-SHORT_INPUT = 22
+# The emulated GPU is slow. Without --full it gets this many tokens, which takes every indexer past its
+# budget, and only the models that each test names.
+SHORT_INPUT = 40
 
 
 def full_except(names, *quick):
@@ -75,7 +75,7 @@ def assert_same_bits(got, want):
     assert differing.size == 0, f"positions {differing} differ by up to {np.abs(got - want).max():.2e}"
 
 
-@on_both_devices(*RECIPES)
+@on_both_devices(*MODELS)
 def test_exact_logits_of_a_whole_input(device, name, logits, models):
     assert_exact(logits(device, name, "--exact"), models(name))
 
@@ -96,10 +96,14 @@ def test_greedy_ids(device, name, models):
     assert device.greedy(model, model.tokens, len(model.greedy), "--exact") == model.greedy
 
 
-@on_both_devices(*QUANTIZED_EXPERTS, "qwen35", "llama")
-@pytest.mark.parametrize("options", [(), ("--step", 8)], ids=["whole", "windows"])
-def test_fast_logits_are_close(device, name, options, logits, models):
-    assert np.median(errors(logits(device, name, *options), models(name))) <= FAST_MEDIAN_ERROR
+@on_both_devices(*MODELS)
+def test_fast_logits_of_a_whole_input(device, name, logits, models):
+    assert np.median(errors(logits(device, name), models(name))) <= FAST_MEDIAN_ERROR
+
+
+@on_both_devices(*RECIPES)
+def test_fast_logits_in_windows(device, name, logits, models):
+    assert np.median(errors(logits(device, name, "--step", 8), models(name))) <= FAST_MEDIAN_ERROR
 
 
 @pytest.mark.parametrize("name", [*RECIPES, "golden/qwen4exp"])
@@ -139,7 +143,7 @@ PLACEMENTS = [
 
 
 @pytest.mark.parametrize("name", full_except(QUANTIZED_EXPERTS, "granitemoe"))
-@pytest.mark.parametrize("options", [(), ("--step", 8), ("--step", 1)], ids=["whole", "windows", "tokens"])
+@pytest.mark.parametrize("options", [("--step", 17), ("--step", 8), ("--step", 1)], ids=["chunks", "windows", "tokens"])
 @pytest.mark.parametrize("placement", PLACEMENTS)
 def test_gpu_bits_do_not_depend_on_placement(gpu, name, options, placement, logits):
     require_tier(placement.split())
@@ -149,3 +153,11 @@ def test_gpu_bits_do_not_depend_on_placement(gpu, name, options, placement, logi
 @pytest.mark.parametrize("options", [(), ("--step", 8)], ids=["whole", "windows"])
 def test_every_expert_type_has_the_same_bits_on_the_cpu_and_the_gpu(gpu, options, logits):
     assert_same_bits(logits(gpu, "qwen3moe", *options, "--expert-cache", 0), logits(gpu, "qwen3moe", *options))
+
+
+@pytest.mark.parametrize("step", [17, 3])
+def test_gpu_bits_do_not_depend_on_timing(gpu, step, logits, models):
+    """Only the emulator can be told to stall at random; a real GPU brings its own timing."""
+    model, want = models("olmoe"), logits(gpu, "olmoe", "--step", step)
+    options = ("--step", step, "--expert-cache", 12)
+    assert_same_bits(gpu.logits(model, model.tokens[: len(want)], *options, env={"CUDA_EMU_JITTER": "1"}), want)
