@@ -7,11 +7,15 @@
 #include "device/arithmetic.h"
 #include "format/blocks.h"
 
-/* For functions whose callers pass constants that must fold. */
+/* INLINE is for functions whose callers pass constants that must fold, and EACH is a loop whose index becomes one.
+ * Under a sanitizer both would only make compiling take minutes. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define INLINE static inline
+#define EACH(i, count) for (int i = 0; i < (count); i++)
+#else
 #define INLINE static inline __attribute__((always_inline))
-
-/* A loop that is unrolled, so that its index is a constant. */
 #define EACH(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++)
+#endif
 
 #ifdef __AVX512F__
 #define LANES 16

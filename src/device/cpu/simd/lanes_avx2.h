@@ -37,9 +37,28 @@ INLINE words choose_bytes(words flags, words bit, words set, words clear)
     return (words)_mm256_blendv_epi8((__m256i)clear, (__m256i)set, is_set);
 }
 
+/* Hides from the compiler how a value came about. */
+INLINE words opaque(words value)
+{
+    __asm__("" : "+x"(value));
+    return value;
+}
+
+INLINE __m256i every_lane(void)
+{
+    return (__m256i)opaque(~(words){0});
+}
+
 INLINE words gather(const uint32_t *table, words indices)
 {
-    return (words)_mm256_i32gather_epi32((const int *)table, (__m256i)indices, 4);
+    return (words)_mm256_mask_i32gather_epi32(_mm256_setzero_si256(), (const int *)table, (__m256i)indices,
+                                              every_lane(), 4);
+}
+
+INLINE __m256 gather_half(const uint64_t *table, __m128i indices)
+{
+    return (__m256)_mm256_mask_i32gather_epi64(_mm256_setzero_si256(), (const long long *)table, indices, every_lane(),
+                                               8);
 }
 
 /* Puts the 64-bit quarters in the order 0 2 1 3, which undoes what working within quads does to two vectors. */
@@ -51,8 +70,8 @@ INLINE words join_quads(__m256i mixed)
 INLINE void gather_pairs(const uint64_t *table, words indices, words out[2])
 {
     const __m256i mixed = (__m256i)join_quads((__m256i)indices);
-    const __m256 first = (__m256)_mm256_i32gather_epi64((const void *)table, _mm256_castsi256_si128(mixed), 8);
-    const __m256 second = (__m256)_mm256_i32gather_epi64((const void *)table, _mm256_extracti128_si256(mixed, 1), 8);
+    const __m256 first = gather_half(table, _mm256_castsi256_si128(mixed));
+    const __m256 second = gather_half(table, _mm256_extracti128_si256(mixed, 1));
     out[0] = (words)_mm256_shuffle_ps(first, second, 0x88);
     out[1] = (words)_mm256_shuffle_ps(first, second, 0xdd);
 }
@@ -99,13 +118,7 @@ INLINE int longest_run(enum code_range range)
     return range == CODES_NARROW ? 4 : 1;
 }
 
-/* Hides a sum from GCC, which would otherwise form all products first and run out of registers. */
-INLINE words in_order(words sum)
-{
-    __asm__("" : "+x"(sum));
-    return sum;
-}
-
+/* The sums are opaque, or GCC forms all products first and runs out of registers. */
 INLINE words add_dot(words run, words codes, const int8_t *activations, enum code_range range)
 {
     __m256i left = (__m256i)codes, right = _mm256_set1_epi32((int)load_u32(activations));
@@ -113,12 +126,12 @@ INLINE words add_dot(words run, words codes, const int8_t *activations, enum cod
         right = _mm256_sign_epi8(right, left);
         left = _mm256_abs_epi8(left);
     }
-    return in_order((words)((shorts)run + (shorts)_mm256_maddubs_epi16(left, right)));
+    return opaque((words)((shorts)run + (shorts)_mm256_maddubs_epi16(left, right)));
 }
 
 INLINE words add_scaled(words total, words run, words factor)
 {
-    return in_order(total + (words)_mm256_madd_epi16((__m256i)run, (__m256i)factor));
+    return opaque(total + (words)_mm256_madd_epi16((__m256i)run, (__m256i)factor));
 }
 
 INLINE words step_factor(const struct q8_span *span, int g)

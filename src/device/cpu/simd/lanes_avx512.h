@@ -49,16 +49,29 @@ INLINE words choose_bytes(words flags, words bit, words set, words clear)
     return (words)_mm512_mask_blend_epi8(is_set, (__m512i)clear, (__m512i)set);
 }
 
+/* A gather waits for whatever its register held before. GCC clears that only if it cannot see that the mask is full. */
+INLINE __mmask16 every_lane(void)
+{
+    __mmask16 mask = 0xffff;
+    __asm__("" : "+k"(mask));
+    return mask;
+}
+
 INLINE words gather(const uint32_t *table, words indices)
 {
-    return (words)_mm512_i32gather_epi32((__m512i)indices, table, 4);
+    return (words)_mm512_mask_i32gather_epi32(_mm512_setzero_si512(), every_lane(), (__m512i)indices, table, 4);
+}
+
+INLINE __m512i gather_half(const uint64_t *table, __m256i indices)
+{
+    return _mm512_mask_i32gather_epi64(_mm512_setzero_si512(), (__mmask8)every_lane(), indices, table, 8);
 }
 
 /* The low and the high word of each entry. */
 INLINE void gather_pairs(const uint64_t *table, words indices, words out[2])
 {
-    const __m512i first = _mm512_i32gather_epi64(_mm512_castsi512_si256((__m512i)indices), table, 8);
-    const __m512i second = _mm512_i32gather_epi64(_mm512_extracti64x4_epi64((__m512i)indices, 1), table, 8);
+    const __m512i first = gather_half(table, _mm512_castsi512_si256((__m512i)indices));
+    const __m512i second = gather_half(table, _mm512_extracti64x4_epi64((__m512i)indices, 1));
     const words evens = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
     out[0] = (words)_mm512_permutex2var_epi32(first, (__m512i)evens, second);
     out[1] = (words)_mm512_permutex2var_epi32(first, (__m512i)(evens + 1), second);

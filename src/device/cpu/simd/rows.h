@@ -74,9 +74,16 @@ static void quantize(const float *values, int width, struct q8_span *spans)
     }
 }
 
+/* The compiler vectorises the inner loop; going through `results` lets the output be an input. */
 static void silu_product(const float *gate, const float *up, int width, float *output)
 {
-#pragma GCC ivdep
-    for (int i = 0; i < width; i++)
+    int first = 0;
+    for (; first + GROUP_VALUES <= width; first += GROUP_VALUES) {
+        float results[GROUP_VALUES];
+        for (int i = 0; i < GROUP_VALUES; i++)
+            results[i] = silu(gate[first + i]) * up[first + i];
+        memcpy(output + first, results, sizeof results);
+    }
+    for (int i = first; i < width; i++)
         output[i] = silu(gate[i]) * up[i];
 }

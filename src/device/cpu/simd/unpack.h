@@ -20,14 +20,24 @@ typedef void unpack_fn(const words *raw, int g, struct lane_group *out);
 /* Where a field of the span's block number `index` lies. */
 #define AT(block, index, field) ((int)((index) * sizeof(struct block) + offsetof(struct block, field)))
 
-/* `count` bits, from bit `first` of the bytes at `offset`. */
-INLINE words bits_at(const words *raw, int offset, int first, int count)
+INLINE words move_bits(words value, int from, int to)
+{
+    return from > to ? value >> (from - to) : value << (to - from);
+}
+
+/* `count` bits, from bit `first` of the bytes at `offset`; moved to bit `to`. */
+INLINE words bits_to(const words *raw, int offset, int first, int count, int to)
 {
     const int word = (8 * offset + first) / 32, shift = (8 * offset + first) % 32;
-    words value = raw[word] >> shift;
+    words value = move_bits(raw[word], shift, to);
     if (shift + count > 32)
-        value |= raw[word + 1] << (32 - shift);
-    return value & (UINT32_MAX >> (32 - count));
+        value |= raw[word + 1] << (32 - shift + to);
+    return value & (UINT32_MAX >> (32 - count) << to);
+}
+
+INLINE words bits_at(const words *raw, int offset, int first, int count)
+{
+    return bits_to(raw, offset, first, count, 0);
 }
 
 INLINE words word_at(const words *raw, int offset)
@@ -43,7 +53,7 @@ INLINE floats f16_at(const words *raw, int offset)
 /* `count` bits from bit `from` of each byte, moved to bit `to`. */
 INLINE words byte_fields(words bytes, int from, int count, int to)
 {
-    return (from > to ? bytes >> (from - to) : bytes << (to - from)) & EACH_BYTE(((1 << count) - 1) << to);
+    return move_bits(bytes, from, to) & EACH_BYTE(((1 << count) - 1) << to);
 }
 
 /* Word w of a group whose 16 bytes hold the low nibbles, then the high ones. */
@@ -61,10 +71,8 @@ INLINE words plane_at(const words *raw, int offset, int width, int g, int w, int
 /* For pick_bytes: every byte names the first byte of its own word. */
 INLINE words byte_places(void)
 {
-    words places = {0};
-    EACH (lane, LANES)
-        places[lane] = EACH_BYTE(lane % 4 * 4);
-    return places;
+    static const uint32_t places[4] = {EACH_BYTE(0), EACH_BYTE(4), EACH_BYTE(8), EACH_BYTE(12)};
+    return repeat_quad(places);
 }
 
 /* Chooses word w of a group by the group's 32 flags, which are the bytes at `offset`. */
@@ -91,10 +99,10 @@ INLINE words byte_pair(const words *raw, int low, int high)
     return pick_bytes(raw[low / 4], byte_places() + (0x80008000 + low % 4 + (high % 4 << 16)));
 }
 
-/* The I-quants store n for a sub-scale of 2n + 1. */
-INLINE words odd_pair(words low, words high)
+/* The I-quants store n for a sub-scale of 2n + 1. The second half's n lies `distance` bits after the first's. */
+INLINE words odd_sub_scales(const words *raw, int offset, int first, int count, int distance)
 {
-    return low << 1 | high << 17 | 0x10001;
+    return bits_to(raw, offset, first, count, 1) | bits_to(raw, offset, first + distance, count, 17) | 0x10001;
 }
 
 /* Swaps the bits under `mask` with those `distance` above them. */
@@ -268,7 +276,7 @@ INLINE void unpack_iq1_s(const words *raw, int g, struct lane_group *out)
 {
     const int indices = AT(block_iq1_s, 0, indices) + 4 * g, word = AT(block_iq1_s, 0, groups) + 2 * g;
     out->scale = f16_at(raw, AT(block_iq1_s, 0, scale)) * 0.125F;
-    out->sub_scales = odd_pair(bits_at(raw, word, 12, 3), bits_at(raw, word, 12, 3));
+    out->sub_scales = odd_sub_scales(raw, word, 12, 3, 0);
     EACH (e, 4)
         unpack_iq1_entry(bits_at(raw, indices + e, 0, 8), bits_at(raw, word, 3 * e, 3), bits_at(raw, word, 15, 1),
                          out->codes + 2 * e);
@@ -280,9 +288,9 @@ INLINE void unpack_iq1_m(const words *raw, int g, struct lane_group *out)
     const int scales = AT(block_iq1_m, 0, sub_scales), first = g / 2 * 16 + g % 2 * 6;
     words scale = {0};
     EACH (i, 4)
-        scale |= bits_at(raw, scales + 2 * i, 12, 4) << 4 * i;
+        scale |= bits_to(raw, scales + 2 * i, 12, 4, 4 * i);
     out->scale = from_f16(scale) * 0.125F;
-    out->sub_scales = odd_pair(bits_at(raw, scales, first, 3), bits_at(raw, scales, first + 3, 3));
+    out->sub_scales = odd_sub_scales(raw, scales, first, 3, 3);
     EACH (e, 4)
         unpack_iq1_entry(bits_at(raw, indices + e, 0, 8), bits_at(raw, high, 4 * e, 3),
                          bits_at(raw, high, 4 * e + 3, 1), out->codes + 2 * e);
@@ -304,7 +312,7 @@ INLINE void apply_even_signs(const words *raw, int offset, int first, int stride
 {
     words signs = {0};
     EACH (e, 4)
-        signs |= bits_at(raw, offset, first + stride * e, 7) << 8 * e;
+        signs |= bits_to(raw, offset, first + stride * e, 7, 8 * e);
     words parity = signs ^ signs << 4;
     parity ^= parity << 2;
     parity ^= parity << 1;
@@ -316,7 +324,7 @@ INLINE void unpack_iq2_xxs(const words *raw, int g, struct lane_group *out)
 {
     const int indices = AT(block_iq2_xxs, 0, groups) + 8 * g, signs = indices + 4;
     out->scale = f16_at(raw, AT(block_iq2_xxs, 0, scale)) * 0.125F;
-    out->sub_scales = odd_pair(bits_at(raw, signs, 28, 4), bits_at(raw, signs, 28, 4));
+    out->sub_scales = odd_sub_scales(raw, signs, 28, 4, 0);
     EACH (e, 4)
         gather_pairs(iq2_xxs_grid, bits_at(raw, indices + e, 0, 8), out->codes + 2 * e);
     apply_even_signs(raw, signs, 0, 7, out->codes);
@@ -326,7 +334,7 @@ INLINE void unpack_iq2_xs(const words *raw, int g, struct lane_group *out)
 {
     const int entries = AT(block_iq2_xs, 0, entries) + 8 * g, scales = AT(block_iq2_xs, 0, sub_scales) + g;
     out->scale = f16_at(raw, AT(block_iq2_xs, 0, scale)) * 0.125F;
-    out->sub_scales = odd_pair(bits_at(raw, scales, 0, 4), bits_at(raw, scales, 4, 4));
+    out->sub_scales = odd_sub_scales(raw, scales, 0, 4, 4);
     EACH (e, 4)
         gather_pairs(iq2_xs_grid, bits_at(raw, entries + 2 * e, 0, 9), out->codes + 2 * e);
     apply_even_signs(raw, entries, 9, 16, out->codes);
@@ -336,11 +344,11 @@ INLINE void unpack_iq2_s(const words *raw, int g, struct lane_group *out)
 {
     const int scales = AT(block_iq2_s, 0, sub_scales) + g;
     out->scale = f16_at(raw, AT(block_iq2_s, 0, scale)) * 0.125F;
-    out->sub_scales = odd_pair(bits_at(raw, scales, 0, 4), bits_at(raw, scales, 4, 4));
+    out->sub_scales = odd_sub_scales(raw, scales, 0, 4, 4);
     EACH (e, 4) {
         const words low = bits_at(raw, AT(block_iq2_s, 0, indices) + 4 * g + e, 0, 8);
-        const words high = bits_at(raw, AT(block_iq2_s, 0, high_bits) + g, 2 * e, 2);
-        gather_pairs(iq2_s_grid, low | high << 8, out->codes + 2 * e);
+        const words high = bits_to(raw, AT(block_iq2_s, 0, high_bits) + g, 2 * e, 2, 8);
+        gather_pairs(iq2_s_grid, low | high, out->codes + 2 * e);
     }
     apply_signs(raw, AT(block_iq2_s, 0, signs) + 4 * g, GRID_BIAS, out->codes);
 }
@@ -349,7 +357,7 @@ INLINE void unpack_iq3_xxs(const words *raw, int g, struct lane_group *out)
 {
     const int signs = AT(block_iq3_xxs, 0, signs) + 4 * g;
     out->scale = f16_at(raw, AT(block_iq3_xxs, 0, scale)) * 0.25F;
-    out->sub_scales = odd_pair(bits_at(raw, signs, 28, 4), bits_at(raw, signs, 28, 4));
+    out->sub_scales = odd_sub_scales(raw, signs, 28, 4, 0);
     EACH (w, GROUP_WORDS)
         out->codes[w] = gather(iq3_xxs_grid, bits_at(raw, AT(block_iq3_xxs, 0, indices) + 8 * g + w, 0, 8));
     apply_even_signs(raw, signs, 0, 7, out->codes);
@@ -357,12 +365,12 @@ INLINE void unpack_iq3_xxs(const words *raw, int g, struct lane_group *out)
 
 INLINE void unpack_iq3_s(const words *raw, int g, struct lane_group *out)
 {
-    const words sub_scale = bits_at(raw, AT(block_iq3_s, 0, sub_scales), 4 * g, 4);
+
     out->scale = f16_at(raw, AT(block_iq3_s, 0, scale));
-    out->sub_scales = odd_pair(sub_scale, sub_scale);
+    out->sub_scales = odd_sub_scales(raw, AT(block_iq3_s, 0, sub_scales), 4 * g, 4, 0);
     EACH (w, GROUP_WORDS) {
         const words low = bits_at(raw, AT(block_iq3_s, 0, indices) + 8 * g + w, 0, 8);
-        out->codes[w] = gather(iq3_s_grid, low | bits_at(raw, AT(block_iq3_s, 0, high_bits) + g, w, 1) << 8);
+        out->codes[w] = gather(iq3_s_grid, low | bits_to(raw, AT(block_iq3_s, 0, high_bits) + g, w, 1, 8));
     }
     apply_signs(raw, AT(block_iq3_s, 0, signs) + 4 * g, IQ3_S_BIAS, out->codes);
 }
