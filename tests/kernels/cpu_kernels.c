@@ -24,6 +24,7 @@ struct product_case {
     enum product_kind kind;
     struct matrix weights;
     int count;
+    bool is_lossless; /* the inputs survive quantising unchanged */
     float *values[TASK_PICKS];
     struct q8_span *spans[TASK_PICKS];
     float *outputs[TASK_PICKS];
@@ -35,6 +36,7 @@ static void make_product(struct harness *harness, struct product_case *product, 
     const int cols = ROUND_UP(shape.cols, quant_traits(type)->block_values);
     product->weights = harness_matrix(harness, type, shape.rows, cols);
     product->count = shape.count;
+    product->is_lossless = false;
     for (int i = 0; i < shape.count; i++) {
         product->values[i] = harness_floats(harness, cols, 1.0F);
         product->spans[i] = harness_allocate(harness, span_count(cols) * sizeof(struct q8_span));
@@ -98,16 +100,18 @@ static void expect_right_product(struct harness *harness, struct product_case *p
         harness_expect_same(harness, what, got, results_of(harness, product->reference, product), count);
     if (product->kind != Q8_PRODUCT)
         harness_expect_close(harness, what, got, results_in_f64(harness, product), count, 1e-5);
-    else if (count >= ENOUGH_RESULTS)
-        harness_expect_close(harness, what, got, results_in_f64(harness, product), count, 0.01);
+    else if (count >= ENOUGH_RESULTS || product->is_lossless)
+        harness_expect_close(harness, what, got, results_in_f64(harness, product), count,
+                             product->is_lossless ? 1e-5 : 0.01);
 }
 
 /* Whole and partial tiles of rows, spans and inputs, and rows longer than any kernel holds at once. */
 static void check_shapes(struct harness *harness, struct product_case *product)
 {
     static const struct shape shapes[] = {
-        {2, 32, 1},   {70, 160, 1}, {33, 320, 2}, {32, 640, 3},          {19, 77, 4},   {15, 96, 5},
-        {17, 192, 6}, {9, 480, 7},  {8, 2560, 8}, {11, 256, TASK_PICKS}, {67, 512, 13}, {1, 4640, 15},
+        {2, 32, 1},   {16, 224, 1}, {21, 640, 1},          {40, 2560, 1}, {70, 160, 1},
+        {33, 320, 2}, {32, 640, 3}, {19, 77, 4},           {15, 96, 5},   {17, 192, 6},
+        {9, 480, 7},  {8, 2560, 8}, {11, 256, TASK_PICKS}, {67, 512, 13}, {1, 4640, 15},
     };
     for (size_t s = 0; s < COUNT_OF(shapes); s++) {
         make_product(harness, product, shapes[s]);
@@ -149,10 +153,15 @@ static void check_extremes(struct harness *harness, struct product_case *product
         harness_set_block_scale(weights->type, block, scale);
     }
     for (int c = 0; c < weights->cols; c++) {
-        product->values[0][c] = 1e4F;
-        product->values[1][c] = -1e4F;
+        product->values[0][c] = -1e4F;
+        product->values[1][c] = 1e4F;
         product->values[2][c] = c % 4 < 2 ? 1e4F : -1e4F;
     }
+    product->is_lossless = true;
+    expect_right_product(harness, product, "extremes");
+
+    /* A single input takes a path of its own. */
+    product->count = 1;
     expect_right_product(harness, product, "extremes");
 }
 
@@ -282,6 +291,14 @@ static void check_quantize(struct harness *harness, const struct cpu_kernels *ke
         harness_time(harness, &(struct workload){.run = run_quantize, .context = &row, .bytes = 4 * ROW_WIDTH});
     make_uneven(harness, row.values);
     expect_right_spans(harness, kernels, reference, row.values, ROW_WIDTH);
+
+    /* A damaged model must fail the same way on every tier. */
+    struct q8_span want[2];
+    row.values[3] = NAN;
+    row.values[SPAN_VALUES + 40] = -INFINITY;
+    kernels->quantize(row.values, 2 * SPAN_VALUES, row.spans);
+    reference->quantize(row.values, 2 * SPAN_VALUES, want);
+    harness_expect_same_spans(harness, "values that are not finite", row.spans, want, 2);
 }
 
 static void check_silu_product(struct harness *harness, const struct cpu_kernels *kernels)

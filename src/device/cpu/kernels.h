@@ -12,7 +12,8 @@ enum cpu_tier cpu_best_tier(void);
 /* NULL gives the best. Refuses an unknown name, and a tier that this CPU lacks. */
 bool cpu_tier_parse(const char *name, enum cpu_tier *tier, struct error *err);
 
-/* Divide a matrix between threads in multiples of this many rows. */
+/* Divide a matrix between threads in multiples of this many rows. Products prefetch the rows that follow theirs, so a
+ * thread does best with consecutive pieces. */
 #define KERNEL_ROW_TILE 32
 
 /* outputs[i][r] = dot(row r of weights, input i), for i < count <= TASK_PICKS. The weights may have any alignment, and

@@ -12,12 +12,11 @@
 #define LEAST_LEAD (16 * KIB) /* of prefetches, to cover the latency of busy memory */
 
 /* The hardware cannot foresee a tile's many short streams, and memory is fastest in address order. So prefetches run
- * through the matrix at the pace of the work, a tile or more ahead of it, and stop at the end: another thread has the
- * rest. */
+ * through the matrix, and on past its end, at the pace of the work and a tile or more ahead of it. */
 struct tile {
     /* Lanes past the matrix's end repeat its last row. Volatile, or GCC parks them in vector registers. */
     const uint8_t *volatile rows[LANES];
-    uintptr_t ahead, end;
+    uintptr_t ahead; /* where the prefetches that go with this tile begin */
 };
 
 /* Takes a number, since the address may lie past the matrix. */
@@ -30,15 +29,9 @@ INLINE void prefetch(uintptr_t address, int bytes)
 /* The caller works on `rows_at_once` rows together. */
 static void tile_start(struct tile *tile, const struct matrix *weights, int first_row, int rows_at_once)
 {
-    const size_t row_bytes = weights->row_bytes, bytes = weights->rows * row_bytes;
-    const size_t lead = MAX(rows_at_once * row_bytes, LEAST_LEAD);
-    if (first_row == 0)
-        for (size_t offset = 0; offset < MIN(lead, bytes); offset += CACHE_LINE)
-            prefetch((uintptr_t)weights->data + offset, 1);
-
+    const size_t row_bytes = weights->row_bytes;
     const uint8_t *row = weights->data + MIN(first_row, weights->rows - 1) * row_bytes;
-    tile->ahead = (uintptr_t)row + lead;
-    tile->end = (uintptr_t)weights->data + bytes;
+    tile->ahead = (uintptr_t)row + MAX(rows_at_once * row_bytes, LEAST_LEAD);
     for (int lane = 0; lane < LANES; lane++) {
         tile->rows[lane] = row;
         if (first_row + lane + 1 < weights->rows)
@@ -56,14 +49,20 @@ INLINE void transpose_quads(const words quads[4], words out[4])
     out[3] = interleave(high[0], high[1], true);
 }
 
+INLINE words shift_quads_down(words quads, size_t bytes)
+{
+    /* An index with its top bit set picks zero. */
+    static const uint64_t indices[4] = {0x0706050403020100, 0x0f0e0d0c0b0a0908, UINT64_MAX, UINT64_MAX};
+    return pick_bytes(quads, repeat_quad((const uint8_t *)indices + bytes));
+}
+
 /* raw[w] = word w of each row's `bytes` bytes from `offset` on, with zeros to fill a quad; bytes >= QUAD_BYTES.
  * A burst of prefetches would stall, so this issues half of those that are due, and returns where the rest begin. */
 static uintptr_t tile_read(const struct tile *tile, size_t offset, size_t bytes, words *restrict raw)
 {
     const size_t end = offset + bytes;
     uintptr_t ahead = tile->ahead + LANES * offset;
-    if (ahead >= tile->end)
-        ahead = (uintptr_t)raw; /* in the cache already */
+
     words quads[2][4];
     for (; offset + 2 * QUAD_BYTES <= end; offset += 2 * QUAD_BYTES, raw += 8, ahead += LANES * QUAD_BYTES) {
         prefetch(ahead, LANES * QUAD_BYTES);
@@ -74,15 +73,13 @@ static uintptr_t tile_read(const struct tile *tile, size_t offset, size_t bytes,
     }
 
     /* Nothing past the end may be read, so the last quad may overlap the one before it and is shifted down. */
-    static const uint8_t rising[2 * QUAD_BYTES] = {0,   1,   2,   3,   4,   5,   6,   7,   8,   9,   10,
-                                                   11,  12,  13,  14,  15,  128, 128, 128, 128, 128, 128,
-                                                   128, 128, 128, 128, 128, 128, 128, 128, 128, 128};
+
     for (; offset < end; offset += QUAD_BYTES, raw += 4) {
         const size_t start = MIN(offset, end - QUAD_BYTES);
         prefetch(ahead, LANES * QUAD_BYTES / 2);
         ahead += LANES * MIN(QUAD_BYTES, end - offset) / 2;
         EACH (q, 4)
-            quads[0][q] = pick_bytes(load_quads(tile->rows + q, start), repeat_quad(rising + (offset - start)));
+            quads[0][q] = shift_quads_down(load_quads(tile->rows + q, start), offset - start);
         transpose_quads(quads[0], raw);
     }
     return ahead;
