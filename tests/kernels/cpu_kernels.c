@@ -270,7 +270,8 @@ static void expect_right_spans(struct harness *harness, const struct cpu_kernels
     harness_expect_same_spans(harness, "spans", got, want, count);
     for (int i = 0; i < width; i++) {
         const struct q8_span *span = &got[i / SPAN_VALUES];
-        const float unit = span->scale * (float)span->steps[i % SPAN_VALUES / GROUP_VALUES];
+        const int step = span->steps[i % SPAN_VALUES / GROUP_VALUES];
+        const float unit = span->scale * (float)step;
         if (!(fabsf(unit * (float)span->codes[i % SPAN_VALUES] - values[i]) <= 0.501F * unit + 1e-30F)) {
             harness_fail(harness, "value %d of %d is not rounded to the nearest code", i, width);
             return;

@@ -60,7 +60,7 @@ static float unit_deviation(struct harness *harness, enum quant_type type)
     const int blocks = 8, count = quant_traits(type)->block_values;
     float squares = 0;
     for (int b = 0; b < blocks; b++) {
-        uint8_t block[SPAN_VALUES];
+        uint8_t block[SPAN_VALUES] = {0};
         float values[SPAN_VALUES];
         fill_block(harness, type, block, 1.0F);
         quant_dequantize(type, block, count, values);
