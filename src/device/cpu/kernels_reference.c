@@ -3,7 +3,6 @@
 #include "device/cpu/tiers.h"
 
 #define HALF_VALUES (GROUP_VALUES / 2)
-#define FLOAT_CHAINS 64
 
 static float tree(const float t[8])
 {

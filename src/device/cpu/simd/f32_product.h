@@ -4,7 +4,6 @@
 #include "device/cpu/simd/types.h"
 #include "device/cpu/tiers.h"
 
-#define FLOAT_CHAINS 64
 #define PREFETCH_BYTES 4096
 
 /* Tiles that share each activation that a chunk loads. */
@@ -115,6 +114,7 @@ INLINE float row_window_value(enum quant_type type, const uint8_t *row, const fl
             *chain = multiply_add(load_weights(type, row, c), load_floats(values + c), *chain);
         }
     }
+    /* The trees of a span make one tree of 2^6 chains. */
     EACH (level, 6) {
         const int vectors = VECTORS >> level;
         if (vectors < 2)

@@ -137,6 +137,7 @@ INLINE words add_scaled(words total, words run, words factor)
     return total + run * factor;
 }
 
+/* Reads 32 bits, since a broadcast of that size costs only a load. */
 INLINE words step_factor(const struct q8_span *span, int g)
 {
     return (words)_mm512_set1_epi32((int)load_u32((const uint8_t *)span + offsetof(struct q8_span, steps) + 2 * g)) &

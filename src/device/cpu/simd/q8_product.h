@@ -52,6 +52,7 @@ INLINE floats block_term(struct lane_type type, const struct lane_group *group, 
     return group->scale * to_floats(products - offsets * type.bias);
 }
 
+/* The value of a span for one input. */
 INLINE floats single_value(unpack_fn *unpack, struct lane_type type, const struct raw_span *raw,
                            const struct q8_span *span)
 {
@@ -76,7 +77,6 @@ INLINE floats single_value(unpack_fn *unpack, struct lane_type type, const struc
     case type:                         \
         return single_value(unpack, lane_types[type], raw, span);
 
-/* The value of a span for one input. */
 static floats multiply_single(enum quant_type type, const struct raw_span *raw, const struct q8_span *span)
 {
     switch (type) {
@@ -155,6 +155,7 @@ INLINE void multiply_with_range(struct lane_type type, enum code_range range, st
     multiply_inputs(type, &job, 1);
 }
 
+/* Where even wide codes make a full run, the range makes no difference. */
 INLINE void multiply_with_scaling(struct lane_type type, enum scaling scaling, struct span_job job)
 {
     type.scaling = scaling;

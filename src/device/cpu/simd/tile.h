@@ -9,10 +9,10 @@
 #define QUAD_BYTES 16
 #define CACHE_LINE 64
 
-#define LEAST_LEAD (16 * KIB) /* of prefetches, to cover the latency of busy memory */
+#define EXTRA_LEAD (8 * KIB) /* of prefetches, to cover the latency of busy memory */
 
 /* The hardware cannot foresee a tile's many short streams, and memory is fastest in address order. So prefetches run
- * through the matrix, and on past its end, at the pace of the work and a tile or more ahead of it. */
+ * through the matrix, and on past its end, at the pace of the work and more than a tile ahead of it. */
 struct tile {
     /* Lanes past the matrix's end repeat its last row. Volatile, or GCC parks them in vector registers. */
     const uint8_t *volatile rows[LANES];
@@ -31,7 +31,7 @@ static void tile_start(struct tile *tile, const struct matrix *weights, int firs
 {
     const size_t row_bytes = weights->row_bytes;
     const uint8_t *row = weights->data + MIN(first_row, weights->rows - 1) * row_bytes;
-    tile->ahead = (uintptr_t)row + MAX(rows_at_once * row_bytes, LEAST_LEAD);
+    tile->ahead = (uintptr_t)row + rows_at_once * row_bytes + EXTRA_LEAD;
     for (int lane = 0; lane < LANES; lane++) {
         tile->rows[lane] = row;
         if (first_row + lane + 1 < weights->rows)
