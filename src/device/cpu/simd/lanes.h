@@ -11,10 +11,11 @@
  * Under a sanitizer both would only make compiling take minutes. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define INLINE static inline
-#define EACH(i, count) for (int i = 0; (i) < (count); (i)++)
+#define EACH(i, count) for (int i = 0; i < (count); i++)
 #else
 #define INLINE static inline __attribute__((always_inline))
-#define EACH(i, count) _Pragma("GCC unroll 16") for (int i = 0; (i) < (count); (i)++)
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is declared here */
+#define EACH(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++)
 #endif
 
 #ifdef __AVX512F__
