@@ -89,7 +89,10 @@ def test_a_card_that_is_too_small_gives_way_to_the_cpu(strata, gpu, models):
 
 
 def test_a_context_beyond_the_model_is_a_wrong_call(cpu, models):
-    assert "--ctx 5000 is more than the model's context of 4096" in cpu("plan", models("qwen3"), "--ctx", 5000, status=2).stderr
+    assert (
+        "--ctx 5000 is more than the model's context of 4096"
+        in cpu("plan", models("qwen3"), "--ctx", 5000, status=2).stderr
+    )
 
 
 @pytest.mark.parametrize("options", [(), ("--mmap-experts",)], ids=["arena", "mapped"])

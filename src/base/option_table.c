@@ -29,8 +29,16 @@ const struct option_row option_table[] = {
     {"expert-cache", "N|auto", FIELD(expert_cache), "Experts kept in GPU memory; 0 for none. auto fills what the rest "
      "of the model leaves.",
      .group = OPTIONS_LOADING, .kind = OPTION_AUTO_INT, .initial = "auto", .high = INT_MAX},
-    {"prefill", "N|auto", FIELD(prefill), "The most prompt tokens read in one step.",
+    {"prefill", "N|auto", FIELD(prefill), "The most prompt tokens read in one step. auto is the most that the "
+     "expert cache can lend the buffers for.",
      .group = OPTIONS_LOADING, .kind = OPTION_AUTO_INT, .initial = "auto", .low = 1, .high = MAX_TOKENS},
+    {"prefill-cpu-share", "auto|F|off", FIELD(cpu_share), "The fraction of a short prompt's absent experts that the "
+     "CPU computes instead of sending them to the GPU. auto measures both sides. It never changes the output.",
+     .group = OPTIONS_LOADING, .kind = OPTION_SHARE, .initial = "auto", .variable = "STRATA_PREFILL_CPU_SHARE"},
+    {"prefill-cpu-share-max", "N", FIELD(cpu_share_max), "Only a chunk of fewer tokens is shared; longer ones stream. "
+     "A value under 1024 counts as 1024.",
+     .group = OPTIONS_LOADING, .kind = OPTION_INT, .initial = "3072", .variable = "STRATA_PREFILL_CPU_SHARE_MAX",
+     .high = INT_MAX},
     {"link-limit", "GB/s", FIELD(link_limit), "Pace all traffic to the GPU at this rate, to reproduce a narrow PCIe "
      "link; 0 for no limit.",
      .group = OPTIONS_LOADING, .kind = OPTION_REAL, .initial = "0", .high = 10000},
@@ -117,6 +125,17 @@ const struct option_row option_table[] = {
      .group = OPTIONS_BENCH, .kind = OPTION_NAME, .initial = "64,512"},
     {"max-tokens", "N", FIELD(bench_tokens), "Tokens to write after each prompt.",
      .group = OPTIONS_BENCH, .kind = OPTION_INT, .letter = 'n', .initial = "128", .low = 2, .high = MAX_TOKENS},
+    {"warm-up", "N|auto", FIELD(warm_up), "The length of a first prompt that is not timed. auto is the longest one, up to "
+     "1024.",
+     .group = OPTIONS_BENCH, .kind = OPTION_AUTO_INT, .initial = "auto", .low = 1, .high = MAX_TOKENS},
+    {"compare", "SHARE,SHARE...", FIELD(bench_shares), "Take turns between these values of --prefill-cpu-share, as in "
+     "off,auto, and report what each saves against the first.",
+     .group = OPTIONS_BENCH, .kind = OPTION_NAME},
+    {"replay", "N", FIELD(replay), "Instead of separate prompts, replay an agent's conversation that starts with N "
+     "tokens.",
+     .group = OPTIONS_BENCH, .kind = OPTION_INT, .low = 1, .high = MAX_TOKENS},
+    {"turns", "N,N...", FIELD(bench_turns), "The tokens that each later turn of the replay adds.",
+     .group = OPTIONS_BENCH, .kind = OPTION_NAME, .initial = "1000,2500,1500,5000,2000,3500,1200,3000"},
     {"rounds", "N", FIELD(rounds), "Runs of each length; the median is reported.",
      .group = OPTIONS_BENCH, .kind = OPTION_INT, .initial = "3", .low = 1, .high = 1000},
 

@@ -125,6 +125,19 @@ static bool refuse_several(struct setting s, struct error *err)
                      s.text);
 }
 
+static bool parse_share(struct setting s, double *field, struct error *err)
+{
+    double value = has_word("auto", s.text) ? SHARE_AUTO : SHARE_OFF;
+    if (!has_word("auto|off", s.text)) {
+        const char *end = read_real(s.text, &value);
+        if (!end || *end || value < 0 || value > 1)
+            return error_set(err, ERROR_USAGE, "%s must be auto, off or a fraction from 0 to 1, not '%s'", s.label,
+                             s.text);
+    }
+    *field = value;
+    return true;
+}
+
 static bool parse_size(struct setting s, size_t *field, struct error *err)
 {
     if (strchr(s.text, ','))
@@ -172,6 +185,8 @@ bool option_parse(const struct option_row *row, const char *label, const char *t
         return parse_seed(setting, field, err);
     case OPTION_REAL:
         return parse_real(setting, field, err);
+    case OPTION_SHARE:
+        return parse_share(setting, field, err);
     case OPTION_SIZE:
         return parse_size(setting, field, err);
     case OPTION_DEVICE:

@@ -12,6 +12,10 @@
 
 enum { DEVICE_CPU = -2 }; /* beside OPTION_AUTO and CUDA ordinals from 0 */
 
+/* The values of a share that is no fraction. */
+#define SHARE_AUTO (-1.0)
+#define SHARE_OFF (-2.0)
+
 enum { OPTION_LIST_LIMIT = 32 };
 
 struct option_list {
@@ -43,6 +47,8 @@ struct options {
     int context;          /* or OPTION_AUTO */
     int expert_cache;     /* slots, or OPTION_AUTO */
     int prefill;          /* rows in a prompt chunk, or OPTION_AUTO */
+    double cpu_share;     /* of a prompt's absent experts: a fraction, SHARE_AUTO or SHARE_OFF */
+    int cpu_share_max;    /* only a chunk with fewer rows is shared */
     const char *kv;       /* the type of the attention cache */
     const char *cpu_tier; /* NULL for the best that the CPU has */
     double link_limit;    /* GB/s; 0 for none */
@@ -54,8 +60,8 @@ struct options {
     /* Commands */
     const char *operand; /* the argument that is not an option */
     const char *prompt, *system, *text_file, *tokens_file, *out, *sublayers_file;
-    const char *host, *bench_prompts, *type;
-    int port, step, bench_tokens, rounds;
+    const char *host, *bench_prompts, *bench_turns, *bench_shares, *type;
+    int port, step, bench_tokens, rounds, warm_up, replay;
     bool raw, print_ids, no_special, no_bos;
     bool quiet, help;
 };
@@ -83,6 +89,7 @@ enum option_kind {
     OPTION_AUTO_INT,
     OPTION_SEED,   /* int64_t */
     OPTION_REAL,   /* double */
+    OPTION_SHARE,  /* double */
     OPTION_SIZE,   /* size_t */
     OPTION_DEVICE, /* int */
 };

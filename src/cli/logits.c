@@ -36,7 +36,7 @@ static size_t sublayer_bytes(const struct engine_info *info, size_t rows)
 static bool write_step(struct dump *dump, size_t first, size_t count, struct progress *progress, struct error *err)
 {
     const struct engine_info *info = engine_info(dump->engine);
-    if (!engine_step(dump->engine, dump->tokens.ids + first, (int)count, err))
+    if (!engine_step(dump->engine, dump->tokens.ids + first, (int)count, dump->tokens.count - first - count, err))
         return false;
     for (size_t row = 0; row < count; row++) {
         const float *logits = engine_logits(dump->engine, (int)row, err);

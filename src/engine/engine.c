@@ -96,8 +96,9 @@ static void announce(const struct engine *engine)
 {
     const struct stage_plan *plan = &engine->plan.stage;
     const struct expert_set *experts = &engine->model->weights.experts;
-    log_info("%s on %s; context of %d tokens, prompt chunks of %d", engine->model->config.architecture->name,
-             engine->info.device, plan->context, plan->chunk);
+    log_info("%s on %s; context of %d tokens", engine->model->config.architecture->name, engine->info.device,
+             plan->context);
+    log_info("prompt chunk: %s", plan_chunk_text(&engine->plan, engine->model).text);
     if (plan->resident)
         log_info("all %d experts are in VRAM", plan->slots);
     else if (engine->info.has_expert_cache)
@@ -198,13 +199,15 @@ static bool check_step(const struct engine *engine, const int32_t *tokens, int c
     return true;
 }
 
-bool engine_step(struct engine *engine, const int32_t *tokens, int count, struct error *err)
+bool engine_step(struct engine *engine, const int32_t *tokens, int count, size_t upcoming, struct error *err)
 {
     if (!check_step(engine, tokens, count, err) || (engine->watcher && !stage_watch(engine->stage, err)))
         return false;
-    const size_t position = engine->tokens.count;
-    memmove(engine->tokens.ids + position, tokens, count * sizeof *tokens);
-    if (!stage_run(engine->stage, engine->tokens.ids, (int)position, count, err)) {
+    const int position = (int)engine->tokens.count, room = engine->info.context - position - count;
+    const struct stage_input input = {engine->tokens.ids, position, count,
+                                      (int)MIN(upcoming, (size_t)MIN(room, engine->info.chunk))};
+    memmove(engine->tokens.ids + position, tokens, (count + input.upcoming) * sizeof *tokens);
+    if (!stage_run(engine->stage, input, err)) {
         engine->tokens.count = 0;
         return false;
     }
@@ -223,6 +226,11 @@ void engine_watch_sublayers(struct engine *engine, sublayer_fn *watcher, void *c
 {
     engine->watcher = watcher;
     engine->watcher_context = context;
+}
+
+void engine_set_cpu_share(struct engine *engine, double share)
+{
+    stage_set_cpu_share(engine->stage, share);
 }
 
 struct expert_counts engine_expert_counts(const struct engine *engine)

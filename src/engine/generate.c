@@ -1,5 +1,6 @@
 #include "engine/generate.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
@@ -73,14 +74,14 @@ bool generate_check_prompt(const struct engine_info *info, const struct token_li
            token_list_check(prompt, (size_t)info->vocabulary, err);
 }
 
-/* Feeds tokens in one step, samples the next if asked, and charges both to `phase`. */
-static bool advance(struct generator *g, struct phase *phase, const int32_t *tokens, int count, bool sample,
+/* Feeds tokens in one step, samples the next unless more are `upcoming`, and charges both to `phase`. */
+static bool advance(struct generator *g, struct phase *phase, const int32_t *tokens, int count, size_t upcoming,
                     struct error *err)
 {
     const double started = clock_seconds();
-    if (!engine_step(g->engine, tokens, count, err))
+    if (!engine_step(g->engine, tokens, count, upcoming, err))
         return false;
-    if (sample) {
+    if (!upcoming) {
         const struct token_list *history = engine_tokens(g->engine);
         const float *logits = engine_logits(g->engine, count - 1, err);
         if (!logits)
@@ -119,7 +120,7 @@ static bool read_prompt(struct generator *g, struct error *err)
         if (request->on_prompt && !request->on_prompt(request->context, done, prompt->count))
             return finish(g, FINISH_CANCELLED);
         const size_t count = MIN(prompt->count - done, (size_t)engine_info(g->engine)->chunk);
-        if (!advance(g, &g->result->prompt, prompt->ids + done, (int)count, done + count == prompt->count, err))
+        if (!advance(g, &g->result->prompt, prompt->ids + done, (int)count, prompt->count - done - count, err))
             return false;
         done += count;
     }
@@ -165,7 +166,7 @@ static bool write_reply(struct generator *g, struct error *err)
 {
     while (!g->finished) {
         const int32_t token = g->next;
-        if (!deliver(g, err) || (!g->finished && !advance(g, &g->result->decode, &token, 1, true, err)))
+        if (!deliver(g, err) || (!g->finished && !advance(g, &g->result->decode, &token, 1, 0, err)))
             return false;
     }
     return true;
@@ -176,8 +177,12 @@ static struct expert_counts experts_since(const struct engine *engine, struct ex
 {
     const struct expert_counts before = *mark;
     *mark = engine_expert_counts(engine);
-    return (struct expert_counts){mark->hits - before.hits, mark->fetched - before.fetched,
-                                  mark->computed - before.computed};
+    return (struct expert_counts){mark->hits - before.hits,
+                                  mark->fetched - before.fetched,
+                                  mark->computed - before.computed,
+                                  mark->link_bytes - before.link_bytes,
+                                  mark->link_seconds - before.link_seconds,
+                                  mark->streamed_chunks - before.streamed_chunks};
 }
 
 bool generate_reply(struct engine *engine, const struct generation *request, struct generation_result *result,
@@ -227,6 +232,12 @@ void generate_log_result(const struct engine_info *info, const struct generation
         snprintf(decode, sizeof decode, ", decode %.1f tok/s", phase_speed(&result->decode));
     if (result->decode.tokens && info->has_expert_cache)
         snprintf(hits, sizeof hits, ", expert hit rate %.1f%%", 100 * phase_hit_rate(&result->decode));
+    const struct expert_counts *experts = &result->prompt.experts;
+    if (experts->fetched + experts->computed)
+        log_info("prompt experts: %" PRIu64 " picks cached, %" PRIu64 " fetched (%s), %" PRIu64 " on the CPU; %" PRIu64
+                 " chunks streamed",
+                 experts->hits, experts->fetched, size_text(experts->link_bytes).text, experts->computed,
+                 experts->streamed_chunks);
     log_info("prompt: %zu tokens%s, %.1f tok/s; reply: %zu tokens%s%s", result->prompt.tokens, cached,
              phase_speed(&result->prompt), result->generated, decode, hits);
 }

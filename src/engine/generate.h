@@ -43,5 +43,5 @@ bool generate_reply(struct engine *engine, const struct generation *request, str
 double phase_speed(const struct phase *phase);
 double phase_hit_rate(const struct phase *phase);
 
-/* Logs one line with the speeds and, for an engine with an expert cache, the decode hit rate. */
+/* Logs the speeds and, for an engine with an expert cache, where the prompt's experts ran and the decode hit rate. */
 void generate_log_result(const struct engine_info *info, const struct generation_result *result);

@@ -1,17 +1,20 @@
 #include "engine/plan.h"
 
 #include "base/layout.h"
+#include "engine/engine.h"
 
-/* An automatic context and chunk start here, and halve until they fit. */
-#define PREFERRED_CONTEXT 32768
 #define SMALLEST_CONTEXT 512
-#define PREFERRED_GPU_CHUNK 8192
-#define PREFERRED_RESIDENT_CHUNK 2048
+
+/* The largest keeps row counts times widths within the kernels' grids and indices. Where no experts cross the link,
+ * more rows than the preferred numbers are no faster. */
+#define LARGEST_CHUNK 16384
+#define PREFERRED_RESIDENT_CHUNK 4096
 #define PREFERRED_CPU_CHUNK 512
+#define CHUNK_STEP 256
 #define SMALLEST_CHUNK 32
 
-/* So that row counts times widths stay within the kernels' grids and indices. */
-#define LARGEST_CHUNK 16384
+/* An automatic chunk's host buffers get at most this part of the RAM. */
+#define HOST_BUFFER_DIVISOR 8
 
 /* Left free for the desktop and for the rest of the system. */
 #define MOST_SPARE_VRAM (512 * MIB)
@@ -37,11 +40,6 @@ static size_t device_room(const struct plan *plan)
 static size_t arena_room(const struct plan *plan)
 {
     return less(device_room(plan), fixed_bytes(&plan->sizes)) / LAYOUT_ALIGNMENT * LAYOUT_ALIGNMENT;
-}
-
-static size_t loan_bytes(const struct plan *plan, const struct model *model)
-{
-    return stage_loan_bytes(model, &plan->stage, plan->stage.chunk);
 }
 
 /* Kernels may read a little past the last slot. */
@@ -77,29 +75,35 @@ static void choose_context(struct plan *plan, const struct model *model, const s
     const bool shares_memory = model->config.ffn.experts || !plan->stage.on_gpu;
     set_shape(plan, model, MIN(model->config.trained_context, PREFERRED_CONTEXT), chunk);
     while (plan->stage.context >= 2 * SMALLEST_CONTEXT &&
-           arena_room(plan) < MAX(loan_bytes(plan, model), shares_memory ? plan->sizes.state : 0))
+           arena_room(plan) < MAX(stage_loan_bytes(model, &plan->stage), shares_memory ? plan->sizes.state : 0))
         set_shape(plan, model, plan->stage.context / 2, chunk);
 }
 
-/* A chunk pays for the absent experts whatever its length, so with a cache it should be long; but its loan empties
- * slots, so it gets no more than a third of them. It does not depend on --expert-cache, which must not change output.
- */
+/* A chunk pays for the absent experts whatever its length, so with a cache it is as long as the cache can fund. It does
+ * not depend on --expert-cache or the CPU share, which must not change the output. */
 static void choose_chunk(struct plan *plan, const struct model *model)
 {
     const struct expert_set *experts = &model->weights.experts;
-    const bool cached = plan->stage.on_gpu && arena_room(plan) < slots_bytes(model, expert_set_count(experts));
-    const int preferred = !plan->stage.on_gpu ? PREFERRED_CPU_CHUNK
-                          : cached            ? PREFERRED_GPU_CHUNK
-                                              : PREFERRED_RESIDENT_CHUNK;
+    const bool cached = arena_room(plan) < slots_bytes(model, expert_set_count(experts));
+    const int preferred = !plan->stage.on_gpu ? PREFERRED_CPU_CHUNK : cached ? LARGEST_CHUNK : PREFERRED_RESIDENT_CHUNK;
     set_shape(plan, model, plan->stage.context, preferred);
-    while (plan->stage.chunk > SMALLEST_CHUNK && loan_bytes(plan, model) > arena_room(plan) / (cached ? 3 : 1))
-        set_shape(plan, model, plan->stage.context, MAX(plan->stage.chunk / 2, SMALLEST_CHUNK));
+    plan->chunk_limit = plan->stage.chunk < preferred ? CHUNK_BY_CONTEXT : CHUNK_PREFERRED;
+    for (int chunk; (chunk = plan->stage.chunk) > SMALLEST_CHUNK;) {
+        if (stage_loan_bytes(model, &plan->stage) > arena_room(plan))
+            plan->chunk_limit = CHUNK_BY_DEVICE_MEMORY;
+        else if (plan->sizes.host_buffers > plan->resources.ram / HOST_BUFFER_DIVISOR)
+            plan->chunk_limit = CHUNK_BY_RAM;
+        else
+            return;
+        const int smaller = chunk > CHUNK_STEP ? (chunk - 1) / CHUNK_STEP * CHUNK_STEP : chunk / 2;
+        set_shape(plan, model, plan->stage.context, MAX(smaller, SMALLEST_CHUNK));
+    }
 }
 
 static bool check_fit(const struct plan *plan, const struct model *model, const struct options *options,
                       struct error *err)
 {
-    const size_t buffers = plan->sizes.buffers + loan_bytes(plan, model) + LAYOUT_ALIGNMENT;
+    const size_t buffers = plan->sizes.buffers + stage_loan_bytes(model, &plan->stage) + LAYOUT_ALIGNMENT;
     const size_t needed = plan->sizes.weights + plan->sizes.state + buffers;
     if (needed <= device_room(plan))
         return true;
@@ -127,7 +131,7 @@ static bool size_arena(struct plan *plan, const struct model *model, const struc
     struct stage_plan *stage = &plan->stage;
     const struct expert_set *experts = &model->weights.experts;
     const int all = expert_set_count(experts);
-    stage->arena_bytes = loan_bytes(plan, model);
+    stage->arena_bytes = stage_loan_bytes(model, &plan->stage);
     if (!stage->on_gpu || !all)
         return true;
 
@@ -140,7 +144,7 @@ static bool size_arena(struct plan *plan, const struct model *model, const struc
                          plan->resources.gpu, stage->slots, size_text(slots_bytes(model, stage->slots)).text,
                          size_text(arena_room(plan)).text, affordable);
     stage->resident = true; /* to price a loan that has no ring */
-    const size_t resident_bytes = slots_bytes(model, all) + loan_bytes(plan, model);
+    const size_t resident_bytes = slots_bytes(model, all) + stage_loan_bytes(model, &plan->stage);
     stage->resident = stage->slots == all && resident_bytes <= arena_room(plan);
     stage->arena_bytes = stage->resident ? resident_bytes : MAX(stage->arena_bytes, slots_bytes(model, stage->slots));
     return true;
@@ -177,7 +181,11 @@ bool plan_make(struct plan *plan, const struct model *model, const struct option
                struct error *err)
 {
     *plan = (struct plan){
-        .stage = {.on_gpu = resources.gpu, .exact = options->exact, .link_rate = options->link_limit * 1e9},
+        .stage = {.on_gpu = resources.gpu,
+                  .exact = options->exact,
+                  .cpu_share = SHARE_OFF,
+                  .share_limit = MAX(options->cpu_share_max, STAGING_LIMIT),
+                  .link_rate = options->link_limit * 1e9},
         .resources = resources,
     };
     if (!check_options(model, options, err))
@@ -189,6 +197,8 @@ bool plan_make(struct plan *plan, const struct model *model, const struct option
         choose_chunk(plan, model);
     if (!check_fit(plan, model, options, err) || !size_arena(plan, model, options, err))
         return false;
+    plan->stage.cpu_share = options->cpu_share;
+    plan->sizes = stage_sizes(model, &plan->stage);
     if (plan_host_bytes(plan) > resources.ram)
         return error_set(
             err, ERROR_MEMORY,

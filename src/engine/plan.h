@@ -11,10 +11,14 @@ struct resources {
     struct gpu_memory vram;
 };
 
+/* What kept the chunk from being larger. */
+enum chunk_limit { CHUNK_AS_GIVEN, CHUNK_PREFERRED, CHUNK_BY_CONTEXT, CHUNK_BY_DEVICE_MEMORY, CHUNK_BY_RAM };
+
 struct plan {
     struct stage_plan stage;
     struct stage_sizes sizes;
     struct resources resources;
+    enum chunk_limit chunk_limit;
     size_t driver_bytes; /* of VRAM: the context, the kernels and a reserve for graphs */
     size_t vram_limit;   /* what the process may hold in all */
 };
@@ -25,5 +29,11 @@ bool plan_make(struct plan *plan, const struct model *model, const struct option
 
 /* What must be in RAM, apart from experts. */
 size_t plan_host_bytes(const struct plan *plan);
+
+/* The chunk, why it is that size, and what it borrows. */
+struct chunk_text {
+    char text[256];
+};
+struct chunk_text plan_chunk_text(const struct plan *plan, const struct model *model);
 
 void plan_describe(const struct plan *plan, const struct model *model, const char *cpu, struct buffer *text);

@@ -20,6 +20,27 @@ static size_t all_experts_bytes(const struct model *model)
     return expert_slots_bytes(&model->weights.experts, expert_set_count(&model->weights.experts));
 }
 
+struct chunk_text plan_chunk_text(const struct plan *plan, const struct model *model)
+{
+    const struct stage_plan *stage = &plan->stage;
+    const bool borrows = stage->slots && !stage->resident;
+    const char *const reasons[] = {
+        [CHUNK_AS_GIVEN] = "as --prefill says",
+        [CHUNK_PREFERRED] = borrows ? "the largest there is" : "beyond which nothing is gained",
+        [CHUNK_BY_CONTEXT] = "the whole context",
+        [CHUNK_BY_DEVICE_MEMORY] = borrows ? "the most that the expert cache can fund" : "the most that fits",
+        [CHUNK_BY_RAM] = "the most that RAM has room for",
+    };
+    struct chunk_text result;
+    const int length = snprintf(result.text, sizeof result.text, "%d tokens, %s; its buffers %s %s", stage->chunk,
+                                reasons[plan->chunk_limit], borrows ? "borrow up to" : "take",
+                                size_text(stage_loan_bytes(model, stage)).text);
+    if (stage_shared_rows(model, stage))
+        snprintf(result.text + length, sizeof result.text - length, "; the CPU shares chunks of under %d",
+                 stage->share_limit);
+    return result;
+}
+
 static void describe_model(const struct plan *plan, const struct model *model, struct buffer *text)
 {
     const struct model_config *config = &model->config;
@@ -27,8 +48,8 @@ static void describe_model(const struct plan *plan, const struct model *model, s
                   config->architecture->name, config->layers, config->width);
     if (config->ffn.experts)
         buffer_printf(text, ", %d of %d experts a layer", config->ffn.used, config->ffn.experts);
-    buffer_printf(text, "\nContext  %d of the model's %d tokens, read in chunks of %d\n", plan->stage.context,
-                  config->trained_context, plan->stage.chunk);
+    buffer_printf(text, "\nContext  %d of the model's %d tokens\nChunk    %s\n", plan->stage.context,
+                  config->trained_context, plan_chunk_text(plan, model).text);
 }
 
 static void describe_state(const struct plan *plan, struct buffer *text)
@@ -43,7 +64,7 @@ static void describe_gpu(const struct plan *plan, const struct model *model, str
     const struct stage_plan *stage = &plan->stage;
     const struct expert_set *experts = &model->weights.experts;
     const size_t cache = expert_slots_bytes(experts, stage->slots);
-    const size_t loan = stage_loan_bytes(model, stage, stage->chunk);
+    const size_t loan = stage_loan_bytes(model, stage);
     buffer_printf(text, "\n%s\n", plan->resources.gpu);
     add_row(text, "driver", plan->driver_bytes, "context, kernels and graphs");
     add_row(text, "dense weights", plan->sizes.weights, "everything but routed experts and lookup tables");
@@ -82,7 +103,7 @@ static void describe_ram(const struct plan *plan, const struct model *model, con
         add_row(text, "experts", all_experts_bytes(model), "%s", stores[stage->store]);
         total += all_experts_bytes(model);
     }
-    add_row(text, "transfer buffers", plan->sizes.host_buffers, "embeddings and logits");
+    add_row(text, "transfer buffers", plan->sizes.host_buffers, "embeddings, logits and the CPU's share of prompts");
     add_row(text, "total", total, "of %s available", size_text(plan->resources.ram).text);
 }
 

@@ -34,7 +34,7 @@ struct expert_cache {
     int *held;
     int held_count;
 
-    /* Scratch, one for each of a layer's experts. */
+    /* Scratch: one for each of a layer's experts, and one for each id. */
     double *uses;
     struct heap_entry *ranking;
 };
@@ -83,13 +83,9 @@ static int assign(struct expert_cache *cache, int slot, int id)
 
 static bool form_classes(struct expert_cache *cache)
 {
-    const struct expert_layer *layers = cache->set->layers;
     for (int layer = 0; layer < cache->set->layer_count; layer++) {
-        int first = 0;
-        while (layers[first].shape.slot_bytes != layers[layer].shape.slot_bytes)
-            first++;
-        cache->class_of[layer] = first;
-        if (first == layer && !heap_init(&cache->heaps[layer], cache->slot_count))
+        cache->class_of[layer] = expert_class(cache->set, layer);
+        if (cache->class_of[layer] == layer && !heap_init(&cache->heaps[layer], cache->slot_count))
             return false;
     }
     return true;
@@ -131,7 +127,7 @@ struct expert_cache *expert_cache_open(const struct expert_set *set, int slots, 
             .heaps = calloc(set->layer_count, sizeof *cache->heaps),
             .held = calloc(slots + 1, sizeof *cache->held),
             .uses = calloc(set->per_layer, sizeof *cache->uses),
-            .ranking = calloc(set->per_layer, sizeof *cache->ranking),
+            .ranking = calloc(ids, sizeof *cache->ranking),
         };
     if (!cache || !cache->heat || !cache->slot_of || !cache->places || !cache->slots || !cache->class_of ||
         !cache->heaps || !cache->held || !cache->uses || !cache->ranking || !form_classes(cache)) {
@@ -206,9 +202,12 @@ void expert_cache_rank(struct expert_cache *cache, int layer, int *experts, int 
 bool expert_cache_admit(struct expert_cache *cache, int id, enum admission_rule rule, struct admission *admission)
 {
     struct heap *heap = heap_of_layer(cache, id / cache->set->per_layer);
-    if (!heap->count || (rule == ADMIT_IF_MUCH_HOTTER && cache->heat[id] < heap->entries[0].key + MUCH_HOTTER))
+    if (!heap->count)
         return false;
     const int slot = heap->entries[0].item;
+    if ((rule == ADMIT_IF_MUCH_HOTTER && cache->heat[id] < heap->entries[0].key + MUCH_HOTTER) ||
+        (rule == ADMIT_IF_EMPTY && cache->slots[slot].occupant != NONE))
+        return false;
     heap_remove(heap, slot);
     *admission = (struct admission){cache->slots[slot].place, assign(cache, slot, id)};
     return true;
@@ -253,4 +252,29 @@ void expert_cache_confine(struct expert_cache *cache, size_t bytes)
     }
     for (; cache->usable < usable; cache->usable++)
         make_evictable(cache, cache->usable);
+}
+
+static int compare_ids(const void *left, const void *right)
+{
+    return *(const int *)left - *(const int *)right;
+}
+
+int expert_cache_refill(struct expert_cache *cache, int *ids)
+{
+    release_held(cache);
+    int candidates = 0, count = 0;
+    for (int id = 0; id < expert_set_count(cache->set); id++)
+        if (cache->slot_of[id] == NONE && cache->heat[id] > NEVER_USED)
+            cache->ranking[candidates++] = (struct heap_entry){cache->heat[id], id};
+    qsort(cache->ranking, candidates, sizeof *cache->ranking, compare_hotter_first);
+    for (int i = 0; i < candidates; i++) {
+        const int id = cache->ranking[i].item;
+        struct admission admission;
+        if (expert_cache_admit(cache, id, ADMIT_IF_EMPTY, &admission)) {
+            expert_cache_arrived(cache, id);
+            ids[count++] = id;
+        }
+    }
+    qsort(ids, count, sizeof *ids, compare_ids);
+    return count;
 }

@@ -1,7 +1,7 @@
 /* Decides which experts live in the GPU's arena of slots. It moves no bytes, so it is tested without a GPU.
  *
- * An expert's heat is its count of uses, each fading with a fixed half-life, and the coldest gives way. Layers whose
- * experts have one size form a class and compete for its slots. An expert's id is layer * per_layer + expert. */
+ * An expert's heat is its count of uses, each fading with a fixed half-life, and the coldest gives way. The layers
+ * of a class compete for its slots. An expert's id is layer * per_layer + expert. */
 #pragma once
 
 #include "device/cuda/exchange.h"
@@ -28,7 +28,7 @@ struct admission {
     int32_t evicted; /* an id, or -1 */
 };
 
-enum admission_rule { ADMIT_ALWAYS, ADMIT_IF_MUCH_HOTTER };
+enum admission_rule { ADMIT_ALWAYS, ADMIT_IF_MUCH_HOTTER, ADMIT_IF_EMPTY };
 
 /* Gives an absent expert the coldest slot of its class. It counts as absent until it has arrived, and until then
  * nothing else may be admitted in its name, traded or lent. */
@@ -41,3 +41,7 @@ int expert_cache_trade(struct expert_cache *cache, int layer, int *absent, int c
 
 /* Only the slots that end within `bytes` may be used; the rest of the arena is on loan. Returned slots are empty. */
 void expert_cache_confine(struct expert_cache *cache, size_t bytes);
+
+/* Gives the empty slots to the hottest absent experts that have been used. Lists their ids in rising order, with room
+ * for one for each slot, and returns their number. */
+int expert_cache_refill(struct expert_cache *cache, int *ids);

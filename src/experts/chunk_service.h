@@ -1,5 +1,5 @@
-/* A prompt chunk's experts, all computed on the GPU. Once a layer's routing is known the cached experts run, while the
- * absent ones cross the link in waves: through a ring of slots, or into the cache if they are hot enough to stay. */
+/* A prompt chunk's experts. In each layer the cached ones run at once, while the absent ones cross the link in waves
+ * through a ring of slots, or are computed by the CPU. Those hot enough to stay move from the ring to the cache. */
 #pragma once
 
 #include "experts/offload.h"
@@ -8,14 +8,21 @@
 bool chunk_service_open(struct offload *offload, struct error *err);
 void chunk_service_close(struct chunk_service *service);
 
+size_t chunk_service_host_bytes(const struct expert_set *set, int chunk, int shared_rows);
+
 /* In the GPU's memory, for one chunk. */
 struct chunk_space {
+    enum chunk_way way;
     uint8_t *ring;
+    int ring_waves;
     int32_t *picks;
     struct expert_task *tasks;
 };
-struct chunk_space chunk_space_lay_out(const struct expert_set *set, int rows, bool resident, struct layout *layout);
+struct chunk_space chunk_space_lay_out(const struct expert_set *set, int rows, enum chunk_way way, bool resident,
+                                       struct layout *layout);
 
-/* For one chunk. Call chunk_conclude once the GPU has finished it. */
-struct expert_runner chunk_runner(struct chunk_service *service, struct chunk_space space);
+/* For each chunk: choose its way, borrow its space, begin, queue the forward pass with the runner, wait for the GPU,
+ * and conclude. */
+enum chunk_way chunk_choose_way(struct chunk_service *service, int rows);
+struct expert_runner chunk_begin(struct chunk_service *service, struct chunk_space space);
 void chunk_conclude(struct chunk_service *service, int rows);

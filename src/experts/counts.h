@@ -1,10 +1,16 @@
-/* Routed experts, one for each row that chose one, by where they were found. */
+/* What has happened to routed experts. */
 #pragma once
 
 #include <stdint.h>
 
 struct expert_counts {
+    /* One for each row that chose an expert, by where it was found. */
     uint64_t hits;     /* in the GPU's cache */
     uint64_t fetched;  /* a miss that crossed the link */
     uint64_t computed; /* a miss that the CPU computed */
+
+    /* What prompts and the return of their loans sent over the link, and how long it was busy with that. */
+    uint64_t link_bytes;
+    double link_seconds;
+    uint64_t streamed_chunks;
 };

@@ -30,6 +30,14 @@ void expert_load(struct loader *loader, const struct expert_layer *layer, int ex
         loader_add(loader, slot + layer->shape.offsets[part], expert_part_range(layer, expert, part));
 }
 
+int expert_class(const struct expert_set *set, int layer)
+{
+    int first = 0;
+    while (set->layers[first].shape.slot_bytes != set->layers[layer].shape.slot_bytes)
+        first++;
+    return first;
+}
+
 int expert_set_count(const struct expert_set *set)
 {
     return set->layer_count * set->per_layer;

@@ -26,6 +26,9 @@ struct file_range expert_part_range(const struct expert_layer *layer, int expert
 /* Queues one expert for a slot. */
 void expert_load(struct loader *loader, const struct expert_layer *layer, int expert, uint8_t *slot);
 
+/* Layers whose experts have one size form a class, which is named by the first of them. */
+int expert_class(const struct expert_set *set, int layer);
+
 /* Slot i has the size of an expert of layer i % layer_count, so any run of slots serves all layers in proportion, and
  * layer_count * per_layer slots hold every expert. */
 int expert_set_count(const struct expert_set *set);

@@ -26,12 +26,25 @@ void host_experts_free(struct host_experts *host)
     free(host->tasks);
 }
 
+void host_experts_compute(const struct host_experts *host, const struct step *step, struct experts_op *op,
+                          const struct host_batch *batch, struct expert_task *tasks)
+{
+    for (int i = 0; i < batch->count; i++) {
+        const uint8_t *parts[EXPERT_PARTS];
+        expert_store_locate(host->store, batch->layer, batch->experts[i], parts);
+        op->task_count += groups_write_tasks(batch->groups, batch->experts[i], parts, tasks + op->task_count);
+        op->count += batch->groups->counts[batch->experts[i]];
+    }
+    op->tasks = tasks;
+    op->first = tasks[0].first;
+    host->cpu->ops->experts(host->cpu, step, op);
+}
+
 void host_experts_run(void *context, const struct step *step, const struct expert_work *work)
 {
     struct host_experts *host = context;
     struct experts_op op = {
         .shape = host->set->layers[work->layer].shape,
-        .tasks = host->tasks,
         .picks = host->picks,
         .input = work->input,
         .hidden = work->hidden,
@@ -40,12 +53,6 @@ void host_experts_run(void *context, const struct step *step, const struct exper
     const int pick_count = step->rows * op.shape.used;
     groups_count(&host->groups, work->chosen, pick_count);
     groups_sort(&host->groups, work->chosen, pick_count, host->picks);
-    for (int i = 0; i < host->groups.expert_count; i++) {
-        const int expert = host->groups.experts[i];
-        const uint8_t *parts[EXPERT_PARTS];
-        expert_store_locate(host->store, work->layer, expert, parts);
-        op.task_count += groups_write_tasks(&host->groups, expert, parts, host->tasks + op.task_count);
-        op.count += host->groups.counts[expert];
-    }
-    host->cpu->ops->experts(host->cpu, step, &op);
+    const struct host_batch batch = {work->layer, &host->groups, host->groups.experts, host->groups.expert_count};
+    host_experts_compute(host, step, &op, &batch, host->tasks);
 }

@@ -5,6 +5,10 @@
 #include "experts/runner.h"
 #include "experts/store.h"
 
+/* Guesses for one thread until the first measurement: bytes of weights, and multiplications, a second. */
+#define LIKELY_READ_RATE 4e9
+#define LIKELY_PRODUCT_RATE 5e10
+
 struct host_experts {
     const struct expert_set *set;
     struct expert_store *store;
@@ -21,3 +25,15 @@ void host_experts_free(struct host_experts *host);
 
 /* A runner's `finish`, with the struct as its context. Picks of a negative expert are skipped. */
 void host_experts_run(void *context, const struct step *step, const struct expert_work *work);
+
+/* Some consecutive entries of groups->experts, once their picks are sorted. */
+struct host_batch {
+    int layer;
+    const struct pick_groups *groups;
+    const int *experts;
+    int count;
+};
+
+/* Fills in the operation's tasks and entries, and runs it. */
+void host_experts_compute(const struct host_experts *host, const struct step *step, struct experts_op *op,
+                          const struct host_batch *batch, struct expert_task *tasks);

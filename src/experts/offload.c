@@ -18,6 +18,9 @@ static bool fill_cache(struct offload *offload, struct error *err)
 {
     const struct offload_setup *setup = &offload->setup;
     const struct expert_set *set = setup->set;
+    offload->refilled = calloc(setup->slots + 1, sizeof *offload->refilled);
+    if (!offload->refilled)
+        return error_no_memory(err, "the expert cache's tables");
     offload->cache = expert_cache_open(set, setup->slots, err);
     if (!offload->cache)
         return false;
@@ -42,9 +45,11 @@ struct offload *offload_open(const struct offload_setup *setup, struct error *er
         return NULL;
     }
     offload->setup = *setup;
+    offload->policy.share = setup->cpu_share;
+    offload->largest_slot = expert_largest_slot(setup->set);
     /* The store is last, since it may page-lock all that the driver allows. */
-    if (window_service_open(offload, err) && chunk_service_open(offload, err) && fill_cache(offload, err) &&
-        open_host(offload, err))
+    if (uplink_init(&offload->uplink, setup->gpu, setup->set, setup->pacer, err) && window_service_open(offload, err) &&
+        chunk_service_open(offload, err) && fill_cache(offload, err) && open_host(offload, err))
         return offload;
     offload_close(offload);
     return NULL;
@@ -58,5 +63,50 @@ void offload_close(struct offload *offload)
     chunk_service_close(offload->chunks);
     host_experts_free(&offload->host);
     expert_cache_close(offload->cache);
+    uplink_free(&offload->uplink);
+    free(offload->refilled);
     free(offload);
+}
+
+void offload_lend(struct offload *offload, size_t kept)
+{
+    expert_cache_confine(offload->cache, kept);
+    offload->lent = !offload->setup.resident;
+}
+
+/* Sends the first of the ids, as far as they are of one layer and fit a shipment. Returns how many it sent. */
+static int send_refills(struct offload *offload, const int *ids, int count)
+{
+    const int per_layer = offload->setup.set->per_layer;
+    int experts[TRANSFER_EXPERTS];
+    struct shipment shipment = {.layer = ids[0] / per_layer, .experts = experts};
+    for (int i = 0; i < MIN(count, TRANSFER_EXPERTS) && ids[i] / per_layer == shipment.layer; i++) {
+        experts[i] = ids[i] % per_layer;
+        shipment.slots[shipment.count++] = offload_slot(offload, expert_cache_places(offload->cache)[ids[i]]);
+    }
+    uplink_send_experts(&offload->uplink, offload->host.store, &shipment);
+    return shipment.count;
+}
+
+bool offload_reclaim(struct offload *offload, struct error *err)
+{
+    if (!offload->lent)
+        return true;
+    offload->lent = false;
+    expert_cache_confine(offload->cache, SIZE_MAX);
+    const int count = expert_cache_refill(offload->cache, offload->refilled);
+    for (int sent = 0; sent < count;)
+        sent += send_refills(offload, offload->refilled + sent, count - sent);
+    if (!gpu_queue_wait(offload->setup.gpu, QUEUE_SIDE, err))
+        return false;
+    uplink_measure(&offload->uplink);
+    return true;
+}
+
+struct expert_counts offload_counts(const struct offload *offload)
+{
+    struct expert_counts counts = offload->counts;
+    counts.link_bytes = offload->uplink.bytes;
+    counts.link_seconds = offload->uplink.seconds;
+    return counts;
 }

@@ -1,11 +1,13 @@
 /* Routed experts for a GPU: a cache of them in its memory, and the store, the link and the CPU behind it. */
 #pragma once
 
-#include "base/layout.h"
+#include "base/options.h"
+#include "device/activations.h"
 #include "experts/cache.h"
+#include "experts/chunk_policy.h"
 #include "experts/counts.h"
 #include "experts/host.h"
-#include "experts/pacer.h"
+#include "experts/uplink.h"
 
 struct offload_setup {
     const struct expert_set *set;
@@ -18,6 +20,8 @@ struct offload_setup {
     bool resident; /* the slots hold every expert and are never lent, so the host keeps none */
     enum store_mode store;
     int chunk;
+    double cpu_share; /* as in struct chunk_policy */
+    int shared_rows;  /* the most rows in a chunk that the CPU shares */
     bool exact;
 };
 
@@ -26,8 +30,13 @@ struct offload {
     struct offload_setup setup;
     struct expert_cache *cache;
     struct host_experts host;
-    struct expert_counts counts;
+    struct uplink uplink;
+    struct chunk_policy policy;
+    struct expert_counts counts; /* without the uplink's */
+    size_t largest_slot;
     uint64_t clock; /* tokens before the current step */
+    bool lent;
+    int *refilled; /* scratch: one for each slot */
     struct window_service *windows;
     struct chunk_service *chunks;
 };
@@ -35,6 +44,14 @@ struct offload {
 /* Loads the store and fills the cache. */
 struct offload *offload_open(const struct offload_setup *setup, struct error *err);
 void offload_close(struct offload *offload);
+
+/* Empties the slots beyond the arena's first `kept` bytes, and takes back any others that were on loan. */
+void offload_lend(struct offload *offload, size_t kept);
+
+/* Ends a loan, and fills its slots with the hottest absent experts, which are those that the prompt used last. */
+bool offload_reclaim(struct offload *offload, struct error *err);
+
+struct expert_counts offload_counts(const struct offload *offload);
 
 static inline uint8_t *offload_slot(const struct offload *offload, int32_t place)
 {

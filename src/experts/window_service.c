@@ -3,10 +3,6 @@
 #include <sched.h>
 #include <stdlib.h>
 
-/* Guesses for the first layers of the first window, in bytes a second. */
-#define LIKELY_LINK_RATE 25e9
-#define LIKELY_THREAD_RATE 4e9
-
 /* A layer normally posts within this time. After it the wait gives way to other threads, and much later it sleeps. */
 #define SPIN_SECONDS 200e-6
 #define YIELD_SECONDS 5e-3
@@ -25,13 +21,6 @@ size_t window_service_device_bytes(const struct expert_set *set)
     return layout.used;
 }
 
-static struct activations take_activations(struct layout *layout, size_t rows, int width, bool exact)
-{
-    float *values = layout_floats(layout, rows, width);
-    return (struct activations){
-        values, exact ? NULL : layout_take(layout, rows * span_count(width), sizeof(struct q8_span)), width};
-}
-
 static size_t lay_out_host(struct window_service *service)
 {
     const struct offload_setup *setup = &service->offload->setup;
@@ -42,10 +31,10 @@ static size_t lay_out_host(struct window_service *service)
     service->sent_places = layout_take(&layout, expert_set_count(setup->set), sizeof(int32_t));
     service->posts = layout_take(&layout, setup->set->layer_count, sizeof *service->posts);
     service->mailbox.orders = layout_take(&layout, picks, sizeof(struct order));
-    service->mailbox.input = take_activations(&layout, WINDOW_ROWS, gate->cols, setup->exact);
+    service->mailbox.input = activations_lay_out(&layout, WINDOW_ROWS, gate->cols, setup->exact);
     service->mailbox.outputs = layout_floats(&layout, picks, gate->cols);
     service->mailbox.timed_out = layout_take(&layout, 1, sizeof(uint32_t));
-    service->hidden = take_activations(&layout, picks, gate->rows, setup->exact);
+    service->hidden = activations_lay_out(&layout, picks, gate->rows, setup->exact);
     service->layers = layout_take(&layout, setup->set->layer_count, sizeof *service->layers);
     service->arrivals = layout_take(&layout, setup->set->layer_count * picks, sizeof *service->arrivals);
     return layout.used;
@@ -54,11 +43,10 @@ static size_t lay_out_host(struct window_service *service)
 static void guess_costs(struct window_service *service)
 {
     const struct offload_setup *setup = &service->offload->setup;
-    const double link_rate = setup->pacer->rate > 0 ? fmin(setup->pacer->rate, LIKELY_LINK_RATE) : LIKELY_LINK_RATE;
     for (int layer = 0; layer < setup->set->layer_count; layer++) {
         const double bytes = (double)setup->set->layers[layer].shape.slot_bytes;
-        service->layers[layer].costs =
-            (struct miss_costs){bytes / link_rate, bytes / (LIKELY_THREAD_RATE * pool_threads(setup->pool))};
+        service->layers[layer].costs = (struct miss_costs){bytes * service->offload->uplink.seconds_per_byte,
+                                                           bytes / (LIKELY_READ_RATE * pool_threads(setup->pool))};
     }
 }
 
@@ -82,8 +70,7 @@ bool window_service_open(struct offload *offload, struct error *err)
     guess_costs(service);
     service->fork = gpu_fence_create(gpu, err);
     service->join = gpu_fence_create(gpu, err);
-    service->background = gpu_fence_create(gpu, err);
-    return service->fork && service->join && service->background && groups_init(&service->misses, set->per_layer, err);
+    return service->fork && service->join && groups_init(&service->misses, set->per_layer, err);
 }
 
 void window_service_close(struct window_service *service)
@@ -94,7 +81,6 @@ void window_service_close(struct window_service *service)
     struct device *device = gpu_device(setup->gpu);
     gpu_fence_destroy(setup->gpu, service->fork);
     gpu_fence_destroy(setup->gpu, service->join);
-    gpu_fence_destroy(setup->gpu, service->background);
     gpu_free_host(setup->gpu, service->host_memory);
     device->ops->release(device, service->device_memory, window_service_device_bytes(setup->set));
     groups_free(&service->misses);
@@ -203,8 +189,7 @@ static bool await_arrivals(struct window_service *service, struct error *err)
     if (!service->arrival_count)
         return true;
     window_send_arrivals(service);
-    gpu_fence_mark(setup->gpu, service->background, QUEUE_BACKGROUND);
-    if (!gpu_fence_wait(setup->gpu, service->background, err))
+    if (!gpu_queue_wait(setup->gpu, QUEUE_BACKGROUND, err))
         return false;
     for (int i = 0; i < service->arrival_count; i++) {
         const struct arrival *arrival = &service->arrivals[i];

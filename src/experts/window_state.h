@@ -17,7 +17,7 @@ struct window_service {
     struct mailbox mailbox;
     struct activations hidden; /* the CPU's scratch */
 
-    struct gpu_fence *fork, *join, *background;
+    struct gpu_fence *fork, *join;
     struct pick_groups misses;
     double carry;
     struct layer_record {

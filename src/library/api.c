@@ -198,7 +198,7 @@ enum strata_status strata_feed(struct strata *model, const int32_t *ids, size_t 
     int rows = 0;
     for (size_t done = 0; done < count; done += (size_t)rows) {
         rows = (int)MIN(count - done, (size_t)info->chunk);
-        if (!engine_step(model->engine, ids + done, rows, &last_error))
+        if (!engine_step(model->engine, ids + done, rows, count - done - rows, &last_error))
             return status_of(false);
     }
     model->fed_rows = rows;

@@ -31,8 +31,7 @@ static void read_residual(const struct pass *pass, struct residual_op update, co
 
 static struct residual_op finish_sublayer(const struct pass *pass, int sublayer)
 {
-    if (pass->observe)
-        pass->observe(pass->observer, pass, sublayer);
+    pass->observe(pass->observer, pass, sublayer);
     struct residual_op update = residual_update(pass, pass->space->residual);
     update.branch = pass->space->branch;
     update.inject = pass->model->config.low_rank ? pass->space->inject : NULL;

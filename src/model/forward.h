@@ -14,7 +14,7 @@ struct pass {
     const struct sequence_state *state;
     struct expert_runner experts;
 
-    /* If set, called once each sublayer has been queued; its output will be in space->branch. */
+    /* Called once each sublayer has been queued; its output will be in space->branch. */
     void (*observe)(void *context, const struct pass *pass, int sublayer);
     void *observer;
 };

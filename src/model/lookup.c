@@ -70,7 +70,6 @@ static void read_task(void *context, int task, int thread)
         *job->err = error;
 }
 
-/* Asking for all rows first lets a disk work on them together instead of one for each thread. */
 static void prefetch_task(void *context, int row, int thread)
 {
     (void)thread;
@@ -83,12 +82,16 @@ static void prefetch_task(void *context, int row, int thread)
         file_prefetch(table->file, row_in_file(table, ids[head]), quant_row_bytes(table->type, ngram->head_width));
 }
 
+void lookup_prefetch(const struct model *model, struct pool *pool, const int32_t *tokens, int position, int rows)
+{
+    struct job job = {.model = model, .lookup = &(struct lookup){.tokens = tokens, .position = position}};
+    if (model->config.ngram.heads)
+        pool_run(pool, prefetch_task, &job, rows);
+}
+
 bool lookup_rows(const struct model *model, struct pool *pool, const struct lookup *lookup, struct error *err)
 {
     struct job job = {.model = model, .lookup = lookup, .err = err};
-    const int heads = model->config.ngram.heads;
-    if (heads)
-        pool_run(pool, prefetch_task, &job, lookup->rows);
-    pool_run(pool, read_task, &job, lookup->rows * (heads + 1));
+    pool_run(pool, read_task, &job, lookup->rows * (model->config.ngram.heads + 1));
     return !job.failed;
 }

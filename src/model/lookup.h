@@ -13,4 +13,8 @@ struct lookup {
     float *ngram_rows; /* [rows][heads * head_width] */
 };
 
+/* Starts reading the n-gram rows of tokens[position, position + rows) from disk, so that it can work on them together
+ * instead of one for each thread. */
+void lookup_prefetch(const struct model *model, struct pool *pool, const int32_t *tokens, int position, int rows);
+
 bool lookup_rows(const struct model *model, struct pool *pool, const struct lookup *lookup, struct error *err);

@@ -1,5 +1,7 @@
 #include "model/workspace.h"
 
+#include "device/activations.h"
+
 struct builder {
     const struct model_config *config;
     struct workspace_shape shape;
@@ -11,20 +13,9 @@ static float *take_rows(struct builder *builder, int width)
     return layout_floats(&builder->layout, builder->shape.rows, width);
 }
 
-static struct q8_span *take_spans(struct builder *builder, size_t rows, int width)
-{
-    return builder->shape.exact ? NULL : layout_take(&builder->layout, rows * span_count(width), sizeof(struct q8_span));
-}
-
-static struct activations take_activation_rows(struct builder *builder, size_t rows, int width)
-{
-    float *values = layout_floats(&builder->layout, rows, width);
-    return (struct activations){values, take_spans(builder, rows, width), width};
-}
-
 static struct activations take_activations(struct builder *builder, int width)
 {
-    return take_activation_rows(builder, builder->shape.rows, width);
+    return activations_lay_out(&builder->layout, builder->shape.rows, width, builder->shape.exact);
 }
 
 static void lay_out_reader(struct builder *builder, struct workspace *space)
@@ -61,7 +52,8 @@ static void lay_out_indexer(struct builder *builder, struct attention_space *spa
     space->raw_indexer_queries = take_rows(builder, attention->indexer_heads * attention->indexer_width);
     space->indexer_queries = take_rows(builder, attention->indexer_heads * attention->indexer_width);
     space->indexer_keys = take_rows(builder, attention->indexer_width);
-    space->scores = layout_floats(&builder->layout, MIN(rows, SELECT_ROWS), builder->shape.context / smallest_block + 1);
+    space->scores =
+        layout_floats(&builder->layout, MIN(rows, SELECT_ROWS), builder->shape.context / smallest_block + 1);
     space->blocks = layout_take(&builder->layout, rows, attention->indexer_tokens / smallest_block * sizeof(int32_t));
 }
 
@@ -107,7 +99,7 @@ static void lay_out_ffn(struct builder *builder, struct workspace *whole)
     space->shared_gate = take_rows(builder, 1);
     space->shared = take_rows(builder, builder->config->width);
     space->chosen = layout_take(&builder->layout, picks, sizeof(int32_t));
-    space->expert_hidden = take_activation_rows(builder, picks, ffn->expert_inner);
+    space->expert_hidden = activations_lay_out(&builder->layout, picks, ffn->expert_inner, builder->shape.exact);
     space->expert_outputs = layout_floats(&builder->layout, picks, builder->config->width);
 }
 

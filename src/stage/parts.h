@@ -19,7 +19,7 @@ struct loan {
     struct chunk_space experts;
 };
 size_t loan_lay_out(struct loan *loan, const struct model *model, const struct stage_plan *plan, int rows,
-                    uint8_t *base);
+                    enum chunk_way way, uint8_t *base);
 
 /* What travels to and from the device; page-locked for a GPU. */
 struct host_space {
@@ -45,12 +45,11 @@ struct stage {
     struct host_experts host_experts;
 
     struct gpu_graph *graphs[WINDOW_ROWS]; /* by rows - 1, recorded when first needed */
-    size_t lent_bytes;
 
-    /* The last step, and which of its rows host.logits holds. */
-    int rows;
+    struct stage_input input; /* of the current or the last step */
+    int rows;                 /* of the last step; 0 after a failure */
     float *residual;
-    int logits_first, logits_count;
+    int logits_first, logits_count; /* the rows that host.logits holds */
 
     float *sublayers; /* [sublayer][chunk][width] on the host, while watching */
     size_t sublayer_bytes;

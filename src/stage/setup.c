@@ -33,19 +33,26 @@ static size_t lay_out_host(struct host_space *host, const struct model *model, c
 }
 
 size_t loan_lay_out(struct loan *loan, const struct model *model, const struct stage_plan *plan, int rows,
-                    uint8_t *base)
+                    enum chunk_way way, uint8_t *base)
 {
     struct layout layout = {.base = base};
     if (has_offload(model, plan))
-        loan->experts = chunk_space_lay_out(&model->weights.experts, rows, plan->resident, &layout);
+        loan->experts = chunk_space_lay_out(&model->weights.experts, rows, way, plan->resident, &layout);
     workspace_lay_out(&loan->workspace, &model->config, workspace_shape(plan, rows), &layout);
     return layout.used;
 }
 
-size_t stage_loan_bytes(const struct model *model, const struct stage_plan *plan, int rows)
+size_t stage_loan_bytes(const struct model *model, const struct stage_plan *plan)
 {
     struct loan loan;
-    return rows > WINDOW_ROWS ? loan_lay_out(&loan, model, plan, rows, NULL) : 0;
+    const int rows = plan->chunk;
+    return rows > WINDOW_ROWS ? loan_lay_out(&loan, model, plan, rows, chunk_plain_way(rows), NULL) : 0;
+}
+
+int stage_shared_rows(const struct model *model, const struct stage_plan *plan)
+{
+    const bool shares = has_offload(model, plan) && !plan->resident && !plan->exact && plan->cpu_share != SHARE_OFF;
+    return shares ? MIN(plan->chunk, plan->share_limit - 1) : 0;
 }
 
 struct stage_sizes stage_sizes(const struct model *model, const struct stage_plan *plan)
@@ -53,12 +60,18 @@ struct stage_sizes stage_sizes(const struct model *model, const struct stage_pla
     struct layout state = {0}, buffers = {0};
     state_lay_out(&(struct sequence_state){0}, &model->config, plan->context, plan->exact, &state);
     lay_out_window(&(struct window_space){0}, model, plan, &buffers);
-    return (struct stage_sizes){
+    struct stage_sizes sizes = {
         .weights = model_vector_bytes(model) + (plan->on_gpu ? model_matrix_bytes(model) : 0),
         .state = state.used,
-        .buffers = buffers.used + (has_offload(model, plan) ? window_service_device_bytes(&model->weights.experts) : 0),
+        .buffers = buffers.used,
         .host_buffers = lay_out_host(&(struct host_space){0}, model, plan, NULL),
     };
+    if (has_offload(model, plan)) {
+        const struct expert_set *experts = &model->weights.experts;
+        sizes.buffers += window_service_device_bytes(experts) + ROUND_UP(sizeof(struct link_timer), LAYOUT_ALIGNMENT);
+        sizes.host_buffers += chunk_service_host_bytes(experts, plan->chunk, stage_shared_rows(model, plan));
+    }
+    return sizes;
 }
 
 static void *allocate_host(struct stage *stage, size_t bytes, const char *what, struct error *err)
@@ -93,7 +106,7 @@ static bool allocate(struct stage *stage, struct error *err)
     if (!stage->memory)
         return false;
     lay_out_device(stage, sizes.weights);
-    stage->host_bytes = sizes.host_buffers;
+    stage->host_bytes = lay_out_host(&stage->host, stage->model, &stage->plan, NULL);
     stage->host_memory = allocate_host(stage, stage->host_bytes, "embeddings and logits", err);
     lay_out_host(&stage->host, stage->model, &stage->plan, stage->host_memory);
     return stage->host_memory;
@@ -132,6 +145,8 @@ static bool load_experts(struct stage *stage, struct error *err)
         .resident = plan->resident,
         .store = plan->store,
         .chunk = plan->chunk,
+        .cpu_share = plan->cpu_share,
+        .shared_rows = stage_shared_rows(stage->model, plan),
         .exact = plan->exact,
     };
     stage->offload = offload_open(&setup, err);
@@ -197,7 +212,13 @@ bool stage_can_rewind(const struct stage *stage)
     return stage->state.recurrent_bytes == 0;
 }
 
+void stage_set_cpu_share(struct stage *stage, double share)
+{
+    if (stage->offload)
+        stage->offload->policy.share = share;
+}
+
 struct expert_counts stage_expert_counts(const struct stage *stage)
 {
-    return stage->offload ? stage->offload->counts : (struct expert_counts){0};
+    return stage->offload ? offload_counts(stage->offload) : (struct expert_counts){0};
 }

@@ -17,10 +17,21 @@ static size_t row_bytes(int rows, int width)
     return sizeof(float) * rows * width;
 }
 
-static void keep_sublayer(void *context, const struct pass *pass, int sublayer)
+/* The host has time to spare once a layer is queued, so each layer asks the disk for a part of the next chunk's rows.
+ */
+static void after_sublayer(void *context, const struct pass *pass, int sublayer)
 {
-    pass->device->ops->download(pass->device, sublayer_rows(context, sublayer), pass->space->branch,
-                                row_bytes(pass->step.rows, pass->model->config.width));
+    const struct stage *stage = context;
+    const struct stage_input *input = &stage->input;
+    const int layer = sublayer / 2, layers = stage->model->config.layers;
+    if (stage->sublayers)
+        pass->device->ops->download(pass->device, sublayer_rows(stage, sublayer), pass->space->branch,
+                                    row_bytes(pass->step.rows, stage->model->config.width));
+    if (sublayer % 2 == 0 || !input->upcoming)
+        return;
+    const int first = input->upcoming * layer / layers, end = input->upcoming * (layer + 1) / layers;
+    lookup_prefetch(stage->model, stage->devices.pool, input->tokens, input->position + input->rows + first,
+                    end - first);
 }
 
 static struct pass make_pass(struct stage *stage, const struct workspace *space, int rows)
@@ -32,7 +43,7 @@ static struct pass make_pass(struct stage *stage, const struct workspace *space,
         .space = space,
         .state = &stage->state,
         .experts = {.finish = host_experts_run, .context = &stage->host_experts},
-        .observe = stage->sublayers ? keep_sublayer : NULL,
+        .observe = after_sublayer,
         .observer = stage,
     };
 }
@@ -74,16 +85,6 @@ static void accept_logits(struct stage *stage, int first, int count)
             stage->host.logits[i] /= config->logit_divisor;
 }
 
-/* Returns the start of the loan. It lasts until the next step, so one prompt's chunks evict only once. */
-static uint8_t *borrow(struct stage *stage, size_t bytes)
-{
-    const size_t kept = stage->plan.arena_bytes - bytes;
-    if (stage->offload && bytes != stage->lent_bytes)
-        expert_cache_confine(stage->offload->cache, kept);
-    stage->lent_bytes = bytes;
-    return stage->arena + kept;
-}
-
 static void queue_window(struct stage *stage, int rows)
 {
     struct pass pass = make_pass(stage, &stage->window.workspace, rows);
@@ -117,7 +118,8 @@ static bool replay_window(struct stage *stage, int rows, struct error *err)
 
 static bool run_window(struct stage *stage, int rows, struct error *err)
 {
-    borrow(stage, 0);
+    if (stage->offload && !offload_reclaim(stage->offload, err))
+        return false;
     stage->host.cursor->ticket++;
     if (!stage->devices.gpu)
         queue_window(stage, rows);
@@ -127,34 +129,54 @@ static bool run_window(struct stage *stage, int rows, struct error *err)
     return true;
 }
 
+/* The loan lasts until the next window, so the chunks of one prompt empty its slots only once. */
 static bool run_chunk(struct stage *stage, int rows, struct error *err)
 {
+    struct offload *offload = stage->offload;
+    const enum chunk_way way = offload ? chunk_choose_way(offload->chunks, rows) : CHUNK_STAGED;
     struct loan loan;
-    loan_lay_out(&loan, stage->model, &stage->plan, rows,
-                 borrow(stage, stage_loan_bytes(stage->model, &stage->plan, rows)));
-    struct pass pass = make_pass(stage, &loan.workspace, rows);
-    if (stage->offload)
-        pass.experts = chunk_runner(stage->offload->chunks, loan.experts);
-    queue_layers(stage, &pass);
+    const size_t kept = stage->plan.arena_bytes - loan_lay_out(&loan, stage->model, &stage->plan, rows, way, NULL);
+    loan_lay_out(&loan, stage->model, &stage->plan, rows, way, stage->arena + kept);
     stage->residual = loan.workspace.residual;
-    if (stage->offload)
-        chunk_conclude(stage->offload->chunks, rows);
-    return stage->device->ops->wait(stage->device, err);
+
+    struct pass pass = make_pass(stage, &loan.workspace, rows);
+    if (offload) {
+        offload_lend(offload, kept);
+        pass.experts = chunk_begin(offload->chunks, loan.experts);
+    }
+    queue_layers(stage, &pass);
+    if (!stage->device->ops->wait(stage->device, err))
+        return false;
+    if (offload)
+        chunk_conclude(offload->chunks, rows);
+    return true;
 }
 
-bool stage_run(struct stage *stage, const int32_t *tokens, int position, int rows, struct error *err)
+static bool read_inputs(struct stage *stage, struct stage_input input, struct error *err)
 {
-    stage->rows = stage->logits_count = 0;
-    const struct lookup lookup = {tokens, position, rows, stage->host.embeddings, stage->host.ngram_rows};
+    const struct stage_input *last = &stage->input;
+    if (last->rows <= WINDOW_ROWS || last->position + last->rows != input.position || last->upcoming < input.rows)
+        lookup_prefetch(stage->model, stage->devices.pool, input.tokens, input.position, input.rows);
+    stage->input = input;
+    const struct lookup lookup = {input.tokens, input.position, input.rows, stage->host.embeddings,
+                                  stage->host.ngram_rows};
     if (!lookup_rows(stage->model, stage->devices.pool, &lookup, err))
         return false;
-    pacer_wait(&stage->pacer, row_bytes(rows, stage->model->config.width) + ngram_bytes(stage, rows));
-    if (position == 0 && stage->state.recurrent_bytes)
-        stage->device->ops->zero(stage->device, stage->state.recurrent, stage->state.recurrent_bytes);
-    stage->host.cursor->position = position;
-    if (!(rows <= WINDOW_ROWS ? run_window(stage, rows, err) : run_chunk(stage, rows, err)))
+    pacer_wait(&stage->pacer, row_bytes(input.rows, stage->model->config.width) + ngram_bytes(stage, input.rows));
+    return true;
+}
+
+bool stage_run(struct stage *stage, struct stage_input input, struct error *err)
+{
+    stage->rows = stage->logits_count = 0;
+    if (!read_inputs(stage, input, err))
         return false;
-    stage->rows = rows;
+    if (input.position == 0 && stage->state.recurrent_bytes)
+        stage->device->ops->zero(stage->device, stage->state.recurrent, stage->state.recurrent_bytes);
+    stage->host.cursor->position = input.position;
+    if (!(input.rows <= WINDOW_ROWS ? run_window(stage, input.rows, err) : run_chunk(stage, input.rows, err)))
+        return false;
+    stage->rows = input.rows;
     return true;
 }
 

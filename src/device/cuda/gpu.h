@@ -1,6 +1,6 @@
 /* An NVIDIA GPU as a device, and what it can do beyond a device's operations. The driver is loaded at run time.
  *
- * A device's operations go to the main queue. One other thread may use QUEUE_BACKGROUND with fences of its own. */
+ * A device's operations go to the main queue. */
 #pragma once
 
 #include "device/device.h"
@@ -33,6 +33,8 @@ enum gpu_queue { QUEUE_MAIN, QUEUE_SIDE, QUEUE_BACKGROUND, QUEUE_COUNT };
 
 /* Copies from the host. From memory that is not page-locked it is slow and may block. */
 void gpu_send(struct gpu *gpu, enum gpu_queue queue, void *destination, const void *source, size_t bytes);
+
+bool gpu_queue_wait(struct gpu *gpu, enum gpu_queue queue, struct error *err);
 
 /* A fence stands for the work that a queue held when it was last marked. One that was never marked has passed. */
 struct gpu_fence;

@@ -3,18 +3,21 @@
 
 #include "device/cuda/context.h"
 
-/* Whoever waits for the background queue sleeps, to leave the cores to the pool. Other waits are short, and spin. */
 struct gpu_fence {
-    struct cu_event *spinning, *sleeping;
-    struct cu_event *marked; /* one of the two, or NULL */
+    struct cu_event *event;
+    bool marked;
 };
+
+bool gpu_queue_wait(struct gpu *gpu, enum gpu_queue queue, struct error *err)
+{
+    gpu_enter(gpu); /* Even after a failure, earlier copies must end before their host memory is reused. */
+    gpu_check(gpu, gpu->driver->cuStreamSynchronize(gpu->queues[queue]), "the end of its work");
+    return gpu_report(gpu, err);
+}
 
 bool cuda_wait(struct device *device, struct error *err)
 {
-    struct gpu *gpu = gpu_of(device);
-    gpu_enter(gpu); /* Even after a failure, earlier copies must end before their host memory is reused. */
-    gpu_check(gpu, gpu->driver->cuStreamSynchronize(gpu->queues[QUEUE_MAIN]), "the end of its work");
-    return gpu_report(gpu, err);
+    return gpu_queue_wait(gpu_of(device), QUEUE_MAIN, err);
 }
 
 void gpu_drain(struct gpu *gpu)
@@ -35,11 +38,6 @@ bool gpu_is_healthy(struct gpu *gpu)
     return status == CUDA_ERROR_NOT_READY || gpu_check(gpu, status, "a check of its work");
 }
 
-static bool create_event(struct gpu *gpu, struct cu_event **event, unsigned flags)
-{
-    return gpu_check(gpu, gpu->driver->cuEventCreate(event, flags | CU_EVENT_DISABLE_TIMING), "creating a fence");
-}
-
 struct gpu_fence *gpu_fence_create(struct gpu *gpu, struct error *err)
 {
     struct gpu_fence *fence = calloc(1, sizeof *fence);
@@ -47,8 +45,8 @@ struct gpu_fence *gpu_fence_create(struct gpu *gpu, struct error *err)
         (void)error_no_memory(err, "a GPU fence");
         return NULL;
     }
-    if (gpu_enter(gpu) && create_event(gpu, &fence->spinning, 0) &&
-        create_event(gpu, &fence->sleeping, CU_EVENT_BLOCKING_SYNC))
+    if (gpu_enter(gpu) &&
+        gpu_check(gpu, gpu->driver->cuEventCreate(&fence->event, CU_EVENT_DISABLE_TIMING), "creating a fence"))
         return fence;
     gpu_fence_destroy(gpu, fence);
     gpu_report(gpu, err);
@@ -60,10 +58,8 @@ void gpu_fence_destroy(struct gpu *gpu, struct gpu_fence *fence)
     if (!fence)
         return;
     gpu_enter(gpu);
-    if (fence->spinning)
-        gpu->driver->cuEventDestroy_v2(fence->spinning);
-    if (fence->sleeping)
-        gpu->driver->cuEventDestroy_v2(fence->sleeping);
+    if (fence->event)
+        gpu->driver->cuEventDestroy_v2(fence->event);
     free(fence);
 }
 
@@ -71,20 +67,20 @@ void gpu_fence_mark(struct gpu *gpu, struct gpu_fence *fence, enum gpu_queue que
 {
     if (!gpu_enter(gpu))
         return;
-    fence->marked = queue == QUEUE_BACKGROUND ? fence->sleeping : fence->spinning;
-    gpu_check(gpu, gpu->driver->cuEventRecord(fence->marked, gpu->queues[queue]), "marking a fence");
+    fence->marked = true;
+    gpu_check(gpu, gpu->driver->cuEventRecord(fence->event, gpu->queues[queue]), "marking a fence");
 }
 
 void gpu_queue_follow(struct gpu *gpu, enum gpu_queue queue, struct gpu_fence *fence)
 {
     if (fence->marked && gpu_enter(gpu))
-        gpu_check(gpu, gpu->driver->cuStreamWaitEvent(gpu->queues[queue], fence->marked, 0), "following a fence");
+        gpu_check(gpu, gpu->driver->cuStreamWaitEvent(gpu->queues[queue], fence->event, 0), "following a fence");
 }
 
 bool gpu_fence_wait(struct gpu *gpu, struct gpu_fence *fence, struct error *err)
 {
     if (fence->marked && gpu_enter(gpu))
-        gpu_check(gpu, gpu->driver->cuEventSynchronize(fence->marked), "a fence");
+        gpu_check(gpu, gpu->driver->cuEventSynchronize(fence->event), "a fence");
     return gpu_report(gpu, err);
 }
 

@@ -1,8 +1,6 @@
 /* The GPU's side of device/cuda/exchange.h. */
 #include "device/cuda/exchange.h"
-#include "device/cuda/kernels/intrinsics.cuh"
-
-#define LOADS_IN_FLIGHT 4
+#include "device/cuda/kernels/copy.cuh"
 
 /* One thread waits for the whole block. False if the host never answered. */
 DEVICE bool await_host(const exchange_op &op, const uint32_t *flag)
@@ -20,30 +18,6 @@ DEVICE bool await_host(const exchange_op &op, const uint32_t *flag)
         }
     }
     return __syncthreads_or(raised);
-}
-
-template <typename Unit>
-DEVICE void copy_units(Unit *destination, const Unit *source, size_t count, size_t thread, size_t threads)
-{
-    for (size_t first = thread; first < count; first += LOADS_IN_FLIGHT * threads) {
-        Unit units[LOADS_IN_FLIGHT] = {};
-#pragma unroll
-        for (int i = 0; i < LOADS_IN_FLIGHT; i++)
-            if (first + i * threads < count)
-                units[i] = source[first + i * threads];
-#pragma unroll
-        for (int i = 0; i < LOADS_IN_FLIGHT; i++)
-            if (first + i * threads < count)
-                destination[first + i * threads] = units[i];
-    }
-}
-
-DEVICE void copy_bytes(void *destination, const void *source, size_t bytes, size_t thread, size_t threads)
-{
-    if (((uintptr_t)destination | (uintptr_t)source | bytes) % sizeof(uint4) == 0)
-        copy_units((uint4 *)destination, (const uint4 *)source, bytes / sizeof(uint4), thread, threads);
-    else
-        copy_units((uint8_t *)destination, (const uint8_t *)source, bytes, thread, threads);
 }
 
 DEVICE uint8_t *slot_at(const exchange_op &op, int32_t place)
@@ -112,17 +86,11 @@ KERNEL(fetch_experts, 256, exchange_op op)
     const exchange_state &state = *op.state;
     if (!state.fetching)
         return;
-    const size_t thread = (size_t)blockIdx.x * blockDim.x + threadIdx.x, threads = (size_t)gridDim.x * blockDim.x;
-    for (int pick = 0; pick < op.step.rows * op.shape.used; pick++) {
-        if (!state.sources[pick][0])
-            continue;
-        for (int part = 0; part < EXPERT_PARTS; part++)
-            copy_bytes(const_cast<uint8_t *>(state.fetched_slots[pick]) + op.shape.offsets[part],
-                       state.sources[pick][part], (size_t)op.shape.parts[part].rows * op.shape.parts[part].row_bytes,
-                       thread, threads);
-    }
+    for (int pick = 0; pick < op.step.rows * op.shape.used; pick++)
+        if (state.sources[pick][0])
+            copy_expert(op.shape, const_cast<uint8_t *>(state.fetched_slots[pick]), state.sources[pick]);
     /* All threads share every part, so the first ends close enough to the last to time the link. */
-    if (thread == 0) {
+    if (blockIdx.x == 0 && threadIdx.x == 0) {
         while (nanoseconds() - state.fetch_start < state.pace_nanoseconds)
             spin_pause();
         op.post->fetch_nanoseconds = (uint32_t)(nanoseconds() - state.fetch_start);

@@ -1,0 +1,41 @@
+/* What `strata bench` measures: each prompt length under each CPU share, for some rounds. */
+#pragma once
+
+#include "engine/generate.h"
+
+#define BENCH_LIST_LIMIT 32
+
+enum figure {
+    PROMPT_SECONDS,
+    DECODE_SECONDS,
+    DECODE_SPEED,
+    HIT_RATE,
+    CPU_PART,   /* of the prompt's missed picks */
+    LINK_BYTES, /* of the prompt */
+    LINK_RATE,
+    FIGURE_COUNT,
+};
+
+struct bench {
+    const struct options *options;
+    struct engine *engine;
+
+    /* In a replay, the lengths are what each turn adds to the conversation. */
+    bool replay;
+    int lengths[BENCH_LIST_LIMIT + 1], length_count;
+    double shares[BENCH_LIST_LIMIT];
+    int share_count;
+
+    double *figures; /* [length][share][figure][round] */
+};
+
+static inline double *bench_figures(const struct bench *bench, int length, int share, enum figure figure)
+{
+    return bench->figures +
+           (((size_t)length * bench->share_count + share) * FIGURE_COUNT + figure) * bench->options->rounds;
+}
+
+bool bench_measure(struct bench *bench, struct error *err);
+
+/* Reorders the rounds. */
+void bench_print(const struct bench *bench);

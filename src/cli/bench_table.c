@@ -1,0 +1,72 @@
+/* A benchmark's results, as medians over its rounds. */
+#include "cli/bench.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static int compare_reals(const void *a, const void *b)
+{
+    const double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+static double median(const struct bench *bench, int length, int share, enum figure figure)
+{
+    double *values = bench_figures(bench, length, share, figure);
+    const size_t count = (size_t)bench->options->rounds;
+    qsort(values, count, sizeof *values, compare_reals);
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
+static void print_comparison(const struct bench *bench, int share, double seconds, double first_seconds)
+{
+    if (!bench->options->bench_shares)
+        return;
+    const double value = bench->shares[share];
+    if (value < 0)
+        printf("  %5s", value == SHARE_AUTO ? "auto" : "off");
+    else
+        printf("  %5.2f", value);
+    printf("  %6.1f%%", 100 * (1 - seconds / first_seconds));
+}
+
+static void print_row(const struct bench *bench, int length, int share)
+{
+    const double seconds = median(bench, length, share, PROMPT_SECONDS);
+    printf("%13d", bench->lengths[length]);
+    print_comparison(bench, share, seconds, median(bench, length, 0, PROMPT_SECONDS));
+    printf("  %9.1f  %12.1f", 1000 * seconds, bench->lengths[length] / seconds);
+    const bool cached = engine_info(bench->engine)->has_expert_cache;
+    if (cached)
+        printf("  %5.1f%%  %7.2f  %9.2f", 100 * median(bench, length, share, CPU_PART),
+               1e-9 * median(bench, length, share, LINK_BYTES), 1e-9 * median(bench, length, share, LINK_RATE));
+    printf("  %12.1f", median(bench, length, share, DECODE_SPEED));
+    if (cached)
+        printf("  %7.1f%%", 100 * median(bench, length, share, HIT_RATE));
+    putchar('\n');
+}
+
+static double replay_seconds(const struct bench *bench, int share)
+{
+    double seconds = 0;
+    for (int turn = 0; turn < bench->length_count; turn++)
+        seconds += median(bench, turn, share, PROMPT_SECONDS) + median(bench, turn, share, DECODE_SECONDS);
+    return seconds;
+}
+
+void bench_print(const struct bench *bench)
+{
+    const struct engine_info *info = engine_info(bench->engine);
+    printf("%s; %d new tokens; median of %d\n\n", info->device, bench->options->bench_tokens, bench->options->rounds);
+    printf("prompt tokens%s  prompt ms  prompt tok/s%s  decode tok/s%s\n",
+           bench->options->bench_shares ? "  share    saved" : "",
+           info->has_expert_cache ? "  on CPU  link GB  link GB/s" : "", info->has_expert_cache ? "  hit rate" : "");
+    for (int length = 0; length < bench->length_count; length++)
+        for (int share = 0; share < bench->share_count; share++)
+            print_row(bench, length, share);
+    for (int share = 0; bench->replay && share < bench->share_count; share++) {
+        printf("%13s", "whole replay");
+        print_comparison(bench, share, replay_seconds(bench, share), replay_seconds(bench, 0));
+        printf("  %9.1f  (ms, with the replies)\n", 1000 * replay_seconds(bench, share));
+    }
+}

@@ -1,0 +1,45 @@
+/* The kernels of device/cuda/transfer.h. */
+#include "device/cuda/kernels/copy.cuh"
+#include "device/cuda/transfer.h"
+
+DEVICE void start_meter(const link_meter &meter)
+{
+    if (meter.timer && blockIdx.x == 0 && threadIdx.x == 0)
+        meter.timer->start = nanoseconds();
+}
+
+/* The block that ends last keeps the pace. */
+DEVICE void stop_meter(const link_meter &meter)
+{
+    __syncthreads();
+    if (!meter.timer || threadIdx.x != 0)
+        return;
+    __threadfence();
+    if (atomicAdd(&meter.timer->finished_blocks, 1U) != gridDim.x - 1)
+        return;
+    __threadfence();
+    const uint64_t start = *(volatile uint64_t *)&meter.timer->start, earlier = *meter.busy_nanoseconds;
+    while (nanoseconds() - start < meter.pace_nanoseconds)
+        spin_pause();
+    *meter.busy_nanoseconds = earlier + (nanoseconds() - start);
+    meter.timer->finished_blocks = 0;
+}
+
+KERNEL(transfer_experts, 256, expert_transfer transfer)
+{
+    start_meter(transfer.meter);
+    for (int i = (int)blockIdx.y; i < transfer.count; i += (int)gridDim.y)
+        copy_expert(transfer.shape, transfer.moves[i].slot, transfer.moves[i].parts);
+    stop_meter(transfer.meter);
+}
+
+KERNEL(transfer_rows, 256, row_transfer transfer)
+{
+    start_meter(transfer.meter);
+    for (int i = (int)blockIdx.x; i < transfer.count; i += (int)gridDim.x) {
+        const size_t offset = (size_t)transfer.rows[i] * transfer.width;
+        copy_bytes(transfer.destination + offset, transfer.source + offset, transfer.width * sizeof(float), threadIdx.x,
+                   blockDim.x);
+    }
+    stop_meter(transfer.meter);
+}

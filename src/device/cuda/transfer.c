@@ -1,0 +1,23 @@
+#include "device/cuda/transfer.h"
+
+#include "base/numbers.h"
+#include "device/cuda/launch.h"
+
+#define TRANSFER_THREADS 256
+#define BLOCK_BYTES (64 * KIB)
+
+/* Enough loads in flight to fill a PCIe 5 link, and few enough blocks to leave the products their multiprocessors. */
+#define LINK_BLOCKS 24
+
+void cuda_transfer_experts(struct gpu *gpu, enum gpu_queue queue, const struct expert_transfer *transfer)
+{
+    const int blocks = (int)MIN(DIVIDE_UP(transfer->shape.slot_bytes, BLOCK_BYTES), LINK_BLOCKS);
+    const int lanes = transfer->meter.timer ? 1 : transfer->count;
+    gpu_launch(gpu, (struct launch){"transfer_experts", {blocks, lanes}, TRANSFER_THREADS, .queue = queue}, transfer);
+}
+
+void cuda_transfer_rows(struct gpu *gpu, enum gpu_queue queue, const struct row_transfer *transfer)
+{
+    const int blocks = MIN(transfer->count, 2 * LINK_BLOCKS);
+    gpu_launch(gpu, (struct launch){"transfer_rows", {blocks}, TRANSFER_THREADS, .queue = queue}, transfer);
+}

@@ -1,0 +1,43 @@
+/* Many scattered copies in one launch. Kernels read page-locked memory as fast as the copy engine does, and pay nothing
+ * for each piece, so experts cross the link equally fast from the arena and from a mapped file. */
+#pragma once
+
+#include "device/operations.h"
+
+#define TRANSFER_EXPERTS 32
+
+/* Times the copies that cross the link, one at a time, and holds each to a least duration. */
+struct link_meter {
+    struct link_timer {
+        uint64_t start;
+        uint32_t finished_blocks;
+    } * timer;                  /* in the GPU's memory; NULL for a copy within it */
+    uint64_t *busy_nanoseconds; /* in host memory; read it only while no copy runs */
+    uint64_t pace_nanoseconds;
+};
+
+struct expert_transfer {
+    struct expert_shape shape;
+    struct link_meter meter;
+    int count;
+    struct expert_move {
+        const uint8_t *parts[EXPERT_PARTS];
+        uint8_t *slot;
+    } moves[TRANSFER_EXPERTS];
+};
+
+/* Copies the listed rows to the same places in `destination`. */
+struct row_transfer {
+    struct link_meter meter;
+    const int32_t *rows; /* in the GPU's memory */
+    int count, width;
+    const float *source;
+    float *destination;
+};
+
+#ifndef __cplusplus
+#include "device/cuda/gpu.h"
+
+void cuda_transfer_experts(struct gpu *gpu, enum gpu_queue queue, const struct expert_transfer *transfer);
+void cuda_transfer_rows(struct gpu *gpu, enum gpu_queue queue, const struct row_transfer *transfer);
+#endif

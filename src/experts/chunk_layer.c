@@ -1,0 +1,198 @@
+#include "experts/chunk_state.h"
+
+/* One layer of one chunk. */
+struct layer_run {
+    struct chunk_service *service;
+    const struct step *step;
+    const struct expert_work *work;
+    const struct expert_shape *shape;
+    const int32_t *places; /* by expert */
+    int hits, first_wave;
+    struct experts_op op; /* of the last experts that were queued */
+};
+
+void chunk_fetch_routing(void *context, const struct step *step, const struct expert_work *work)
+{
+    struct chunk_service *service = context;
+    struct gpu *gpu = service->offload->setup.gpu;
+    struct device *device = gpu_device(gpu);
+    const size_t picks = (size_t)step->rows * service->offload->setup.set->layers[work->layer].shape.used;
+    device->ops->download(device, service->chosen, work->chosen, picks * sizeof *service->chosen);
+    gpu_fence_mark(gpu, service->routed, QUEUE_MAIN);
+    if (!share_applies(service, work->layer))
+        return;
+    device->ops->download(device, service->inputs, work->input.spans,
+                          sizeof(struct q8_span) * step->rows * span_count(work->input.width));
+    gpu_fence_mark(gpu, service->inputs_down, QUEUE_MAIN);
+}
+
+/* Now that the routing is known, what has not been sent and has no picks need not go. */
+static void advance_lanes(struct layer_run *run)
+{
+    struct chunk_service *service = run->service;
+    const struct lane finished = service->current;
+    struct lane *lane = &service->current;
+    *lane = service->next;
+    service->next = finished;
+    lane_fill(service, &service->next, run->work->layer + 1);
+    int kept = lane->sent;
+    for (int i = lane->sent; i < lane->count; i++)
+        if (service->groups.counts[lane->experts[i]])
+            lane->experts[kept++] = lane->experts[i];
+    lane->count = kept;
+}
+
+/* Puts groups.experts in the order of the work. */
+static void divide_experts(struct layer_run *run)
+{
+    struct chunk_service *service = run->service;
+    struct pick_groups *groups = &service->groups;
+    struct lane *lane = &service->current;
+    for (int i = 0; i < groups->expert_count; i++) {
+        const int expert = groups->experts[i];
+        if (run->places[expert] == PLACE_ABSENT) {
+            service->absent_bytes += run->shape->slot_bytes;
+            continue;
+        }
+        service->offload->counts.hits += groups->counts[expert];
+        service->hit_places[expert] = run->places[expert];
+        groups->experts[run->hits++] = expert;
+    }
+    int *absent = groups->experts + run->hits;
+    groups->expert_count = run->hits + lane->count;
+    if (share_applies(service, lane->layer)) {
+        const int taken = share_take(service, absent);
+        memmove(absent + lane->count, absent, taken * sizeof *absent);
+    }
+    memcpy(absent, lane->experts, lane->count * sizeof *absent);
+    for (int i = 0; i < lane->count; i++)
+        service->offload->counts.fetched += groups->counts[lane->experts[i]];
+}
+
+/* Gives slots in the cache to those of the lane that should stay. */
+static void update_cache(struct layer_run *run)
+{
+    struct chunk_service *service = run->service;
+    struct offload *offload = service->offload;
+    if (offload->setup.resident)
+        return;
+    expert_cache_record(offload->cache, run->work->layer, service->chosen, run->step->rows, offload->clock);
+    memcpy(service->scratch, service->current.experts, service->current.count * sizeof *service->scratch);
+    expert_cache_trade(offload->cache, run->work->layer, service->scratch, service->current.count);
+}
+
+static void locate_on_gpu(const struct layer_run *run, int index, const uint8_t *parts[EXPERT_PARTS])
+{
+    const struct chunk_service *service = run->service;
+    const uint8_t *slot = index < run->hits
+                              ? offload_slot(service->offload, service->hit_places[service->groups.experts[index]])
+                              : ring_slot(service, run->first_wave, index - run->hits);
+    for (int part = 0; part < EXPERT_PARTS; part++)
+        parts[part] = slot + run->shape->offsets[part];
+}
+
+/* Returns the number of the GPU's tasks. */
+static int send_lists(struct layer_run *run)
+{
+    struct chunk_service *service = run->service;
+    const struct offload_setup *setup = &service->offload->setup;
+    const int picks = run->step->rows * run->shape->used;
+    groups_sort(&service->groups, service->chosen, picks, service->picks);
+    int tasks = 0;
+    for (int i = 0; i < run->hits + service->current.count; i++) {
+        const uint8_t *parts[EXPERT_PARTS];
+        locate_on_gpu(run, i, parts);
+        tasks += groups_write_tasks(&service->groups, service->groups.experts[i], parts, service->tasks + tasks);
+    }
+    pacer_wait(setup->pacer, picks * sizeof *service->picks + tasks * sizeof *service->tasks);
+    gpu_send(setup->gpu, QUEUE_MAIN, service->space.picks, service->picks, picks * sizeof *service->picks);
+    gpu_send(setup->gpu, QUEUE_MAIN, service->space.tasks, service->tasks, tasks * sizeof *service->tasks);
+    gpu_fence_mark(setup->gpu, service->listed, QUEUE_MAIN);
+    return tasks;
+}
+
+/* Queues the entries [first, end) of groups.experts, which follow those queued last. */
+static void queue_experts(struct layer_run *run, int first, int end)
+{
+    const struct pick_groups *groups = &run->service->groups;
+    struct experts_op *op = &run->op;
+    op->tasks += op->task_count;
+    op->first += op->count;
+    op->task_count = op->count = 0;
+    for (int i = first; i < end; i++) {
+        op->task_count += DIVIDE_UP(groups->counts[groups->experts[i]], TASK_PICKS);
+        op->count += groups->counts[groups->experts[i]];
+    }
+    struct device *device = gpu_device(run->service->offload->setup.gpu);
+    if (op->count)
+        device->ops->experts(device, run->step, op);
+}
+
+/* The slots that they get may have held hits, but those were queued first. */
+static void keep_experts(const struct layer_run *run, int first, int end)
+{
+    const struct chunk_service *service = run->service;
+    struct expert_transfer transfer = {.shape = *run->shape};
+    for (int i = first; i < end; i++) {
+        const int32_t place = run->places[service->groups.experts[i]];
+        if (place == PLACE_ABSENT)
+            continue;
+        struct expert_move *move = &transfer.moves[transfer.count++];
+        locate_on_gpu(run, i, move->parts);
+        move->slot = offload_slot(service->offload, place);
+    }
+    if (transfer.count)
+        cuda_transfer_experts(service->offload->setup.gpu, QUEUE_MAIN, &transfer);
+}
+
+static void queue_waves(struct layer_run *run)
+{
+    struct chunk_service *service = run->service;
+    const int size = ring_wave_experts(service->offload->setup.set), end = run->hits + service->current.count;
+    for (int first = run->hits; first < end; first += size) {
+        ring_acquire(service);
+        queue_experts(run, first, MIN(first + size, end));
+        keep_experts(run, first, MIN(first + size, end));
+        ring_release(service);
+    }
+}
+
+void chunk_run_layer(void *context, const struct step *step, const struct expert_work *work)
+{
+    struct chunk_service *service = context;
+    struct offload *offload = service->offload;
+    const struct expert_set *set = offload->setup.set;
+    const struct expert_shape *shape = &set->layers[work->layer].shape;
+    struct error kept_by_the_device;
+    if (!gpu_fence_wait(offload->setup.gpu, service->routed, &kept_by_the_device))
+        return;
+    if (service->space.way == CHUNK_SHARED) {
+        pool_rouse(offload->setup.pool);
+        uplink_measure(&offload->uplink);
+    }
+    struct layer_run run = {
+        .service = service,
+        .step = step,
+        .work = work,
+        .shape = shape,
+        .places = expert_cache_places(offload->cache) + work->layer * set->per_layer,
+        .first_wave = service->waves_run,
+        .op = {.shape = *shape,
+               .tasks = service->space.tasks,
+               .picks = service->space.picks,
+               .input = work->input,
+               .hidden = work->hidden,
+               .outputs = work->outputs},
+    };
+    groups_count(&service->groups, service->chosen, step->rows * shape->used);
+    advance_lanes(&run);
+    divide_experts(&run);
+    ring_top_up(service);
+
+    update_cache(&run);
+    const int gpu_tasks = send_lists(&run), gpu_experts = run.hits + service->current.count;
+    queue_experts(&run, 0, run.hits);
+    queue_waves(&run);
+    if (gpu_experts < service->groups.expert_count)
+        share_run(service, step, work, gpu_experts, service->tasks + gpu_tasks);
+}
