@@ -117,7 +117,7 @@ def test_the_cache_holds_what_the_end_of_the_prompt_used(gpu, narrow):
 
 def test_the_automatic_chunk_is_the_largest_that_the_cache_can_fund(gpu, models):
     model = models("qwen3moe")
-    options = ("--vram", "14M", "--ctx", 1024)
+    options = ("--vram", "11M", "--ctx", 1024)
     chunk = int(re.search(r"Chunk +(\d+) tokens, the most that", gpu("plan", model, *options).stdout)[1])
     assert "as --prefill says" in gpu("plan", model, *options, "--prefill", chunk).stdout
     assert "too little VRAM" in gpu("plan", model, *options, "--prefill", chunk + 256, status=1).stderr

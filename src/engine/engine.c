@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/machine.h"
+#include "base/numbers.h"
 #include "device/cpu/cpu.h"
 #include "engine/plan.h"
 
