@@ -168,6 +168,7 @@ const struct scenario row_scenarios[] = {
     {"residual/no-output", run_residual, .shape = {2, 48, NO_OUTPUT}},
     {"residual/8500", run_residual, .shape = {1, 8500}},
     {"activate/640", run_activate, {640, true}, .timed = true},
+    {"activate/17408", run_activate, {17408, true}, .only_timed = true},
     {"activate/1301", run_activate, .shape = {1301, true}},
     {"activate/no-up", run_activate, .shape = {20, false}},
     {"mix/4x2560", run_mix, {4, 2560}, .timed = true},

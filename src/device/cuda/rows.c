@@ -11,6 +11,13 @@ static struct launch warps_of_rows(const char *kernel, int warps, const struct s
                            .threads = threads_for(warps * WARP_LANES, INDEPENDENT_THREADS)};
 }
 
+/* A block for each span of every row, and a thread for each value. */
+static struct launch threads_of_values(const char *kernel, int width, const struct step *step)
+{
+    return (struct launch){
+        .kernel = kernel, .blocks = {span_count(width), step->rows}, .threads = threads_for(width, SPAN_VALUES)};
+}
+
 /* For the odd widths at which a kernel's warps do not hold whole spans. */
 static void quantize_afterwards(struct gpu *gpu, const struct step *step, const struct activations *output)
 {
@@ -35,15 +42,16 @@ void cuda_residual(struct device *device, const struct step *step, const struct 
 
 void cuda_activate(struct device *device, const struct step *step, const struct activate_op *op)
 {
-    gpu_launch(gpu_of(device), warps_of_rows("activate_rows", span_count(op->output.width), step), op);
+    /* A window waits for the arithmetic, and a chunk for memory. */
+    if (step->rows <= WINDOW_ROWS)
+        gpu_launch(gpu_of(device), threads_of_values("activate_window", op->output.width, step), op);
+    else
+        gpu_launch(gpu_of(device), warps_of_rows("activate_rows", span_count(op->output.width), step), op);
 }
 
 void cuda_mix(struct device *device, const struct step *step, const struct mix_op *op)
 {
-    const struct launch launch = {.kernel = "mix_streams",
-                                  .blocks = {span_count(op->output.width), step->rows},
-                                  .threads = threads_for(op->output.width, SPAN_VALUES)};
-    gpu_launch(gpu_of(device), launch, op);
+    gpu_launch(gpu_of(device), threads_of_values("mix_streams", op->output.width, step), op);
 }
 
 void cuda_ngram_gate(struct device *device, const struct step *step, const struct ngram_gate_op *op)

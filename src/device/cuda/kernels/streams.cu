@@ -83,12 +83,32 @@ KERNEL(activate_rows, INDEPENDENT_THREADS, activate_op op)
     store_span(op.output, row, span, values);
 }
 
-/* A block for each span and a thread for each value, since one warp would take too long over a span's sigmoids. */
+/* For kernels with a block for each span and a thread for each value: one warp would take too long over a span's
+ * sigmoids. Threads past the row's end give zero. */
+DEVICE void store_block_span(const activations &output, float value)
+{
+    __shared__ __align__(16) float of_threads[SPAN_VALUES];
+    of_threads[threadIdx.x] = value;
+    __syncthreads();
+    if (warp_index() == 0) {
+        float values[LANE_VALUES];
+        load_lane_values(values, of_threads, lane_index() * LANE_VALUES, (int)blockDim.x);
+        store_span(output, blockIdx.y, (int)blockIdx.x, values);
+    }
+}
+
+KERNEL(activate_window, SPAN_VALUES, activate_op op)
+{
+    const int width = op.output.width, column = (int)(blockIdx.x * SPAN_VALUES + threadIdx.x);
+    const size_t index = (size_t)blockIdx.y * width + min(column, width - 1);
+    const float gate = op.gate[index], up = op.up ? op.up[index] : 1.0F;
+    store_block_span(op.output, column < width ? silu(op.scale * gate) * up : 0.0F);
+}
+
 KERNEL(mix_streams, SPAN_VALUES, mix_op op)
 {
     constexpr int batch = 4;
-    __shared__ __align__(16) float mixed[SPAN_VALUES];
-    const int span = (int)blockIdx.x, width = op.output.width, column = span * SPAN_VALUES + (int)threadIdx.x;
+    const int width = op.output.width, column = (int)(blockIdx.x * SPAN_VALUES + threadIdx.x);
     const size_t row = blockIdx.y;
 
     const int all = op.streams * width;
@@ -101,14 +121,7 @@ KERNEL(mix_streams, SPAN_VALUES, mix_op op)
         for (int i = 0; i < batch; i++)
             sum = fmaf(sigmoid(gates[i]), normed[i], sum);
     }
-    mixed[threadIdx.x] = sum / (float)op.streams;
-    __syncthreads();
-
-    if (warp_index() == 0) {
-        float values[LANE_VALUES];
-        load_lane_values(values, mixed, lane_index() * LANE_VALUES, (int)blockDim.x);
-        store_span(op.output, row, span, values);
-    }
+    store_block_span(op.output, sum / (float)op.streams);
 }
 
 /* A block for each stream. The norms are factors that can be applied to the sums, so one pass gathers all four. */
