@@ -106,6 +106,9 @@ struct convolve_op {
     int channels, taps, dilation;
 };
 
+/* A GPU takes a chunk through the delta rule in tiles of this many rows, with operands in f16. */
+#define DELTA_TILE_ROWS 16
+
 /* The gated delta rule. Value head j takes q and k from head j % key_heads, and for each row in order:
  *     k /= sqrt(sum(k^2) + 1e-6);   q /= sqrt(sum(q^2) + 1e-6) * sqrt(key_width)
  *     S *= exp(decay[j] * softplus(alpha[j] + alpha_bias[j]))
@@ -117,6 +120,7 @@ struct delta_op {
     float *state;                    /* value_heads * key_width * value_width in all, in the device's own order */
     float *output;                   /* [value_heads][value_width] */
     int key_heads, value_heads, key_width, value_width;
+    void *scratch; /* as large as `mixed`, with its rows rounded up to whole tiles */
 };
 
 enum gate_function { GATE_NONE, GATE_SIGMOID, GATE_SILU };
@@ -190,12 +194,19 @@ struct select_op {
 /* A window divides a row's keys into at most this many parts. */
 #define ATTEND_PARTS 64
 
+/* How many parts the rows of a step may have between them. A dense chunk needs them until it fills a GPU unaided. */
+ANY_DEVICE int attend_step_parts(int rows, bool is_dense)
+{
+    const int of_window = WINDOW_ROWS * ATTEND_PARTS, of_chunk = 4 * (rows < 512 ? rows : 512);
+    return is_dense && of_chunk > of_window ? of_chunk : of_window;
+}
+
 /* Causal softmax attention over caches that already hold the step's rows. Head h reads head h / (heads / kv_heads). */
 struct attend_op {
     const float *queries; /* [heads][head_width], prepared */
     const void *keys, *values;
     struct selection selection;
-    float *parts;  /* scratch: WINDOW_ROWS * heads * ATTEND_PARTS * (head_width + 4) in all */
+    float *parts;  /* scratch: attend_step_parts() * heads * (head_width + 4) in all */
     float *output; /* [heads][head_width] */
     int heads, kv_heads, head_width;
     float scale;

@@ -121,7 +121,7 @@ void sublayer_delta(const struct pass *pass, int layer)
     RUN(pass, delta,
         (struct delta_op){space->mixed, space->alpha, space->beta, weights->decay, weights->alpha_bias, state->delta,
                           space->output.values, delta->key_heads, delta->value_heads, delta->key_width,
-                          delta->value_width});
+                          delta->value_width, .scratch = space->projected});
     const struct gate_heads_op gate = {
         .input = space->output.values,
         .norm = weights->norm,

@@ -57,6 +57,14 @@ static void lay_out_indexer(struct builder *builder, struct attention_space *spa
     space->blocks = layout_take(&builder->layout, rows, attention->indexer_tokens / smallest_block * sizeof(int32_t));
 }
 
+static bool has_dense_attention(const struct model_config *config)
+{
+    for (int i = 0; i < config->layers; i++)
+        if (!config->layer[i].recurrent && !config->layer[i].block_tokens)
+            return true;
+    return false;
+}
+
 static void lay_out_attention(struct builder *builder, struct workspace *whole)
 {
     const struct attention_config *attention = &builder->config->attention;
@@ -67,8 +75,8 @@ static void lay_out_attention(struct builder *builder, struct workspace *whole)
     space->values = take_rows(builder, keys);
     space->queries = take_rows(builder, queries);
     space->output = take_activations(builder, queries);
-    space->parts =
-        layout_floats(&builder->layout, WINDOW_ROWS * attention->heads * ATTEND_PARTS, attention->head_width + 4);
+    const size_t parts = attend_step_parts(builder->shape.rows, has_dense_attention(builder->config));
+    space->parts = layout_floats(&builder->layout, parts * attention->heads, attention->head_width + 4);
     if (attention->indexer_heads)
         lay_out_indexer(builder, space);
 }
@@ -76,7 +84,9 @@ static void lay_out_attention(struct builder *builder, struct workspace *whole)
 static void lay_out_delta(struct builder *builder, struct workspace *space)
 {
     const struct delta_config *delta = &builder->config->delta;
-    space->delta.projected = take_rows(builder, delta->channels);
+    /* Once convolved, this is the delta rule's scratch. */
+    space->delta.projected =
+        layout_floats(&builder->layout, ROUND_UP((size_t)builder->shape.rows, DELTA_TILE_ROWS), delta->channels);
     space->delta.mixed = take_rows(builder, delta->channels);
     space->delta.gate = take_rows(builder, delta->value_heads * delta->value_width);
     space->delta.alpha = take_rows(builder, delta->value_heads);

@@ -37,18 +37,22 @@ static void check_steps(struct harness *harness, const struct scenario *scenario
 {
     const int chunk_rows = scenario->chunk_rows ? scenario->chunk_rows : CHECKED_CHUNK_ROWS;
     const int divisions[STEP_KINDS][4] = {
-        {1, 3, WINDOW_ROWS}, {chunk_rows, SHORT_CHUNK_ROWS}, {SHORT_CHUNK_ROWS, 1, 4}};
+        {1, 3, WINDOW_ROWS}, {chunk_rows, 1, SHORT_CHUNK_ROWS}, {SHORT_CHUNK_ROWS, 1, 4}};
     const struct trial blank = {.harness = harness,
                                 .noise = harness_floats(harness, TRIAL_NOISE, 1),
                                 .position = scenario->position,
-                                .rows = kind == STEPS_CHUNKS ? chunk_rows + SHORT_CHUNK_ROWS : CHECKED_WINDOW_ROWS,
+                                .rows = kind == STEPS_CHUNKS ? chunk_rows + 1 + SHORT_CHUNK_ROWS : CHECKED_WINDOW_ROWS,
                                 .step.exact = kind == STEPS_EXACT};
     const struct trial got = run_trial(blank, scenario, subject, divisions[kind]);
     const struct trial want = run_trial(blank, scenario, reference, (const int[]){1, 0});
-    trial_compare(&got, &want, scenario->rounds && kind != STEPS_EXACT ? F16_TOLERANCE : F32_TOLERANCE);
+    const bool rounds = scenario->rounds || (scenario->gpu_rounds && subject->gpu && kind == STEPS_CHUNKS);
+    trial_compare(&got, &want, rounds && kind != STEPS_EXACT ? F16_TOLERANCE : F32_TOLERANCE);
     if (kind == STEPS_WINDOWS) {
         const struct trial divided_otherwise = run_trial(blank, scenario, subject, (const int[]){7, 2, 5, 0});
         trial_compare(&divided_otherwise, &got, 0);
+    } else if (kind == STEPS_CHUNKS && subject->gpu) {
+        const struct trial repeated = run_trial(blank, scenario, subject, divisions[kind]);
+        trial_compare(&repeated, &got, 0);
     }
 }
 
@@ -68,8 +72,8 @@ static void time_rows(struct harness *harness, const struct scenario *scenario, 
 
 static void time_scenario(struct harness *harness, const struct scenario *scenario, const struct subject *subject)
 {
-    const int rows[] = {1, 4, subject->gpu ? 2048 : 16};
-    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+    const int rows[] = {1, 4, 16, 128, 400, 2048};
+    for (size_t i = 0; i < COUNT_OF(rows) && (subject->gpu || rows[i] <= 16); i++) {
         time_rows(harness, scenario, subject, rows[i], 1024);
         if (scenario->by_context && (subject->gpu || rows[i] == 1))
             time_rows(harness, scenario, subject, rows[i], 32768);

@@ -27,18 +27,57 @@ static void call_delta(struct device *device, const struct step *step, const voi
     device->ops->delta(device, step, op);
 }
 
-/* key_heads, value_heads, key_width, value_width. The state's order is the device's own, so it starts at zero and is
- * seen through later steps; it decays slowly enough for that. */
+/* What strains the chunked form. Alike keys come without decay and at nearly full strength, where most cancels. */
+enum delta_data {
+    DELTA_USUAL,
+    DELTA_STRONG_DECAY,
+    DELTA_NO_DECAY,
+    DELTA_SAME_KEYS,
+    DELTA_SIMILAR_KEYS,
+    DELTA_WEAK_ROWS,
+    DELTA_TINY_VALUES,
+    DELTA_GROWING_VALUES,
+};
+
+static bool has_alike_keys(enum delta_data data)
+{
+    return data == DELTA_SAME_KEYS || data == DELTA_SIMILAR_KEYS;
+}
+
+static void shape_delta_rows(float *mixed, int rows, const struct delta_op *op, enum delta_data data)
+{
+    const int keys = op->key_heads * op->key_width, channels = 2 * keys + op->value_heads * op->value_width;
+    for (int row = 0; row < rows; row++) {
+        float *own = mixed + (size_t)row * channels;
+        for (int i = keys; i < 2 * keys && has_alike_keys(data) && row > 0; i++)
+            own[i] = mixed[i] + (data == DELTA_SIMILAR_KEYS ? 0.02F * own[i] : 0);
+        const float growth = powf(1e7F, (float)row / (float)rows);
+        for (int i = 2 * keys; i < channels; i++)
+            own[i] *= data == DELTA_TINY_VALUES ? 1e-7F : data == DELTA_GROWING_VALUES ? growth : 1;
+    }
+}
+
+/* key_heads, value_heads, key_width, value_width, enum delta_data. The state's order is the device's own, so it starts
+ * at zero and is seen through later steps. */
 static void run_delta(struct trial *trial, const int *shape)
 {
     struct delta_op op = {
         .key_heads = shape[0], .value_heads = shape[1], .key_width = shape[2], .value_width = shape[3]};
     const int values = op.value_heads * op.value_width;
-    op.mixed = trial_input(trial, 2 * op.key_heads * op.key_width + values, 1);
+    const enum delta_data data = shape[4];
+    const int channels = 2 * op.key_heads * op.key_width + values;
+    op.mixed = trial_input(trial, channels, 1);
+    shape_delta_rows(trial_last_host(trial), trial->rows, &op, data);
+    const size_t scratch = ROUND_UP((size_t)trial->rows, DELTA_TILE_ROWS) * channels;
+    op.scratch = trial_buffer(trial, (struct trial_buffer){.bytes = scratch * sizeof(float)});
     op.alpha = trial_input(trial, op.value_heads, 1);
     op.beta = trial_input(trial, op.value_heads, 2);
+    float *beta = trial_last_host(trial);
+    for (int i = 0; i < trial->rows * op.value_heads; i++)
+        beta[i] += has_alike_keys(data) ? 8.0F : data == DELTA_WEAK_ROWS ? -12.0F : 0;
     op.alpha_bias = trial_weights(trial, op.value_heads, 1);
-    op.decay = trial_weights(trial, op.value_heads, 0.1F);
+    const bool decays = data != DELTA_NO_DECAY && !has_alike_keys(data);
+    op.decay = trial_weights(trial, op.value_heads, data == DELTA_STRONG_DECAY ? 50 : decays ? 0.1F : 0);
     float *decay = trial_last_host(trial);
     for (int head = 0; head < op.value_heads; head++)
         decay[head] = -fabsf(decay[head]);
@@ -159,7 +198,7 @@ static void run_attend(struct trial *trial, const int *shape)
         op.selection = make_selection(trial, shape[3], shape[4]);
         scatter_blocks(trial, &op.selection, trial_last_host(trial));
     }
-    const size_t parts = (size_t)WINDOW_ROWS * op.heads * ATTEND_PARTS * (op.head_width + 4);
+    const size_t parts = (size_t)attend_step_parts(trial->rows, !shape[3]) * op.heads * (op.head_width + 4);
     op.parts = trial_buffer(trial, (struct trial_buffer){.bytes = parts * sizeof(float)});
     op.output = trial_output(trial, "output", op.heads * op.head_width);
     trial_run(trial, call_attend, &op);
@@ -168,11 +207,20 @@ static void run_attend(struct trial *trial, const int *shape)
 const struct scenario sequence_scenarios[] = {
     {"convolve/10240", run_convolve, {10240, 4, 1}, .only_timed = true},
     {"convolve/200", run_convolve, .shape = {200, 4, 1}},
+    {"convolve/600", run_convolve, {600, 4, 1}, .chunk_rows = 16},
     {"convolve/dilated", run_convolve, .shape = {81, 4, 3, true}},
     {"convolve/long-history", run_convolve, {20, 6, 7}, .chunk_rows = 80},
     {"convolve/one-tap", run_convolve, .shape = {20, 1, 1}},
     {"delta/48x128", run_delta, {16, 48, 128, 128}, .only_timed = true},
-    {"delta/4x128", run_delta, .shape = {2, 4, 128, 128}},
+    {"delta/6x128", run_delta, {2, 6, 128, 128}, .gpu_rounds = true},
+    {"delta/whole-tiles", run_delta, {1, 1, 128, 64}, .chunk_rows = 96, .gpu_rounds = true},
+    {"delta/strong-decay", run_delta, {1, 2, 128, 64, DELTA_STRONG_DECAY}, .gpu_rounds = true},
+    {"delta/no-decay", run_delta, {1, 1, 128, 64, DELTA_NO_DECAY}, .chunk_rows = 700, .gpu_rounds = true},
+    {"delta/same-keys", run_delta, {1, 1, 128, 64, DELTA_SAME_KEYS}, .chunk_rows = 300, .gpu_rounds = true},
+    {"delta/similar-keys", run_delta, {1, 1, 128, 64, DELTA_SIMILAR_KEYS}, .chunk_rows = 300, .gpu_rounds = true},
+    {"delta/weak-rows", run_delta, {1, 1, 128, 64, DELTA_WEAK_ROWS}, .gpu_rounds = true},
+    {"delta/tiny-values", run_delta, {1, 1, 128, 64, DELTA_TINY_VALUES}, .gpu_rounds = true},
+    {"delta/growing-values", run_delta, {1, 1, 128, 64, DELTA_GROWING_VALUES}, .chunk_rows = 70, .gpu_rounds = true},
     {"delta/6x16", run_delta, .shape = {2, 6, 16, 16}},
     {"delta/odd", run_delta, .shape = {1, 3, 50, 37}},
     {"delta/256", run_delta, .shape = {1, 1, 256, 20}},
@@ -192,6 +240,8 @@ const struct scenario sequence_scenarios[] = {
     {"attend/large-group", run_attend, {18, 1, 128, 13, 3}, 200, .rounds = true},
     {"attend/64-sparse", run_attend, {3, 3, 64, 5, 8}, 500, .rounds = true},
     {"attend/long", run_attend, {3, 1, 64}, 2040, .rounds = true},
+    {"attend/256-divided", run_attend, {4, 2, 256}, 700, .rounds = true},
+    {"attend/divided-then-sparse", run_attend, {2, 1, 128, 100, 4}, 390, .rounds = true},
     {"attend/odd", run_attend, {6, 2, 21, 12, 3}, 30, .rounds = true},
     {0},
 };

@@ -75,6 +75,7 @@ struct scenario {
     int position;    /* of the first row */
     int chunk_rows;  /* if it takes more than usual to reach all the code */
     bool rounds;     /* to f16 on the way, except in exact steps */
+    bool gpu_rounds; /* likewise, but only in a GPU's chunks */
     bool timed;      /* a real model's shape */
     bool only_timed; /* too large to check on an emulated GPU */
     bool by_context; /* its time depends on the position */

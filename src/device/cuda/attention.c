@@ -87,6 +87,13 @@ static int warps_of_group(const struct attend_op *op)
     return DIVIDE_UP(op->heads / op->kv_heads, ATTEND_QUERIES);
 }
 
+static void merge_parts(struct gpu *gpu, const struct attend_args *args)
+{
+    const struct launch merge = {
+        .kernel = "merge_attention_parts", .blocks = {args->op.heads, args->rows}, .threads = args->op.head_width};
+    gpu_launch(gpu, merge, args);
+}
+
 static void attend_window(struct gpu *gpu, const char *kernel, const struct attend_args *args)
 {
     const struct attend_op *op = &args->op;
@@ -97,20 +104,43 @@ static void attend_window(struct gpu *gpu, const char *kernel, const struct atte
         .threads = ATTEND_WINDOW_THREADS,
         .shared_bytes = tile_buffer_bytes(op, ATTEND_TILE_KEYS)};
     gpu_launch(gpu, parts, args);
-    const struct launch merge = {
-        .kernel = "merge_attention_parts", .blocks = {op->heads, args->rows}, .threads = op->head_width};
-    gpu_launch(gpu, merge, args);
+    merge_parts(gpu, args);
 }
 
-static void attend_dense(struct gpu *gpu, const char *kernel, const struct attend_args *args)
+/* What a block's start and end, and the merging of its part, take in the time of tiles. */
+#define PART_OVERHEAD_TILES 8
+
+/* The parts that finish a dense chunk soonest, given that a multiprocessor runs one block at a time. */
+static int count_dense_parts(const struct gpu *gpu, const struct attend_args *args, int blocks)
+{
+    const int old_tiles = args->step.position / ATTEND_TILE_KEYS, own_tiles = DIVIDE_UP(args->rows, ATTEND_TILE_KEYS);
+    const int room = attend_step_parts(args->step.rows, !args->op.selection.blocks) / args->rows;
+    int best = 1;
+    int64_t best_time = INT64_MAX;
+    for (int parts = 1; parts <= MIN(MIN(room, ATTEND_PARTS), old_tiles); parts++) {
+        const int64_t waves = DIVIDE_UP(blocks * parts, gpu_limits(gpu)->multiprocessors);
+        const int64_t time = waves * (DIVIDE_UP(old_tiles, parts) + own_tiles + PART_OVERHEAD_TILES);
+        if (time < best_time) {
+            best = parts;
+            best_time = time;
+        }
+    }
+    return best;
+}
+
+static void attend_dense(struct gpu *gpu, const char *kernel, struct attend_args *args)
 {
     const struct attend_op *op = &args->op;
     const int warps = DIVIDE_UP(args->rows * (op->heads / op->kv_heads), ATTEND_QUERIES);
+    const int head_blocks = DIVIDE_UP(warps, ATTEND_DENSE_WARPS);
+    args->parts = count_dense_parts(gpu, args, op->kv_heads * head_blocks);
     const struct launch launch = {.kernel = kernel,
-                                  .blocks = {op->kv_heads, DIVIDE_UP(warps, ATTEND_DENSE_WARPS)},
+                                  .blocks = {op->kv_heads, head_blocks, args->parts},
                                   .threads = ATTEND_DENSE_THREADS,
                                   .shared_bytes = tile_buffer_bytes(op, ATTEND_TILE_KEYS)};
     gpu_launch(gpu, launch, args);
+    if (args->parts > 1)
+        merge_parts(gpu, args);
 }
 
 static void attend_sparse(struct gpu *gpu, const char *kernel, const struct attend_args *args)
@@ -126,7 +156,7 @@ static void attend_sparse(struct gpu *gpu, const char *kernel, const struct atte
 void cuda_attend(struct device *device, const struct step *step, const struct attend_op *op)
 {
     struct gpu *gpu = gpu_of(device);
-    const struct attend_args all_rows = {*op, *step, 0, step->rows};
+    const struct attend_args all_rows = {*op, *step, 0, step->rows, ATTEND_PARTS};
     const struct attend_kernels *kernels = step->exact ? NULL : find_tensor_core_kernels(op->head_width);
     if (!kernels) {
         const struct launch plain = {
@@ -137,8 +167,8 @@ void cuda_attend(struct device *device, const struct step *step, const struct at
     } else {
         const int dense = dense_rows(step, &op->selection);
         if (dense > 0)
-            attend_dense(gpu, kernels->dense, &(struct attend_args){*op, *step, 0, dense});
+            attend_dense(gpu, kernels->dense, &(struct attend_args){*op, *step, 0, dense, 1});
         if (dense < step->rows)
-            attend_sparse(gpu, kernels->sparse, &(struct attend_args){*op, *step, dense, step->rows - dense});
+            attend_sparse(gpu, kernels->sparse, &(struct attend_args){*op, *step, dense, step->rows - dense, 1});
     }
 }

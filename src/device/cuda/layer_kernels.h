@@ -29,6 +29,11 @@ struct gate_heads_args {
 #define CONVOLVE_SLOTS 8     /* the most rows that a block works on at once */
 #define CONVOLVE_THREADS (CONVOLVE_CHANNELS * CONVOLVE_SLOTS)
 
+/* The delta net's convolution of a chunk, in which a thread has four channels of a run of rows. */
+#define CONVOLVE_RUN_TAPS 4
+#define CONVOLVE_RUN_ROWS 8
+#define CONVOLVE_RUN_THREADS 128
+
 struct convolve_args {
     struct convolve_op op;
     int rows;
@@ -37,6 +42,11 @@ struct convolve_args {
 
 #define DELTA_THREADS 128
 #define DELTA_COLUMNS 32 /* of a head's state, in one block */
+
+/* Its chunked form. */
+#define DELTA_TILE_WIDTH 128  /* of keys */
+#define DELTA_TILE_COLUMNS 64 /* in one block, 16 to a warp */
+#define DELTA_TILE_THREADS (DELTA_TILE_COLUMNS / 16 * WARP_LANES)
 
 struct delta_args {
     struct delta_op op;
@@ -78,4 +88,5 @@ struct attend_args {
     struct attend_op op;
     struct step step;
     int first_row, rows; /* those of this launch */
+    int parts;           /* into which a chunk's keys are divided; in a window, the most */
 };

@@ -1,7 +1,7 @@
 /* Attention with an online softmax. On tensor cores a warp takes 16 queries of one KV head through tiles of keys:
  *     window: one row's group of heads and one part of its keys; the block's warps divide the values' columns
  *     sparse: one row's group of heads and all its selected keys
- *     dense:  consecutive rows' groups, with the block's warps sharing each tile */
+ *     dense:  consecutive rows' groups and all or one part of their keys; the block's warps share each tile */
 #include "device/cuda/kernels/heads.cuh"
 
 /* The keys that a row attends to, in rising order: those of its listed blocks, then a run up to its own. */
@@ -85,6 +85,17 @@ DEVICE lane_query find_query(const attend_op &op, int kv_head, int first, int en
     const int group = op.heads / op.kv_heads, wanted = first + lane_index() / 4 + 8 * half;
     const int number = min(wanted, end - 1), row = number / group;
     return {row * op.heads + kv_head * group + number % group, row, wanted < end};
+}
+
+template <int width> struct alignas(16) attention_part {
+    float sums[width]; /* not yet divided by the total */
+    float top, total;
+};
+
+template <int width> DEVICE attention_part<width> *parts_of_query(const attend_args &args, int query)
+{
+    static_assert(sizeof(attention_part<width>) == (width + 4) * sizeof(float));
+    return (attention_part<width> *)args.op.parts + (size_t)query * args.parts;
 }
 
 /* A warp's queries against tiles of `tile_keys` keys, for `columns` of the values' `width`. Scores are in base 2.
@@ -185,7 +196,7 @@ template <int width, int tile_keys, int columns, int warps> struct warp_attentio
 #pragma unroll
             for (int i = 0; i < 4; i++) {
                 const float *two = &weights[octet + i / 2][i % 2 * 2];
-                packed[i] = pack_f16(narrow_f16(two[0]), narrow_f16(two[1]));
+                packed[i] = narrow_f16_pair(two[0], two[1]);
             }
 #pragma unroll
             for (int pair = 0; pair < columns / 16; pair++) {
@@ -266,23 +277,25 @@ template <int width, int tile_keys, int columns, int warps> struct warp_attentio
             if (own[half].is_real)
                 store_sums(op.output + (size_t)own[half].index * width, half, 1.0F / total[half]);
     }
+
+    __device__ __forceinline__ void store_part(const attend_args &args, int part) const
+    {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            if (!own[half].is_real)
+                continue;
+            attention_part<width> &result = parts_of_query<width>(args, own[half].index)[part];
+            store_sums(result.sums, half, 1.0F);
+            if (first_column() == 0 && lane_index() % 4 == 0)
+                result.top = top[half], result.total = total[half];
+        }
+    }
 };
 
 /* Whole tiles, and a function of the row's own keys alone, so that its bits are the same in any window. */
 DEVICE int keys_of_part(const key_list &keys)
 {
     return DIVIDE_UP(keys.count, ATTEND_PARTS * ATTEND_TILE_KEYS) * ATTEND_TILE_KEYS;
-}
-
-template <int width> struct alignas(16) attention_part {
-    float sums[width]; /* not yet divided by the total */
-    float top, total;
-};
-
-template <int width> DEVICE attention_part<width> *parts_of_query(const attend_op &op, int query)
-{
-    static_assert(sizeof(attention_part<width>) == (width + 4) * sizeof(float));
-    return (attention_part<width> *)op.parts + (size_t)query * ATTEND_PARTS;
 }
 
 template <int width> DEVICE void attend_window(const attend_args &args)
@@ -294,15 +307,7 @@ template <int width> DEVICE void attend_window(const attend_args &args)
     if (begin >= keys.count)
         return;
     warp.run(args.op, kv_head, keys, begin, min(begin + keys_of_part(keys), keys.count));
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-        if (!warp.own[half].is_real)
-            continue;
-        attention_part<width> &result = parts_of_query<width>(args.op, warp.own[half].index)[part];
-        warp.store_sums(result.sums, half, 1.0F);
-        if (warp_index() == 0 && lane_index() % 4 == 0)
-            result.top = warp.top[half], result.total = warp.total[half];
-    }
+    warp.store_part(args, part);
 }
 
 /* A block for each query and a thread for each column. Every warp weighs the parts for itself, two in each lane. */
@@ -311,8 +316,8 @@ template <int width> DEVICE void merge_parts(const attend_args &args)
     static_assert(ATTEND_PARTS == 2 * WARP_LANES);
     const int query = (int)(blockIdx.y * args.op.heads + blockIdx.x);
     const key_list keys = keys_of_row(args, (int)blockIdx.y);
-    const int count = DIVIDE_UP(keys.count, keys_of_part(keys));
-    const attention_part<width> *parts = parts_of_query<width>(args.op, query);
+    const int count = args.step.rows > WINDOW_ROWS ? args.parts : DIVIDE_UP(keys.count, keys_of_part(keys));
+    const attention_part<width> *parts = parts_of_query<width>(args, query);
 
     float tops[2], totals[2], sums[ATTEND_PARTS];
 #pragma unroll
@@ -357,7 +362,8 @@ template <int width> DEVICE void attend_sparse(const attend_args &args)
     warp.store_output(args.op);
 }
 
-/* The last rows have the most keys, so their blocks start first. */
+/* The last rows have the most keys, so their blocks start first. Parts divide the whole tiles before the chunk, which
+ * every row sees, and the last part has the rest as well. */
 template <int width> DEVICE void attend_dense(const attend_args &args)
 {
     constexpr int block_queries = ATTEND_DENSE_WARPS * ATTEND_QUERIES;
@@ -371,8 +377,15 @@ template <int width> DEVICE void attend_dense(const attend_args &args)
         warp.own[half] = find_query(op, kv_head, first + warp_index() * ATTEND_QUERIES, end, half);
         warp.visible[half] = position + warp.own[half].row + 1;
     }
-    warp.run(op, kv_head, {nullptr, 1, 0, last_position + 1, last_position}, 0, last_position + 1);
-    warp.store_output(op);
+    const int part = (int)blockIdx.z, old_tiles = position / ATTEND_TILE_KEYS;
+    const int first_key = old_tiles * part / args.parts * ATTEND_TILE_KEYS;
+    const int end_key =
+        part + 1 < args.parts ? old_tiles * (part + 1) / args.parts * ATTEND_TILE_KEYS : last_position + 1;
+    warp.run(op, kv_head, {nullptr, 1, 0, last_position + 1, last_position}, first_key, end_key);
+    if (args.parts > 1)
+        warp.store_part(args, part);
+    else
+        warp.store_output(op);
 }
 
 KERNEL(attend_window_64, ATTEND_WINDOW_THREADS, attend_args args)

@@ -31,6 +31,17 @@ DEVICE uint16_t narrow_f16(float value)
     return half;
 }
 
+DEVICE uint32_t narrow_f16_pair(float low, float high)
+{
+#if __CUDA_ARCH__ >= 800
+    uint32_t pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+#else
+    return narrow_f16(low) | (uint32_t)narrow_f16(high) << 16;
+#endif
+}
+
 /* PTX's prmt: unlike __byte_perm, a selector's top bit spreads the sign of the chosen byte. */
 DEVICE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selectors)
 {

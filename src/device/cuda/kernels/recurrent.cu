@@ -1,4 +1,4 @@
-/* The convolution and the delta rule. Each serves windows and chunks alike, with the same bits. */
+/* The convolution, and the delta rule row by row. Their bits do not depend on how rows are divided into steps. */
 #include "device/cuda/kernels/blocks.cuh"
 
 /* Rows before the step's first are negative, and come from the history. */
@@ -37,6 +37,45 @@ KERNEL(convolve_channels, CONVOLVE_THREADS, convolve_args args)
         if (moves)
             op.history[(size_t)row * op.channels + channel] = value;
     }
+}
+
+DEVICE float convolve_taps(float4 kernel, float first, float second, float third, float fourth)
+{
+    return silu(fmaf(kernel.w, fourth, fmaf(kernel.z, third, fmaf(kernel.y, second, kernel.x * first))));
+}
+
+/* A thread loads its whole run at once, and so has enough bytes under way to keep the memory busy. */
+KERNEL(convolve_runs, CONVOLVE_RUN_THREADS, convolve_args args)
+{
+    constexpr int history_rows = CONVOLVE_RUN_TAPS - 1;
+    const convolve_op &op = args.op;
+    const int quad = (int)(blockIdx.x * blockDim.x + threadIdx.x), first_row = (int)blockIdx.y * CONVOLVE_RUN_ROWS;
+    const size_t row_quads = op.channels / 4;
+    if (4 * quad >= op.channels)
+        return;
+    const float4 *input = (const float4 *)op.input + quad;
+    float4 *history = (float4 *)op.history + quad, *output = (float4 *)op.output + quad;
+
+    float4 kernels[4], run[history_rows + CONVOLVE_RUN_ROWS];
+#pragma unroll
+    for (int i = 0; i < history_rows + CONVOLVE_RUN_ROWS; i++) {
+        const int row = min(first_row - history_rows + i, args.rows - 1);
+        run[i] = *(i < history_rows && first_row == 0 ? history + i * row_quads : input + row * row_quads);
+    }
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        kernels[i] = ((const float4 *)op.kernel)[4 * quad + i];
+#pragma unroll
+    for (int i = 0; i < CONVOLVE_RUN_ROWS; i++) {
+        const float4 a = run[i], b = run[i + 1], c = run[i + 2], d = run[i + 3];
+        const float4 result =
+            make_float4(convolve_taps(kernels[0], a.x, b.x, c.x, d.x), convolve_taps(kernels[1], a.y, b.y, c.y, d.y),
+                        convolve_taps(kernels[2], a.z, b.z, c.z, d.z), convolve_taps(kernels[3], a.w, b.w, c.w, d.w));
+        if (first_row + i < args.rows)
+            output[(first_row + i) * row_quads] = result;
+    }
+    for (int i = 0; i < history_rows && first_row == 0; i++)
+        history[i * row_quads] = input[(args.rows - history_rows + i) * row_quads];
 }
 
 /* The delta rule's state is [head][column][key], and stays in registers through the step. A team of lanes holds a

@@ -28,6 +28,11 @@ DEVICE uint16_t narrow_f16(float value)
     return f16_from_float(value);
 }
 
+DEVICE uint32_t narrow_f16_pair(float low, float high)
+{
+    return narrow_f16(low) | (uint32_t)narrow_f16(high) << 16;
+}
+
 DEVICE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selectors)
 {
     const uint32_t chosen = __byte_perm(low, high, selectors);
