@@ -46,3 +46,10 @@ def test_a_bad_model_is_explained(strata, models, tmp_path, fault):
     assert result.stderr.count("\n") == 1
     for expected in [str(path), *words]:
         assert expected in result.stderr
+
+
+def test_a_tensor_that_would_be_ignored_gets_a_warning(strata, models, tmp_path):
+    path = tmp_path / "model.gguf"
+    path.write_bytes(replaced("blk.1.attn_k.bias", "blk.1.attn_k.gain")(models("llama").path.read_bytes()))
+    assert "tensor blk.1.attn_k.gain is no part of" in strata("plan", "-m", path).stderr
+    assert "warning" not in strata("plan", "-m", models("qwen35moe").path).stderr  # it has a draft layer

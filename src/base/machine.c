@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <stdint.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/cgroup.h"
@@ -11,6 +12,7 @@
 #include "base/topology.h"
 
 #define HUGE_PAGE_BYTES (2 * MIB)
+#define DISK_BLOCK_BYTES 512
 
 /* 0 if the system does not tell. */
 static int fast_cores(void)
@@ -44,6 +46,12 @@ int machine_usable_cpus(void)
 size_t machine_available_memory(void)
 {
     return cgroup_available_memory("");
+}
+
+size_t machine_disk_bytes_read(void)
+{
+    struct rusage usage;
+    return getrusage(RUSAGE_SELF, &usage) == 0 ? (size_t)usage.ru_inblock * DISK_BLOCK_BYTES : 0;
 }
 
 size_t page_size(void)

@@ -12,6 +12,9 @@ int machine_usable_cpus(void);
 /* RAM that can be had without swapping, within the cgroup's limit. Reclaimable file cache counts as available. */
 size_t machine_available_memory(void);
 
+/* What this process has read from disk so far, as opposed to the file cache. */
+size_t machine_disk_bytes_read(void);
+
 /* Zeroed, page-aligned memory, on huge pages where the system grants them. NULL on failure. */
 void *pages_allocate(size_t bytes);
 void pages_free(void *pages, size_t bytes);

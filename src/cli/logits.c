@@ -72,7 +72,7 @@ static bool write_all(struct dump *dump, int wanted_step, struct error *err)
 static bool open_engine(struct dump *dump, struct options *options, struct error *err)
 {
     if (options->prefill == OPTION_AUTO && options->step > WINDOW_ROWS)
-        options->prefill = (int)MIN((size_t)options->step, dump->tokens.count);
+        options->prefill = (int)MIN((size_t)MIN(options->step, LARGEST_CHUNK), dump->tokens.count);
     dump->engine = engine_open(options, err);
     return dump->engine != NULL;
 }

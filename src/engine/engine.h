@@ -9,6 +9,9 @@
 /* The context that `auto` gives where the model and the memory allow it. */
 #define PREFERRED_CONTEXT 32768
 
+/* It keeps row counts times widths within the kernels' grids and indices. */
+#define LARGEST_CHUNK 16384
+
 struct engine;
 
 /* Appends where every byte would go, as a table for people. Loads no weights. */

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/machine.h"
 #include "base/numbers.h"
 #include "engine/reply_text.h"
 #include "engine/sampler.h"
@@ -203,10 +204,12 @@ bool generate_reply(struct engine *engine, const struct generation *request, str
         .result = result,
     };
     struct expert_counts mark = engine_expert_counts(engine);
+    const size_t disk_mark = machine_disk_bytes_read();
     bool ok = g.sampler && read_prompt(&g, err);
     result->prompt.experts = experts_since(engine, &mark);
     ok = ok && write_reply(&g, err);
     result->decode.experts = experts_since(engine, &mark);
+    result->disk_bytes = machine_disk_bytes_read() - disk_mark;
     reply_text_free(&g.text);
     sampler_destroy(g.sampler);
     return ok;
@@ -225,19 +228,21 @@ double phase_hit_rate(const struct phase *phase)
 
 void generate_log_result(const struct engine_info *info, const struct generation_result *result)
 {
-    char cached[48] = "", decode[48] = "", hits[48] = "";
+    char cached[48] = "", decode[48] = "", hits[48] = "", disk[48] = "";
     if (result->cached)
         snprintf(cached, sizeof cached, " (after %zu cached)", result->cached);
     if (result->decode.tokens)
         snprintf(decode, sizeof decode, ", decode %.1f tok/s", phase_speed(&result->decode));
     if (result->decode.tokens && info->has_expert_cache)
         snprintf(hits, sizeof hits, ", expert hit rate %.1f%%", 100 * phase_hit_rate(&result->decode));
+    if (result->disk_bytes >= MIB)
+        snprintf(disk, sizeof disk, "; %s read from disk", size_text(result->disk_bytes).text);
     const struct expert_counts *experts = &result->prompt.experts;
     if (experts->fetched + experts->computed)
         log_info("prompt experts: %" PRIu64 " picks cached, %" PRIu64 " fetched (%s), %" PRIu64 " on the CPU; %" PRIu64
                  " chunks streamed",
                  experts->hits, experts->fetched, size_text(experts->link_bytes).text, experts->computed,
                  experts->streamed_chunks);
-    log_info("prompt: %zu tokens%s, %.1f tok/s; reply: %zu tokens%s%s", result->prompt.tokens, cached,
-             phase_speed(&result->prompt), result->generated, decode, hits);
+    log_info("prompt: %zu tokens%s, %.1f tok/s; reply: %zu tokens%s%s%s", result->prompt.tokens, cached,
+             phase_speed(&result->prompt), result->generated, decode, hits, disk);
 }

@@ -29,6 +29,7 @@ struct generation_result {
     size_t cached;    /* prompt tokens that the engine already held */
     size_t generated; /* the first comes from the prompt's last step, and each other from a decode step */
     struct phase prompt, decode;
+    size_t disk_bytes; /* read meanwhile */
 };
 
 /* Refuse a prompt that is empty or longer than the context; the second also checks its ids. Any thread may call. */

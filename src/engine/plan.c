@@ -5,9 +5,7 @@
 
 #define SMALLEST_CONTEXT 512
 
-/* The largest keeps row counts times widths within the kernels' grids and indices. Where no experts cross the link,
- * more rows than the preferred numbers are no faster. */
-#define LARGEST_CHUNK 16384
+/* Where no experts cross the link, more rows than the preferred numbers are no faster. */
 #define PREFERRED_RESIDENT_CHUNK 4096
 #define PREFERRED_CPU_CHUNK 512
 #define CHUNK_STEP 256

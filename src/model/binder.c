@@ -47,8 +47,10 @@ const struct gguf_tensor *bind_tensor(struct binder *binder, const char *name, i
         return NULL;
     const struct gguf_tensor *tensor = binder_find(binder, name);
     const int64_t shape[GGUF_MAX_RANK] = {cols, rows, count, 1};
-    if (tensor && memcmp(tensor->shape, shape, sizeof shape) == 0)
+    if (tensor && memcmp(tensor->shape, shape, sizeof shape) == 0) {
+        binder->bound[tensor - gguf_tensor_at(binder->gguf, 0)] = true;
         return tensor;
+    }
     binder->failed = true;
     if (tensor)
         error_record(binder->err, ERROR_BAD_MODEL,
@@ -60,6 +62,18 @@ const struct gguf_tensor *bind_tensor(struct binder *binder, const char *name, i
                      "%s: tensor %s of shape [%s] is missing; download or convert the model again",
                      gguf_path(binder->gguf), full_name(binder, name).text, shape_text(shape).text);
     return NULL;
+}
+
+void binder_report_leftovers(const struct binder *binder, int layers)
+{
+    for (size_t i = 0; i < gguf_tensor_count(binder->gguf); i++) {
+        const struct gguf_tensor *tensor = gguf_tensor_at(binder->gguf, i);
+        if (!binder->bound[i] && strncmp(tensor->name, "blk.", 4) == 0 && strtol(tensor->name + 4, NULL, 10) < layers) {
+            log_warning("%s: tensor %s is no part of this architecture and is ignored, so the output may be wrong",
+                        tensor->file->path, tensor->name);
+            return;
+        }
+    }
 }
 
 static void place(struct binder *binder, struct placement placement)
@@ -99,7 +113,8 @@ static bool locate(struct binder *binder, const char *name, int cols, int rows, 
         return false;
     const size_t row_bytes = quant_row_bytes(tensor->type, cols);
     *matrix = (struct matrix){.type = tensor->type, .rows = rows, .cols = cols, .row_bytes = (int)row_bytes};
-    *source = (struct expert_source){tensor->file, tensor->data + stacking.first * row_bytes, stacking.total * row_bytes};
+    *source =
+        (struct expert_source){tensor->file, tensor->data + stacking.first * row_bytes, stacking.total * row_bytes};
     return true;
 }
 

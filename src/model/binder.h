@@ -8,7 +8,8 @@ struct binder {
     const struct gguf *gguf;
     struct weights *weights;
     size_t placement_capacity;
-    int layer; /* -1 for global tensors */
+    bool *bound; /* by the index of a tensor */
+    int layer;   /* -1 for global tensors */
     struct error *err;
     bool failed;
 };
@@ -25,6 +26,9 @@ const struct gguf_tensor *binder_find(const struct binder *binder, const char *n
 /* A tensor of exactly this shape; NULL after a fault. */
 const struct gguf_tensor *bind_tensor(struct binder *binder, const char *name, int64_t cols, int64_t rows,
                                       int64_t count);
+
+/* Warns if the first `layers` layers have a tensor that was not bound, since the model then differs from ours. */
+void binder_report_leftovers(const struct binder *binder, int layers);
 
 void bind_vector(struct binder *binder, const float **vector, const char *name, int cols, int rows);
 

@@ -61,7 +61,7 @@ static void read_task(void *context, int task, int thread)
     if (head == heads) {
         read = read_row(weights->embedding, lookup->tokens[position], lookup->embeddings + row * config->width, &error);
     } else {
-        uint64_t ids[MAX_NGRAM_HEADS];
+        uint64_t ids[MAX_NGRAM_HEADS] = {0};
         lookup_ngram_ids(&config->ngram, lookup->tokens, position, ids);
         read = read_row(weights->ngram_table, ids[head],
                         lookup->ngram_rows + (row * heads + head) * config->ngram.head_width, &error);
@@ -76,7 +76,7 @@ static void prefetch_task(void *context, int row, int thread)
     const struct job *job = context;
     const struct ngram_config *ngram = &job->model->config.ngram;
     const struct gguf_tensor *table = job->model->weights.ngram_table;
-    uint64_t ids[MAX_NGRAM_HEADS];
+    uint64_t ids[MAX_NGRAM_HEADS] = {0};
     lookup_ngram_ids(ngram, job->lookup->tokens, job->lookup->position + row, ids);
     for (int head = 0; head < ngram->heads; head++)
         file_prefetch(table->file, row_in_file(table, ids[head]), quant_row_bytes(table->type, ngram->head_width));

@@ -164,12 +164,21 @@ bool weights_bind(struct weights *weights, const struct gguf *gguf, const struct
                     .layer_count = config->ffn.experts ? config->layers : 0,
                     .per_layer = config->ffn.experts},
     };
-    if (!weights->layers || !weights->experts.layers)
+    struct binder binder = {.gguf = gguf,
+                            .weights = weights,
+                            .bound = calloc(gguf_tensor_count(gguf), sizeof(bool)),
+                            .layer = -1,
+                            .err = err};
+    if (!weights->layers || !weights->experts.layers || !binder.bound) {
+        free(binder.bound);
         return error_no_memory(err, "the model's layers");
-    struct binder binder = {.gguf = gguf, .weights = weights, .layer = -1, .err = err};
+    }
     bind_globals(&binder, config);
     for (binder.layer = 0; binder.layer < config->layers; binder.layer++)
         bind_layer(&binder, config, &weights->layers[binder.layer]);
+    if (!binder.failed)
+        binder_report_leftovers(&binder, config->layers);
+    free(binder.bound);
     return !binder.failed;
 }
 

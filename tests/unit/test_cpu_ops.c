@@ -314,6 +314,28 @@ static void an_expert_equals_its_three_products(void **state)
     }
 }
 
+/* The thread count decides how a matrix is cut into pieces, and so how many rows the last piece has. */
+static void a_chunk_product_does_not_depend_on_its_pieces(void **state)
+{
+    enum { INPUTS = 12, COLS = 64, MOST_ROWS = 33 * KERNEL_ROW_TILE };
+    struct rig *rig = *state;
+    const struct activations input = {random_floats(rig, INPUTS * COLS), NULL, COLS};
+    const uint8_t *weights = (const uint8_t *)random_floats(rig, MOST_ROWS * COLS);
+    float *outputs[2] = {zeros(rig, INPUTS * MOST_ROWS, sizeof(float)), zeros(rig, INPUTS * MOST_ROWS, sizeof(float))};
+    for (int rows = MOST_ROWS - KERNEL_ROW_TILE; rows <= MOST_ROWS; rows++) {
+        for (int run = 0; run < 2; run++) {
+            struct error err;
+            struct pool *pool = pool_open(run ? 5 : 1, &err);
+            struct device *cpu = cpu_open(pool, cpu_best_tier(), &err);
+            const struct product product = {{weights, QUANT_F32, rows, COLS, COLS * sizeof(float)}, NULL, outputs[run]};
+            cpu->ops->multiply(cpu, &(struct step){.rows = INPUTS}, &(struct multiply_op){input, 1, {product}});
+            cpu->ops->close(cpu);
+            pool_close(pool);
+        }
+        assert_memory_equal(outputs[0], outputs[1], sizeof(float) * INPUTS * rows);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -323,6 +345,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(routing_survives_ties_and_nan, open_rig, close_rig),
         cmocka_unit_test_setup_teardown(the_cache_saturates, open_rig, close_rig),
         cmocka_unit_test_setup_teardown(recurrent_state_does_not_depend_on_the_steps, open_rig, close_rig),
+        cmocka_unit_test_setup_teardown(a_chunk_product_does_not_depend_on_its_pieces, open_rig, close_rig),
         cmocka_unit_test_setup_teardown(an_expert_equals_its_three_products, open_rig, close_rig),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -150,6 +150,23 @@ static void a_prompt_leaves_what_its_end_used(void **state)
     expert_cache_close(cache);
 }
 
+static void a_returned_loan_is_refilled_with_the_hottest(void **state)
+{
+    (void)state;
+    struct expert_cache *cache = open_cache(8);
+    expert_cache_confine(cache, expert_slots_bytes(&set, 4));
+    use(cache, 1, 5, 6, 0);
+    use(cache, 1, 6, 7, 1);
+    use(cache, 2, 9, 0, 1);
+    expert_cache_confine(cache, SIZE_MAX);
+    int ids[8];
+    assert_int_equal(expert_cache_refill(cache, ids), 2);
+    assert_int_equal(ids[0], EXPERTS + 6);
+    assert_int_equal(ids[1], 2 * EXPERTS + 9);
+    assert_int_equal(check_places(cache, expert_slots_bytes(&set, 8)), 6);
+    expert_cache_close(cache);
+}
+
 static void random_use_keeps_slots_apart_and_off_the_loan(void **state)
 {
     (void)state;
@@ -185,6 +202,7 @@ int main(void)
         cmocka_unit_test(experts_in_use_are_never_evicted),
         cmocka_unit_test(the_background_admits_only_what_is_much_hotter),
         cmocka_unit_test(a_prompt_leaves_what_its_end_used),
+        cmocka_unit_test(a_returned_loan_is_refilled_with_the_hottest),
         cmocka_unit_test(random_use_keeps_slots_apart_and_off_the_loan),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

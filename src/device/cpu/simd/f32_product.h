@@ -209,7 +209,7 @@ static void chunk_by_panels(const struct matrix *weights, const float *const *in
 
 static void f32_chunk(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
 {
-    if (weights->cols % GROUP_VALUES != 0 || weights->rows <= LANES / 2) /* too few to fill the lanes */
+    if (weights->cols % GROUP_VALUES != 0)
         f32_window(weights, inputs, outputs, count);
     else
         chunk_by_panels(weights, inputs, outputs, count);
