@@ -317,7 +317,7 @@ static void an_expert_equals_its_three_products(void **state)
 /* The thread count decides how a matrix is cut into pieces, and so how many rows the last piece has. */
 static void a_chunk_product_does_not_depend_on_its_pieces(void **state)
 {
-    enum { INPUTS = 12, COLS = 64, MOST_ROWS = 33 * KERNEL_ROW_TILE };
+    enum { INPUTS = 12, COLS = 64, MOST_ROWS = 35 * KERNEL_ROW_TILE };
     struct rig *rig = *state;
     const struct activations input = {random_floats(rig, INPUTS * COLS), NULL, COLS};
     const uint8_t *weights = (const uint8_t *)random_floats(rig, MOST_ROWS * COLS);
