@@ -317,12 +317,12 @@ static void an_expert_equals_its_three_products(void **state)
 /* The thread count decides how a matrix is cut into pieces, and so how many rows the last piece has. */
 static void a_chunk_product_does_not_depend_on_its_pieces(void **state)
 {
-    enum { INPUTS = 12, COLS = 64, MOST_ROWS = 35 * KERNEL_ROW_TILE };
+    enum { INPUTS = 12, COLS = 64, MOST_ROWS = 100 * KERNEL_ROW_TILE };
     struct rig *rig = *state;
     const struct activations input = {random_floats(rig, INPUTS * COLS), NULL, COLS};
     const uint8_t *weights = (const uint8_t *)random_floats(rig, MOST_ROWS * COLS);
     float *outputs[2] = {zeros(rig, INPUTS * MOST_ROWS, sizeof(float)), zeros(rig, INPUTS * MOST_ROWS, sizeof(float))};
-    for (int rows = MOST_ROWS - KERNEL_ROW_TILE; rows <= MOST_ROWS; rows++) {
+    for (int rows = MOST_ROWS / 2; rows <= MOST_ROWS; rows += 13) {
         for (int run = 0; run < 2; run++) {
             struct error err;
             struct pool *pool = pool_open(run ? 5 : 1, &err);
