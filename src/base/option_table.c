@@ -21,7 +21,7 @@ const struct option_row option_table[] = {
     {"ctx", "N|auto", FIELD(context), "Tokens of context, prompt and reply together. auto fits the model and the "
      "machine.",
      .group = OPTIONS_LOADING, .kind = OPTION_AUTO_INT, .initial = "auto", .low = 1, .high = MAX_TOKENS},
-    {"kv", "f16", FIELD(kv), "The type of the attention cache.",
+    {"kv", "f16|q8_0|q4_0", FIELD(kv), "The type of the attention cache.",
      .group = OPTIONS_LOADING, .kind = OPTION_CHOICE, .initial = "f16"},
     {"mmap-experts", NULL, FIELD(mmap_experts), "Use the experts in the mapped file instead of copying them to "
      "page-locked memory.",
@@ -39,6 +39,21 @@ const struct option_row option_table[] = {
      "A value under 1024 counts as 1024.",
      .group = OPTIONS_LOADING, .kind = OPTION_INT, .initial = "3072", .variable = "STRATA_PREFILL_CPU_SHARE_MAX",
      .high = INT_MAX},
+    {"mtp", "FILE|auto|off", FIELD(mtp), "A side-car GGUF with the model's draft (MTP) layer. auto takes the layer in "
+     "the model's own file, or a side-car beside it.",
+     .group = OPTIONS_LOADING, .kind = OPTION_NAME, .initial = "auto"},
+    {"spec", "N|auto", FIELD(spec), "The most tokens that a conversation decodes in one step; 1 for no drafts. Within "
+     "that, the length follows the measured gain. Drafts never change the output.",
+     .group = OPTIONS_LOADING, .kind = OPTION_AUTO_INT, .initial = "auto", .low = 1, .high = 8},
+    {"batch", "N", FIELD(batch), "The conversations that decode together.",
+     .group = OPTIONS_LOADING, .kind = OPTION_INT, .initial = "1", .low = 1, .high = 8},
+    {"cache-ram", "SIZE|auto", FIELD(cache_ram), "RAM for the conversation cache; 0 for none. auto is half of what the "
+     "model leaves, up to 8G.",
+     .group = OPTIONS_LOADING, .kind = OPTION_AUTO_SIZE, .initial = "auto"},
+    {"cache-dir", "FOLDER", FIELD(cache_dir), "Keep the conversation cache here too, so that it outlives a restart.",
+     .group = OPTIONS_LOADING, .kind = OPTION_NAME},
+    {"cache-disk", "SIZE", FIELD(cache_disk), "The most that --cache-dir may hold.",
+     .group = OPTIONS_LOADING, .kind = OPTION_SIZE, .initial = "32G"},
     {"link-limit", "GB/s", FIELD(link_limit), "Pace all traffic to the GPU at this rate, to reproduce a narrow PCIe "
      "link; 0 for no limit.",
      .group = OPTIONS_LOADING, .kind = OPTION_REAL, .initial = "0", .high = 10000},
@@ -105,6 +120,9 @@ const struct option_row option_table[] = {
     {"step", "N|auto", FIELD(step), "Tokens fed at a time, but never more than a given --prefill. auto is one prompt "
      "chunk.",
      .group = OPTIONS_LOGITS, .kind = OPTION_AUTO_INT, .initial = "auto", .low = 1, .high = MAX_TOKENS},
+    {"draft", NULL, FIELD(draft), "Write the draft layer's logits instead: row i is for the state after token i, and "
+     "token i + 1.",
+     .group = OPTIONS_LOGITS, .kind = OPTION_SWITCH},
     {"sublayers", "FILE", FIELD(sublayers_file), "Receives every sublayer's output, f32 [token][sublayer][width].",
      .group = OPTIONS_LOGITS, .kind = OPTION_NAME},
 

@@ -40,16 +40,22 @@ struct reply_options {
 
 struct options {
     /* Loading a model */
-    const char *model;    /* a path to a GGUF file */
-    int device;           /* --devices */
-    size_t vram;          /* 0 for no cap */
-    int threads;          /* or OPTION_AUTO */
-    int context;          /* or OPTION_AUTO */
-    int expert_cache;     /* slots, or OPTION_AUTO */
-    int prefill;          /* rows in a prompt chunk, or OPTION_AUTO */
-    double cpu_share;     /* of a prompt's absent experts: a fraction, SHARE_AUTO or SHARE_OFF */
-    int cpu_share_max;    /* only a chunk with fewer rows is shared */
-    const char *kv;       /* the type of the attention cache */
+    const char *model;     /* a path to a GGUF file */
+    int device;            /* --devices */
+    size_t vram;           /* 0 for no cap */
+    int threads;           /* or OPTION_AUTO */
+    int context;           /* or OPTION_AUTO */
+    int expert_cache;      /* slots, or OPTION_AUTO */
+    int prefill;           /* rows in a prompt chunk, or OPTION_AUTO */
+    double cpu_share;      /* of a prompt's absent experts: a fraction, SHARE_AUTO or SHARE_OFF */
+    int cpu_share_max;     /* only a chunk with fewer rows is shared */
+    const char *kv;        /* the type of the attention cache */
+    const char *mtp;       /* a path, "auto" or "off" */
+    int spec;              /* the most rows of one sequence in a window, or OPTION_AUTO; 1 for no drafts */
+    int batch;             /* sequences */
+    size_t cache_ram;      /* for the conversation cache; SIZE_MAX for auto */
+    const char *cache_dir; /* or NULL */
+    size_t cache_disk;
     const char *cpu_tier; /* NULL for the best that the CPU has */
     double link_limit;    /* GB/s; 0 for none */
     bool mmap_experts;
@@ -62,7 +68,7 @@ struct options {
     const char *prompt, *system, *text_file, *tokens_file, *out, *sublayers_file;
     const char *host, *bench_prompts, *bench_turns, *bench_shares, *type;
     int port, step, bench_tokens, rounds, warm_up, replay;
-    bool raw, print_ids, no_special, no_bos;
+    bool draft, raw, print_ids, no_special, no_bos;
     bool quiet, help;
 };
 
@@ -87,11 +93,12 @@ enum option_kind {
     OPTION_LIST,   /* struct option_list: each use adds an item */
     OPTION_INT,    /* int */
     OPTION_AUTO_INT,
-    OPTION_SEED,   /* int64_t */
-    OPTION_REAL,   /* double */
-    OPTION_SHARE,  /* double */
-    OPTION_SIZE,   /* size_t */
-    OPTION_DEVICE, /* int */
+    OPTION_SEED,      /* int64_t */
+    OPTION_REAL,      /* double */
+    OPTION_SHARE,     /* double */
+    OPTION_SIZE,      /* size_t */
+    OPTION_AUTO_SIZE, /* size_t, which may be 0; SIZE_MAX for auto */
+    OPTION_DEVICE,    /* int */
 };
 
 struct option_row {

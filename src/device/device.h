@@ -17,6 +17,7 @@ struct device_ops {
     /* The host's side of a copy must stay as it is until `wait`. */
     void (*upload)(struct device *, void *destination, const void *source, size_t bytes);
     void (*download)(struct device *, void *destination, const void *source, size_t bytes);
+    void (*copy)(struct device *, void *destination, const void *source, size_t bytes); /* within the device */
     void (*zero)(struct device *, void *memory, size_t bytes);
     bool (*wait)(struct device *, struct error *err);
     void (*close)(struct device *);
@@ -26,6 +27,7 @@ struct device_ops {
     void (*activate)(struct device *, const struct step *, const struct activate_op *);
     void (*mix)(struct device *, const struct step *, const struct mix_op *);
     void (*ngram_gate)(struct device *, const struct step *, const struct ngram_gate_op *);
+    void (*join)(struct device *, const struct step *, const struct join_op *);
     void (*convolve)(struct device *, const struct step *, const struct convolve_op *);
     void (*delta)(struct device *, const struct step *, const struct delta_op *);
     void (*gate_heads)(struct device *, const struct step *, const struct gate_heads_op *);

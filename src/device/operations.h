@@ -10,19 +10,87 @@
 #define MAX_STREAMS 16
 #define MAX_USED_EXPERTS 32
 
-/* What changes between the replays of a recorded window. */
-struct cursor {
-    int32_t position; /* of the step's first row */
-    uint32_t ticket;  /* counts windows */
+/* Consecutive rows of a step that belong to one sequence. */
+struct segment {
+    int32_t sequence;
+    int32_t position; /* of its first row */
+    int32_t first_row, rows;
 };
 
-/* The consecutive rows of one sequence that run together. */
+/* What changes between the replays of a recorded window. Its segments are of different sequences, in the order of
+ * their rows. They cover all the rows, except in a step that only updates recurrent state, where they may leave gaps.
+ */
+struct cursor {
+    uint32_t ticket; /* counts windows */
+    int32_t segment_count;
+    struct segment segments[WINDOW_ROWS];
+};
+
+#define PAGE_TOKENS 128
+
+/* In the quantised formats each 32 values of a head, or its last few, share an f16 scale. */
+enum kv_format { KV_F16, KV_Q8_0, KV_Q4_0, KV_F32 };
+
+/* What sequences append to lies in pages, each with PAGE_TOKENS positions of every cache. A cache is named by its
+ * offset in a page, a multiple of 256. Only the pages up to a step's last position exist, and what lies in them beyond
+ * that position may be anything, NaN included. */
+struct pages {
+    uint8_t *first;       /* page number i lies at first - i * bytes */
+    size_t bytes;         /* a multiple of 256 */
+    const int32_t *table; /* [sequence][table_width]: page numbers */
+    int table_width;
+    enum kv_format format; /* KV_F32 in exact steps, and only there */
+};
+
+ANY_DEVICE uint8_t *page_of(const struct pages *pages, int sequence, int position)
+{
+    return pages->first - pages->table[sequence * pages->table_width + position / PAGE_TOKENS] * pages->bytes;
+}
+
+/* Of the keys or the values in one page, which a device arranges as it likes. */
+ANY_DEVICE size_t kv_page_bytes(enum kv_format format, int heads, int head_width)
+{
+    const int groups = (head_width + GROUP_VALUES - 1) / GROUP_VALUES;
+    const int quantized = groups * ((format == KV_Q8_0 ? GROUP_VALUES : GROUP_VALUES / 2) + 2);
+    return (size_t)PAGE_TOKENS * heads *
+           (format == KV_F32   ? 4 * head_width
+            : format == KV_F16 ? 2 * head_width
+                               : quantized);
+}
+
+/* The rows that run together: a window of up to WINDOW_ROWS rows, described by its cursor, or a chunk of one segment.
+ * A window is recorded and replayed, so a GPU must shape its launches by this struct alone. */
 struct step {
     int rows;
-    int position; /* a copy for the host; a GPU must not shape a window's launches by it, since they are replayed */
+    struct segment chunk; /* with first_row 0; not for a window */
     const struct cursor *cursor;
-    bool exact; /* f32 activations in every product, and f32 instead of f16 in the caches */
+    int most_segments; /* that the cursor may have */
+    bool exact;        /* f32 activations in every product */
+    bool tentative;    /* only a window: recurrent state is read, but left as it was */
+
+    /* Operations name the recurrent state of sequence 0. That of sequence s lies s * state_stride floats later. */
+    size_t state_stride;
+    struct pages pages;
 };
+
+/* These read the cursor, so only code on the step's device may call them for a window. */
+ANY_DEVICE int step_segment_count(const struct step *step)
+{
+    return step->rows > WINDOW_ROWS ? 1 : step->cursor->segment_count;
+}
+
+ANY_DEVICE struct segment step_segment(const struct step *step, int index)
+{
+    return step->rows > WINDOW_ROWS ? step->chunk : step->cursor->segments[index];
+}
+
+ANY_DEVICE struct segment step_segment_of_row(const struct step *step, int row)
+{
+    int index = step->most_segments > 1 ? step_segment_count(step) - 1 : 0;
+    while (index > 0 && step->cursor->segments[index].first_row > row)
+        index--;
+    return step_segment(step, index);
+}
 
 /* Rows that feed a product. An operation that produces them writes both forms. */
 struct activations {
@@ -95,7 +163,19 @@ struct ngram_gate_op {
     float epsilon;
 };
 
-/* A causal convolution of each channel, over the history followed by the step's rows; the history then moves on.
+/* The input of a draft layer, as a row for each stream: rms(embedding) . embedding_norm, followed by
+ * rms(hidden[s]) . hidden_norm[s]. */
+struct join_op {
+    const float *embedding;      /* [width] */
+    const float *hidden;         /* [streams][width] */
+    const float *embedding_norm; /* width in all */
+    const float *hidden_norm;    /* streams * width in all */
+    struct activations output;   /* step.rows * streams rows, each 2 * width wide */
+    int streams, width;
+    float epsilon;
+};
+
+/* A causal convolution of each channel, over the history followed by a segment's rows; the history then moves on.
  *     output[c] (+)= silu(sum over k of kernel[c][k] * input[row - (taps - 1 - k) * dilation][c]) */
 struct convolve_op {
     const float *input;  /* [channels] */
@@ -147,7 +227,7 @@ struct rope {
 #define MAX_HEAD_SETS 4
 
 /* Prepares queries, keys and values: each head is normalised, turned, and written out or appended to a cache.
- * A cache is [position][heads][head_width] in f16 (saturating), or f32 in an exact step. */
+ * f16 saturates. */
 struct prepare_heads_op {
     struct rope rope;
     float epsilon;
@@ -159,8 +239,8 @@ struct prepare_heads_op {
         const float *norm; /* head_width in all, or heads * head_width with whole_norm; or NULL */
         bool whole_norm;   /* one rms over all heads */
         bool rotate;
-        float *output; /* [heads][head_width], not the input; NULL if there is a cache */
-        void *cache;
+        float *output; /* [heads][head_width], not the input; NULL to append to the cache */
+        size_t cache;
     } sets[MAX_HEAD_SETS];
 };
 
@@ -177,13 +257,16 @@ struct selection {
 
 /* The indexer. Each block that the step completes gets its key, rope(rms(mean of raw keys) . key_norm) at the block's
  * first position. Each row then takes its best full blocks by the sum over heads of max(0, dot(query, key)); among
- * equal scores the earlier block wins. */
+ * equal scores the earlier block wins. With selection.blocks NULL, only the keys are made.
+ *
+ * Block keys are f16, or f32 in an exact step. A key lies in the page of its block's last position p, as entry
+ * p % PAGE_TOKENS / block_tokens. */
 struct select_op {
     const float *queries;  /* [heads][head_width], prepared */
     const float *raw_keys; /* [head_width] */
     const float *key_norm; /* head_width in all */
     float *open_sum;       /* head_width in all: the raw keys of the unfinished block, added in order */
-    void *block_keys;      /* a cache of [block][head_width] */
+    size_t block_keys;     /* a cache of [entry][head_width] */
     float *scores;         /* scratch: min(rows, SELECT_ROWS) * max_blocks in all */
     struct selection selection;
     struct rope rope;
@@ -204,7 +287,7 @@ ANY_DEVICE int attend_step_parts(int rows, bool is_dense)
 /* Causal softmax attention over caches that already hold the step's rows. Head h reads head h / (heads / kv_heads). */
 struct attend_op {
     const float *queries; /* [heads][head_width], prepared */
-    const void *keys, *values;
+    size_t keys, values;  /* caches */
     struct selection selection;
     float *parts;  /* scratch: attend_step_parts() * heads * (head_width + 4) in all */
     float *output; /* [heads][head_width] */

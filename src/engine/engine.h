@@ -1,10 +1,12 @@
-/* A loaded model and the one sequence that it holds. One thread at a time calls it. */
+/* A loaded model and the sequences that it holds, which are numbered from 0. One thread at a time calls it. */
 #pragma once
 
 #include "base/buffer.h"
 #include "base/options.h"
+#include "device/operations.h"
 #include "experts/counts.h"
 #include "format/tokenizer.h"
+#include "model/snapshot.h"
 
 /* The context that `auto` gives where the model and the memory allow it. */
 #define PREFERRED_CONTEXT 32768
@@ -28,27 +30,88 @@ struct engine_info {
     int chunk; /* the most tokens in one step */
     int width, sublayers;
     bool has_expert_cache;
+
+    int sequences;        /* --batch */
+    int window;           /* the most rows of one sequence in a window; 1 without drafts */
+    bool has_draft_layer; /* then `window` is above 1 */
+
+    /* Saved state. It fits another engine only if that has the same model and the same `state_layout`. */
+    size_t page_bytes;  /* of PAGE_TOKENS positions; may be 0 */
+    size_t state_bytes; /* of a sequence's recurrent state; 0 if it has none, and can be cut at any position */
+    const char *state_layout;
+    size_t cache_ram; /* what the plan gives the conversation cache */
 };
 const struct engine_info *engine_info(const struct engine *engine);
 
 /* Fails for a model whose tokenizer is missing or unsupported; such a model still runs on token ids. */
 const struct tokenizer *engine_tokenizer(const struct engine *engine, struct error *err);
 
-/* The tokens that the sequence holds. */
-const struct token_list *engine_tokens(const struct engine *engine);
+/* The tokens that a sequence holds, which include those of a window that awaits its commit. */
+const struct token_list *engine_tokens(const struct engine *engine, int sequence);
 
 /* Keeps at most the first `count` tokens, and returns how many were kept. Recurrent state cannot be rewound, so a
- * model that has it keeps all or none. */
-size_t engine_truncate(struct engine *engine, size_t count);
+ * model that has it keeps all or none. Pages that are no longer needed go back to the expert cache. */
+size_t engine_truncate(struct engine *engine, int sequence, size_t count);
 
-/* Appends 1 to `chunk` tokens in one step. If the array goes on with `upcoming` tokens for later steps, their rows of
- * the n-gram table are read from disk meanwhile. An id outside the vocabulary or a full context is ERROR_USAGE and
- * changes nothing. */
-bool engine_step(struct engine *engine, const int32_t *tokens, int count, size_t upcoming, struct error *err);
+#define MAX_SNAPSHOTS 8
 
-/* The `vocabulary` logits after token `row` of the last step, valid until the next call on the engine. Rows are
- * cheapest in rising order. */
+/* Tokens for the end of a sequence. */
+struct feed {
+    int sequence;
+    const int32_t *tokens;
+    int count;
+
+    /* The rest is only for engine_step. If `tokens` goes on with `upcoming` tokens for later steps, their rows of the
+     * n-gram table are read from disk meanwhile. */
+    size_t upcoming;
+
+    /* A chunk can copy out its recurrent state on the way, which costs far less than ending there. Each stretch between
+     * the chunk's start, the snapshots and its end must be longer than WINDOW_ROWS. */
+    const struct snapshot *snapshots;
+    int snapshot_count;
+};
+
+/* Appends 1 to `chunk` tokens in one step. An id outside the vocabulary or a full context is ERROR_USAGE and changes
+ * nothing. After any other failure of a step, its sequences are empty. */
+bool engine_step(struct engine *engine, const struct feed *feed, struct error *err);
+
+/* Runs the tokens of different sequences as one window, of at most WINDOW_ROWS rows in the order given. A row has the
+ * same bits in any window. The next call that changes the engine must be engine_commit, which keeps the first
+ * kept[i] >= 1 tokens of each feed; the others leave no trace. */
+bool engine_verify(struct engine *engine, const struct feed *feeds, int count, struct error *err);
+bool engine_commit(struct engine *engine, const int *kept, struct error *err);
+
+/* The `vocabulary` logits after row `row` of the last step, valid until the next call on the engine. A window's are
+ * there until engine_draft. A chunk's rows are cheapest in rising order. */
 const float *engine_logits(struct engine *engine, int row, struct error *err);
+
+struct draft {
+    int32_t next; /* the token that follows what the sequence holds */
+    int count;    /* of the tokens after it that are wanted, 0 to WINDOW_ROWS - 1; lowered near the context's end */
+    int32_t tokens[WINDOW_ROWS - 1];
+};
+
+/* With a draft layer, once after a step or a commit: one entry for each of its feeds. The layer has to see every token,
+ * so where this is not called the engine makes up for it, at the cost of a wrong guess at `next`. */
+bool engine_draft(struct engine *engine, struct draft *drafts, struct error *err);
+
+/* For checking the draft layer, instead of engine_draft: its logits for each row of the last engine_step in turn, given
+ * the token that follows that row. */
+const float *engine_draft_logits(struct engine *engine, int row, int32_t next, struct error *err);
+
+/* Copies out a sequence's recurrent state, if `state` is not NULL, and `count` of its pages from number `first` on.
+ * Page i has positions [i * PAGE_TOKENS, (i + 1) * PAGE_TOKENS); what it says of those held depends on no later token.
+ */
+bool engine_save(struct engine *engine, int sequence, void *state, int first, int count, void *const *pages,
+                 struct error *err);
+
+/* How many of the first pages of these tokens are on the device already, in any sequence. */
+int engine_pages_held(const struct engine *engine, const int32_t *tokens, size_t count);
+
+/* Makes a sequence hold these tokens, given the state after them and their pages. Sequences share the pages that
+ * engine_pages_held counts, so those may be NULL. The last page may have been saved with more tokens in it. */
+bool engine_restore(struct engine *engine, int sequence, const int32_t *tokens, size_t count, const void *state,
+                    const void *const *pages, struct error *err);
 
 /* For checking one device against another: later steps report each sublayer's output, [rows][width]. NULL ends it. */
 typedef void sublayer_fn(void *context, int sublayer, const float *output, int rows);

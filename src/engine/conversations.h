@@ -1,0 +1,33 @@
+/* The conversation cache: a tree of checkpoints over shared pages, in RAM and optionally on disk, and the reading of
+ * prompts with its help. One thread at a time calls it. */
+#pragma once
+
+#include "engine/engine.h"
+
+struct conversations;
+
+/* Uses options->cache_dir and cache_disk, and the engine's cache_ram. The engine must outlive the cache. */
+struct conversations *conversations_open(struct engine *engine, const struct options *options, struct error *err);
+
+/* Finishes writing to disk. */
+void conversations_close(struct conversations *cache);
+
+/* A prompt on its way into a sequence. */
+struct reading {
+    struct token_list prompt; /* borrowed */
+    bool use_cache;           /* if false it is read from its start, and nothing of it is kept */
+    int sequence;
+    size_t done; /* tokens that the sequence holds */
+};
+
+/* Chooses one of the sequences whose bit is set in `idle`, and has it hold as much of the prompt as can be had, but
+ * never its last token. Sets `sequence` and `done`. */
+bool conversations_resume(struct conversations *cache, struct reading *reading, unsigned idle, struct error *err);
+
+/* Runs one engine_step of the prompt, and keeps the checkpoints that fall within it or at its end. Returns the step's
+ * rows, or 0 on failure. After the last step, engine_logits and engine_draft can still be called. */
+int conversations_read(struct conversations *cache, struct reading *reading, struct error *err);
+
+/* Keeps a checkpoint of all that the sequence holds: after a reply, a cancelled prompt, or while a long reply goes on.
+ * What does not fit is skipped. */
+void conversations_keep(struct conversations *cache, const struct reading *reading);
