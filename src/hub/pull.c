@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "format/gguf.h"
 #include "hub/convert.h"
 #include "hub/pull/cache.h"
@@ -121,13 +122,31 @@ static bool pull_checkpoint(struct pull *pull, struct hub_client *client, struct
     return hub_cache_fill(&pull->cache, client, listing, err) && convert_snapshot(pull, snapshot.text, err);
 }
 
+static bool lacks_draft_layer(const char *path)
+{
+    struct error ignored;
+    struct gguf *gguf = gguf_open(path, &ignored);
+    bool lacks = gguf != NULL;
+    for (size_t i = 0; lacks && i < gguf_tensor_count(gguf); i++)
+        lacks = !strstr(gguf_tensor_at(gguf, i)->name, ".nextn.");
+    gguf_close(gguf);
+    return lacks;
+}
+
 static bool pull_gguf(struct pull *pull, struct hub_client *client, struct hub_listing *listing, struct error *err)
 {
     const struct hub_file *first = hub_choose_gguf(listing, pull->cache.repository, pull->quant, err);
     if (!first)
         return false;
     pull->model = path_format("%s/%s", hub_cache_snapshot(&pull->cache, listing->commit).text, first->path);
-    return hub_cache_fill(&pull->cache, client, listing, err);
+    if (!hub_cache_fill(&pull->cache, client, listing, err))
+        return false;
+    struct error failure;
+    if (lacks_draft_layer(pull->model.text) && hub_choose_sidecar(listing, first) &&
+        !hub_cache_fill(&pull->cache, client, listing, &failure))
+        log_warning("the model will run without its draft layer, since its side-car was not fetched: %s",
+                    failure.message);
+    return true;
 }
 
 /* Without the hub, safetensors that are already in the cache can still be converted. If there are none, `err` keeps

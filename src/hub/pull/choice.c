@@ -1,30 +1,21 @@
 #include "hub/pull/choice.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/numbers.h"
+#include "format/file_name.h"
 #include "format/gguf.h"
 #include "format/safetensors.h"
+#include "model/sidecar.h"
 
 /* The default is the first of these that a repository has: about 4 bits, then more, then fewer. */
 static const char *const default_quants[] = {
     "Q4_K_M",    "UD-Q4_K_XL", "UD-Q4_K_M", "Q4_K_S", "IQ4_XS", "UD-IQ4_XS", "IQ4_NL", "Q4_0", "MXFP4",
     "MXFP4_MOE", "Q5_K_M",     "Q6_K",      "Q8_0",   "Q3_K_M", "IQ3_S",     "BF16",   "F16",
 };
-
-static bool starts_with(const char *text, const char *start)
-{
-    return strncasecmp(text, start, strlen(start)) == 0;
-}
-
-static bool is_gguf_model(const char *path)
-{
-    const char *name = path_last_part(path);
-    return path_ends_with(name, ".gguf") && !strcasestr(path, "mmproj") && !starts_with(name, "mtp-") &&
-           !starts_with(path, "mtp/") && !starts_with(name, "imatrix") && !path_ends_with(name, ".imatrix.gguf");
-}
 
 /* The path without its shard number and ending, which a set's shards share. */
 static struct path stem_of(const char *path)
@@ -34,27 +25,18 @@ static struct path stem_of(const char *path)
     return path_format("%.*s", length, path);
 }
 
-static bool begins_type(const char *text)
-{
-    static const char *const starts[] = {"Q", "IQ", "TQ", "F", "BF", "FP", "MXFP", "NVFP"};
-    for (size_t i = 0; i < COUNT_OF(starts); i++)
-        if (starts_with(text, starts[i]) && isdigit((unsigned char)text[strlen(starts[i])]))
-            return true;
-    return false;
-}
-
 /* The last word of the path that names a type, such as Q4_K_M or UD-IQ4_XS, or else the file's own stem. */
 static struct path label_of(const char *path)
 {
     const struct path stem = stem_of(path);
     const char *start = NULL;
     for (const char *c = stem.text; *c; c++)
-        if ((c == stem.text || strchr("-._/ ", c[-1])) && begins_type(c))
+        if ((c == stem.text || strchr("-._/ ", c[-1])) && file_name_begins_type(c))
             start = c;
     if (!start)
         return path_format("%s", path_last_part(stem.text));
     const char *end = start + strcspn(start, "-./ "), *dynamic = start - MIN(start - stem.text, 3);
-    if (starts_with(dynamic, "UD-") && (dynamic == stem.text || !isalnum((unsigned char)dynamic[-1])))
+    if (file_name_starts_with(dynamic, "UD-") && (dynamic == stem.text || !isalnum((unsigned char)dynamic[-1])))
         start = dynamic;
     return path_format("%.*s", (int)(end - start), start);
 }
@@ -75,10 +57,17 @@ static size_t count_members(const struct hub_listing *listing, size_t first)
     return count;
 }
 
+static void choose_members(struct hub_listing *listing, size_t first)
+{
+    const size_t members = count_members(listing, first);
+    for (size_t i = 0; i < members; i++)
+        listing->files[first + i].chosen = true;
+}
+
 static bool begins_model(const struct hub_listing *listing, size_t index)
 {
     const struct hub_file *file = &listing->files[index];
-    return is_gguf_model(file->path) && (index == 0 || !same_set(file[-1].path, file->path));
+    return file_name_is_model(file->path) && (index == 0 || !same_set(file[-1].path, file->path));
 }
 
 /* A NULL `quant` matches every model. */
@@ -150,9 +139,25 @@ const struct hub_file *hub_choose_gguf(struct hub_listing *listing, const char *
                      repository, members, shard.count, stem_of(files->path).text);
         return NULL;
     }
-    for (size_t i = 0; i < members; i++)
-        files[i].chosen = true;
+    choose_members(listing, first);
     return files;
+}
+
+bool hub_choose_sidecar(struct hub_listing *listing, const struct hub_file *model)
+{
+    const char **paths = calloc(listing->count, sizeof *paths);
+    if (!paths)
+        return false;
+    for (size_t i = 0; i < listing->count; i++) {
+        paths[i] = listing->files[i].path;
+        listing->files[i].chosen = false;
+    }
+    const size_t first = sidecar_choose(model->path, paths, listing->count);
+    free(paths);
+    if (first == listing->count)
+        return false;
+    choose_members(listing, first);
+    return true;
 }
 
 static size_t choose_all(struct hub_listing *listing, bool (*wanted)(const char *path))
@@ -183,8 +188,8 @@ static bool is_single_checkpoint(const char *path)
 /* Mistral's repositories hold the same weights again as consolidated.safetensors. */
 static bool is_checkpoint_shard(const char *path)
 {
-    return path_ends_with(path, ".safetensors") && !strchr(path, '/') && !starts_with(path, "consolidated") &&
-           !starts_with(path, "adapter");
+    return path_ends_with(path, ".safetensors") && !strchr(path, '/') && !file_name_starts_with(path, "consolidated") &&
+           !file_name_starts_with(path, "adapter");
 }
 
 size_t hub_choose_descriptions(struct hub_listing *listing)
