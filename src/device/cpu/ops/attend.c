@@ -9,6 +9,7 @@
 
 /* The positions that one row attends to: its chosen blocks, then everything from `tail` on. */
 struct key_list {
+    int sequence;
     const int32_t *blocks;
     int block_tokens;
     int listed; /* keys in the blocks */
@@ -21,10 +22,10 @@ enum { PART_PEAK, PART_TOTAL, PART_EXTRA = 4 };
 
 struct attend_plan {
     const struct attend_op *op;
-    int group;  /* heads that share a key */
-    int padded; /* the head width in tiles */
-    int dense_rows;
-    int parts; /* the most that a row of a window has */
+    int group;      /* heads that share a key */
+    int padded;     /* the head width in tiles */
+    int dense_rows; /* of a chunk */
+    int parts;      /* the most that a row of a window has */
 };
 
 /* The running softmax of the heads of one row that share a key. */
@@ -36,15 +37,16 @@ struct group_softmax {
 static struct key_list list_keys(const struct step *step, const struct attend_plan *plan, int row)
 {
     const struct selection *selection = &plan->op->selection;
-    const int end = step->position + row + 1;
-    if (row < plan->dense_rows)
-        return (struct key_list){.count = end};
+    const struct place place = place_of_row(step, row);
+    const int end = place.position + 1;
+    if (attends_to_all(selection, place.position))
+        return (struct key_list){.sequence = place.sequence, .count = end};
     const int listed = selection->budget * selection->block_tokens, tail = end - end % selection->block_tokens;
-    return (struct key_list){selection->blocks + (size_t)row * selection->budget, selection->block_tokens, listed, tail,
-                             listed + end - tail};
+    const int32_t *blocks = selection->blocks + (size_t)row * selection->budget;
+    return (struct key_list){place.sequence, blocks, selection->block_tokens, listed, tail, listed + end - tail};
 }
 
-static size_t key_position(const struct key_list *list, int key)
+static int key_position(const struct key_list *list, int key)
 {
     if (key >= list->listed)
         return list->tail + key - list->listed;
@@ -67,13 +69,16 @@ static float *part_of(const struct attend_op *op, int row, int head, int part)
     return op->parts + (((size_t)row * op->heads + head) * ATTEND_PARTS + part) * (op->head_width + PART_EXTRA);
 }
 
-static void load_tile(const struct job *job, float *tile, const void *cache, const struct key_list *list, int kv_head,
+static void load_tile(const struct job *job, float *tile, size_t cache, const struct key_list *list, int kv_head,
                       int first, int count)
 {
     const struct attend_plan *plan = job->op;
-    for (int i = 0; i < count; i++)
-        cpu_load_head(job, tile + i * plan->padded, cache, key_position(list, first + i) * plan->op->kv_heads + kv_head,
-                      plan->op->head_width);
+    const struct pages *pages = &job->step->pages;
+    const int width = plan->op->head_width;
+    for (int i = 0; i < count; i++, tile += plan->padded) {
+        const struct place place = {list->sequence, key_position(list, first + i)};
+        cpu_load_head(job->cpu, pages->format, tile, stored_head(pages, cache, place, kv_head, width), width);
+    }
 }
 
 /* Turns a head's scores for `count` keys into weights, and fades what it has summed if they raise its peak. */
@@ -183,15 +188,16 @@ static void join_parts(const struct job *job, int item, float *scratch)
 static void attend_window(struct device *device, const struct step *step, struct attend_plan *plan)
 {
     const struct attend_op *op = plan->op;
-    size_t keys = 0;
+    int keys = 0;
     for (int row = 0; row < step->rows; row++) {
         const struct key_list list = list_keys(step, plan, row);
         plan->parts = MAX(plan->parts, part_count(&list));
-        keys = MIN(list.count, part_keys(&list));
+        keys = MAX(keys, MIN(list.count, part_keys(&list)));
     }
     const int items = step->rows * op->kv_heads * plan->parts;
-    cpu_share(device, step, plan,
-              (struct work){attend_part, items, keys * plan->group * op->head_width, group_scratch_values(plan)});
+    cpu_share(
+        device, step, plan,
+        (struct work){attend_part, items, (size_t)keys * plan->group * op->head_width, group_scratch_values(plan)});
     cpu_share(device, step, plan,
               (struct work){join_parts, step->rows * op->heads, (size_t)plan->parts * op->head_width, 0});
 }
@@ -233,7 +239,7 @@ static struct query_tile find_queries(const struct job *job, int item)
                               .count = MIN(TILE_COLUMNS, plan->dense_rows * plan->group - first)};
     for (int i = 0; i < tile.count; i++) {
         const int row = (first + i) / plan->group, head = tile.kv_head * plan->group + (first + i) % plan->group;
-        tile.positions[i] = job->step->position + row;
+        tile.positions[i] = job->step->chunk.position + row;
         tile.offsets[i] = ((size_t)row * op->heads + head) * op->head_width;
     }
     return tile;
@@ -266,7 +272,7 @@ static void attend_queries(const struct job *job, int item, float *scratch)
             queries[d * TILE_COLUMNS + i] = op->scale * op->queries[tile.offsets[i] + d];
     }
 
-    const struct key_list list = {.count = tile.positions[tile.count - 1] + 1};
+    const struct key_list list = {.sequence = job->step->chunk.sequence, .count = tile.positions[tile.count - 1] + 1};
     for (int first = 0; first < list.count; first += TILE_KEYS) {
         const int count = MIN(TILE_KEYS, list.count - first);
         load_tile(job, heads, op->keys, &list, tile.kv_head, first, count);
@@ -304,12 +310,12 @@ void cpu_attend(struct device *device, const struct step *step, const struct att
         .op = op,
         .group = op->heads / op->kv_heads,
         .padded = ROUND_UP(op->head_width, TILE_COLUMNS),
-        .dense_rows = cpu_dense_rows(step, &op->selection),
     };
     if (step->rows <= WINDOW_ROWS) {
         attend_window(device, step, &plan);
         return;
     }
+    plan.dense_rows = cpu_dense_rows(step, &op->selection);
     const size_t key_values = (size_t)list_keys(step, &plan, step->rows - 1).count * op->head_width;
     const size_t tile_values = (size_t)TILE_COLUMNS * (3 * plan.padded + TILE_KEYS);
     const int tiles = query_tiles(&plan) * op->kv_heads, groups = (step->rows - plan.dense_rows) * op->kv_heads;

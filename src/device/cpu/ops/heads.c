@@ -1,22 +1,30 @@
 /* Heads on their way into and out of the caches. */
 #include "device/cpu/ops/ops.h"
 
-void cpu_load_head(const struct job *job, float *output, const void *cache, size_t index, int width)
+void cpu_load_head(const struct cpu *cpu, enum kv_format format, float *output, const void *stored, int width)
 {
-    if (job->step->exact)
-        memcpy(output, (const float *)cache + index * width, width * sizeof *output);
+    if (format == KV_F16)
+        cpu->loops->widen(output, stored, width);
+    else if (format == KV_Q8_0)
+        cpu->loops->widen_q8(output, stored, width);
+    else if (format == KV_Q4_0)
+        cpu->loops->widen_q4(output, stored, width);
     else
-        job->cpu->loops->widen(output, (const uint16_t *)cache + index * width, width);
+        memcpy(output, stored, width * sizeof *output);
     if (width % TILE_COLUMNS)
         memset(output + width, 0, (TILE_COLUMNS - width % TILE_COLUMNS) * sizeof *output);
 }
 
-void cpu_store_head(const struct job *job, void *cache, size_t index, const float *input, int width)
+void cpu_store_head(const struct cpu *cpu, enum kv_format format, void *stored, const float *input, int width)
 {
-    if (job->step->exact)
-        memcpy((float *)cache + index * width, input, width * sizeof *input);
+    if (format == KV_F16)
+        cpu->loops->narrow(stored, input, width);
+    else if (format == KV_Q8_0)
+        cpu->loops->narrow_q8(stored, input, width);
+    else if (format == KV_Q4_0)
+        cpu->loops->narrow_q4(stored, input, width);
     else
-        job->cpu->loops->narrow((uint16_t *)cache + index * width, input, width);
+        memcpy(stored, input, width * sizeof *input);
 }
 
 void cpu_find_turns(struct turns *turns, const struct rope *rope, int position)
@@ -48,6 +56,8 @@ static void prepare_set(const struct job *job, const struct head_set *set, size_
 {
     const struct prepare_heads_op *op = job->op;
     const struct cpu *cpu = job->cpu;
+    const struct pages *pages = &job->step->pages;
+    const struct place place = place_of_row(job->step, (int)row);
     const int width = set->head_width;
     const float *input = set->input + row * set->heads * set->input_stride;
     const float whole_scale = set->norm && set->whole_norm ? whole_inverse_rms(cpu, set, input, op->epsilon) : 0;
@@ -62,7 +72,7 @@ static void prepare_set(const struct job *job, const struct head_set *set, size_
         if (set->rotate)
             cpu_turn_head(output, &op->rope, turns);
         if (!set->output)
-            cpu_store_head(job, set->cache, (job->step->position + row) * set->heads + head, output, width);
+            cpu_store_head(cpu, pages->format, stored_head(pages, set->cache, place, head, width), output, width);
     }
 }
 
@@ -70,7 +80,7 @@ static void prepare_row(const struct job *job, int row, float *scratch)
 {
     const struct prepare_heads_op *op = job->op;
     struct turns turns;
-    cpu_find_turns(&turns, &op->rope, job->step->position + row);
+    cpu_find_turns(&turns, &op->rope, place_of_row(job->step, row).position);
     for (int i = 0; i < op->count; i++)
         prepare_set(job, &op->sets[i], row, &turns, scratch);
 }

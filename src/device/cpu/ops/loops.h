@@ -6,6 +6,8 @@
 
 #include <stdint.h>
 
+#include "format/quant.h"
+
 /* Tiles are padded with zeros to a multiple of this many columns. */
 #define TILE_COLUMNS 32
 
@@ -38,6 +40,17 @@ struct column_softmax {
     float peaks[TILE_COLUMNS], totals[TILE_COLUMNS];
 };
 
+/* 32 values of a quantised cache, each the scale times its code. */
+struct q8_group {
+    uint16_t scale;
+    int8_t codes[GROUP_VALUES];
+};
+
+struct q4_group {
+    uint16_t scale;
+    uint8_t pairs[GROUP_VALUES / 2]; /* code i + 8 in the low half of byte i, and code i + 16 likewise in the high */
+};
+
 struct cpu_loops {
     float (*dot)(const float *a, const float *b, int width);
 
@@ -64,6 +77,12 @@ struct cpu_loops {
 
     void (*widen)(float *output, const uint16_t *halves, int width);
     void (*narrow)(uint16_t *halves, const float *input, int width); /* saturating */
+
+    /* These fill their last group with zeros, in either direction. */
+    void (*widen_q8)(float *output, const struct q8_group *groups, int width);
+    void (*widen_q4)(float *output, const struct q4_group *groups, int width);
+    void (*narrow_q8)(struct q8_group *groups, const float *input, int width);
+    void (*narrow_q4)(struct q4_group *groups, const float *input, int width);
 };
 
 extern const struct cpu_loops cpu_loops_reference, cpu_loops_avx2, cpu_loops_avx512;

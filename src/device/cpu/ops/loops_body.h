@@ -2,6 +2,7 @@
  * compiler vectorises; those that keep sums in registers use vector.h. */
 #pragma once
 
+#include "base/numbers.h"
 #include "device/arithmetic.h"
 #include "device/cpu/ops/loops.h"
 #include "device/cpu/ops/vector.h"
@@ -226,9 +227,65 @@ static void narrow(uint16_t *halves, const float *input, int width)
         halves[i] = f16_from_float(saturate(input[i]));
 }
 
+static void widen_q8(float *output, const struct q8_group *groups, int width)
+{
+    for (int i = 0; i < width; i += GROUP_VALUES, groups++) {
+        const vector unit = vector_splat_half(groups->scale);
+        for (int half = 0; half < GROUP_VALUES; half += 16)
+            store_scaled_codes(output + i + half, unit, _mm_loadu_si128((const __m128i *)(groups->codes + half)));
+    }
+}
+
+static void widen_q4(float *output, const struct q4_group *groups, int width)
+{
+    const __m128i mask = _mm_set1_epi8(15), bias = _mm_set1_epi8(8);
+    for (int i = 0; i < width; i += GROUP_VALUES, groups++) {
+        const vector unit = vector_splat_half(groups->scale);
+        const __m128i pairs = _mm_loadu_si128((const __m128i *)groups->pairs);
+        store_scaled_codes(output + i, unit, _mm_sub_epi8(pairs & mask, bias));
+        store_scaled_codes(output + i + 16, unit, _mm_sub_epi8(_mm_srli_epi16(pairs, 4) & mask, bias));
+    }
+}
+
+/* Rounds the first of `count` values to a group's codes, and returns their scale. The value of the largest magnitude
+ * takes the lowest code, whatever its sign, so that no code goes unused. */
+static uint16_t find_codes(int8_t codes[GROUP_VALUES], const float *input, int count, float lowest, float highest)
+{
+    float values[GROUP_VALUES] = {0}, least = 0, most = 0;
+    memcpy(values, input, MIN(count, GROUP_VALUES) * sizeof *values);
+    for (int i = 0; i < GROUP_VALUES; i++) {
+        least = MIN(values[i], least);
+        most = MAX(values[i], most);
+    }
+    const uint16_t half = f16_from_float(saturate((most > -least ? most : least) / lowest));
+    const float unit = f16_to_float(half), inverse = unit != 0 ? 1.0F / unit : 0;
+    for (int i = 0; i < GROUP_VALUES; i++) {
+        const float code = MAX(values[i] * inverse, lowest);
+        codes[i] = (int8_t)rintf(MIN(code, highest));
+    }
+    return half;
+}
+
+static void narrow_q8(struct q8_group *groups, const float *input, int width)
+{
+    for (int i = 0; i < width; i += GROUP_VALUES, groups++)
+        groups->scale = find_codes(groups->codes, input + i, width - i, -127, 127);
+}
+
+static void narrow_q4(struct q4_group *groups, const float *input, int width)
+{
+    for (int i = 0; i < width; i += GROUP_VALUES, groups++) {
+        int8_t codes[GROUP_VALUES];
+        groups->scale = find_codes(codes, input + i, width - i, -8, 7);
+        for (int j = 0; j < GROUP_VALUES / 2; j++)
+            groups->pairs[j] = (uint8_t)((codes[j] + 8) | (codes[j + GROUP_VALUES / 2] + 8) << 4);
+    }
+}
+
 #define LOOPS_OF_THIS_TIER                                                                                            \
     {                                                                                                                 \
         .dot = dot, .tile_dots = tile_dots, .tile_product = tile_product, .scale = scale, .add_scaled = add_scaled,   \
         .add_product = add_product, .silu_gate = silu_gate, .sigmoid_gate = sigmoid_gate, .row_weights = row_weights, \
-        .column_weights = column_weights, .delta = delta, .widen = widen, .narrow = narrow                            \
+        .column_weights = column_weights, .delta = delta, .widen = widen, .narrow = narrow, .widen_q8 = widen_q8,     \
+        .widen_q4 = widen_q4, .narrow_q8 = narrow_q8, .narrow_q4 = narrow_q4                                          \
     }

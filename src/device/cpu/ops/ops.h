@@ -48,9 +48,37 @@ float cpu_inverse_rms(const struct cpu *cpu, const float *input, int width, floa
 void cpu_normalize(const struct cpu *cpu, float *output, const float *input, const float *weights, int width,
                    float epsilon);
 
-/* Copies head `index` of a cache, counted across positions, to f32, and pads it with zeros as a row of a tile. */
-void cpu_load_head(const struct job *job, float *output, const void *cache, size_t index, int width);
-void cpu_store_head(const struct job *job, void *cache, size_t index, const float *input, int width);
+/* Where a row of a step stands. */
+struct place {
+    int sequence, position;
+};
+
+static inline struct place place_of_row(const struct step *step, int row)
+{
+    const struct segment segment = step_segment_of_row(step, row);
+    return (struct place){segment.sequence, segment.position + row - segment.first_row};
+}
+
+static inline float *sequence_state(const struct step *step, float *state, int sequence)
+{
+    return state + sequence * step->state_stride;
+}
+
+static inline size_t stored_head_bytes(enum kv_format format, int width)
+{
+    return kv_page_bytes(format, 1, width) / PAGE_TOKENS;
+}
+
+/* In a page, keys and values are [head][position], so that attention reads each head as one stream. */
+static inline uint8_t *stored_head(const struct pages *pages, size_t cache, struct place place, int head, int width)
+{
+    const size_t index = (size_t)head * PAGE_TOKENS + (unsigned)place.position % PAGE_TOKENS;
+    return page_of(pages, place.sequence, place.position) + cache + index * stored_head_bytes(pages->format, width);
+}
+
+/* Copies a head from a cache to f32, and pads it with zeros as a row of a tile. */
+void cpu_load_head(const struct cpu *cpu, enum kv_format format, float *output, const void *stored, int width);
+void cpu_store_head(const struct cpu *cpu, enum kv_format format, void *stored, const float *input, int width);
 
 /* A rope's angles at one position. */
 struct turns {
@@ -60,7 +88,12 @@ struct turns {
 void cpu_find_turns(struct turns *turns, const struct rope *rope, int position);
 void cpu_turn_head(float *head, const struct rope *rope, const struct turns *turns);
 
-/* The rows at the start of a step that attend to every earlier position. */
+static inline bool attends_to_all(const struct selection *selection, int position)
+{
+    return !selection->blocks || (position + 1) / selection->block_tokens <= selection->budget;
+}
+
+/* The rows at the start of a step that attend to every earlier position. In a chunk, no later row does. */
 int cpu_dense_rows(const struct step *step, const struct selection *selection);
 
 void cpu_multiply(struct device *device, const struct step *step, const struct multiply_op *op);
@@ -71,6 +104,7 @@ void cpu_residual(struct device *device, const struct step *step, const struct r
 void cpu_activate(struct device *device, const struct step *step, const struct activate_op *op);
 void cpu_mix(struct device *device, const struct step *step, const struct mix_op *op);
 void cpu_ngram_gate(struct device *device, const struct step *step, const struct ngram_gate_op *op);
+void cpu_join(struct device *device, const struct step *step, const struct join_op *op);
 void cpu_gate_heads(struct device *device, const struct step *step, const struct gate_heads_op *op);
 void cpu_convolve(struct device *device, const struct step *step, const struct convolve_op *op);
 void cpu_delta(struct device *device, const struct step *step, const struct delta_op *op);

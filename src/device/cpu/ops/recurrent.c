@@ -4,46 +4,69 @@
 
 #define ITEM_CHANNELS 256
 
-/* Row `row` of the step, where negative rows are the history's. */
+/* Row `row` of a segment, where negative rows are the history's. */
 static const float *convolved_row(const struct convolve_op *op, int row)
 {
     const int history_rows = (op->taps - 1) * op->dilation;
     return row < 0 ? op->history + (size_t)(history_rows + row) * op->channels : op->input + (size_t)row * op->channels;
 }
 
-static void convolve_channels(const struct job *job, int item, float *scratch)
+/* The operation as one segment sees it: with its own rows and history. */
+static struct convolve_op segment_convolution(const struct step *step, struct convolve_op op, struct segment segment)
 {
-    const struct convolve_op *op = job->op;
-    const struct cpu_loops *loops = job->cpu->loops;
-    const int first = item * ITEM_CHANNELS, count = MIN(ITEM_CHANNELS, op->channels - first), rows = job->step->rows;
-    float *sums = scratch, *kernel = scratch + ITEM_CHANNELS; /* [taps][count] */
-    for (int tap = 0; tap < op->taps; tap++)
-        for (int c = 0; c < count; c++)
-            kernel[tap * count + c] = op->kernel[(first + c) * op->taps + tap];
+    op.input += (size_t)segment.first_row * op.channels;
+    op.output += (size_t)segment.first_row * op.channels;
+    op.history = sequence_state(step, op.history, segment.sequence);
+    return op;
+}
 
-    for (int row = 0; row < rows; row++) {
-        memset(sums, 0, count * sizeof *sums);
-        for (int tap = 0; tap < op->taps; tap++) {
-            const float *input = convolved_row(op, row - (op->taps - 1 - tap) * op->dilation);
-            loops->add_product(sums, kernel + tap * count, input + first, count);
-        }
-        float *output = op->output + (size_t)row * op->channels + first;
-        loops->silu_gate(op->accumulate ? sums : output, 1.0F, sums, NULL, count);
-        if (op->accumulate)
-            loops->add_scaled(output, 1.0F, sums, count);
-    }
-
+static void move_history(const struct convolve_op *op, int rows, int first, int count)
+{
     const int history_rows = (op->taps - 1) * op->dilation;
     for (int row = 0; row < history_rows; row++)
-        memcpy(op->history + (size_t)row * op->channels + first, convolved_row(op, rows - history_rows + row) + first,
-               count * sizeof(float));
+        memmove(op->history + (size_t)row * op->channels + first, convolved_row(op, rows - history_rows + row) + first,
+                count * sizeof(float));
+}
+
+/* An item is some channels of one segment. */
+static void convolve_channels(const struct job *job, int item, float *scratch)
+{
+    const int segments = step_segment_count(job->step);
+    const struct segment segment = step_segment(job->step, item % segments);
+    const struct convolve_op op = segment_convolution(job->step, *(const struct convolve_op *)job->op, segment);
+    const struct cpu_loops *loops = job->cpu->loops;
+    const int first = item / segments * ITEM_CHANNELS, count = MIN(ITEM_CHANNELS, op.channels - first);
+    float *sums = scratch, *kernel = scratch + ITEM_CHANNELS; /* [taps][count] */
+    for (int tap = 0; tap < op.taps; tap++)
+        for (int c = 0; c < count; c++)
+            kernel[tap * count + c] = op.kernel[(first + c) * op.taps + tap];
+
+    for (int row = 0; row < segment.rows; row++) {
+        memset(sums, 0, count * sizeof *sums);
+        for (int tap = 0; tap < op.taps; tap++) {
+            const float *input = convolved_row(&op, row - (op.taps - 1 - tap) * op.dilation);
+            loops->add_product(sums, kernel + tap * count, input + first, count);
+        }
+        float *output = op.output + (size_t)row * op.channels + first;
+        loops->silu_gate(op.accumulate ? sums : output, 1.0F, sums, NULL, count);
+        if (op.accumulate)
+            loops->add_scaled(output, 1.0F, sums, count);
+    }
+    if (!job->step->tentative)
+        move_history(&op, segment.rows, first, count);
+}
+
+static int mean_segment_rows(const struct step *step)
+{
+    return step->rows / MAX(step_segment_count(step), 1);
 }
 
 void cpu_convolve(struct device *device, const struct step *step, const struct convolve_op *op)
 {
     const size_t row_values = (size_t)ITEM_CHANNELS * (op->taps + 1);
-    const int items = DIVIDE_UP(op->channels, ITEM_CHANNELS);
-    cpu_share(device, step, op, (struct work){convolve_channels, items, row_values * (step->rows + 1), row_values});
+    const int items = DIVIDE_UP(op->channels, ITEM_CHANNELS) * step_segment_count(step);
+    cpu_share(device, step, op,
+              (struct work){convolve_channels, items, row_values * (mean_segment_rows(step) + 1), row_values});
 }
 
 static float inverse_length(const struct cpu_loops *loops, const float *head, int width)
@@ -51,22 +74,25 @@ static float inverse_length(const struct cpu_loops *loops, const float *head, in
     return 1.0F / sqrtf(loops->dot(head, head, width) + 1e-6F);
 }
 
-/* A head's state is stored strip after strip. The columns are independent, and a strip stays in the first cache. */
+/* An item is one strip of one segment. A head's state is stored strip after strip: the columns are independent, and a
+ * strip stays in the first cache, as does the copy that a tentative step advances. */
 static void delta_strip(const struct job *job, int item, float *scratch)
 {
-    (void)scratch;
     const struct delta_op *op = job->op;
     const struct cpu_loops *loops = job->cpu->loops;
     const int strips = DIVIDE_UP(op->value_width, STRIP_COLUMNS);
-    const int head = item / strips, first = item % strips * STRIP_COLUMNS;
+    const struct segment segment = step_segment(job->step, item / strips / op->value_heads);
+    const int head = item / strips % op->value_heads, first = item % strips * STRIP_COLUMNS;
     const size_t keys = (size_t)op->key_heads * op->key_width, values = (size_t)op->value_heads * op->value_width;
     const size_t column = head * op->value_width + first;
     struct delta_strip strip = {
-        .state = op->state + column * op->key_width,
+        .state = sequence_state(job->step, op->state, segment.sequence) + column * op->key_width,
         .key_width = op->key_width,
         .columns = MIN(STRIP_COLUMNS, op->value_width - first),
     };
-    for (int row = 0; row < job->step->rows; row++) {
+    if (job->step->tentative)
+        strip.state = memcpy(scratch, strip.state, sizeof *scratch * strip.key_width * strip.columns);
+    for (int row = segment.first_row; row < segment.first_row + segment.rows; row++) {
         const float *mixed = op->mixed + row * (2 * keys + values);
         const int gate = row * op->value_heads + head;
         strip.query = mixed + head % op->key_heads * op->key_width;
@@ -84,7 +110,8 @@ static void delta_strip(const struct job *job, int item, float *scratch)
 
 void cpu_delta(struct device *device, const struct step *step, const struct delta_op *op)
 {
-    const int items = op->value_heads * DIVIDE_UP(op->value_width, STRIP_COLUMNS);
-    const size_t item_values = (size_t)2 * step->rows * op->key_width * MIN(op->value_width, STRIP_COLUMNS);
-    cpu_share(device, step, op, (struct work){delta_strip, items, item_values, 0});
+    const int items = step_segment_count(step) * op->value_heads * DIVIDE_UP(op->value_width, STRIP_COLUMNS);
+    const size_t strip_values = (size_t)op->key_width * MIN(op->value_width, STRIP_COLUMNS);
+    cpu_share(device, step, op,
+              (struct work){delta_strip, items, 2 * strip_values * mean_segment_rows(step), strip_values});
 }

@@ -105,6 +105,25 @@ void cpu_ngram_gate(struct device *device, const struct step *step, const struct
     cpu_share(device, step, op, (struct work){ngram_gate_stream, step->rows * op->streams, 3 * width, 2 * width});
 }
 
+/* An item is one stream of one row. */
+static void join_stream(const struct job *job, int item, float *scratch)
+{
+    (void)scratch;
+    const struct join_op *op = job->op;
+    const size_t width = op->width;
+    float *output = activation_row(&op->output, item);
+    cpu_normalize(job->cpu, output, op->embedding + item / op->streams * width, op->embedding_norm, op->width,
+                  op->epsilon);
+    cpu_normalize(job->cpu, output + width, op->hidden + item * width, op->hidden_norm + item % op->streams * width,
+                  op->width, op->epsilon);
+    cpu_quantize_row(job->cpu, &op->output, item);
+}
+
+void cpu_join(struct device *device, const struct step *step, const struct join_op *op)
+{
+    cpu_share(device, step, op, (struct work){join_stream, step->rows * op->streams, (size_t)4 * op->width, 0});
+}
+
 static void gate_heads_row(const struct job *job, int row, float *scratch)
 {
     (void)scratch;

@@ -15,34 +15,54 @@ struct select_batch {
 
 int cpu_dense_rows(const struct step *step, const struct selection *selection)
 {
-    if (!selection->blocks)
-        return step->rows;
-    const int64_t first_sparse = ((int64_t)selection->budget + 1) * selection->block_tokens - 1;
-    return (int)MIN(MAX(first_sparse - step->position, 0), step->rows);
+    int rows = 0;
+    while (rows < step->rows && attends_to_all(selection, place_of_row(step, rows).position))
+        rows++;
+    return rows;
 }
 
-static int full_blocks(const struct step *step, const struct select_op *op, int row)
+/* How many blocks a row chooses among: none if it attends to everything. */
+static int candidate_blocks(const struct step *step, const struct select_op *op, int row)
 {
-    return (step->position + row + 1) / op->selection.block_tokens;
+    const int position = place_of_row(step, row).position;
+    return attends_to_all(&op->selection, position) ? 0 : (position + 1) / op->selection.block_tokens;
 }
 
-static void add_block_keys(const struct job *job, int item, float *key)
+static enum kv_format key_format(const struct step *step)
 {
-    (void)item;
+    return step->exact ? KV_F32 : KV_F16;
+}
+
+static uint8_t *stored_key(const struct step *step, const struct select_op *op, int sequence, int block)
+{
+    const int tokens = op->selection.block_tokens, last = (block + 1) * tokens - 1, entry = last % PAGE_TOKENS / tokens;
+    return page_of(&step->pages, sequence, last) + op->block_keys +
+           entry * stored_head_bytes(key_format(step), op->head_width);
+}
+
+/* An item is a segment. */
+static void add_block_keys(const struct job *job, int item, float *scratch)
+{
     const struct select_op *op = job->op;
+    const struct step *step = job->step;
+    const struct segment segment = step_segment(step, item);
     const int width = op->head_width, tokens = op->selection.block_tokens;
-    for (int row = 0; row < job->step->rows; row++) {
-        job->cpu->loops->add_scaled(op->open_sum, 1.0F, op->raw_keys + (size_t)row * width, width);
-        const int position = job->step->position + row;
+    float *key = scratch, *sum = sequence_state(step, op->open_sum, segment.sequence);
+    if (step->tentative)
+        sum = memcpy(scratch + width, sum, width * sizeof *sum);
+    for (int row = 0; row < segment.rows; row++) {
+        job->cpu->loops->add_scaled(sum, 1.0F, op->raw_keys + (size_t)(segment.first_row + row) * width, width);
+        const int position = segment.position + row;
         if ((position + 1) % tokens != 0)
             continue;
-        job->cpu->loops->scale(key, 1.0F / (float)tokens, op->open_sum, NULL, width);
-        memset(op->open_sum, 0, width * sizeof *op->open_sum);
+        job->cpu->loops->scale(key, 1.0F / (float)tokens, sum, NULL, width);
+        memset(sum, 0, width * sizeof *sum);
         cpu_normalize(job->cpu, key, key, op->key_norm, width, op->epsilon);
         struct turns turns;
         cpu_find_turns(&turns, &op->rope, position + 1 - tokens);
         cpu_turn_head(key, &op->rope, &turns);
-        cpu_store_head(job, op->block_keys, position / tokens, key, width);
+        cpu_store_head(job->cpu, key_format(step), stored_key(step, op, segment.sequence, position / tokens), key,
+                       width);
     }
 }
 
@@ -51,7 +71,10 @@ static void score_blocks(const struct job *job, int item, float *scratch)
     const struct select_batch *batch = job->op;
     const struct select_op *op = batch->op;
     const int row = batch->first_row + item / batch->row_items, first = item % batch->row_items * ITEM_BLOCKS;
-    const int end = MIN(first + ITEM_BLOCKS, full_blocks(job->step, op, row));
+    const int end = MIN(first + ITEM_BLOCKS, candidate_blocks(job->step, op, row));
+    if (first >= end)
+        return;
+    const int sequence = place_of_row(job->step, row).sequence;
     const int width = op->head_width, padded = ROUND_UP(width, TILE_COLUMNS);
     float *scores = op->scores + (size_t)(row - batch->first_row) * op->max_blocks;
     float *keys = scratch, *queries = keys + TILE_COLUMNS * padded;
@@ -62,7 +85,8 @@ static void score_blocks(const struct job *job, int item, float *scratch)
     for (int block = first; block < end; block += TILE_COLUMNS) {
         const int count = MIN(TILE_COLUMNS, end - block);
         for (int i = 0; i < count; i++)
-            cpu_load_head(job, keys + i * padded, op->block_keys, block + i, width);
+            cpu_load_head(job->cpu, key_format(job->step), keys + i * padded,
+                          stored_key(job->step, op, sequence, block + i), width);
         float dots[TILE_COLUMNS], sums[TILE_COLUMNS] = {0};
         for (int head = 0; head < op->heads; head++) {
             job->cpu->loops->tile_dots(dots, queries + head * padded, keys, padded);
@@ -99,7 +123,9 @@ static void choose_blocks(const struct job *job, int item, float *scratch)
     (void)scratch;
     const struct select_batch *batch = job->op;
     const struct select_op *op = batch->op;
-    const int row = batch->first_row + item, count = full_blocks(job->step, op, row);
+    const int row = batch->first_row + item, count = candidate_blocks(job->step, op, row);
+    if (count == 0)
+        return;
     const float *scores = op->scores + (size_t)item * op->max_blocks;
     int ties = op->selection.budget;
     const uint32_t threshold = find_threshold(scores, count, &ties);
@@ -113,10 +139,15 @@ static void choose_blocks(const struct job *job, int item, float *scratch)
 
 void cpu_select(struct device *device, const struct step *step, const struct select_op *op)
 {
-    cpu_share(device, step, op, (struct work){add_block_keys, 1, 0, MAX_HEAD_WIDTH});
+    cpu_share(device, step, op, (struct work){add_block_keys, step_segment_count(step), 0, (size_t)2 * op->head_width});
+    if (!op->selection.blocks)
+        return;
     const size_t tile_values = (size_t)(TILE_COLUMNS + op->heads) * ROUND_UP(op->head_width, TILE_COLUMNS);
     for (int first = cpu_dense_rows(step, &op->selection); first < step->rows; first += SELECT_ROWS) {
-        const int rows = MIN(SELECT_ROWS, step->rows - first), blocks = full_blocks(step, op, first + rows - 1);
+        const int rows = MIN(SELECT_ROWS, step->rows - first);
+        int blocks = 0;
+        for (int row = first; row < first + rows; row++)
+            blocks = MAX(blocks, candidate_blocks(step, op, row));
         const struct select_batch batch = {op, first, DIVIDE_UP(blocks, ITEM_BLOCKS)};
         const size_t item_values = (size_t)MIN(blocks, ITEM_BLOCKS) * op->heads * op->head_width;
         cpu_share(device, step, &batch, (struct work){score_blocks, rows * batch.row_items, item_values, tile_values});

@@ -33,6 +33,15 @@ static inline vector vector_splat(float value)
     return value - (vector){0};
 }
 
+static inline vector vector_splat_half(uint16_t half)
+{
+#ifdef __F16C__
+    return vector_splat(_cvtsh_ss(half));
+#else
+    return vector_splat(f16_to_float(half));
+#endif
+}
+
 /* Sums add the upper half of the lanes to the lower until one is left. */
 static inline float sum_of_4(__m128 lanes)
 {
@@ -68,6 +77,11 @@ static inline void vector_store_halves(uint16_t *halves, vector source)
     _mm256_storeu_si256((__m256i *)halves, _mm512_cvtps_ph(source, _MM_FROUND_TO_NEAREST_INT));
 }
 
+static inline void store_scaled_codes(float *output, vector scale, __m128i codes)
+{
+    vector_store(output, scale * _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(codes)));
+}
+
 #elif LANES == 8
 
 static inline vector vector_fma(vector a, vector b, vector sum)
@@ -88,6 +102,12 @@ static inline vector vector_load_halves(const uint16_t *halves)
 static inline void vector_store_halves(uint16_t *halves, vector source)
 {
     _mm_storeu_si128((__m128i *)halves, _mm256_cvtps_ph(source, _MM_FROUND_TO_NEAREST_INT));
+}
+
+static inline void store_scaled_codes(float *output, vector scale, __m128i codes)
+{
+    vector_store(output, scale * _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(codes)));
+    vector_store(output + LANES, scale * _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_srli_si128(codes, LANES))));
 }
 
 #else
@@ -113,6 +133,15 @@ static inline void vector_store_halves(uint16_t *halves, vector source)
 {
     for (int i = 0; i < LANES; i++)
         halves[i] = f16_from_float(source[i]);
+}
+
+/* Sixteen signed bytes, times a scale that is the same in every lane. */
+static inline void store_scaled_codes(float *output, vector scale, __m128i codes)
+{
+    int8_t bytes[sizeof codes];
+    memcpy(bytes, &codes, sizeof bytes);
+    for (size_t i = 0; i < sizeof bytes; i++)
+        output[i] = scale[0] * (float)bytes[i];
 }
 
 #endif
