@@ -1,10 +1,12 @@
 #!/usr/bin/env python3
 """Run the benchmark cases: write each model, serve it, drive it, and report speed, hit rate and peak memory.
 
-Arguments after `--` go to `strata serve`. Each model is deleted before the next is written.
+Arguments after `--` go to `strata serve`. Each model is written once for all its cases, and deleted before the next.
+A case may be a pattern, such as 'flash-draft*'. One that fails does not stop the others.
 """
 
 import argparse
+import fnmatch
 import itertools
 import re
 import subprocess
@@ -12,12 +14,14 @@ import sys
 import tempfile
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from http.client import HTTPException
 from pathlib import Path
 
 import drive
 
 BENCH = Path(__file__).resolve().parent
+MODEL = "model.gguf"
 GIB = 1 << 30
 
 
@@ -25,6 +29,19 @@ GIB = 1 << 30
 class Case:
     model: str  # arguments of synth_model.py
     flags: str
+    acceptance: float | None = None  # of its side-car
+    clients: int = 1
+
+
+def variants(name: str, case: Case) -> dict[str, Case]:
+    batch = replace(case, flags=f"{case.flags} --batch 4", clients=4)
+    return {
+        f"{name}-draft-off": replace(case, flags=f"{case.flags} --spec 1"),
+        f"{name}-draft-75": replace(case, acceptance=0.75),
+        f"{name}-draft-0": replace(case, acceptance=0),
+        f"{name}-batch": batch,
+        f"{name}-batch-75": replace(batch, acceptance=0.75),
+    }
 
 
 FLASH = "flash-next --experts IQ2_S,IQ4_NL"
@@ -39,6 +56,7 @@ CASES = {
     "35b-resident": Case("35b", "--threads 8"),
     "cpu": Case("35b --layers 8", "--devices cpu --threads 2"),
 }
+CASES |= variants("flash", CASES["flash"]) | variants("35b-resident", CASES["35b-resident"])
 
 
 def vram_in_use() -> int:
@@ -78,31 +96,66 @@ def await_port(server: subprocess.Popen[bytes], log: Path) -> int:
         if found := re.search(r"listening on http://[\d.]+:(\d+)", log.read_text(encoding="utf-8")):
             return int(found[1])
         time.sleep(0.1)
-    raise SystemExit(f"the server ended with status {server.returncode}:\n{log.read_text(encoding='utf-8')}")
+    raise drive.BenchError(f"the server ended with status {server.returncode}")
 
 
-def run_case(name: str, model: Path, args: argparse.Namespace) -> None:
-    flags = [*CASES[name].flags.split(), *args.flags]
+def sidecar_path(folder: Path, acceptance: float) -> Path:
+    """Not mtp-*.gguf, which the cases without a side-car would find."""
+    return folder / f"sidecar-{acceptance}.gguf"
+
+
+def write_files(folder: Path, cases: list[Case]) -> None:
+    """The model that the cases share, and their side-cars."""
+    shape, *options = cases[0].model.split()
+    shares = {case.acceptance for case in cases if case.acceptance is not None}
+    outputs = [[str(folder / MODEL)], *([str(sidecar_path(folder, p)), "--acceptance", str(p)] for p in shares)]
+    writers = [subprocess.Popen([sys.executable, BENCH / "synth_model.py", shape, *out, *options]) for out in outputs]
+    statuses = [writer.wait() for writer in writers]
+    if any(statuses):
+        raise SystemExit(f"synth_model.py {cases[0].model} failed")
+
+
+def measure(server: subprocess.Popen[bytes], log: Path, idle_vram: int, clients: int, args: argparse.Namespace) -> None:
+    started, watch = time.monotonic(), MemoryWatch(server.pid, idle_vram)
+    watch.start()
+    try:
+        port = await_port(server, log)
+    finally:
+        watch.loaded.set()
+        watch.join()
+    print(log.read_text(encoding="utf-8"), f"loaded in {time.monotonic() - started:.1f} s", sep="")
+    drive.report(port, args, clients, watch.sample)
+    print(f"peak RAM (PSS) {watch.ram / GIB:.2f} GiB, peak VRAM {watch.vram / GIB:.2f} GiB", flush=True)
+
+
+def run_case(name: str, folder: Path, args: argparse.Namespace) -> bool:
+    case = CASES[name]
+    mtp = [] if case.acceptance is None else ["--mtp", str(sidecar_path(folder, case.acceptance))]
+    flags = [*case.flags.split(), *mtp, *args.flags]
     print(f"\n{name}: {' '.join(flags)}", flush=True)
-    log, idle_vram, started = model.with_name("server.log"), vram_in_use(), time.monotonic()
-    command = [args.strata, "serve", "-m", model, "--port", "0", *flags]
+    log, idle_vram = folder / "server.log", vram_in_use()
+    command = [args.strata, "serve", "-m", folder / MODEL, "--port", "0", *flags]
     with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
         try:
-            watch = MemoryWatch(server.pid, idle_vram)
-            watch.start()
-            port = await_port(server, log)
-            watch.loaded.set()
-            watch.join()
-            print(log.read_text(encoding="utf-8"), f"loaded in {time.monotonic() - started:.1f} s", sep="")
-            drive.report(port, args, watch.sample)
-            print(f"peak RAM (PSS) {watch.ram / GIB:.2f} GiB, peak VRAM {watch.vram / GIB:.2f} GiB", flush=True)
+            measure(server, log, idle_vram, args.clients or case.clients, args)
+        except (drive.BenchError, OSError, HTTPException) as error:
+            last_lines = log.read_text(encoding="utf-8").splitlines()[-5:]
+            print(f"{name} FAILED: {error}", *last_lines, sep="\n", flush=True)
+            return False
         finally:
             server.terminate()
+    return True
+
+
+def matching_cases(pattern: str) -> list[str]:
+    if names := fnmatch.filter(CASES, pattern):
+        return names
+    raise argparse.ArgumentTypeError(f"no case matches '{pattern}'; there are {', '.join(CASES)}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="+", choices=CASES, metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("cases", nargs="+", type=matching_cases, metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--strata", default=BENCH.parent / "build" / "strata")
     parser.add_argument("--folder", default="/dev/shm", help="where the models are written")
     drive.add_arguments(parser)
@@ -110,13 +163,16 @@ def main() -> None:
     own = list(itertools.takewhile(lambda word: word != "--", words))
     args = parser.parse_args(own)
     args.flags = words[len(own) + 1 :]
-    for recipe, names in itertools.groupby(args.cases, lambda name: CASES[name].model):
+    by_model: dict[str, list[str]] = {}
+    for name in itertools.chain(*args.cases):
+        by_model.setdefault(CASES[name].model, []).append(name)
+    failed = []
+    for names in by_model.values():
         with tempfile.TemporaryDirectory(dir=args.folder) as folder:
-            model = Path(folder) / "model.gguf"
-            shape, *options = recipe.split()
-            subprocess.run([sys.executable, BENCH / "synth_model.py", shape, model, *options], check=True)
-            for name in names:
-                run_case(name, model, args)
+            write_files(Path(folder), [CASES[name] for name in names])
+            failed += [name for name in names if not run_case(name, Path(folder), args)]
+    if failed:
+        raise SystemExit(f"failed: {' '.join(failed)}")
 
 
 if __name__ == "__main__":
