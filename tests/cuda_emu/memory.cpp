@@ -231,6 +231,18 @@ DRIVER_CALL cuMemcpyDtoHAsync_v2(void *destination, const void *source, size_t b
     return enqueue_copy(destination, source, bytes, stream, is_pageable);
 }
 
+DRIVER_CALL cuMemcpyDtoDAsync_v2(void *destination, const void *source, size_t bytes, cu_stream *stream)
+{
+    if (const int status = check_device_side(destination, bytes))
+        return status;
+    if (const int status = check_device_side(source, bytes))
+        return status;
+    const auto to = reinterpret_cast<uintptr_t>(destination), from = reinterpret_cast<uintptr_t>(source);
+    if (to < from + bytes && from < to + bytes)
+        return refuse(CUDA_ERROR_INVALID_VALUE, "the %zu bytes at %p and at %p overlap", bytes, destination, source);
+    return enqueue_copy(destination, source, bytes, stream, false);
+}
+
 DRIVER_CALL cuMemsetD8Async(void *memory, unsigned char value, size_t bytes, cu_stream *stream)
 {
     if (const int status = check_device_side(memory, bytes))

@@ -102,6 +102,12 @@ static void test_memory_starts_zeroed_and_copies_keep_their_order(void **state)
     append(7, QUEUE_MAIN);
     fetch_words();
     assert_memory_equal(host, ((uint32_t[]){17, 0, 0, 4}), sizeof pageable);
+
+    append(3, QUEUE_MAIN);
+    device->ops->copy(device, words + 2, words, 2 * sizeof *words);
+    append(5, QUEUE_MAIN);
+    fetch_words();
+    assert_memory_equal(host, ((uint32_t[]){1735, 0, 173, 0}), sizeof pageable);
 }
 
 static void test_a_refused_allocation_leaves_the_gpu_usable(void **state)

@@ -12,7 +12,7 @@ static int64_t selection_keys(const struct selection *selection)
 /* How many of a chunk's first rows attend to everything. */
 static int dense_rows(const struct step *step, const struct selection *selection)
 {
-    return (int)MIN(MAX(selection_keys(selection) - step->position, 0), step->rows);
+    return (int)MIN(MAX(selection_keys(selection) - step->chunk.position, 0), step->rows);
 }
 
 /* Kernels stride over the blocks, so `full_blocks` only has to be an upper bound. */
@@ -24,7 +24,7 @@ static void score_and_choose(struct gpu *gpu, const struct select_args *args, in
         .kernel = "score_blocks_plain", .blocks = {1, args->rows}, .threads = threads_for(full_blocks, SCORE_THREADS)};
     if (!args->step.exact && op->head_width == SCORE_WIDTH && SCORE_ROWS * row_bytes <= gpu_limits(gpu)->shared_bytes)
         score = (struct launch){.kernel = "score_blocks",
-                                .blocks = {1, DIVIDE_UP(args->rows, SCORE_ROWS)},
+                                .blocks = {1, DIVIDE_UP(args->rows, SCORE_ROWS) * segment_blocks(&args->step)},
                                 .threads = SCORE_THREADS,
                                 .shared_bytes = (size_t)MIN(args->rows, SCORE_ROWS) * row_bytes};
     const int to_fill_gpu = DIVIDE_UP(4 * gpu_limits(gpu)->multiprocessors, score.blocks[1]);
@@ -42,8 +42,9 @@ void cuda_select(struct device *device, const struct step *step, const struct se
     struct gpu *gpu = gpu_of(device);
     const int block_tokens = op->selection.block_tokens;
     struct select_args args = {*op, *step, 0, step->rows};
-    const struct launch pool = {
-        .kernel = "pool_block_keys", .blocks = {DIVIDE_UP(step->rows, block_tokens)}, .threads = WARP_LANES};
+    const struct launch pool = {.kernel = "pool_block_keys",
+                                .blocks = {DIVIDE_UP(step->rows, block_tokens), segment_blocks(step)},
+                                .threads = WARP_LANES};
     gpu_launch(gpu, pool, &args);
 
     if (!op->selection.blocks || op->max_blocks <= op->selection.budget)
@@ -54,7 +55,7 @@ void cuda_select(struct device *device, const struct step *step, const struct se
     }
     for (args.first_row = dense_rows(step, &op->selection); args.first_row < step->rows; args.first_row += args.rows) {
         args.rows = MIN(step->rows - args.first_row, SELECT_ROWS);
-        score_and_choose(gpu, &args, (step->position + args.first_row + args.rows) / block_tokens);
+        score_and_choose(gpu, &args, (step->chunk.position + args.first_row + args.rows) / block_tokens);
     }
 }
 
@@ -113,7 +114,8 @@ static void attend_window(struct gpu *gpu, const char *kernel, const struct atte
 /* The parts that finish a dense chunk soonest, given that a multiprocessor runs one block at a time. */
 static int count_dense_parts(const struct gpu *gpu, const struct attend_args *args, int blocks)
 {
-    const int old_tiles = args->step.position / ATTEND_TILE_KEYS, own_tiles = DIVIDE_UP(args->rows, ATTEND_TILE_KEYS);
+    const int old_tiles = args->step.chunk.position / ATTEND_TILE_KEYS,
+              own_tiles = DIVIDE_UP(args->rows, ATTEND_TILE_KEYS);
     const int room = attend_step_parts(args->step.rows, !args->op.selection.blocks) / args->rows;
     int best = 1;
     int64_t best_time = INT64_MAX;

@@ -52,5 +52,6 @@ void *cuda_allocate(struct device *device, size_t bytes, const char *what, struc
 void cuda_release(struct device *device, void *memory, size_t bytes);
 void cuda_upload(struct device *device, void *destination, const void *source, size_t bytes);
 void cuda_download(struct device *device, void *destination, const void *source, size_t bytes);
+void cuda_copy(struct device *device, void *destination, const void *source, size_t bytes);
 void cuda_zero(struct device *device, void *memory, size_t bytes);
 bool cuda_wait(struct device *device, struct error *err);

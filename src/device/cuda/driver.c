@@ -44,6 +44,7 @@ static const struct {
     SYMBOL(cuMemHostGetDevicePointer_v2),
     SYMBOL(cuMemcpyHtoDAsync_v2),
     SYMBOL(cuMemcpyDtoHAsync_v2),
+    SYMBOL(cuMemcpyDtoDAsync_v2),
     SYMBOL(cuMemsetD8Async),
     SYMBOL(cuStreamCreateWithPriority),
     SYMBOL(cuStreamDestroy_v2),

@@ -81,6 +81,7 @@ struct cuda_driver {
     int (*cuMemHostGetDevicePointer_v2)(void **address, void *pages, unsigned flags);
     int (*cuMemcpyHtoDAsync_v2)(void *destination, const void *source, size_t bytes, struct cu_stream *stream);
     int (*cuMemcpyDtoHAsync_v2)(void *destination, const void *source, size_t bytes, struct cu_stream *stream);
+    int (*cuMemcpyDtoDAsync_v2)(void *destination, const void *source, size_t bytes, struct cu_stream *stream);
     int (*cuMemsetD8Async)(void *memory, unsigned char value, size_t bytes, struct cu_stream *stream);
 
     int (*cuStreamCreateWithPriority)(struct cu_stream **stream, unsigned flags, int priority);

@@ -18,6 +18,12 @@ ANY_DEVICE int threads_for(int items, int limit)
     return items < limit ? ROUND_UP(items, WARP_LANES) : limit;
 }
 
+/* Of a grid's axis with a block for each segment. */
+ANY_DEVICE int segment_blocks(const struct step *step)
+{
+    return step->rows > WINDOW_ROWS || step->most_segments < 1 ? 1 : step->most_segments;
+}
+
 struct gate_heads_args {
     struct gate_heads_op op;
     int head_lanes; /* a power of two; each lane holds 8 values */
@@ -36,7 +42,7 @@ struct gate_heads_args {
 
 struct convolve_args {
     struct convolve_op op;
-    int rows;
+    struct step step;
     int block_rows; /* no fewer than the history's, so that only a channel's first block touches the history */
 };
 
@@ -50,7 +56,7 @@ struct convolve_args {
 
 struct delta_args {
     struct delta_op op;
-    int rows;
+    struct step step;
 };
 
 struct prepare_heads_args {

@@ -118,6 +118,14 @@ void cuda_download(struct device *device, void *destination, const void *source,
                   "a copy to the host");
 }
 
+void cuda_copy(struct device *device, void *destination, const void *source, size_t bytes)
+{
+    struct gpu *gpu = gpu_of(device);
+    if (bytes > 0 && gpu_enter(gpu))
+        gpu_check(gpu, gpu->driver->cuMemcpyDtoDAsync_v2(destination, source, bytes, gpu->queues[QUEUE_MAIN]),
+                  "a copy within its memory");
+}
+
 void cuda_zero(struct device *device, void *memory, size_t bytes)
 {
     struct gpu *gpu = gpu_of(device);

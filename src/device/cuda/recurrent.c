@@ -3,9 +3,15 @@
 #include "device/cuda/launch.h"
 #include "device/cuda/layer_kernels.h"
 
+/* The kernels for chunks move the state four floats at a time. */
+static bool is_aligned_chunk(const struct step *step)
+{
+    return step->rows > WINDOW_ROWS && step->state_stride % 4 == 0;
+}
+
 static bool convolves_in_runs(const struct step *step, const struct convolve_op *op)
 {
-    return step->rows > WINDOW_ROWS && op->taps == CONVOLVE_RUN_TAPS && op->dilation == 1 && !op->accumulate &&
+    return is_aligned_chunk(step) && op->taps == CONVOLVE_RUN_TAPS && op->dilation == 1 && !op->accumulate &&
            op->channels % 4 == 0;
 }
 
@@ -16,16 +22,16 @@ void cuda_convolve(struct device *device, const struct step *step, const struct 
             .kernel = "convolve_runs",
             .blocks = {DIVIDE_UP(op->channels / 4, CONVOLVE_RUN_THREADS), DIVIDE_UP(step->rows, CONVOLVE_RUN_ROWS)},
             .threads = CONVOLVE_RUN_THREADS};
-        gpu_launch(gpu_of(device), runs, &(struct convolve_args){*op, step->rows, CONVOLVE_RUN_ROWS});
+        gpu_launch(gpu_of(device), runs, &(struct convolve_args){*op, *step, CONVOLVE_RUN_ROWS});
         return;
     }
     const int history_rows = (op->taps - 1) * op->dilation;
-    const struct convolve_args args = {*op, step->rows, MAX(history_rows, 4 * CONVOLVE_SLOTS)};
+    const struct convolve_args args = {*op, *step, MAX(history_rows, 4 * CONVOLVE_SLOTS)};
     const int slots = MIN(MAX(step->rows, history_rows), CONVOLVE_SLOTS);
-    const struct launch launch = {
-        .kernel = "convolve_channels",
-        .blocks = {DIVIDE_UP(op->channels, CONVOLVE_CHANNELS), DIVIDE_UP(step->rows, args.block_rows)},
-        .threads = slots * CONVOLVE_CHANNELS};
+    const struct launch launch = {.kernel = "convolve_channels",
+                                  .blocks = {DIVIDE_UP(op->channels, CONVOLVE_CHANNELS),
+                                             DIVIDE_UP(step->rows, args.block_rows), segment_blocks(step)},
+                                  .threads = slots * CONVOLVE_CHANNELS};
     gpu_launch(gpu_of(device), launch, &args);
 }
 
@@ -39,7 +45,7 @@ static const char *delta_kernel(int key_width)
 static void delta_in_tiles(struct gpu *gpu, const struct delta_args *args)
 {
     const struct launch prepare = {.kernel = "prepare_delta_tiles",
-                                   .blocks = {args->op.key_heads, DIVIDE_UP(args->rows, DELTA_TILE_ROWS)},
+                                   .blocks = {args->op.key_heads, DIVIDE_UP(args->step.rows, DELTA_TILE_ROWS)},
                                    .threads = WARP_LANES};
     gpu_launch(gpu, prepare, args);
     const struct launch apply = {.kernel = "apply_delta_tiles",
@@ -50,14 +56,15 @@ static void delta_in_tiles(struct gpu *gpu, const struct delta_args *args)
 
 void cuda_delta(struct device *device, const struct step *step, const struct delta_op *op)
 {
-    const struct delta_args args = {*op, step->rows};
-    if (step->rows > WINDOW_ROWS && !step->exact && op->key_width == DELTA_TILE_WIDTH &&
+    const struct delta_args args = {*op, *step};
+    if (is_aligned_chunk(step) && !step->exact && op->key_width == DELTA_TILE_WIDTH &&
         op->value_width % DELTA_TILE_COLUMNS == 0) {
         delta_in_tiles(gpu_of(device), &args);
         return;
     }
-    const struct launch launch = {.kernel = delta_kernel(op->key_width),
-                                  .blocks = {DIVIDE_UP(op->value_width, DELTA_COLUMNS), op->value_heads},
-                                  .threads = DELTA_THREADS};
+    const struct launch launch = {
+        .kernel = delta_kernel(op->key_width),
+        .blocks = {DIVIDE_UP(op->value_width, DELTA_COLUMNS), op->value_heads, segment_blocks(step)},
+        .threads = DELTA_THREADS};
     gpu_launch(gpu_of(device), launch, &args);
 }

@@ -62,6 +62,14 @@ void cuda_ngram_gate(struct device *device, const struct step *step, const struc
     gpu_launch(gpu_of(device), launch, op);
 }
 
+void cuda_join(struct device *device, const struct step *step, const struct join_op *op)
+{
+    const struct launch launch = {.kernel = "join_streams",
+                                  .blocks = {op->streams, step->rows},
+                                  .threads = threads_for(span_count(2 * op->width) * WARP_LANES, MAX_BLOCK_THREADS)};
+    gpu_launch(gpu_of(device), launch, op);
+}
+
 void cuda_gate_heads(struct device *device, const struct step *step, const struct gate_heads_op *op)
 {
     const int lane_values = SPAN_VALUES / WARP_LANES;

@@ -2,25 +2,29 @@
  *     window: one row's group of heads and one part of its keys; the block's warps divide the values' columns
  *     sparse: one row's group of heads and all its selected keys
  *     dense:  consecutive rows' groups and all or one part of their keys; the block's warps share each tile */
-#include "device/cuda/kernels/heads.cuh"
+#include "device/cuda/kernels/key_tiles.cuh"
 
 /* The keys that a row attends to, in rising order: those of its listed blocks, then a run up to its own. */
 struct key_list {
     const int32_t *blocks;
     int block_tokens;
     int listed, count;
-    int position;
+    int sequence, position;
 };
 
 DEVICE key_list keys_of_row(const attend_args &args, int row)
 {
     const selection &chosen = args.op.selection;
-    const int position = args.step.cursor->position + row;
+    const auto [sequence, position] = find_row(args.step, row);
     if (!chosen.blocks || (position + 1) / chosen.block_tokens <= chosen.budget)
-        return {nullptr, 1, 0, position + 1, position};
+        return {nullptr, 1, 0, position + 1, sequence, position};
     const int listed = chosen.budget * chosen.block_tokens;
-    return {chosen.blocks + (size_t)row * chosen.budget, chosen.block_tokens, listed,
-            listed + (position + 1) % chosen.block_tokens, position};
+    return {chosen.blocks + (size_t)row * chosen.budget,
+            chosen.block_tokens,
+            listed,
+            listed + (position + 1) % chosen.block_tokens,
+            sequence,
+            position};
 }
 
 /* Past the end of the list this repeats the last key: the cache beyond it may hold NaN, which no weight cancels. */
@@ -36,7 +40,7 @@ DEVICE int key_position(const key_list &keys, int index)
 KERNEL(attend_plain, WARP_LANES, attend_args args)
 {
     __shared__ float weights[WARP_LANES];
-    __shared__ size_t places[WARP_LANES];
+    __shared__ cached_head values[WARP_LANES];
     const attend_op &op = args.op;
     const int head = (int)blockIdx.x, kv_head = head / (op.heads / op.kv_heads), lane = lane_index();
     const int width = op.head_width;
@@ -46,12 +50,12 @@ KERNEL(attend_plain, WARP_LANES, attend_args args)
     float top = -INFINITY, total = 0.0F, sums[LANE_VALUES] = {};
     for (int first = 0; first < keys.count; first += WARP_LANES) {
         const int count = min(keys.count - first, WARP_LANES);
-        const size_t place = ((size_t)key_position(keys, first + lane) * op.kv_heads + kv_head) * width;
-        const float score =
-            lane < count ? op.scale * dot_with_cache(op.queries + query, op.keys, place, width, args.step.exact) : top;
+        const int position = key_position(keys, first + lane);
+        const cached_head own = find_cached_head(args.step.pages, op.keys, keys.sequence, position, kv_head, width);
+        const float score = lane < count ? op.scale * dot_with_cached(op.queries + query, own) : top;
         const float new_top = fmaxf(top, lanes_max(score)), shrink = expf(top - new_top);
         top = new_top;
-        places[lane] = place;
+        values[lane] = find_cached_head(args.step.pages, op.values, keys.sequence, position, kv_head, width);
         weights[lane] = lane < count ? expf(score - top) : 0.0F;
         total = fmaf(total, shrink, weights[lane]);
         __syncwarp();
@@ -60,7 +64,7 @@ KERNEL(attend_plain, WARP_LANES, attend_args args)
             const int column = i * WARP_LANES + lane;
             float sum = 0.0F;
             for (int key = 0; key < count && column < width; key++)
-                sum = fmaf(weights[key], read_cache(op.values, places[key] + column, args.step.exact), sum);
+                sum = fmaf(weights[key], read_cached(values[key], column), sum);
             sums[i] = fmaf(sums[i], shrink, sum);
         }
         __syncwarp();
@@ -98,12 +102,10 @@ template <int width> DEVICE attention_part<width> *parts_of_query(const attend_a
     return (attention_part<width> *)args.op.parts + (size_t)query * args.parts;
 }
 
-/* A warp's queries against tiles of `tile_keys` keys, for `columns` of the values' `width`. Scores are in base 2.
- *
- * A tile's rows lie in shared memory as pieces of 16 bytes, with piece p of row r at p ^ (r % 8), so that a column of
- * pieces covers every bank. Padding would do that too, but would not fit the 64 KiB of sm_75. */
+/* A warp's queries against tiles of `tile_keys` keys, for `columns` of the values' `width`. Scores are in base 2. */
 template <int width, int tile_keys, int columns, int warps> struct warp_attention {
-    static constexpr int row_pieces = width / 8, tile_pieces = tile_keys * row_pieces;
+    using shared_tile = key_tile<width, tile_keys, warps>;
+    static constexpr int row_pieces = shared_tile::row_pieces, tile_pieces = shared_tile::pieces;
 
     lane_query own[2];
     int visible[2]; /* how many of the list's keys each query sees */
@@ -127,20 +129,6 @@ template <int width, int tile_keys, int columns, int warps> struct warp_attentio
 #pragma unroll
         for (int i = 0; i < columns / 2; i++)
             sums[i / 4][i % 4] = 0.0F;
-    }
-
-    /* The block copies a tile of keys and then one of values. Lane l knows the position of the tile's key l. */
-    DEVICE void fetch_tile(uint4 *tile, const attend_op &op, int kv_head, int lane_position)
-    {
-        const int lane_head = lane_position * op.kv_heads + kv_head;
-#pragma unroll 4
-        for (int first = 0; first < tile_pieces; first += warps * WARP_LANES) {
-            const int key = (first + (int)threadIdx.x) / row_pieces, piece = (int)threadIdx.x % row_pieces;
-            const size_t source = (size_t)__shfl_sync(ALL_LANES, lane_head, key) * row_pieces + piece;
-            uint4 *target = tile + key * row_pieces + (piece ^ key % 8);
-            copy_async(target, (const uint4 *)op.keys + source);
-            copy_async(target + tile_pieces, (const uint4 *)op.values + source);
-        }
     }
 
     /* Piece 2 * pair + odd of a row whose number is this lane's, modulo 8. */
@@ -222,21 +210,27 @@ template <int width, int tile_keys, int columns, int warps> struct warp_attentio
     }
 
     /* The whole block goes through keys [begin, end) of the list, of which every query must see the first. While one
-     * tile is used the next is copied, and the positions of the one after are looked up. */
-    __device__ __forceinline__ void run(const attend_op &op, int kv_head, const key_list &keys, int begin, int end)
+     * tile is used the next is copied, the pages of the one after are looked up, and the positions of a fourth. */
+    __device__ __forceinline__ void run(const attend_args &args, int kv_head, const key_list &keys, int begin, int end)
     {
+        const pages &all = args.step.pages;
         uint4 *const buffers = (uint4 *)dynamic_shared();
-        const int position = key_position(keys, begin + lane_index());
-        int next_position = key_position(keys, begin + tile_keys + lane_index());
-        fetch_tile(buffers, op, kv_head, position);
-        load_queries(op);
+        const int lane_key = lane_index() % tile_keys, position = key_position(keys, begin + lane_key);
+        int later_position = key_position(keys, begin + tile_keys + lane_key);
+        const key_place place = find_key(all, keys.sequence, position);
+        key_place next_place = find_key(all, keys.sequence, later_position);
+        shared_tile::fetch(buffers, args, kv_head, place);
+        load_queries(args.op);
+        later_position = key_position(keys, begin + 2 * tile_keys + lane_key);
         for (int first = begin, buffer = 0; first < end; first += tile_keys, buffer ^= 1) {
-            await_copies();
-            __syncthreads();
-            if (first + tile_keys < end)
-                fetch_tile(buffers + (buffer ^ 1) * 2 * tile_pieces, op, kv_head, next_position);
-            next_position = key_position(keys, first + 2 * tile_keys + lane_index());
-            take_tile(buffers + buffer * 2 * tile_pieces, first, op.scale * 1.44269504F);
+            uint4 *const tile = buffers + buffer * 2 * tile_pieces;
+            shared_tile::finish(tile, all.format);
+            if (first + tile_keys < end) {
+                shared_tile::fetch(buffers + (buffer ^ 1) * 2 * tile_pieces, args, kv_head, next_place);
+                next_place = find_key(all, keys.sequence, later_position);
+                later_position = key_position(keys, first + 3 * tile_keys + lane_key);
+            }
+            take_tile(tile, first, args.op.scale * 1.44269504F);
         }
         total[0] = lanes_sum<4>(total[0]);
         total[1] = lanes_sum<4>(total[1]);
@@ -306,7 +300,7 @@ template <int width> DEVICE void attend_window(const attend_args &args)
     const int begin = part * keys_of_part(keys);
     if (begin >= keys.count)
         return;
-    warp.run(args.op, kv_head, keys, begin, min(begin + keys_of_part(keys), keys.count));
+    warp.run(args, kv_head, keys, begin, min(begin + keys_of_part(keys), keys.count));
     warp.store_part(args, part);
 }
 
@@ -358,7 +352,7 @@ template <int width> DEVICE void attend_sparse(const attend_args &args)
 {
     warp_attention<width, ATTEND_SPARSE_TILE_KEYS, width, 1> warp;
     const key_list keys = warp.take_row(args, (int)blockIdx.y);
-    warp.run(args.op, (int)blockIdx.y, keys, 0, keys.count);
+    warp.run(args, (int)blockIdx.y, keys, 0, keys.count);
     warp.store_output(args.op);
 }
 
@@ -369,7 +363,7 @@ template <int width> DEVICE void attend_dense(const attend_args &args)
     constexpr int block_queries = ATTEND_DENSE_WARPS * ATTEND_QUERIES;
     warp_attention<width, ATTEND_TILE_KEYS, width, ATTEND_DENSE_WARPS> warp;
     const attend_op &op = args.op;
-    const int kv_head = (int)blockIdx.x, group = op.heads / op.kv_heads, position = args.step.cursor->position;
+    const int kv_head = (int)blockIdx.x, group = op.heads / op.kv_heads, position = args.step.chunk.position;
     const int first = (int)(gridDim.y - 1 - blockIdx.y) * block_queries;
     const int end = min(first + block_queries, args.rows * group), last_position = position + (end - 1) / group;
 #pragma unroll
@@ -381,7 +375,8 @@ template <int width> DEVICE void attend_dense(const attend_args &args)
     const int first_key = old_tiles * part / args.parts * ATTEND_TILE_KEYS;
     const int end_key =
         part + 1 < args.parts ? old_tiles * (part + 1) / args.parts * ATTEND_TILE_KEYS : last_position + 1;
-    warp.run(op, kv_head, {nullptr, 1, 0, last_position + 1, last_position}, first_key, end_key);
+    warp.run(args, kv_head, {nullptr, 1, 0, last_position + 1, args.step.chunk.sequence, last_position}, first_key,
+             end_key);
     if (args.parts > 1)
         warp.store_part(args, part);
     else

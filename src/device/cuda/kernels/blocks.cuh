@@ -25,6 +25,25 @@ DEVICE int grid_warp_index()
     return (int)blockIdx.x * block_warps() + warp_index();
 }
 
+/* For a grid's axis of segment_blocks(). A segment that the step lacks has no rows. Both loads are under way at once.
+ */
+DEVICE segment segment_of_block(const step &whole, unsigned index)
+{
+    segment own = step_segment(&whole, (int)index);
+    own.rows = (int)index < step_segment_count(&whole) ? own.rows : 0;
+    return own;
+}
+
+struct row_place {
+    int sequence, position;
+};
+
+DEVICE row_place find_row(const step &whole, int row)
+{
+    const segment own = step_segment_of_row(&whole, row);
+    return {own.sequence, own.position + row - own.first_row};
+}
+
 /* Replaces each value by its sum over the block. A second call needs a barrier before it. */
 template <int count> DEVICE void block_sums(float (&values)[count])
 {

@@ -51,7 +51,7 @@ DEVICE tile_vectors *find_vectors(const delta_args &args, int tile, int key_head
 
 DEVICE tile_weights *find_weights(const delta_args &args, int tile, int head)
 {
-    tile_weights *all = (tile_weights *)find_vectors(args, DIVIDE_UP(args.rows, DELTA_TILE_ROWS), 0);
+    tile_weights *all = (tile_weights *)find_vectors(args, DIVIDE_UP(args.step.rows, DELTA_TILE_ROWS), 0);
     return all + (size_t)tile * args.op.value_heads + head;
 }
 
@@ -60,7 +60,7 @@ DEVICE const float *find_mixed(const delta_args &args, int row)
 {
     const delta_op &op = args.op;
     const int channels = 2 * op.key_heads * DELTA_TILE_WIDTH + op.value_heads * op.value_width;
-    return op.mixed + (size_t)min(row, args.rows - 1) * channels;
+    return op.mixed + (size_t)min(row, args.step.rows - 1) * channels;
 }
 
 using vector_words = uint32_t[SQUARES][4];
@@ -186,7 +186,7 @@ KERNEL(prepare_delta_tiles, WARP_LANES, delta_args args)
     for (int first = key_head; first < op.value_heads; first += 2 * op.key_heads) {
         const int head = first + lane_index() / DELTA_TILE_ROWS * op.key_heads;
         float decay = 1.0F, strength = 0.0F;
-        if (head < op.value_heads && row < args.rows) {
+        if (head < op.value_heads && row < args.step.rows) {
             const size_t index = (size_t)row * op.value_heads + head;
             strength = sigmoid(op.beta[index]);
             decay = exponential(op.decay[head] * softplus(op.alpha[index] + op.alpha_bias[head]));
@@ -378,7 +378,7 @@ DEVICE square_sums fetch_tile(prepared_tile &target, const delta_args &args, int
     }
 
     const int later = tile + PREFETCH_TILES;
-    if (later * DELTA_TILE_ROWS < args.rows) {
+    if (later * DELTA_TILE_ROWS < args.step.rows) {
         prefetch_with_block(find_vectors(args, later, key_head));
         prefetch_with_block(find_weights(args, later, head));
         prefetch(find_mixed(args, later * DELTA_TILE_ROWS + lane_index() % DELTA_TILE_ROWS) + channel);
@@ -393,7 +393,7 @@ DEVICE void store_outputs(const delta_args &args, int tile, int column, square_s
         const int i = own_row / 2 * 4 + own_row % 2;
         const int row = tile * DELTA_TILE_ROWS + square_sums::row_of(i);
         float *pair = args.op.output + (size_t)row * (args.op.value_heads * args.op.value_width) + column;
-        if (row < args.rows)
+        if (row < args.step.rows)
             *(float2 *)pair = make_float2(outputs[i] * factor, outputs[i + 2] * factor);
     }
 }
@@ -403,13 +403,15 @@ KERNEL(apply_delta_tiles, DELTA_TILE_THREADS, delta_args args)
 {
     __shared__ prepared_tile buffers[2];
     const delta_op &op = args.op;
-    const int head = (int)blockIdx.y, key_head = head % op.key_heads, tiles = DIVIDE_UP(args.rows, DELTA_TILE_ROWS);
+    const int head = (int)blockIdx.y, key_head = head % op.key_heads,
+              tiles = DIVIDE_UP(args.step.rows, DELTA_TILE_ROWS);
     const int column = head * op.value_width + 16 * grid_warp_index() + lane_index() / 4 * 2;
     const float query_factor = rsqrtf(DELTA_TILE_WIDTH);
 
     square_sums next_values = fetch_tile(buffers[0], args, 0, key_head, column);
+    float *stored = op.state + args.step.chunk.sequence * args.step.state_stride + (size_t)column * DELTA_TILE_WIDTH;
     state_columns state;
-    state.load(op.state + (size_t)column * DELTA_TILE_WIDTH);
+    state.load(stored);
     for (int tile = 0; tile < tiles; tile++) {
         const square_sums values = next_values;
         await_copies();
@@ -419,5 +421,5 @@ KERNEL(apply_delta_tiles, DELTA_TILE_THREADS, delta_args args)
         const square_sums outputs = state.advance(buffers[tile % 2], values);
         store_outputs(args, tile, column, outputs, query_factor * state.inverse_scale);
     }
-    state.store(op.state + (size_t)column * DELTA_TILE_WIDTH);
+    state.store(stored);
 }

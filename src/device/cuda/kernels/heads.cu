@@ -24,23 +24,25 @@ KERNEL(prepare_heads, INDEPENDENT_THREADS, prepare_heads_args args)
         return;
 
     const auto &set = op.sets[set_index];
-    const int row = (int)blockIdx.y, position = args.step.cursor->position + row;
-    const int width = set.head_width, first = lane_index() * LANE_VALUES;
+    const int row = (int)blockIdx.y, width = set.head_width, first = lane_index() * LANE_VALUES;
     const float *input = set.input + (size_t)row * set.heads * set.input_stride;
     const rope turn = {op.rope.frequencies, set.rotate ? op.rope.pairs : 0, op.rope.interleaved};
 
     lane_head own;
     load_lane_values(own.values, input + (size_t)head * set.input_stride, first, width);
     load_frequencies(own, turn);
-    if (set.norm) {
+    if (set.norm)
         load_lane_values(own.norm, set.norm + (set.whole_norm ? head * width : 0), first, width);
+    const row_place place = find_row(args.step, row);
+    const cached_head destination =
+        set.output ? cached_head{(uint8_t *)(set.output + (size_t)row * set.heads * width), head, width, KV_F32}
+                   : find_cached_head(args.step.pages, set.cache, place.sequence, place.position, head, width);
+    if (set.norm) {
         const float squares = set.whole_norm ? squares_of_all_heads(set, input) : add_squares(0.0F, own.values);
         const int count = set.whole_norm ? set.heads * width : width;
         scale_lane_values(own.values, inverse_rms(lanes_sum(squares), count, op.epsilon), own.norm);
     }
-    const size_t place = ((size_t)(set.cache ? position : row) * set.heads + head) * width;
-    turn_and_store(set.cache ? set.cache : set.output, place, !set.cache || args.step.exact, own, width, turn,
-                   position);
+    turn_and_store(destination, own, turn, place.position);
 }
 
 /* head_lanes lanes for each head. With spans the heads fill their lanes, so a warp holds one span. */

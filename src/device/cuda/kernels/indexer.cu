@@ -1,68 +1,95 @@
 /* The indexer: the keys of blocks, their scores for each row, and the choice of the best. */
 #include "device/cuda/kernels/heads.cuh"
 
-/* A lane's share of the sum of a block's raw keys, as far as the step goes. `first_row` is where the block starts,
- * and is negative if that was in an earlier step. */
-DEVICE void sum_raw_keys(float (&sum)[LANE_VALUES], const select_args &args, int first_row)
+/* A block's key lies in the page of this position. */
+DEVICE int last_position(const select_op &op, int block)
+{
+    return (block + 1) * op.selection.block_tokens - 1;
+}
+
+DEVICE int key_entry(const select_op &op, int block)
+{
+    return last_position(op, block) % PAGE_TOKENS / op.selection.block_tokens;
+}
+
+DEVICE cached_head find_block_key(const select_args &args, int sequence, int block)
 {
     const select_op &op = args.op;
-    const int first = lane_index() * LANE_VALUES, end_row = min(first_row + op.selection.block_tokens, args.step.rows);
-    load_lane_values(sum, op.open_sum, first, first_row < 0 ? op.head_width : 0);
+    return {page_of(&args.step.pages, sequence, last_position(op, block)) + op.block_keys, key_entry(op, block),
+            op.head_width, args.step.exact ? KV_F32 : KV_F16};
+}
+
+DEVICE float *find_open_sum(const select_args &args, const segment &own)
+{
+    return args.op.open_sum + own.sequence * args.step.state_stride;
+}
+
+/* A lane's share of the sum of a block's raw keys, as far as the segment goes. */
+DEVICE void sum_raw_keys(float (&sum)[LANE_VALUES], const select_args &args, const segment &own, int block)
+{
+    const select_op &op = args.op;
+    const int first_row = block * op.selection.block_tokens - own.position; /* negative if an earlier step began it */
+    const int first = lane_index() * LANE_VALUES, end_row = min(first_row + op.selection.block_tokens, own.rows);
+    load_lane_values(sum, find_open_sum(args, own), first, first_row < 0 ? op.head_width : 0);
     for (int row = max(first_row, 0); row < end_row; row++) {
         float key[LANE_VALUES];
-        load_lane_values(key, op.raw_keys + (size_t)row * op.head_width, first, op.head_width);
+        load_lane_values(key, op.raw_keys + (size_t)(own.first_row + row) * op.head_width, first, op.head_width);
 #pragma unroll
         for (int i = 0; i < LANE_VALUES; i++)
             sum[i] += key[i];
     }
 }
 
-/* A warp for each block that the step may complete. Only the first reads open_sum, so it also writes the new one. */
+/* A warp for each block that a segment may complete. Only the first reads open_sum, so it also writes the new one. */
 KERNEL(pool_block_keys, WARP_LANES, select_args args)
 {
     const select_op &op = args.op;
     const int tokens = op.selection.block_tokens, width = op.head_width, first = lane_index() * LANE_VALUES;
-    const int position = args.step.cursor->position;
     lane_head head;
     load_lane_values(head.norm, op.key_norm, first, width);
     load_frequencies(head, op.rope);
+    const segment own = segment_of_block(args.step, blockIdx.y);
+    if (own.rows == 0)
+        return;
 
-    const int block = position / tokens + (int)blockIdx.x, open_block = (position + args.step.rows) / tokens;
+    const int block = own.position / tokens + (int)blockIdx.x, open_block = (own.position + own.rows) / tokens;
     if (block < open_block) {
-        sum_raw_keys(head.values, args, block * tokens - position);
+        const cached_head destination = find_block_key(args, own.sequence, block);
+        sum_raw_keys(head.values, args, own, block);
 #pragma unroll
         for (int i = 0; i < LANE_VALUES; i++)
             head.values[i] /= (float)tokens;
         const float squares = lanes_sum(add_squares(0.0F, head.values));
         scale_lane_values(head.values, inverse_rms(squares, width, op.epsilon), head.norm);
-        turn_and_store(op.block_keys, (size_t)block * width, args.step.exact, head, width, op.rope, block * tokens);
+        turn_and_store(destination, head, op.rope, block * tokens);
     }
-    if (blockIdx.x == 0) {
-        sum_raw_keys(head.values, args, open_block * tokens - position);
-        store_lane_values(op.open_sum, first, width, head.values);
+    if (blockIdx.x == 0 && !args.step.tentative) {
+        sum_raw_keys(head.values, args, own, open_block);
+        store_lane_values(find_open_sum(args, own), first, width, head.values);
     }
 }
 
-/* The blocks that a row of this launch chooses from; none if it attends to everything. */
-DEVICE int blocks_to_score(const select_args &args, int row)
+/* The blocks that a row chooses from; none if it attends to everything. */
+DEVICE int blocks_to_score(const selection &chosen, int position)
 {
-    const int full = (args.step.cursor->position + args.first_row + row + 1) / args.op.selection.block_tokens;
-    return full > args.op.selection.budget ? full : 0;
+    const int full = (position + 1) / chosen.block_tokens;
+    return full > chosen.budget ? full : 0;
 }
 
 /* For exact steps and unusual widths: a thread for each score. */
 KERNEL(score_blocks_plain, SCORE_THREADS, select_args args)
 {
     const select_op &op = args.op;
-    const int row = (int)blockIdx.y, blocks = blocks_to_score(args, row), width = op.head_width;
+    const int row = (int)blockIdx.y, width = op.head_width;
+    const row_place place = find_row(args.step, args.first_row + row);
+    const int blocks = blocks_to_score(op.selection, place.position);
     const float *queries = op.queries + (size_t)(args.first_row + row) * op.heads * width;
     for (int block = (int)(blockIdx.x * blockDim.x + threadIdx.x); block < blocks;
          block += (int)(gridDim.x * blockDim.x)) {
+        const cached_head key = find_block_key(args, place.sequence, block);
         float score = 0.0F;
-        for (int head = 0; head < op.heads; head++) {
-            const float *query = queries + head * width;
-            score += fmaxf(dot_with_cache(query, op.block_keys, (size_t)block * width, width, args.step.exact), 0.0F);
-        }
+        for (int head = 0; head < op.heads; head++)
+            score += fmaxf(dot_with_cached(queries + head * width, key), 0.0F);
         op.scores[(size_t)row * op.max_blocks + block] = score;
     }
 }
@@ -110,25 +137,50 @@ DEVICE void score_keys(float (&scores)[WARP_KEY_OCTETS / 2][4], const uint4 (&ke
     }
 }
 
-/* A block holds the queries of SCORE_ROWS rows, and strides over the keys. */
+/* The rows of one block, counted within the launch: a window's segment, or SCORE_ROWS rows of a chunk. */
+DEVICE segment rows_to_score(const select_args &args)
+{
+    if (args.step.rows <= WINDOW_ROWS)
+        return segment_of_block(args.step, blockIdx.y);
+    const int first_row = (int)blockIdx.y * SCORE_ROWS;
+    return {args.step.chunk.sequence, args.step.chunk.position + args.first_row + first_row, first_row,
+            min(args.rows - first_row, SCORE_ROWS)};
+}
+
+/* Lane l supplies the warp's key l, as a block and the number of its page. */
+DEVICE void load_keys(uint4 (&keys)[WARP_KEY_OCTETS][SCORE_PIECES], const select_args &args, int block, int page)
+{
+    constexpr int key_bytes = SCORE_WIDTH * sizeof(uint16_t);
+    const int distance = key_entry(args.op, block) - page * (int)(args.step.pages.bytes / key_bytes);
+#pragma unroll
+    for (int octet = 0; octet < WARP_KEY_OCTETS; octet++) {
+        const int64_t entry = __shfl_sync(ALL_LANES, distance, 8 * octet + lane_index() / 4);
+        const uint4 *key = (const uint4 *)(args.step.pages.first + args.op.block_keys + entry * key_bytes);
+#pragma unroll
+        for (int piece = 0; piece < SCORE_PIECES; piece++)
+            keys[octet][piece] = key[piece * 4 + lane_index() % 4];
+    }
+}
+
+/* A block holds the queries of its rows, and strides over the keys. Their pages are looked up a turn ahead. */
 KERNEL(score_blocks, SCORE_THREADS, select_args args)
 {
     const select_op &op = args.op;
-    const int first_row = (int)blockIdx.y * SCORE_ROWS, rows = min(args.rows - first_row, SCORE_ROWS);
-    const int blocks = blocks_to_score(args, first_row + rows - 1), quad = lane_index() / 4, member = lane_index() % 4;
+    const segment own = rows_to_score(args);
+    const int first_row = own.first_row, rows = own.rows, quad = lane_index() / 4, member = lane_index() % 4;
+    const int blocks = rows > 0 ? blocks_to_score(op.selection, own.position + rows - 1) : 0;
     if ((int)blockIdx.x * SCORE_THREADS >= blocks)
         return;
+    const int stride = (int)gridDim.x * SCORE_THREADS;
+    int lane_block = min(grid_warp_index() * WARP_LANES + lane_index(), blocks - 1);
+    int page = page_number(args.step.pages, own.sequence, last_position(op, lane_block));
     stage_queries(op, args.first_row + first_row, rows);
 
-    for (int first = grid_warp_index() * WARP_LANES; first < blocks; first += (int)gridDim.x * SCORE_THREADS) {
+    for (int first = grid_warp_index() * WARP_LANES; first < blocks; first += stride) {
         uint4 keys[WARP_KEY_OCTETS][SCORE_PIECES];
-#pragma unroll
-        for (int octet = 0; octet < WARP_KEY_OCTETS; octet++) {
-            const size_t block = min(first + 8 * octet + quad, blocks - 1);
-#pragma unroll
-            for (int piece = 0; piece < SCORE_PIECES; piece++)
-                keys[octet][piece] = ((const uint4 *)op.block_keys)[(block * SCORE_PIECES + piece) * 4 + member];
-        }
+        load_keys(keys, args, lane_block, page);
+        lane_block = min(lane_block + stride, blocks - 1);
+        page = page_number(args.step.pages, own.sequence, last_position(op, lane_block));
         for (int base = 0; base < rows; base += 8) {
             const uint8_t *query = dynamic_shared() + min(base + quad, rows - 1) * score_query_bytes(op.heads);
             float scores[WARP_KEY_OCTETS / 2][4] = {};
@@ -232,7 +284,8 @@ DEVICE score_counts count_earlier_blocks(const float *scores, int begin, int end
 KERNEL(choose_blocks, MAX_BLOCK_THREADS, select_args args)
 {
     const selection &chosen = args.op.selection;
-    const int row = (int)blockIdx.x, blocks = blocks_to_score(args, row), lane = lane_index();
+    const int row = (int)blockIdx.x, lane = lane_index();
+    const int blocks = blocks_to_score(chosen, find_row(args.step, args.first_row + row).position);
     if (blocks == 0)
         return;
     const float *scores = args.op.scores + (size_t)row * args.op.max_blocks;

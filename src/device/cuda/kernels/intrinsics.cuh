@@ -42,6 +42,14 @@ DEVICE uint32_t narrow_f16_pair(float low, float high)
 #endif
 }
 
+/* (value - zero) * scale for both values, in f16. */
+DEVICE uint32_t scale_f16_pair(uint32_t pair, uint16_t zero, uint16_t scale)
+{
+    asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(zero * 0x10001U));
+    asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(scale * 0x10001U));
+    return pair;
+}
+
 /* PTX's prmt: unlike __byte_perm, a selector's top bit spreads the sign of the chosen byte. */
 DEVICE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selectors)
 {
@@ -143,6 +151,8 @@ DEVICE void await_copies()
 {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_all;" ::: "memory");
+#else
+    asm volatile("" ::: "memory");
 #endif
 }
 

@@ -9,12 +9,27 @@ DEVICE float convolution_input(const convolve_op &op, int row, int channel)
     return rows[(size_t)(row < 0 ? row + history_rows : row) * op.channels + channel];
 }
 
+/* The operation on one segment's rows and its sequence's history. */
+DEVICE convolve_op convolve_of_segment(const convolve_args &args, const segment &own)
+{
+    convolve_op op = args.op;
+    op.input += (size_t)own.first_row * op.channels;
+    op.output += (size_t)own.first_row * op.channels;
+    op.history += own.sequence * args.step.state_stride;
+    return op;
+}
+
 KERNEL(convolve_channels, CONVOLVE_THREADS, convolve_args args)
 {
-    const convolve_op &op = args.op;
     const int channel = (int)(blockIdx.x * CONVOLVE_CHANNELS + threadIdx.x % CONVOLVE_CHANNELS);
+    if (channel < args.op.channels)
+        prefetch(args.op.kernel + (size_t)channel * args.op.taps); /* while the cursor is read */
+    const segment own = segment_of_block(args.step, blockIdx.z);
+    if (own.rows == 0)
+        return;
+    const convolve_op op = convolve_of_segment(args, own);
     const int slot = (int)threadIdx.x / CONVOLVE_CHANNELS, slots = (int)blockDim.x / CONVOLVE_CHANNELS;
-    const int first_row = (int)blockIdx.y * args.block_rows, end_row = min(first_row + args.block_rows, args.rows);
+    const int first_row = (int)blockIdx.y * args.block_rows, end_row = min(first_row + args.block_rows, own.rows);
     const int history_rows = (op.taps - 1) * op.dilation;
 
     for (int row = first_row + slot; row < end_row && channel < op.channels; row += slots) {
@@ -28,11 +43,13 @@ KERNEL(convolve_channels, CONVOLVE_THREADS, convolve_args args)
         *output = before + silu(sum);
     }
 
+    if (blockIdx.y > 0 || args.step.tentative)
+        return;
     /* Rows only move towards the front, so a turn of this loop overwrites nothing that a later one reads. */
-    for (int first = 0; first < history_rows && blockIdx.y == 0; first += slots) {
+    for (int first = 0; first < history_rows; first += slots) {
         const int row = first + slot;
         const bool moves = row < history_rows && channel < op.channels;
-        const float value = moves ? convolution_input(op, args.rows - history_rows + row, channel) : 0.0F;
+        const float value = moves ? convolution_input(op, own.rows - history_rows + row, channel) : 0.0F;
         __syncthreads();
         if (moves)
             op.history[(size_t)row * op.channels + channel] = value;
@@ -48,7 +65,7 @@ DEVICE float convolve_taps(float4 kernel, float first, float second, float third
 KERNEL(convolve_runs, CONVOLVE_RUN_THREADS, convolve_args args)
 {
     constexpr int history_rows = CONVOLVE_RUN_TAPS - 1;
-    const convolve_op &op = args.op;
+    const convolve_op op = convolve_of_segment(args, args.step.chunk);
     const int quad = (int)(blockIdx.x * blockDim.x + threadIdx.x), first_row = (int)blockIdx.y * CONVOLVE_RUN_ROWS;
     const size_t row_quads = op.channels / 4;
     if (4 * quad >= op.channels)
@@ -59,7 +76,7 @@ KERNEL(convolve_runs, CONVOLVE_RUN_THREADS, convolve_args args)
     float4 kernels[4], run[history_rows + CONVOLVE_RUN_ROWS];
 #pragma unroll
     for (int i = 0; i < history_rows + CONVOLVE_RUN_ROWS; i++) {
-        const int row = min(first_row - history_rows + i, args.rows - 1);
+        const int row = min(first_row - history_rows + i, args.step.rows - 1);
         run[i] = *(i < history_rows && first_row == 0 ? history + i * row_quads : input + row * row_quads);
     }
 #pragma unroll
@@ -71,11 +88,11 @@ KERNEL(convolve_runs, CONVOLVE_RUN_THREADS, convolve_args args)
         const float4 result =
             make_float4(convolve_taps(kernels[0], a.x, b.x, c.x, d.x), convolve_taps(kernels[1], a.y, b.y, c.y, d.y),
                         convolve_taps(kernels[2], a.z, b.z, c.z, d.z), convolve_taps(kernels[3], a.w, b.w, c.w, d.w));
-        if (first_row + i < args.rows)
+        if (first_row + i < args.step.rows)
             output[(first_row + i) * row_quads] = result;
     }
     for (int i = 0; i < history_rows && first_row == 0; i++)
-        history[i * row_quads] = input[(args.rows - history_rows + i) * row_quads];
+        history[i * row_quads] = input[(args.step.rows - history_rows + i) * row_quads];
 }
 
 /* The delta rule's state is [head][column][key], and stays in registers through the step. A team of lanes holds a
@@ -215,12 +232,30 @@ DEVICE float advance_columns(float (&state)[TEAM_COLUMNS][width / TEAM_LANES], c
     return output;
 }
 
+/* The operation on one segment's rows and its sequence's state. */
+DEVICE delta_op delta_of_segment(const delta_args &args, const segment &own)
+{
+    delta_op op = args.op;
+    const size_t row = own.first_row;
+    op.mixed += row * (2 * op.key_heads * op.key_width + op.value_heads * op.value_width);
+    op.alpha += row * op.value_heads;
+    op.beta += row * op.value_heads;
+    op.output += row * op.value_heads * op.value_width;
+    op.state += own.sequence * args.step.state_stride;
+    return op;
+}
+
 /* For keys of at most `width`. The next tile's rows are fetched while this one's are applied. */
-template <int width> DEVICE void delta_rule(const delta_op &op, int rows)
+template <int width> DEVICE void delta_rule(const delta_args &args)
 {
     __shared__ delta_row<width> tile[TEAMS];
     const int head = (int)blockIdx.y, column = (int)blockIdx.x * DELTA_COLUMNS + team_index() * TEAM_COLUMNS;
-    const float decay = op.decay[head], alpha_bias = op.alpha_bias[head];
+    const float decay = args.op.decay[head], alpha_bias = args.op.alpha_bias[head];
+    const segment own = segment_of_block(args.step, blockIdx.z);
+    const int rows = own.rows;
+    if (rows == 0)
+        return;
+    const delta_op op = delta_of_segment(args, own);
     const size_t head_column = (size_t)head * op.value_width + column;
     const bool writes = team_lane() < TEAM_COLUMNS && column + team_lane() < op.value_width;
     float *output = op.output + head_column + team_lane();
@@ -250,21 +285,21 @@ template <int width> DEVICE void delta_rule(const delta_op &op, int rows)
 
 #pragma unroll
     for (int i = 0; i < TEAM_COLUMNS; i++)
-        if (column + i < op.value_width)
+        if (column + i < op.value_width && !args.step.tentative)
             store_team_vector(op.state + (head_column + i) * op.key_width, op.key_width, state[i]);
 }
 
 KERNEL(delta_rule_32, DELTA_THREADS, delta_args args)
 {
-    delta_rule<32>(args.op, args.rows);
+    delta_rule<32>(args);
 }
 
 KERNEL(delta_rule_128, DELTA_THREADS, delta_args args)
 {
-    delta_rule<128>(args.op, args.rows);
+    delta_rule<128>(args);
 }
 
 KERNEL(delta_rule_256, DELTA_THREADS, delta_args args)
 {
-    delta_rule<256>(args.op, args.rows);
+    delta_rule<256>(args);
 }

@@ -124,6 +124,38 @@ KERNEL(mix_streams, SPAN_VALUES, mix_op op)
     store_block_span(op.output, sum / (float)op.streams);
 }
 
+/* A block for each stream, which is a row of op.output. A span may hold the end of one half and the start of the other.
+ */
+KERNEL(join_streams, MAX_BLOCK_THREADS, join_op op)
+{
+    const size_t stream = (size_t)blockIdx.y * op.streams + blockIdx.x;
+    const float *embedding = op.embedding + (size_t)blockIdx.y * op.width, *hidden = op.hidden + stream * op.width;
+    const float *hidden_norm = op.hidden_norm + (size_t)blockIdx.x * op.width;
+    float values[LANE_VALUES], squares[2] = {};
+    for (int first = (int)threadIdx.x * LANE_VALUES; first < op.width; first += (int)blockDim.x * LANE_VALUES) {
+        load_lane_values(values, embedding, first, op.width);
+        squares[0] = add_squares(squares[0], values);
+        load_lane_values(values, hidden, first, op.width);
+        squares[1] = add_squares(squares[1], values);
+    }
+    block_sums(squares);
+
+    const float of_embedding = inverse_rms(squares[0], op.width, op.epsilon);
+    const float of_hidden = inverse_rms(squares[1], op.width, op.epsilon);
+    for (int span = warp_index(); span < span_count(2 * op.width); span += block_warps()) {
+#pragma unroll
+        for (int i = 0; i < LANE_VALUES; i++) {
+            const int column = span * SPAN_VALUES + lane_index() * LANE_VALUES + i;
+            const bool is_hidden = column >= op.width;
+            const int index = is_hidden ? min(column - op.width, op.width - 1) : column;
+            const float value = (is_hidden ? hidden : embedding)[index] * (is_hidden ? of_hidden : of_embedding) *
+                                (is_hidden ? hidden_norm : op.embedding_norm)[index];
+            values[i] = column < 2 * op.width ? value : 0.0F;
+        }
+        store_span(op.output, stream, span, values);
+    }
+}
+
 /* A block for each stream. The norms are factors that can be applied to the sums, so one pass gathers all four. */
 KERNEL(gate_ngram, MAX_BLOCK_THREADS, ngram_gate_op op)
 {

@@ -33,6 +33,14 @@ DEVICE uint32_t narrow_f16_pair(float low, float high)
     return narrow_f16(low) | (uint32_t)narrow_f16(high) << 16;
 }
 
+DEVICE uint32_t scale_f16_pair(uint32_t pair, uint16_t zero, uint16_t scale)
+{
+    const auto scaled = [=](uint16_t half) {
+        return widen_f16(narrow_f16(widen_f16(half) - widen_f16(zero))) * widen_f16(scale);
+    };
+    return narrow_f16_pair(scaled((uint16_t)pair), scaled((uint16_t)(pair >> 16)));
+}
+
 DEVICE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selectors)
 {
     const uint32_t chosen = __byte_perm(low, high, selectors);
