@@ -125,7 +125,7 @@ CHOICES = [
     ],
 )
 def test_the_type_chooses_the_files(hub, pull, quant, expected):
-    hub.files = {name: model_file(name, 100) for name in CHOICES}
+    hub.files = {name: model_file(name, 100) for name in CHOICES if "mtp" not in name}
     path = pull(quant)
     assert hub.downloads() == [(name, 0) for name in expected]
     assert [file.read_bytes() for file in sorted(path.parent.iterdir())] == [hub.files[name] for name in expected]
@@ -145,6 +145,53 @@ def test_a_mismatch_lists_the_choices(hub, refusal, quant, expected):
     hub.files = dict.fromkeys(CHOICES, b"")
     assert expected in refusal(f"{REPOSITORY}:{quant}")
     assert hub.downloads() == []
+
+
+@pytest.mark.parametrize(
+    ("model", "others", "expected"),
+    [
+        (NAME, "mtp-tiny-BF16 mtp-tiny-Q4_K_M mtp-tiny-Q8_0", "mtp-tiny-Q8_0"),
+        (f"Q4_K_M/{NAME}", "MTP/mtp-tiny-Q8_0 MTP/mtp-tiny-shared-Q4_K_M", "MTP/mtp-tiny-shared-Q4_K_M"),
+        (NAME, "mtp-tiny-00001-of-00002 mtp-tiny-00002-of-00002", "mtp-tiny-00001-of-00002 mtp-tiny-00002-of-00002"),
+        (NAME, "large-Q8_0 mtp-large-Q8_0", ""),
+    ],
+)
+def test_the_draft_sidecar_comes_with_the_model(hub, pull, model, others, expected):
+    hub.files = {model: MODEL} | {f"{stem}.gguf": model_file(stem, 100) for stem in others.split()}
+    path, sidecars = pull(), [f"{stem}.gguf" for stem in expected.split()]
+    assert hub.downloads() == [(name, 0) for name in [model, *sidecars]]
+    snapshot = path.parents[model.count("/")]
+    assert all((snapshot / name).read_bytes() == hub.files[name] for name in sidecars)
+    hub.requests.clear()
+    assert pull() == path
+    assert hub.requests == []
+
+
+def test_a_model_with_a_draft_layer_needs_no_sidecar(hub, pull, models):
+    hub.files = {NAME: models("qwen4exp-odd").path.read_bytes(), "mtp-tiny-Q8_0.gguf": MODEL}
+    pull()
+    assert hub.downloads() == [(NAME, 0)]
+
+
+def test_a_pending_sidecar_is_not_taken_from_another_revision(hub, pull):
+    hub.files["mtp-tiny-Q8_0.gguf"], hub.faults = model_file(1), [None, "corrupt"]
+    path = pull()
+    hub.commit, hub.files[NAME] = "d1" * 20, model_file(2)
+    hub.requests.clear()
+    assert pull() == path
+    assert hub.downloads() == []
+
+
+def test_a_sidecar_that_fails_is_a_warning_and_the_next_pull_fetches_it(hub, strata, settings):
+    hub.files["mtp-tiny-Q8_0.gguf"], hub.faults = model_file(1), [None, "corrupt"]
+    result = strata("pull", REPOSITORY, env=settings)
+    assert "warning" in result.stderr and "mtp-tiny-Q8_0.gguf" in result.stderr
+    path = Path(result.stdout.strip())
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [MODEL]
+    hub.requests.clear()
+    assert strata("pull", REPOSITORY, env=settings).stdout == result.stdout
+    assert hub.downloads() == [("mtp-tiny-Q8_0.gguf", 0)]
+    assert path.with_name("mtp-tiny-Q8_0.gguf").read_bytes() == model_file(1)
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/log.h"
 #include "format/gguf.h"
 #include "hub/convert.h"
 #include "hub/pull/cache.h"
 #include "hub/pull/choice.h"
 #include "hub/pull/settings.h"
+#include "hub/pull/sidecar.h"
 
 #define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_."
 #define MAX_PART_BYTES 96 /* the hub's limit for an owner or a repository */
@@ -122,17 +122,6 @@ static bool pull_checkpoint(struct pull *pull, struct hub_client *client, struct
     return hub_cache_fill(&pull->cache, client, listing, err) && convert_snapshot(pull, snapshot.text, err);
 }
 
-static bool lacks_draft_layer(const char *path)
-{
-    struct error ignored;
-    struct gguf *gguf = gguf_open(path, &ignored);
-    bool lacks = gguf != NULL;
-    for (size_t i = 0; lacks && i < gguf_tensor_count(gguf); i++)
-        lacks = !strstr(gguf_tensor_at(gguf, i)->name, ".nextn.");
-    gguf_close(gguf);
-    return lacks;
-}
-
 static bool pull_gguf(struct pull *pull, struct hub_client *client, struct hub_listing *listing, struct error *err)
 {
     const struct hub_file *first = hub_choose_gguf(listing, pull->cache.repository, pull->quant, err);
@@ -141,11 +130,7 @@ static bool pull_gguf(struct pull *pull, struct hub_client *client, struct hub_l
     pull->model = path_format("%s/%s", hub_cache_snapshot(&pull->cache, listing->commit).text, first->path);
     if (!hub_cache_fill(&pull->cache, client, listing, err))
         return false;
-    struct error failure;
-    if (lacks_draft_layer(pull->model.text) && hub_choose_sidecar(listing, first) &&
-        !hub_cache_fill(&pull->cache, client, listing, &failure))
-        log_warning("the model will run without its draft layer, since its side-car was not fetched: %s",
-                    failure.message);
+    hub_pull_sidecar(&pull->cache, client, listing, pull->model.text);
     return true;
 }
 
@@ -200,7 +185,10 @@ char *hub_pull(const char *name, struct error *err)
     /* The hub may repair a cached file that does not open. If it cannot, loading the file says what is wrong. */
     const bool cached = find_cached(&pull);
     const struct path known = pull.model;
-    const bool pulled = !(cached && opens(known.text)) && pull_from_hub(&pull, err);
+    const bool usable = cached && opens(known.text);
+    if (usable)
+        hub_resume_sidecar(&pull.cache, known.text);
+    const bool pulled = !usable && pull_from_hub(&pull, err);
     if (!cached && !pulled)
         return NULL;
     char *path = strdup(pulled ? pull.model.text : known.text);

@@ -35,6 +35,11 @@ struct path hub_cache_conversion(const struct hub_cache *cache, const char *type
     return path_format("%s/strata/%s-%s.gguf", cache->folder.text, path_last_part(cache->repository), type);
 }
 
+struct path hub_cache_pending_sidecar(const struct hub_cache *cache, const char *model)
+{
+    return path_format("%s/strata/%s.sidecar-pending", cache->folder.text, path_last_part(model));
+}
+
 static struct path main_reference(const struct hub_cache *cache)
 {
     return path_format("%s/refs/main", cache->folder.text);

@@ -19,6 +19,9 @@ bool hub_cache_locate(struct hub_cache *cache, const char *repository, struct er
 struct path hub_cache_snapshot(const struct hub_cache *cache, const char *commit);
 struct path hub_cache_conversion(const struct hub_cache *cache, const char *type);
 
+/* An empty file that is there while the draft side-car of the file `model` is still to be fetched. */
+struct path hub_cache_pending_sidecar(const struct hub_cache *cache, const char *model);
+
 /* The snapshot that refs/main names, or an empty path. */
 struct path hub_cache_main_snapshot(const struct hub_cache *cache);
 

@@ -143,7 +143,7 @@ const struct hub_file *hub_choose_gguf(struct hub_listing *listing, const char *
     return files;
 }
 
-bool hub_choose_sidecar(struct hub_listing *listing, const struct hub_file *model)
+bool hub_choose_sidecar(struct hub_listing *listing, const char *model)
 {
     const char **paths = calloc(listing->count, sizeof *paths);
     if (!paths)
@@ -152,7 +152,7 @@ bool hub_choose_sidecar(struct hub_listing *listing, const struct hub_file *mode
         paths[i] = listing->files[i].path;
         listing->files[i].chosen = false;
     }
-    const size_t first = sidecar_choose(model->path, paths, listing->count);
+    const size_t first = sidecar_choose(model, paths, listing->count);
     free(paths);
     if (first == listing->count)
         return false;
