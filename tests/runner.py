@@ -50,10 +50,10 @@ class Device:
         return self.strata(*arguments, env=self.env | (env or {}), **keywords)
 
     def logits(self, model, tokens, *options, env=None):
-        """[token][vocabulary]"""
+        """[token][vocabulary]; with --draft the last token has no row"""
         with tempfile.NamedTemporaryFile(suffix=".f32") as out:
             self("logits", model, "--tokens", "-", "--out", out.name, *options, env=env, stdin=id_text(tokens))
-            return np.fromfile(out.name, "<f4").reshape(len(tokens), -1)
+            return np.fromfile(out.name, "<f4").reshape(len(tokens) - ("--draft" in options), -1)
 
     def greedy(self, model, tokens, count, *options):
         options = ("--tokens", "-", "-n", count, "--temp", 0, "--print-ids", *options)
