@@ -393,7 +393,8 @@ KERNEL(attend_window_128, ATTEND_WINDOW_THREADS, attend_args args)
     attend_window<128>(args);
 }
 
-KERNEL(attend_window_256, ATTEND_WINDOW_THREADS, attend_args args)
+/* The larger bound leaves registers for three blocks on a multiprocessor. */
+KERNEL(attend_window_256, 3 * ATTEND_WINDOW_THREADS, attend_args args)
 {
     attend_window<256>(args);
 }

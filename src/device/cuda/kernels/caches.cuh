@@ -88,17 +88,17 @@ DEVICE float dot_with_cached(const float *values, const cached_head &head)
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-/* A warp quantises a group, a value in each lane. q4_0 gives the largest magnitude the code -8. No code times its
- * scale leaves the range of f16. */
+/* A warp quantises a group, a value in each lane. As on the CPU, the value of the largest magnitude takes the lowest
+ * code. No code times its scale leaves the range of f16. */
 DEVICE void store_group(uint8_t *group, int token, kv_format format, float value)
 {
-    const float largest = lanes_max(fabsf(value));
-    const bool is_positive = __ballot_sync(ALL_LANES, value == largest) != 0;
-    const float bounded = fminf(largest, 127 * 512.0F);
-    const uint16_t scale = narrow_f16(format == KV_Q8_0 ? bounded / 127.0F : bounded / (is_positive ? -8.0F : 8.0F));
-    const float steps = widen_f16(scale) == 0.0F ? 0.0F : value / widen_f16(scale);
-    const int offset = code_offset(format), lane = lane_index();
-    const int code = __float2int_rn(fminf(fmaxf(steps, (float)-offset), (float)(offset - 1))) + offset;
+    const float lowest = format == KV_Q8_0 ? -127.0F : -8.0F, highest = format == KV_Q8_0 ? 127.0F : 7.0F;
+    const float largest = lanes_max(fabsf(value)), bounded = fminf(largest, 127 * 512.0F);
+    const bool is_negative = __ballot_sync(ALL_LANES, value == -largest) != 0;
+    const uint16_t scale = narrow_f16((is_negative ? -bounded : bounded) / lowest);
+    const float unit = widen_f16(scale), inverse = unit != 0.0F ? 1.0F / unit : 0.0F;
+    const int code = __float2int_rn(fminf(fmaxf(value * inverse, lowest), highest)) + code_offset(format);
+    const int lane = lane_index();
     const int partner = __shfl_xor_sync(ALL_LANES, code, PLANE_VALUES);
 
     uint8_t *codes = group + token * PLANE_VALUES + lane % PLANE_VALUES;

@@ -232,49 +232,37 @@ DEVICE float advance_columns(float (&state)[TEAM_COLUMNS][width / TEAM_LANES], c
     return output;
 }
 
-/* The operation on one segment's rows and its sequence's state. */
-DEVICE delta_op delta_of_segment(const delta_args &args, const segment &own)
-{
-    delta_op op = args.op;
-    const size_t row = own.first_row;
-    op.mixed += row * (2 * op.key_heads * op.key_width + op.value_heads * op.value_width);
-    op.alpha += row * op.value_heads;
-    op.beta += row * op.value_heads;
-    op.output += row * op.value_heads * op.value_width;
-    op.state += own.sequence * args.step.state_stride;
-    return op;
-}
-
 /* For keys of at most `width`. The next tile's rows are fetched while this one's are applied. */
 template <int width> DEVICE void delta_rule(const delta_args &args)
 {
     __shared__ delta_row<width> tile[TEAMS];
+    const delta_op &op = args.op;
     const int head = (int)blockIdx.y, column = (int)blockIdx.x * DELTA_COLUMNS + team_index() * TEAM_COLUMNS;
-    const float decay = args.op.decay[head], alpha_bias = args.op.alpha_bias[head];
+    const float decay = op.decay[head], alpha_bias = op.alpha_bias[head];
     const segment own = segment_of_block(args.step, blockIdx.z);
-    const int rows = own.rows;
-    if (rows == 0)
+    if (own.rows == 0)
         return;
-    const delta_op op = delta_of_segment(args, own);
+    const int end_row = own.first_row + own.rows;
     const size_t head_column = (size_t)head * op.value_width + column;
     const bool writes = team_lane() < TEAM_COLUMNS && column + team_lane() < op.value_width;
-    float *output = op.output + head_column + team_lane();
+    float *output = op.output + (size_t)own.first_row * op.value_heads * op.value_width + head_column + team_lane();
+    float *stored = op.state + own.sequence * args.step.state_stride + head_column * op.key_width;
 
     raw_delta_row<width> raw;
-    fetch_delta_row(raw, op, min(team_index(), rows - 1));
+    fetch_delta_row(raw, op, min(own.first_row + team_index(), end_row - 1));
     float state[TEAM_COLUMNS][width / TEAM_LANES] = {};
 #pragma unroll
     for (int i = 0; i < TEAM_COLUMNS; i++)
         if (column + i < op.value_width)
-            load_team_vector(state[i], op.state + (head_column + i) * op.key_width, op.key_width);
+            load_team_vector(state[i], stored + i * op.key_width, op.key_width);
 
-    for (int first = 0; first < rows; first += TEAMS) {
+    for (int first = own.first_row; first < end_row; first += TEAMS) {
         prepare_delta_row(tile[team_index()], raw, op.key_width, decay, alpha_bias);
         __syncthreads();
-        if (first + TEAMS < rows)
-            fetch_delta_row(raw, op, min(first + TEAMS + team_index(), rows - 1));
+        if (first + TEAMS < end_row)
+            fetch_delta_row(raw, op, min(first + TEAMS + team_index(), end_row - 1));
 #pragma unroll 2
-        for (int i = 0; i < min(TEAMS, rows - first); i++) {
+        for (int i = 0; i < min(TEAMS, end_row - first); i++) {
             const float value = advance_columns(state, tile[i]);
             if (writes)
                 *output = value;
@@ -286,7 +274,7 @@ template <int width> DEVICE void delta_rule(const delta_args &args)
 #pragma unroll
     for (int i = 0; i < TEAM_COLUMNS; i++)
         if (column + i < op.value_width && !args.step.tentative)
-            store_team_vector(op.state + (head_column + i) * op.key_width, op.key_width, state[i]);
+            store_team_vector(stored + i * op.key_width, op.key_width, state[i]);
 }
 
 KERNEL(delta_rule_32, DELTA_THREADS, delta_args args)
