@@ -1,26 +1,10 @@
-#include "engine/engine.h"
+#include "engine/internals.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/machine.h"
-#include "base/numbers.h"
 #include "device/cpu/cpu.h"
-#include "engine/plan.h"
-
-struct engine {
-    struct model *model;
-    struct stage_devices devices;
-    struct plan plan;
-    struct stage *stage;
-    struct engine_info info;
-
-    struct tokenizer *tokenizer;
-    struct error tokenizer_error;
-
-    struct token_list tokens; /* with room for the whole context */
-    sublayer_fn *watcher;
-    void *watcher_context;
-};
 
 static bool open_cpu(struct engine *engine, const struct options *options, struct error *err)
 {
@@ -76,7 +60,7 @@ static struct engine *prepare(const struct options *options, struct error *err)
         (void)error_no_memory(err, "the engine");
         return NULL;
     }
-    engine->model = model_open(options->model, err);
+    engine->model = model_open(options->model, options->spec == 1 ? "off" : options->mtp, err);
     if (engine->model && open_cpu(engine, options, err) && make_plan(engine, options, err))
         return engine;
     engine_close(engine);
@@ -100,6 +84,9 @@ static void announce(const struct engine *engine)
     log_info("%s on %s; context of %d tokens", engine->model->config.architecture->name, engine->info.device,
              plan->context);
     log_info("prompt chunk: %s", plan_chunk_text(&engine->plan, engine->model).text);
+    if (engine->info.has_draft_layer)
+        log_info("drafts come from the layer in %s",
+                 gguf_path(engine->model->sidecar ? engine->model->sidecar : engine->model->gguf));
     if (plan->resident)
         log_info("all %d experts are in VRAM", plan->slots);
     else if (engine->info.has_expert_cache)
@@ -125,11 +112,26 @@ static bool load(struct engine *engine, struct error *err)
         .width = config->width,
         .sublayers = 2 * config->layers,
         .has_expert_cache = plan->on_gpu && config->ffn.experts,
+        .sequences = plan->sequences,
+        .window = plan->window,
+        .has_draft_layer = config->blocks > config->layers,
+        .page_bytes = engine->plan.sizes.page,
+        .state_bytes = engine->plan.sizes.recurrent,
+        .state_layout = engine->state_layout,
+        .cache_ram = engine->plan.cache_ram,
     };
+    snprintf(engine->state_layout, sizeof engine->state_layout, "%s, %s, %d layers, pages of %d",
+             plan->on_gpu ? "cuda" : "cpu", plan_kv_name(&engine->plan), config->blocks, PAGE_TOKENS);
     announce(engine);
-    engine->tokens = (struct token_list){.ids = calloc(plan->context, sizeof(int32_t)), .capacity = plan->context};
-    if (!engine->tokens.ids)
-        return error_no_memory(err, "the context");
+    for (int i = 0; i < plan->sequences; i++) {
+        engine->tokens[i] =
+            (struct token_list){.ids = calloc(plan->context, sizeof(int32_t)), .capacity = plan->context};
+        if (!engine->tokens[i].ids)
+            return error_no_memory(err, "the context");
+    }
+    engine->greedy = sampler_create(&(struct sampling){.top_p = 1, .repeat_penalty = 1}, config->vocabulary, err);
+    if (!engine->greedy)
+        return false;
     engine->tokenizer = tokenizer_open(engine->model->gguf, &engine->tokenizer_error);
     engine->stage = stage_open(engine->model, plan, engine->devices, err);
     return engine->stage;
@@ -156,7 +158,9 @@ void engine_close(struct engine *engine)
         pool_close(engine->devices.pool);
     if (engine->tokenizer)
         tokenizer_close(engine->tokenizer);
-    token_list_free(&engine->tokens);
+    sampler_destroy(engine->greedy);
+    for (int i = 0; i < WINDOW_ROWS; i++)
+        token_list_free(&engine->tokens[i]);
     model_close(engine->model);
     free(engine);
 }
@@ -171,62 +175,6 @@ const struct tokenizer *engine_tokenizer(const struct engine *engine, struct err
     if (!engine->tokenizer)
         *err = engine->tokenizer_error;
     return engine->tokenizer;
-}
-
-const struct token_list *engine_tokens(const struct engine *engine)
-{
-    return &engine->tokens;
-}
-
-size_t engine_truncate(struct engine *engine, size_t count)
-{
-    if (count < engine->tokens.count)
-        engine->tokens.count = stage_can_rewind(engine->stage) ? count : 0;
-    return engine->tokens.count;
-}
-
-static bool check_step(const struct engine *engine, const int32_t *tokens, int count, struct error *err)
-{
-    const struct engine_info *info = &engine->info;
-    if (count < 1 || count > info->chunk)
-        return error_set(err, ERROR_USAGE, "a step takes 1 to %d tokens, not %d", info->chunk, count);
-    if (engine->tokens.count + count > (size_t)info->context)
-        return error_set(err, ERROR_USAGE, "%zu tokens do not fit the context of %d; raise --ctx",
-                         engine->tokens.count + count, info->context);
-    for (int i = 0; i < count; i++)
-        if (tokens[i] < 0 || tokens[i] >= info->vocabulary)
-            return error_set(err, ERROR_USAGE, "token id %d is outside the model's vocabulary; ids run from 0 to %d",
-                             tokens[i], info->vocabulary - 1);
-    return true;
-}
-
-bool engine_step(struct engine *engine, const int32_t *tokens, int count, size_t upcoming, struct error *err)
-{
-    if (!check_step(engine, tokens, count, err) || (engine->watcher && !stage_watch(engine->stage, err)))
-        return false;
-    const int position = (int)engine->tokens.count, room = engine->info.context - position - count;
-    const struct stage_input input = {engine->tokens.ids, position, count,
-                                      (int)MIN(upcoming, (size_t)MIN(room, engine->info.chunk))};
-    memmove(engine->tokens.ids + position, tokens, (count + input.upcoming) * sizeof *tokens);
-    if (!stage_run(engine->stage, input, err)) {
-        engine->tokens.count = 0;
-        return false;
-    }
-    engine->tokens.count += count;
-    for (int sublayer = 0; engine->watcher && sublayer < engine->info.sublayers; sublayer++)
-        engine->watcher(engine->watcher_context, sublayer, stage_sublayer(engine->stage, sublayer), count);
-    return true;
-}
-
-const float *engine_logits(struct engine *engine, int row, struct error *err)
-{
-    return stage_logits(engine->stage, row, err);
-}
-
-void engine_watch_sublayers(struct engine *engine, sublayer_fn *watcher, void *context)
-{
-    engine->watcher = watcher;
-    engine->watcher_context = context;
 }
 
 void engine_set_cpu_share(struct engine *engine, double share)

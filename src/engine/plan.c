@@ -1,5 +1,7 @@
 #include "engine/plan.h"
 
+#include <strings.h>
+
 #include "base/layout.h"
 #include "engine/engine.h"
 
@@ -18,6 +20,8 @@
 #define MOST_SPARE_VRAM (512 * MIB)
 #define SPARE_RAM (2 * GIB)
 
+#define PREFERRED_CACHE_RAM (8 * GIB)
+
 static size_t less(size_t bytes, size_t taken)
 {
     return bytes - MIN(bytes, taken);
@@ -35,9 +39,10 @@ static size_t device_room(const struct plan *plan)
                               : less(plan->resources.ram, plan->sizes.host_buffers);
 }
 
+/* Once every sequence is full. */
 static size_t arena_room(const struct plan *plan)
 {
-    return less(device_room(plan), fixed_bytes(&plan->sizes)) / LAYOUT_ALIGNMENT * LAYOUT_ALIGNMENT;
+    return less(device_room(plan), fixed_bytes(&plan->sizes) + plan->sizes.pages) / LAYOUT_ALIGNMENT * LAYOUT_ALIGNMENT;
 }
 
 /* Kernels may read a little past the last slot. */
@@ -73,7 +78,7 @@ static void choose_context(struct plan *plan, const struct model *model, const s
     const bool shares_memory = model->config.ffn.experts || !plan->stage.on_gpu;
     set_shape(plan, model, MIN(model->config.trained_context, PREFERRED_CONTEXT), chunk);
     while (plan->stage.context >= 2 * SMALLEST_CONTEXT &&
-           arena_room(plan) < MAX(stage_loan_bytes(model, &plan->stage), shares_memory ? plan->sizes.state : 0))
+           arena_room(plan) < MAX(stage_loan_bytes(model, &plan->stage), shares_memory ? plan->sizes.pages : 0))
         set_shape(plan, model, plan->stage.context / 2, chunk);
 }
 
@@ -102,7 +107,7 @@ static bool check_fit(const struct plan *plan, const struct model *model, const 
                       struct error *err)
 {
     const size_t buffers = plan->sizes.buffers + stage_loan_bytes(model, &plan->stage) + LAYOUT_ALIGNMENT;
-    const size_t needed = plan->sizes.weights + plan->sizes.state + buffers;
+    const size_t state = plan->sizes.state + plan->sizes.pages, needed = plan->sizes.weights + state + buffers;
     if (needed <= device_room(plan))
         return true;
     if (!plan->stage.on_gpu)
@@ -110,7 +115,7 @@ static bool check_fit(const struct plan *plan, const struct model *model, const 
             err, ERROR_MEMORY,
             "too little RAM: %s is needed (%s for a context of %d tokens, %s of buffers for chunks of %d), "
             "but %s is available; lower --ctx or --prefill, or close other programs",
-            size_text(needed + plan->sizes.host_buffers).text, size_text(plan->sizes.state).text, plan->stage.context,
+            size_text(needed + plan->sizes.host_buffers).text, size_text(state).text, plan->stage.context,
             size_text(buffers).text, plan->stage.chunk, size_text(plan->resources.ram).text);
     const bool capped = options->vram == plan->vram_limit;
     return error_set(err, ERROR_MEMORY,
@@ -118,7 +123,7 @@ static bool check_fit(const struct plan *plan, const struct model *model, const 
                      "buffers for chunks of %d, %s for the driver), but %s %s; %s, lower --ctx or --prefill, or use "
                      "--devices cpu",
                      plan->resources.gpu, size_text(needed + plan->driver_bytes).text,
-                     size_text(plan->sizes.weights).text, size_text(plan->sizes.state).text, plan->stage.context,
+                     size_text(plan->sizes.weights).text, size_text(state).text, plan->stage.context,
                      size_text(buffers).text, plan->stage.chunk, size_text(plan->driver_bytes).text,
                      capped ? "--vram allows" : "the card can give", size_text(plan->vram_limit).text,
                      capped ? "raise --vram" : "close other programs");
@@ -129,22 +134,24 @@ static bool size_arena(struct plan *plan, const struct model *model, const struc
     struct stage_plan *stage = &plan->stage;
     const struct expert_set *experts = &model->weights.experts;
     const int all = expert_set_count(experts);
-    stage->arena_bytes = stage_loan_bytes(model, &plan->stage);
+    const size_t pages = plan->sizes.pages, room = arena_room(plan) + pages;
+    stage->arena_bytes = stage_loan_bytes(model, &plan->stage) + pages;
     if (!stage->on_gpu || !all)
         return true;
 
-    const int affordable = expert_slots_within(experts, less(arena_room(plan), LAYOUT_ALIGNMENT));
+    const int affordable = expert_slots_within(experts, less(room, LAYOUT_ALIGNMENT));
     stage->slots = options->expert_cache == OPTION_AUTO ? affordable : MIN(options->expert_cache, all);
     if (stage->slots > affordable)
         return error_set(err, ERROR_MEMORY,
                          "too little VRAM on %s: %d expert slots need %s, but %s is left, enough for %d; lower "
                          "--expert-cache or leave it at auto",
                          plan->resources.gpu, stage->slots, size_text(slots_bytes(model, stage->slots)).text,
-                         size_text(arena_room(plan)).text, affordable);
+                         size_text(room).text, affordable);
     stage->resident = true; /* to price a loan that has no ring */
-    const size_t resident_bytes = slots_bytes(model, all) + stage_loan_bytes(model, &plan->stage);
-    stage->resident = stage->slots == all && resident_bytes <= arena_room(plan);
-    stage->arena_bytes = stage->resident ? resident_bytes : MAX(stage->arena_bytes, slots_bytes(model, stage->slots));
+    const size_t resident_bytes = slots_bytes(model, all) + stage_loan_bytes(model, &plan->stage) + pages;
+    stage->resident = stage->slots == all && resident_bytes <= room;
+    stage->arena_bytes =
+        stage->resident ? resident_bytes : MAX(stage->arena_bytes, MIN(slots_bytes(model, stage->slots) + pages, room));
     return true;
 }
 
@@ -153,15 +160,34 @@ size_t plan_host_bytes(const struct plan *plan)
     return plan->sizes.host_buffers + (plan->stage.on_gpu ? 0 : fixed_bytes(&plan->sizes) + plan->stage.arena_bytes);
 }
 
-static void choose_store(struct plan *plan, const struct model *model, const struct options *options)
+/* The model comes first, and the conversation cache gets a part of what it leaves. */
+static bool divide_ram(struct plan *plan, const struct model *model, const struct options *options, struct error *err)
 {
-    const size_t ram = plan->resources.ram, room = less(ram, plan_host_bytes(plan) + MIN(SPARE_RAM, ram / 8));
-    const size_t needed =
-        expert_store_arena_bytes(&model->weights.experts) + (plan->stage.on_gpu ? 0 : model_matrix_bytes(model));
+    const size_t ram = plan->resources.ram, given = options->cache_ram == SIZE_MAX ? 0 : options->cache_ram;
+    if (given > ram || plan_host_bytes(plan) > ram - given)
+        return error_set(err, ERROR_MEMORY,
+                         "too little RAM: buffers need %s and --cache-ram %s, but %s is available; lower --prefill or "
+                         "--cache-ram, or close other programs",
+                         size_text(plan_host_bytes(plan)).text, size_text(given).text, size_text(ram).text);
+    const size_t room = less(ram, plan_host_bytes(plan) + given + MIN(SPARE_RAM, ram / 8));
+    const size_t needed = (plan->stage.resident ? 0 : expert_store_arena_bytes(&model->weights.experts)) +
+                          (plan->stage.on_gpu ? 0 : model_matrix_bytes(model));
     if (needed > room)
         plan->stage.store = STORE_PAGED;
     else
         plan->stage.store = plan->stage.on_gpu && !options->mmap_experts ? STORE_ARENA : STORE_MAPPED;
+
+    /* A model that is read from disk anyway loses little to a cache, and gains the most from one. */
+    const size_t spare = needed > room ? room / HOST_BUFFER_DIVISOR : (room - needed) / 2;
+    plan->cache_ram = options->cache_ram == SIZE_MAX ? MIN(spare, PREFERRED_CACHE_RAM) : given;
+    return true;
+}
+
+static enum kv_format choose_kv_format(const struct options *options)
+{
+    if (options->exact)
+        return KV_F32;
+    return strcasecmp(options->kv, "q8_0") == 0 ? KV_Q8_0 : strcasecmp(options->kv, "q4_0") == 0 ? KV_Q4_0 : KV_F16;
 }
 
 static bool check_options(const struct model *model, const struct options *options, struct error *err)
@@ -181,6 +207,9 @@ bool plan_make(struct plan *plan, const struct model *model, const struct option
     *plan = (struct plan){
         .stage = {.on_gpu = resources.gpu,
                   .exact = options->exact,
+                  .kv = choose_kv_format(options),
+                  .sequences = options->batch,
+                  .window = options->spec == OPTION_AUTO ? WINDOW_ROWS : options->spec,
                   .cpu_share = SHARE_OFF,
                   .share_limit = MAX(options->cpu_share_max, STAGING_LIMIT),
                   .link_rate = options->link_limit * 1e9},
@@ -197,11 +226,5 @@ bool plan_make(struct plan *plan, const struct model *model, const struct option
         return false;
     plan->stage.cpu_share = options->cpu_share;
     plan->sizes = stage_sizes(model, &plan->stage);
-    if (plan_host_bytes(plan) > resources.ram)
-        return error_set(
-            err, ERROR_MEMORY,
-            "too little RAM: buffers need %s, but %s is available; lower --prefill or close other programs",
-            size_text(plan_host_bytes(plan)).text, size_text(resources.ram).text);
-    choose_store(plan, model, options);
-    return true;
+    return divide_ram(plan, model, options, err);
 }

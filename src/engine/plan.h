@@ -20,6 +20,7 @@ struct plan {
     struct resources resources;
     enum chunk_limit chunk_limit;
     size_t driver_bytes; /* of VRAM: the context, the kernels and a reserve for graphs */
+    size_t cache_ram;    /* for the conversation cache */
     size_t vram_limit;   /* what the process may hold in all */
 };
 
@@ -35,5 +36,7 @@ struct chunk_text {
     char text[256];
 };
 struct chunk_text plan_chunk_text(const struct plan *plan, const struct model *model);
+
+const char *plan_kv_name(const struct plan *plan);
 
 void plan_describe(const struct plan *plan, const struct model *model, const char *cpu, struct buffer *text);

@@ -48,15 +48,40 @@ static void describe_model(const struct plan *plan, const struct model *model, s
                   config->architecture->name, config->layers, config->width);
     if (config->ffn.experts)
         buffer_printf(text, ", %d of %d experts a layer", config->ffn.used, config->ffn.experts);
+    if (config->blocks > config->layers)
+        buffer_printf(text, "\nDrafts   from the layer in %s",
+                      gguf_path(model->sidecar ? model->sidecar : model->gguf));
     buffer_printf(text, "\nContext  %d of the model's %d tokens\nChunk    %s\n", plan->stage.context,
                   config->trained_context, plan_chunk_text(plan, model).text);
 }
 
 static void describe_state(const struct plan *plan, struct buffer *text)
 {
-    add_row(text, "sequence state", plan->sizes.state, "%s keys and values, and recurrent state",
-            plan->stage.exact ? "f32" : "f16");
+    add_row(text, "recurrent state", plan->sizes.state, "for %d conversation(s)", plan->stage.sequences);
     add_row(text, "decode buffers", plan->sizes.buffers, "for up to %d tokens a step", WINDOW_ROWS);
+}
+
+const char *plan_kv_name(const struct plan *plan)
+{
+    static const char *const names[] = {[KV_F16] = "f16", [KV_Q8_0] = "q8_0", [KV_Q4_0] = "q4_0", [KV_F32] = "f32"};
+    return names[plan->stage.kv];
+}
+
+/* What the pages and a chunk's buffers add to the slots; they take the rest from the cache. */
+static void describe_arena(const struct plan *plan, const struct model *model, size_t cache, struct buffer *text)
+{
+    const size_t extra = plan->stage.arena_bytes - cache, pages = MIN(extra, plan->sizes.pages);
+    const size_t loan = stage_loan_bytes(model, &plan->stage);
+    if (pages < plan->sizes.pages)
+        add_row(text, "keys and values", pages, "%s; they take up to %s from the cache as the context grows",
+                plan_kv_name(plan), size_text(plan->sizes.pages - pages).text);
+    else
+        add_row(text, "keys and values", pages, "%s, for the whole context", plan_kv_name(plan));
+    if (extra - pages < loan)
+        add_row(text, "prompt buffers", extra - pages, "a whole chunk needs %s, and borrows it from the cache",
+                size_text(loan).text);
+    else
+        add_row(text, "prompt buffers", extra - pages, "for one chunk");
 }
 
 static void describe_gpu(const struct plan *plan, const struct model *model, struct buffer *text)
@@ -64,7 +89,6 @@ static void describe_gpu(const struct plan *plan, const struct model *model, str
     const struct stage_plan *stage = &plan->stage;
     const struct expert_set *experts = &model->weights.experts;
     const size_t cache = expert_slots_bytes(experts, stage->slots);
-    const size_t loan = stage_loan_bytes(model, stage);
     buffer_printf(text, "\n%s\n", plan->resources.gpu);
     add_row(text, "driver", plan->driver_bytes, "context, kernels and graphs");
     add_row(text, "dense weights", plan->sizes.weights, "everything but routed experts and lookup tables");
@@ -72,11 +96,7 @@ static void describe_gpu(const struct plan *plan, const struct model *model, str
     if (experts->layer_count)
         add_row(text, "expert cache", cache, "%d of %d experts (%.1f%%)", stage->slots, expert_set_count(experts),
                 100.0 * stage->slots / expert_set_count(experts));
-    if (stage->resident || !stage->slots)
-        add_row(text, "prompt buffers", stage->arena_bytes - cache, "for one chunk");
-    else
-        add_row(text, "prompt buffers", stage->arena_bytes - cache,
-                "a whole chunk needs %s, and borrows it from the cache", size_text(loan).text);
+    describe_arena(plan, model, cache, text);
     add_row(text, "total",
             plan->driver_bytes + plan->sizes.weights + plan->sizes.state + plan->sizes.buffers + stage->arena_bytes,
             "of %s allowed; the card has %s", size_text(plan->vram_limit).text,
@@ -91,12 +111,12 @@ static void describe_ram(const struct plan *plan, const struct model *model, con
         [STORE_PAGED] = "in the mapped file; RAM cannot hold it all, so the disk is read while running",
     };
     const struct stage_plan *stage = &plan->stage;
-    size_t total = plan_host_bytes(plan);
+    size_t total = plan_host_bytes(plan) + plan->cache_ram;
     buffer_printf(text, "\n%s\n", cpu);
     if (!stage->on_gpu) {
         add_row(text, "dense weights", model_matrix_bytes(model) + plan->sizes.weights, "%s", stores[stage->store]);
         describe_state(plan, text);
-        add_row(text, "prompt buffers", stage->arena_bytes, "for one chunk");
+        describe_arena(plan, model, 0, text);
         total += model_matrix_bytes(model);
     }
     if (model->config.ffn.experts && !stage->resident) {
@@ -104,6 +124,7 @@ static void describe_ram(const struct plan *plan, const struct model *model, con
         total += all_experts_bytes(model);
     }
     add_row(text, "transfer buffers", plan->sizes.host_buffers, "embeddings, logits and the CPU's share of prompts");
+    add_row(text, "conversations", plan->cache_ram, "at most, for their cache");
     add_row(text, "total", total, "of %s available", size_text(plan->resources.ram).text);
 }
 

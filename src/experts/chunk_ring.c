@@ -20,7 +20,7 @@ void lane_fill(struct chunk_service *service, struct lane *lane, int layer)
 {
     const struct expert_set *set = service->offload->setup.set;
     *lane = (struct lane){.layer = layer, .experts = lane->experts};
-    if (layer == set->layer_count)
+    if (layer == set->trunk_layers)
         return;
     const int32_t *places = expert_cache_places(service->offload->cache) + layer * set->per_layer;
     for (int expert = 0; expert < set->per_layer; expert++)

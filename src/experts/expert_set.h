@@ -16,6 +16,7 @@ struct expert_set {
     struct expert_layer *layers;
     int layer_count; /* 0 in a dense model */
     int per_layer;
+    int trunk_layers; /* any later one is a draft layer, which chunks do not run */
 };
 
 /* Lays the parts out in a slot, once their types and sizes are known. */

@@ -45,6 +45,7 @@ struct offload *offload_open(const struct offload_setup *setup, struct error *er
         return NULL;
     }
     offload->setup = *setup;
+    offload->kept = SIZE_MAX;
     offload->policy.share = setup->cpu_share;
     offload->largest_slot = expert_largest_slot(setup->set);
     /* The store is last, since it may page-lock all that the driver allows. */
@@ -71,7 +72,8 @@ void offload_close(struct offload *offload)
 void offload_lend(struct offload *offload, size_t kept)
 {
     expert_cache_confine(offload->cache, kept);
-    offload->lent = !offload->setup.resident;
+    offload->emptied = offload->emptied || kept > offload->kept;
+    offload->kept = kept;
 }
 
 /* Sends the first of the ids, as far as they are of one layer and fit a shipment. Returns how many it sent. */
@@ -88,12 +90,13 @@ static int send_refills(struct offload *offload, const int *ids, int count)
     return shipment.count;
 }
 
-bool offload_reclaim(struct offload *offload, struct error *err)
+bool offload_reclaim(struct offload *offload, size_t kept, struct error *err)
 {
-    if (!offload->lent)
+    if (kept != offload->kept)
+        offload_lend(offload, kept);
+    if (!offload->emptied || offload->setup.resident)
         return true;
-    offload->lent = false;
-    expert_cache_confine(offload->cache, SIZE_MAX);
+    offload->emptied = false;
     const int count = expert_cache_refill(offload->cache, offload->refilled);
     for (int sent = 0; sent < count;)
         sent += send_refills(offload, offload->refilled + sent, count - sent);

@@ -35,8 +35,9 @@ struct offload {
     struct expert_counts counts; /* without the uplink's */
     size_t largest_slot;
     uint64_t clock; /* tokens before the current step */
-    bool lent;
-    int *refilled; /* scratch: one for each slot */
+    bool emptied;   /* slots have come back since the last refill */
+    size_t kept;    /* of the arena, for slots */
+    int *refilled;  /* scratch: one for each slot */
     struct window_service *windows;
     struct chunk_service *chunks;
 };
@@ -48,8 +49,9 @@ void offload_close(struct offload *offload);
 /* Empties the slots beyond the arena's first `kept` bytes, and takes back any others that were on loan. */
 void offload_lend(struct offload *offload, size_t kept);
 
-/* Ends a loan, and fills its slots with the hottest absent experts, which are those that the prompt used last. */
-bool offload_reclaim(struct offload *offload, struct error *err);
+/* The same, but then fills the slots that came back with the hottest absent experts, which after a prompt are those
+ * that it used last. */
+bool offload_reclaim(struct offload *offload, size_t kept, struct error *err);
 
 struct expert_counts offload_counts(const struct offload *offload);
 

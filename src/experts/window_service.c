@@ -167,19 +167,22 @@ static bool await_post(struct window_service *service, int layer, uint32_t ticke
     return true;
 }
 
-bool window_serve(struct window_service *service, int rows, uint32_t ticket, struct error *err)
+bool window_serve(struct window_service *service, struct layer_range layers, int rows, uint32_t ticket,
+                  struct error *err)
 {
     struct offload *offload = service->offload;
     const struct expert_set *set = offload->setup.set;
     if (offload->setup.resident) {
-        offload->counts.hits += (uint64_t)rows * set->layers[0].shape.used * set->layer_count;
+        offload->counts.hits += (uint64_t)rows * set->layers[0].shape.used * (layers.end - layers.first);
         return true;
     }
-    for (int layer = 0; layer < set->layer_count; layer++) {
+    for (int layer = layers.first; layer < layers.end; layer++) {
         if (!await_post(service, layer, ticket, err))
             return false;
         window_answer(service, layer, rows, ticket);
     }
+    if (layers.first == 0)
+        offload->clock += rows;
     return true;
 }
 
@@ -199,7 +202,7 @@ static bool await_arrivals(struct window_service *service, struct error *err)
     return true;
 }
 
-bool window_conclude(struct window_service *service, int rows, struct error *err)
+bool window_conclude(struct window_service *service, struct error *err)
 {
     struct offload *offload = service->offload;
     if (*service->mailbox.timed_out)
@@ -213,6 +216,5 @@ bool window_conclude(struct window_service *service, int rows, struct error *err
             share_observe(&record->costs.link, 1e-9 * service->posts[layer].fetch_nanoseconds, record->fetched);
         record->fetched = 0;
     }
-    offload->clock += rows;
     return await_arrivals(service, err);
 }

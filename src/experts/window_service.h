@@ -10,7 +10,12 @@ void window_service_close(struct window_service *service);
 
 size_t window_service_device_bytes(const struct expert_set *set);
 
+struct layer_range {
+    int first, end;
+};
+
 struct expert_runner window_runner(struct window_service *service);
 void window_prepare(struct window_service *service);
-bool window_serve(struct window_service *service, int rows, uint32_t ticket, struct error *err);
-bool window_conclude(struct window_service *service, int rows, struct error *err);
+bool window_serve(struct window_service *service, struct layer_range layers, int rows, uint32_t ticket,
+                  struct error *err);
+bool window_conclude(struct window_service *service, struct error *err);

@@ -48,7 +48,8 @@ const struct gguf_tensor *bind_tensor(struct binder *binder, const char *name, i
     const struct gguf_tensor *tensor = binder_find(binder, name);
     const int64_t shape[GGUF_MAX_RANK] = {cols, rows, count, 1};
     if (tensor && memcmp(tensor->shape, shape, sizeof shape) == 0) {
-        binder->bound[tensor - gguf_tensor_at(binder->gguf, 0)] = true;
+        if (binder->bound)
+            binder->bound[tensor - gguf_tensor_at(binder->gguf, 0)] = true;
         return tensor;
     }
     binder->failed = true;
@@ -79,15 +80,15 @@ void binder_report_leftovers(const struct binder *binder, int layers)
 static void place(struct binder *binder, struct placement placement)
 {
     struct weights *weights = binder->weights;
-    if (weights->placement_count == binder->placement_capacity) {
-        const size_t capacity = 2 * binder->placement_capacity + 64;
+    if (weights->placement_count == weights->placement_capacity) {
+        const size_t capacity = 2 * weights->placement_capacity + 64;
         struct placement *grown = realloc(weights->placements, capacity * sizeof *grown);
         if (!grown) {
             binder->failed = !error_no_memory(binder->err, "the list of tensors");
             return;
         }
         weights->placements = grown;
-        binder->placement_capacity = capacity;
+        weights->placement_capacity = capacity;
     }
     weights->placements[weights->placement_count++] = placement;
 }

@@ -7,8 +7,7 @@
 struct binder {
     const struct gguf *gguf;
     struct weights *weights;
-    size_t placement_capacity;
-    bool *bound; /* by the index of a tensor */
+    bool *bound; /* by the index of a tensor; may be NULL */
     int layer;   /* -1 for global tensors */
     struct error *err;
     bool failed;

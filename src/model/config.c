@@ -60,8 +60,9 @@ static bool read_vocabulary(struct model_config *config, const struct gguf *gguf
 
 static void read_trunk(struct model_config *config, struct metadata *keys)
 {
-    const int blocks = metadata_int(keys, "block_count", 1, MAX_LAYERS);
+    const int blocks = metadata_int(keys, "block_count", 1, MAX_LAYERS - 1);
     config->layers = blocks - metadata_int_or(keys, "nextn_predict_layers", 0, blocks - 1, 0);
+    config->blocks = config->layers;
     config->width = metadata_int(keys, "embedding_length", 1, MAX_WIDTH);
     config->trained_context = metadata_int(keys, "context_length", 1, INT_MAX);
     config->epsilon = metadata_real_or(keys, "attention.layer_norm_rms_epsilon", 1e-6F);
@@ -158,7 +159,8 @@ static void read_ffn(struct model_config *config, struct metadata *keys)
     ffn->used = metadata_int(keys, "expert_used_count", 1, MIN(ffn->experts, MAX_USED_EXPERTS));
     ffn->inner = metadata_int_or(keys, "expert_shared_feed_forward_length", 0, MAX_WIDTH, 0);
     const char *own_key = "expert_feed_forward_length";
-    ffn->expert_inner = metadata_int(keys, metadata_find(keys, own_key) ? own_key : "feed_forward_length", 1, MAX_WIDTH);
+    ffn->expert_inner =
+        metadata_int(keys, metadata_find(keys, own_key) ? own_key : "feed_forward_length", 1, MAX_WIDTH);
 }
 
 static void read_ngram(struct model_config *config, struct metadata *keys)
@@ -202,5 +204,28 @@ bool config_read(struct model_config *config, const struct gguf *gguf, struct er
     read_indexer(config, &keys);
     read_ffn(config, &keys);
     read_ngram(config, &keys);
+    return !keys.failed;
+}
+
+bool config_add_draft_layer(struct model_config *config, const struct gguf *source, struct error *err)
+{
+    const struct architecture *architecture = find_architecture(source, err);
+    if (!architecture)
+        return false;
+    if (architecture != config->architecture || architecture->delta_gate == GATE_NONE)
+        return error_set(err, ERROR_BAD_MODEL,
+                         "%s is a %s file, which holds no draft layer for a %s model; give that model's own side-car, "
+                         "or --mtp off",
+                         gguf_path(source), architecture->name, config->architecture->name);
+    struct metadata keys = {.gguf = source, .prefix = architecture->name, .err = err};
+    const int drafts = metadata_int(&keys, "nextn_predict_layers", 1, MAX_LAYERS);
+    metadata_int(&keys, "block_count", config->layers + drafts, config->layers + drafts);
+    metadata_int(&keys, "embedding_length", config->width, config->width);
+    const char *ratios = "attention.compress_ratios";
+    const struct gguf_value *listed = metadata_find(&keys, ratios);
+    if (config->attention.indexer_heads && listed && listed->count > (size_t)config->layers)
+        config->layer[config->layers].block_tokens =
+            (int)metadata_element(&keys, ratios, config->layers, 0, config->attention.indexer_tokens);
+    config->blocks = config->layers + 1;
     return !keys.failed;
 }

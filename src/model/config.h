@@ -54,6 +54,7 @@ struct ngram_config {
 struct model_config {
     const struct architecture *architecture;
     int layers; /* of the trunk, without a draft layer */
+    int blocks; /* with it, if there is one: it is layer number `layers` */
     int width, vocabulary, trained_context;
     int streams, low_rank; /* 1 and 0 without hyper-connections */
     float epsilon;
@@ -69,3 +70,6 @@ struct model_config {
 };
 
 bool config_read(struct model_config *config, const struct gguf *gguf, struct error *err);
+
+/* Adds the draft layer of `source`, which is the model's own file or a side-car. */
+bool config_add_draft_layer(struct model_config *config, const struct gguf *source, struct error *err);

@@ -31,12 +31,37 @@ static void read_residual(const struct pass *pass, struct residual_op update, co
 
 static struct residual_op finish_sublayer(const struct pass *pass, int sublayer)
 {
-    pass->observe(pass->observer, pass, sublayer);
+    if (sublayer < 2 * pass->model->config.layers)
+        pass->observe(pass->observer, pass, sublayer);
     struct residual_op update = residual_update(pass, pass->space->residual);
     update.branch = pass->space->branch;
     update.inject = pass->model->config.low_rank ? pass->space->inject : NULL;
     update.scale = pass->model->config.residual_scale;
     return update;
+}
+
+/* Takes the update that is due before the layer, and returns the one that is due after it. */
+static struct residual_op run_layer(const struct pass *pass, int layer, struct residual_op update)
+{
+    const struct layer_weights *weights = &pass->model->weights.layers[layer];
+    read_residual(pass, update, &weights->attention_reader);
+    if (pass->model->config.layer[layer].recurrent)
+        sublayer_delta(pass, layer);
+    else
+        sublayer_attention(pass, layer);
+    read_residual(pass, finish_sublayer(pass, 2 * layer), &weights->ffn_reader);
+    sublayer_ffn(pass, layer);
+    return finish_sublayer(pass, 2 * layer + 1);
+}
+
+/* The last update, which also gives a draft layer its input where that is the normalised residual. */
+static void finish_layers(const struct pass *pass, struct residual_op update, const struct reader_weights *head_reader)
+{
+    if (pass->space->hidden && pass->space->hidden != pass->space->residual) {
+        update.norm = head_reader->norm;
+        update.output = (struct activations){pass->space->hidden, NULL, pass->model->config.width};
+    }
+    RUN(pass, residual, update);
 }
 
 void forward_layers(const struct pass *pass)
@@ -46,31 +71,75 @@ void forward_layers(const struct pass *pass)
     update.branch = pass->space->branch;
     update.scale = config->embedding_scale;
     update.restart = true;
-
     for (int layer = 0; layer < config->layers; layer++) {
-        const struct layer_weights *weights = &pass->model->weights.layers[layer];
         if (layer == config->ngram.layer) {
             RUN(pass, residual, update);
             sublayer_ngram(pass);
             update = residual_update(pass, pass->space->residual);
         }
-        read_residual(pass, update, &weights->attention_reader);
-        if (config->layer[layer].recurrent)
-            sublayer_delta(pass, layer);
-        else
-            sublayer_attention(pass, layer);
-        update = finish_sublayer(pass, 2 * layer);
-
-        read_residual(pass, update, &weights->ffn_reader);
-        sublayer_ffn(pass, layer);
-        update = finish_sublayer(pass, 2 * layer + 1);
+        update = run_layer(pass, layer, update);
     }
-    RUN(pass, residual, update);
+    finish_layers(pass, update, &pass->model->weights.head_reader);
+}
+
+static void run_head(const struct pass *pass, const struct reader_weights *reader, float *residual, float *logits)
+{
+    read_residual(pass, residual_update(pass, residual), reader);
+    MULTIPLY(pass, pass->space->input, {&pass->model->weights.head, logits});
 }
 
 void forward_head(const struct pass *pass, float *residual, float *logits)
 {
-    const struct weights *weights = &pass->model->weights;
-    read_residual(pass, residual_update(pass, residual), &weights->head_reader);
-    MULTIPLY(pass, pass->space->input, {&weights->head, logits});
+    run_head(pass, &pass->model->weights.head_reader, residual, logits);
+}
+
+void forward_commit(const struct pass *pass)
+{
+    const struct model_config *config = &pass->model->config;
+    if (config->ngram.layer >= 0)
+        recurrence_ngram(pass, pass->space->ngram.keys);
+    for (int layer = 0; layer < config->layers; layer++) {
+        if (config->layer[layer].recurrent)
+            recurrence_delta(pass, layer);
+        else if (config->layer[layer].block_tokens)
+            recurrence_indexer(pass, layer, NULL);
+    }
+}
+
+/* Each stream is joined with the embedding and projected, as a row of its own. */
+static void join_streams(const struct pass *pass, const float *hidden)
+{
+    const struct model_config *config = &pass->model->config;
+    const struct draft_weights *weights = &pass->model->weights.draft;
+    const struct workspace *space = pass->space;
+    RUN(pass, join,
+        (struct join_op){space->branch, hidden, weights->embedding_norm, weights->hidden_norm, space->joined,
+                         config->streams, config->width, config->epsilon});
+    struct pass by_stream = *pass;
+    by_stream.step.rows *= config->streams;
+    MULTIPLY(&by_stream, space->joined, {&weights->join, space->residual});
+}
+
+void forward_draft(const struct pass *pass, const float *hidden, bool caches_only)
+{
+    const int layer = pass->model->config.layers;
+    struct workspace space = *pass->space;
+    space.residual = space.draft_residual;
+    space.hidden = space.draft_hidden;
+    struct pass draft = *pass;
+    draft.space = &space;
+
+    join_streams(&draft, hidden);
+    const struct residual_op update = residual_update(&draft, space.residual);
+    if (caches_only) {
+        read_residual(&draft, update, &pass->model->weights.layers[layer].attention_reader);
+        sublayer_fill_caches(&draft, layer);
+    } else {
+        finish_layers(&draft, run_layer(&draft, layer, update), &pass->model->weights.draft.head_reader);
+    }
+}
+
+void forward_draft_head(const struct pass *pass, float *residual, float *logits)
+{
+    run_head(pass, &pass->model->weights.draft.head_reader, residual, logits);
 }

@@ -53,13 +53,13 @@ static void read_task(void *context, int task, int thread)
     const struct lookup *lookup = job->lookup;
     const struct model_config *config = &job->model->config;
     const struct weights *weights = &job->model->weights;
-    const int heads = config->ngram.heads, head = task % (heads + 1);
+    const int heads = lookup->ngram_rows ? config->ngram.heads : 0, head = task % (heads + 1);
     const size_t row = task / (heads + 1);
     const int position = lookup->position + (int)row;
     struct error error;
     bool read;
     if (head == heads) {
-        read = read_row(weights->embedding, lookup->tokens[position], lookup->embeddings + row * config->width, &error);
+        read = read_row(lookup->embedding, lookup->tokens[position], lookup->embeddings + row * config->width, &error);
     } else {
         uint64_t ids[MAX_NGRAM_HEADS] = {0};
         lookup_ngram_ids(&config->ngram, lookup->tokens, position, ids);
@@ -92,6 +92,6 @@ void lookup_prefetch(const struct model *model, struct pool *pool, const int32_t
 bool lookup_rows(const struct model *model, struct pool *pool, const struct lookup *lookup, struct error *err)
 {
     struct job job = {.model = model, .lookup = lookup, .err = err};
-    pool_run(pool, read_task, &job, lookup->rows * (model->config.ngram.heads + 1));
+    pool_run(pool, read_task, &job, lookup->rows * (lookup->ngram_rows ? model->config.ngram.heads + 1 : 1));
     return !job.failed;
 }

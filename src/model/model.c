@@ -1,10 +1,47 @@
 #include "model/model.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/layout.h"
+#include "model/sidecar.h"
 
-struct model *model_open(const char *path, struct error *err)
+static bool has_own_draft_layer(const struct model *model)
+{
+    char name[64];
+    snprintf(name, sizeof name, "blk.%d.nextn.eh_proj.weight", model->config.layers);
+    return gguf_find_tensor(model->gguf, name);
+}
+
+/* Takes the draft layer of that side-car, or of the model's own file, into the configuration if it can be bound. */
+static bool add_draft_layer(struct model *model, const char *sidecar, struct error *err)
+{
+    model->sidecar = sidecar ? gguf_open(sidecar, err) : NULL;
+    if (sidecar && !model->sidecar)
+        return false;
+    const struct gguf *source = sidecar ? model->sidecar : model->gguf;
+    struct model_config config = model->config;
+    const bool usable =
+        config_add_draft_layer(&config, source, err) && weights_check_draft(model->gguf, source, &config, err);
+    if (usable)
+        model->config = config;
+    return usable;
+}
+
+static bool find_draft_layer(struct model *model, const char *mtp, struct error *err)
+{
+    if (strcmp(mtp, "auto") != 0)
+        return strcmp(mtp, "off") == 0 || add_draft_layer(model, mtp, err);
+    const bool is_own = has_own_draft_layer(model), may_have = model->config.architecture->delta_gate != GATE_NONE;
+    char *sidecar = may_have && !is_own ? sidecar_find(gguf_path(model->gguf)) : NULL;
+    struct error why;
+    if ((is_own || sidecar) && !add_draft_layer(model, sidecar, &why))
+        log_warning("going on without a draft layer: %s", why.message);
+    free(sidecar);
+    return true;
+}
+
+struct model *model_open(const char *path, const char *mtp, struct error *err)
 {
     struct model *model = calloc(1, sizeof *model);
     if (!model) {
@@ -12,8 +49,8 @@ struct model *model_open(const char *path, struct error *err)
         return NULL;
     }
     model->gguf = gguf_open(path, err);
-    if (model->gguf && config_read(&model->config, model->gguf, err) &&
-        weights_bind(&model->weights, model->gguf, &model->config, err))
+    if (model->gguf && config_read(&model->config, model->gguf, err) && find_draft_layer(model, mtp, err) &&
+        weights_bind(&model->weights, model->gguf, model->sidecar ? model->sidecar : model->gguf, &model->config, err))
         return model;
     model_close(model);
     return NULL;
@@ -26,6 +63,7 @@ void model_close(struct model *model)
     weights_free(&model->weights);
     if (model->gguf)
         gguf_close(model->gguf);
+    gguf_close(model->sidecar);
     free(model);
 }
 

@@ -5,11 +5,13 @@
 
 struct model {
     struct gguf *gguf;
+    struct gguf *sidecar; /* or NULL */
     struct model_config config;
     struct weights weights;
 };
 
-struct model *model_open(const char *path, struct error *err);
+/* `mtp` is a side-car's path, "auto" or "off". With "auto", a draft layer that cannot be used is only a warning. */
+struct model *model_open(const char *path, const char *mtp, struct error *err);
 void model_close(struct model *model);
 
 /* Of the dense weights. A GPU needs a copy of the matrices; the CPU reads them in the file. */

@@ -3,7 +3,7 @@
 static void lay_out_recurrent(struct sequence_state *state, const struct model_config *config, struct layout *layout)
 {
     const struct delta_config *delta = &config->delta;
-    for (int i = 0; i < config->layers; i++) {
+    for (int i = 0; i < config->blocks; i++) {
         struct layer_state *layer = &state->layer[i];
         if (config->layer[i].recurrent) {
             layer->convolution = layout_floats(layout, delta->taps - 1, delta->channels);
@@ -17,30 +17,55 @@ static void lay_out_recurrent(struct sequence_state *state, const struct model_c
         state->ngram_history = layout_floats(layout, (ngram->taps - 1) * ngram->size, config->streams * config->width);
 }
 
-static void lay_out_caches(struct sequence_state *state, const struct model_config *config, size_t value_bytes,
-                           struct layout *layout)
+static size_t take_offset(struct layout *page, size_t bytes)
+{
+    const size_t offset = page->used;
+    layout_take(page, bytes, 1);
+    return offset;
+}
+
+static void lay_out_page(struct sequence_state *state, const struct model_config *config, enum kv_format format)
 {
     const struct attention_config *attention = &config->attention;
-    const size_t token_bytes = attention->kv_heads * attention->head_width * value_bytes;
-    for (int i = 0; i < config->layers; i++) {
+    const size_t cache_bytes = kv_page_bytes(format, attention->kv_heads, attention->head_width);
+    const size_t key_bytes = attention->indexer_width * (format == KV_F32 ? sizeof(float) : sizeof(uint16_t));
+    struct layout page = {0};
+    for (int i = 0; i < config->blocks; i++) {
         if (config->layer[i].recurrent)
             continue;
         struct layer_state *layer = &state->layer[i];
-        layer->keys = layout_take(layout, state->context, token_bytes);
-        layer->values = layout_take(layout, state->context, token_bytes);
+        layer->keys = take_offset(&page, cache_bytes);
+        layer->values = take_offset(&page, cache_bytes);
         if (config->layer[i].block_tokens)
-            layer->block_keys = layout_take(layout, state->context / config->layer[i].block_tokens + 1,
-                                            attention->indexer_width * value_bytes);
+            layer->block_keys = take_offset(&page, DIVIDE_UP(PAGE_TOKENS, config->layer[i].block_tokens) * key_bytes);
     }
+    state->page_bytes = page.used;
 }
 
-void state_lay_out(struct sequence_state *state, const struct model_config *config, int context, bool exact,
-                   struct layout *layout)
+void state_lay_out(struct sequence_state *state, const struct model_config *config, int sequences,
+                   enum kv_format format, struct layout *layout)
 {
-    *state = (struct sequence_state){.context = context};
-    lay_out_caches(state, config, exact ? sizeof(float) : sizeof(uint16_t), layout);
+    *state = (struct sequence_state){0};
+    lay_out_page(state, config, format);
     const size_t start = layout->used;
     state->recurrent = layout_take(layout, 0, 1);
     lay_out_recurrent(state, config, layout);
     state->recurrent_bytes = layout->used - start;
+    layout_take(layout, sequences - 1, state->recurrent_bytes);
+}
+
+void journal_lay_out(struct journal *journal, const struct model_config *config, struct layout *layout)
+{
+    for (int i = 0; i < config->layers; i++) {
+        struct layer_journal *layer = &journal->layer[i];
+        if (config->layer[i].recurrent) {
+            layer->projected = layout_floats(layout, WINDOW_ROWS, config->delta.channels);
+            layer->alpha = layout_floats(layout, WINDOW_ROWS, config->delta.value_heads);
+            layer->beta = layout_floats(layout, WINDOW_ROWS, config->delta.value_heads);
+        } else if (config->layer[i].block_tokens) {
+            layer->indexer_keys = layout_floats(layout, WINDOW_ROWS, config->attention.indexer_width);
+        }
+    }
+    if (config->ngram.layer >= 0)
+        journal->ngram_gated = layout_floats(layout, WINDOW_ROWS, config->streams * config->width);
 }

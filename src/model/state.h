@@ -1,4 +1,4 @@
-/* What a sequence keeps on a device between steps. */
+/* What sequences keep on a device between steps. */
 #pragma once
 
 #include "base/layout.h"
@@ -6,18 +6,29 @@
 
 struct sequence_state {
     struct layer_state {
-        /* Appended to by each token, so a shorter position undoes them. */
-        void *keys, *values, *block_keys;
-        /* Recurrent: overwritten by each token. */
+        /* Offsets in a page. Each token appends to these, so a shorter position undoes them. */
+        size_t keys, values, block_keys;
+        /* Recurrent: overwritten by each token. These are sequence 0's. */
         float *open_block, *convolution, *delta;
     } layer[MAX_LAYERS];
     float *ngram_history;
 
-    /* All that is recurrent, in one piece. A sequence starts with zeros there. */
-    void *recurrent;
+    /* All that is recurrent, in one piece for each sequence. A sequence starts with zeros there. */
+    uint8_t *recurrent;
     size_t recurrent_bytes;
-    int context;
+    size_t page_bytes;
 };
 
-void state_lay_out(struct sequence_state *state, const struct model_config *config, int context, bool exact,
-                   struct layout *layout);
+/* Takes the recurrent state from the layout; the pages lie elsewhere. */
+void state_lay_out(struct sequence_state *state, const struct model_config *config, int sequences,
+                   enum kv_format format, struct layout *layout);
+
+/* What a tentative window fed to the recurrent operations, so that a commit can feed them the accepted rows again. */
+struct journal {
+    struct layer_journal {
+        float *projected, *alpha, *beta, *indexer_keys;
+    } layer[MAX_LAYERS];
+    float *ngram_gated;
+};
+
+void journal_lay_out(struct journal *journal, const struct model_config *config, struct layout *layout);

@@ -9,7 +9,7 @@ void pass_multiply(const struct pass *pass, struct activations input, const stru
     RUN(pass, multiply, op);
 }
 
-static struct rope model_rope(const struct model *model)
+struct rope model_rope(const struct model *model)
 {
     return (struct rope){model->weights.rope_frequencies, model->config.attention.rope_pairs,
                          model->config.architecture->interleaved_rope};
@@ -20,7 +20,8 @@ static int query_stride(const struct model_config *config)
     return config->attention.head_width * (config->architecture->gated_attention ? 2 : 1);
 }
 
-static void prepare_heads(const struct pass *pass, int layer)
+/* Without queries, only the first two sets are prepared. */
+static void prepare_heads(const struct pass *pass, int layer, bool with_queries)
 {
     const struct model_config *config = &pass->model->config;
     const struct attention_config *attention = &config->attention;
@@ -32,41 +33,29 @@ static void prepare_heads(const struct pass *pass, int layer)
     const struct prepare_heads_op op = {
         .rope = model_rope(pass->model),
         .epsilon = config->epsilon,
-        .count = config->layer[layer].block_tokens ? 4 : 3,
-        .sets = {{space->raw_queries, query_stride(config), attention->heads, head, weights->query_norm, whole,
-                  .rotate = true, .output = space->queries},
-                 {space->raw_keys, head, attention->kv_heads, head, weights->key_norm, whole, .rotate = true,
+        .count = !with_queries                       ? 2
+                 : config->layer[layer].block_tokens ? 4
+                                                     : 3,
+        .sets = {{space->raw_keys, head, attention->kv_heads, head, weights->key_norm, whole, .rotate = true,
                   .cache = state->keys},
                  {space->values, head, attention->kv_heads, head, .cache = state->values},
+                 {space->raw_queries, query_stride(config), attention->heads, head, weights->query_norm, whole,
+                  .rotate = true, .output = space->queries},
                  {space->raw_indexer_queries, indexer, attention->indexer_heads, indexer, weights->indexer_query_norm,
                   .rotate = true, .output = space->indexer_queries}},
     };
     RUN(pass, prepare_heads, op);
 }
 
-static struct selection select_blocks(const struct pass *pass, int layer)
+void sublayer_fill_caches(const struct pass *pass, int layer)
 {
-    const struct model_config *config = &pass->model->config;
+    const struct attention_weights *weights = &pass->model->weights.layers[layer].attention;
     const struct attention_space *space = &pass->space->attention;
-    const int block_tokens = config->layer[layer].block_tokens;
-    if (!block_tokens)
-        return (struct selection){0};
-    const struct select_op op = {
-        .queries = space->indexer_queries,
-        .raw_keys = space->indexer_keys,
-        .key_norm = pass->model->weights.layers[layer].attention.indexer_key_norm,
-        .open_sum = pass->state->layer[layer].open_block,
-        .block_keys = pass->state->layer[layer].block_keys,
-        .scores = space->scores,
-        .selection = {space->blocks, config->attention.indexer_tokens / block_tokens, block_tokens},
-        .rope = model_rope(pass->model),
-        .heads = config->attention.indexer_heads,
-        .head_width = config->attention.indexer_width,
-        .max_blocks = MAX(pass->state->context / block_tokens, 1),
-        .epsilon = config->epsilon,
-    };
-    RUN(pass, select, op);
-    return op.selection;
+    MULTIPLY(pass, pass->space->input, {&weights->key, space->raw_keys}, {&weights->value, space->values},
+             {&weights->indexer_key, space->indexer_keys});
+    prepare_heads(pass, layer, false);
+    if (pass->model->config.layer[layer].block_tokens)
+        recurrence_indexer(pass, layer, NULL);
 }
 
 void sublayer_attention(const struct pass *pass, int layer)
@@ -78,13 +67,14 @@ void sublayer_attention(const struct pass *pass, int layer)
     const bool gated = config->architecture->gated_attention;
     MULTIPLY(pass, pass->space->input, {&weights->query, space->raw_queries}, {&weights->key, space->raw_keys},
              {&weights->value, space->values}, {&weights->indexer_query, space->raw_indexer_queries},
-             {&weights->indexer_key, space->indexer_keys});
-    prepare_heads(pass, layer);
+             {&weights->indexer_key, recurrence_inputs(pass, layer).indexer_keys});
+    prepare_heads(pass, layer, true);
     const struct attend_op attend = {
         .queries = space->queries,
         .keys = pass->state->layer[layer].keys,
         .values = pass->state->layer[layer].values,
-        .selection = select_blocks(pass, layer),
+        .selection =
+            config->layer[layer].block_tokens ? recurrence_indexer(pass, layer, space->blocks) : (struct selection){0},
         .parts = space->parts,
         .output = space->output.values,
         .heads = attention->heads,
@@ -112,16 +102,10 @@ void sublayer_delta(const struct pass *pass, int layer)
     const struct delta_config *delta = &config->delta;
     const struct delta_weights *weights = &pass->model->weights.layers[layer].delta;
     const struct delta_space *space = &pass->space->delta;
-    const struct layer_state *state = &pass->state->layer[layer];
-    MULTIPLY(pass, pass->space->input, {&weights->mixed, space->projected}, {&weights->gate, space->gate},
-             {&weights->alpha, space->alpha}, {&weights->beta, space->beta});
-    RUN(pass, convolve,
-        (struct convolve_op){space->projected, weights->kernel, state->convolution, space->mixed,
-                             .channels = delta->channels, .taps = delta->taps, .dilation = 1});
-    RUN(pass, delta,
-        (struct delta_op){space->mixed, space->alpha, space->beta, weights->decay, weights->alpha_bias, state->delta,
-                          space->output.values, delta->key_heads, delta->value_heads, delta->key_width,
-                          delta->value_width, .scratch = space->projected});
+    const struct layer_journal inputs = recurrence_inputs(pass, layer);
+    MULTIPLY(pass, pass->space->input, {&weights->mixed, inputs.projected}, {&weights->gate, space->gate},
+             {&weights->alpha, inputs.alpha}, {&weights->beta, inputs.beta});
+    recurrence_delta(pass, layer);
     const struct gate_heads_op gate = {
         .input = space->output.values,
         .norm = weights->norm,
@@ -196,9 +180,7 @@ void sublayer_ngram(const struct pass *pass)
     MULTIPLY(pass, space->embedded, {&weights->key, space->keys}, {&weights->value, space->value});
     RUN(pass, ngram_gate,
         (struct ngram_gate_op){pass->space->residual, space->keys, space->value, weights->key_norm, weights->query_norm,
-                               weights->output_norm, space->gated, config->streams, config->width, config->epsilon});
-    RUN(pass, convolve,
-        (struct convolve_op){space->gated, weights->kernel, pass->state->ngram_history, pass->space->residual,
-                             .accumulate = true, .channels = config->streams * config->width, .taps = ngram->taps,
-                             .dilation = ngram->size});
+                               weights->output_norm, recurrence_ngram_input(pass), config->streams, config->width,
+                               config->epsilon});
+    recurrence_ngram(pass, pass->space->residual);
 }

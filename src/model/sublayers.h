@@ -10,6 +10,20 @@ void sublayer_ffn(const struct pass *pass, int layer);
 /* Adds the n-gram embedding to space->residual. */
 void sublayer_ngram(const struct pass *pass);
 
+/* Of attention, only what later rows need. It has no output. */
+void sublayer_fill_caches(const struct pass *pass, int layer);
+
+/* The parts that move recurrent state, and where their inputs are to be put. */
+struct layer_journal recurrence_inputs(const struct pass *pass, int layer);
+float *recurrence_ngram_input(const struct pass *pass);
+void recurrence_delta(const struct pass *pass, int layer);
+void recurrence_ngram(const struct pass *pass, float *sums);
+
+/* Without `blocks`, it only makes the blocks' keys. */
+struct selection recurrence_indexer(const struct pass *pass, int layer, int32_t *blocks);
+
+struct rope model_rope(const struct model *model);
+
 /* Queues one of the device's operations. */
 #define RUN(pass, operation, ...) (pass)->device->ops->operation((pass)->device, &(pass)->step, &(__VA_ARGS__))
 

@@ -19,7 +19,7 @@ static struct joined_name joined(const char *stem, const char *ending)
 
 /* `stem` names the hyper-connection, and `norm` the plain norm that stands there without one. */
 static void bind_reader(struct binder *binder, const struct model_config *config, struct reader_weights *reader,
-                        const char *stem, const char *norm)
+                        const char *stem, const char *norm, bool feeds_sublayer)
 {
     if (!config->low_rank) {
         bind_vector(binder, &reader->norm, norm, config->width, 1);
@@ -30,7 +30,7 @@ static void bind_reader(struct binder *binder, const struct model_config *config
     bind_vector(binder, &reader->norm, joined(stem, "_norm").text, flat, 1);
     bind_stackable(binder, &reader->down, joined(stem, "_down").text, flat, rank,
                    (struct stacking){stacked.text, 0, rank + streams});
-    if (binder->layer >= 0)
+    if (feeds_sublayer)
         bind_stackable(binder, &reader->inject, joined(stem, "_inject").text, flat, streams,
                        (struct stacking){stacked.text, rank, rank + streams});
     bind_linear(binder, &reader->up, joined(stem, "_up").text, rank, flat);
@@ -123,12 +123,12 @@ static void bind_layer(struct binder *binder, const struct model_config *config,
 {
     if (binder->layer == config->ngram.layer)
         bind_ngram(binder, config, &binder->weights->ngram);
-    bind_reader(binder, config, &layer->attention_reader, "hc_attn", "attn_norm");
+    bind_reader(binder, config, &layer->attention_reader, "hc_attn", "attn_norm", true);
     if (config->layer[binder->layer].recurrent)
         bind_delta(binder, config, &layer->delta);
     else
         bind_attention(binder, config, &layer->attention);
-    bind_reader(binder, config, &layer->ffn_reader, "hc_ffn", config->architecture->ffn_norm);
+    bind_reader(binder, config, &layer->ffn_reader, "hc_ffn", config->architecture->ffn_norm, true);
     bind_ffn(binder, config, &layer->ffn);
 }
 
@@ -150,36 +150,85 @@ static void bind_globals(struct binder *binder, const struct model_config *confi
         weights->ngram_table = bind_ngram_table(binder, &config->ngram);
     if (binder_find(binder, "rope_freqs"))
         weights->rope_divisors = bind_tensor(binder, "rope_freqs", config->attention.rope_pairs, 1, 1);
-    bind_reader(binder, config, &weights->head_reader, "output_hc", "output_norm");
+    bind_reader(binder, config, &weights->head_reader, "output_hc", "output_norm", false);
     bind_linear(binder, &weights->head, binder_find(binder, "output") ? "output" : "token_embd", config->width,
                 config->vocabulary);
 }
 
-bool weights_bind(struct weights *weights, const struct gguf *gguf, const struct model_config *config,
-                  struct error *err)
+/* Where the layer has no reader for the head, its file's global one serves, or else the trunk's. */
+static void bind_draft_head(struct binder *binder, const struct gguf *trunk, const struct model_config *config)
+{
+    struct reader_weights *reader = &binder->weights->draft.head_reader;
+    if (binder_find(binder, "nextn.hc_head_norm") || binder_find(binder, "nextn.shared_head_norm")) {
+        bind_reader(binder, config, reader, "nextn.hc_head", "nextn.shared_head_norm", false);
+        return;
+    }
+    binder->layer = -1;
+    if (!binder_find(binder, "output_hc_norm") && !binder_find(binder, "output_norm"))
+        binder->gguf = trunk;
+    bind_reader(binder, config, reader, "output_hc", "output_norm", false);
+}
+
+static bool bind_draft(struct weights *weights, const struct gguf *trunk, const struct gguf *source,
+                       const struct model_config *config, struct error *err)
+{
+    struct draft_weights *draft = &weights->draft;
+    struct binder binder = {.gguf = source, .weights = weights, .layer = -1, .err = err};
+    const int width = config->width;
+    draft->embedding = binder_find(&binder, "token_embd")
+                           ? bind_tensor(&binder, "token_embd", width, config->vocabulary, 1)
+                           : weights->embedding;
+    binder.layer = config->layers;
+    if (binder_find(&binder, "nextn.embed_tokens"))
+        draft->embedding = bind_tensor(&binder, "nextn.embed_tokens", width, config->vocabulary, 1);
+    bind_vector(&binder, &draft->embedding_norm, "nextn.enorm", width, 1);
+    bind_vector(&binder, &draft->hidden_norm, "nextn.hnorm", config->streams * width, 1);
+    bind_linear(&binder, &draft->join, "nextn.eh_proj", 2 * width, width);
+    bind_layer(&binder, config, &weights->layers[config->layers]);
+    bind_draft_head(&binder, trunk, config);
+    return !binder.failed;
+}
+
+static bool allocate_layers(struct weights *weights, const struct model_config *config, struct error *err)
 {
     *weights = (struct weights){
-        .layers = calloc(config->layers, sizeof *weights->layers),
-        .experts = {.layers = calloc(config->layers, sizeof *weights->experts.layers),
-                    .layer_count = config->ffn.experts ? config->layers : 0,
-                    .per_layer = config->ffn.experts},
+        .layers = calloc(config->blocks, sizeof *weights->layers),
+        .experts = {.layers = calloc(config->blocks, sizeof *weights->experts.layers),
+                    .layer_count = config->ffn.experts ? config->blocks : 0,
+                    .per_layer = config->ffn.experts,
+                    .trunk_layers = config->layers},
     };
+    return (weights->layers && weights->experts.layers) || error_no_memory(err, "the model's layers");
+}
+
+bool weights_check_draft(const struct gguf *gguf, const struct gguf *draft_source, const struct model_config *config,
+                         struct error *err)
+{
+    struct weights trial;
+    const bool bound = allocate_layers(&trial, config, err) && bind_draft(&trial, gguf, draft_source, config, err);
+    weights_free(&trial);
+    return bound;
+}
+
+bool weights_bind(struct weights *weights, const struct gguf *gguf, const struct gguf *draft_source,
+                  const struct model_config *config, struct error *err)
+{
+    if (!allocate_layers(weights, config, err))
+        return false;
     struct binder binder = {.gguf = gguf,
                             .weights = weights,
                             .bound = calloc(gguf_tensor_count(gguf), sizeof(bool)),
                             .layer = -1,
                             .err = err};
-    if (!weights->layers || !weights->experts.layers || !binder.bound) {
-        free(binder.bound);
-        return error_no_memory(err, "the model's layers");
-    }
+    if (!binder.bound)
+        return error_no_memory(err, "the list of tensors");
     bind_globals(&binder, config);
     for (binder.layer = 0; binder.layer < config->layers; binder.layer++)
         bind_layer(&binder, config, &weights->layers[binder.layer]);
     if (!binder.failed)
         binder_report_leftovers(&binder, config->layers);
     free(binder.bound);
-    return !binder.failed;
+    return !binder.failed && (config->blocks == config->layers || bind_draft(weights, gguf, draft_source, config, err));
 }
 
 void weights_free(struct weights *weights)

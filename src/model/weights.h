@@ -40,6 +40,14 @@ struct ngram_weights {
     const float *key_norm, *query_norm, *output_norm, *kernel;
 };
 
+/* What the draft layer has besides a layer's weights. */
+struct draft_weights {
+    const struct gguf_tensor *embedding;
+    const float *embedding_norm, *hidden_norm;
+    struct linear join;
+    struct reader_weights head_reader;
+};
+
 struct layer_weights {
     struct reader_weights attention_reader, ffn_reader;
     struct attention_weights attention;
@@ -59,6 +67,7 @@ struct placement {
 struct weights {
     struct layer_weights *layers;
     struct ngram_weights ngram;
+    struct draft_weights draft;
     struct reader_weights head_reader;
     struct linear head;
     const float *rope_frequencies;
@@ -67,10 +76,15 @@ struct weights {
     struct expert_set experts;
 
     struct placement *placements;
-    size_t placement_count;
+    size_t placement_count, placement_capacity;
 };
 
-/* `gguf` must outlive the weights, and the struct must not move. Call weights_free whatever the result. */
-bool weights_bind(struct weights *weights, const struct gguf *gguf, const struct model_config *config,
-                  struct error *err);
+/* The files must outlive the weights, and the struct must not move. `draft_source` has the draft layer, if the
+ * configuration has one. Call weights_free whatever the result. */
+bool weights_bind(struct weights *weights, const struct gguf *gguf, const struct gguf *draft_source,
+                  const struct model_config *config, struct error *err);
 void weights_free(struct weights *weights);
+
+/* Whether the draft layer alone could be bound. */
+bool weights_check_draft(const struct gguf *gguf, const struct gguf *draft_source, const struct model_config *config,
+                         struct error *err);

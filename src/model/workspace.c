@@ -29,6 +29,24 @@ static void lay_out_reader(struct builder *builder, struct workspace *space)
     space->reader.gates = take_rows(builder, config->streams * config->width);
 }
 
+static void lay_out_joined(struct builder *builder, struct workspace *space)
+{
+    const struct model_config *config = builder->config;
+    if (config->blocks > config->layers)
+        space->joined = activations_lay_out(&builder->layout, (size_t)builder->shape.rows * config->streams,
+                                            2 * config->width, builder->shape.exact);
+}
+
+static void lay_out_draft(struct builder *builder, struct workspace *space)
+{
+    const struct model_config *config = builder->config;
+    if (config->blocks == config->layers)
+        return;
+    space->draft_residual = take_rows(builder, config->streams * config->width);
+    space->hidden = config->low_rank ? space->residual : take_rows(builder, config->width);
+    space->draft_hidden = config->low_rank ? space->draft_residual : take_rows(builder, config->width);
+}
+
 static void lay_out_ngram(struct builder *builder, struct workspace *space)
 {
     const struct model_config *config = builder->config;
@@ -45,7 +63,7 @@ static void lay_out_indexer(struct builder *builder, struct attention_space *spa
     const struct model_config *config = builder->config;
     const struct attention_config *attention = &config->attention;
     int smallest_block = attention->indexer_tokens;
-    for (int i = 0; i < config->layers; i++)
+    for (int i = 0; i < config->blocks; i++)
         if (config->layer[i].block_tokens)
             smallest_block = MIN(smallest_block, config->layer[i].block_tokens);
     const int rows = builder->shape.rows;
@@ -59,7 +77,7 @@ static void lay_out_indexer(struct builder *builder, struct attention_space *spa
 
 static bool has_dense_attention(const struct model_config *config)
 {
-    for (int i = 0; i < config->layers; i++)
+    for (int i = 0; i < config->blocks; i++)
         if (!config->layer[i].recurrent && !config->layer[i].block_tokens)
             return true;
     return false;
@@ -117,15 +135,16 @@ void workspace_lay_out(struct workspace *space, const struct model_config *confi
                        struct layout *layout)
 {
     struct builder builder = {config, shape, *layout};
-    *space = (struct workspace){0};
+    *space = (struct workspace){.context = shape.context};
     space->residual = take_rows(&builder, config->streams * config->width);
     space->branch = take_rows(&builder, config->width);
     space->inject = take_rows(&builder, config->streams);
     space->ngram_rows = take_rows(&builder, config->ngram.heads * config->ngram.head_width);
     space->input = take_activations(&builder, config->width);
+    lay_out_draft(&builder, space);
 
-    void (*const sharers[])(struct builder *, struct workspace *) = {lay_out_reader, lay_out_ngram, lay_out_attention,
-                                                                     lay_out_delta, lay_out_ffn};
+    void (*const sharers[])(struct builder *, struct workspace *) = {lay_out_reader,    lay_out_joined, lay_out_ngram,
+                                                                     lay_out_attention, lay_out_delta,  lay_out_ffn};
     const size_t shared_start = builder.layout.used;
     for (size_t i = 0; i < COUNT_OF(sharers); i++) {
         builder.layout.used = shared_start;

@@ -5,17 +5,23 @@
 #include "model/config.h"
 
 struct workspace {
+    int context;
     float *residual;
     float *branch; /* the embedding when a step begins, then each sublayer's output */
     float *inject;
     float *ngram_rows;
     struct activations input; /* of the current sublayer */
 
+    /* With a draft layer: its own residual, and what it takes from the trunk and from its own last row. With
+     * hyper-connections those are the residuals themselves, and otherwise their normalised forms. */
+    float *draft_residual, *hidden, *draft_hidden;
+
     /* Only one of these is in use at a time, so they share their memory. */
     struct reader_space {
         struct activations normed, low;
         float *lowered, *gates;
     } reader;
+    struct activations joined;
     struct ngram_space {
         struct activations embedded;
         float *keys, *value, *gated;

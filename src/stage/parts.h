@@ -1,16 +1,33 @@
-/* Shared by setup.c, which loads a stage, and steps.c, which runs it. */
+/* Shared by the files of a stage: setup.c loads it, steps.c runs the trunk, drafts.c the draft layer, windows.c records
+ * and replays, and sequences.c looks after pages and saved state. */
 #pragma once
 
 #include "experts/chunk_service.h"
 #include "experts/window_service.h"
 #include "model/forward.h"
+#include "stage/pages.h"
 #include "stage/stage.h"
+
+enum window_kind {
+    WINDOW_TRUNK,
+    WINDOW_VERIFY, /* the trunk, tentatively */
+    WINDOW_COMMIT,
+    WINDOW_FOLLOW, /* only fills the draft layer's caches */
+    WINDOW_DRAFT,
+    WINDOW_DRAFT_HEAD,
+    WINDOW_KINDS,
+};
 
 /* A window's own buffers, on the device. */
 struct window_space {
     struct workspace workspace;
+    struct journal journal;
     struct cursor *cursor;
+    int32_t *page_numbers;
     float *logits;
+
+    /* Rows gathered for the draft layer and for its head, and each sequence's open block from before its guesses. */
+    float *draft_input, *draft_last, *draft_open_blocks;
 };
 
 /* What a chunk borrows. */
@@ -23,7 +40,8 @@ size_t loan_lay_out(struct loan *loan, const struct model *model, const struct s
 
 /* What travels to and from the device; page-locked for a GPU. */
 struct host_space {
-    struct cursor *cursor;
+    struct cursor *cursors; /* by kind, so that a window need not have ended when the next kind is prepared */
+    int32_t *page_numbers;
     float *embeddings, *ngram_rows, *logits;
 };
 
@@ -37,6 +55,7 @@ struct stage {
     uint8_t *memory, *arena, *host_memory;
     size_t memory_bytes, host_bytes;
     struct sequence_state state;
+    struct page_table pages;
     struct window_space window;
     struct host_space host;
 
@@ -44,13 +63,41 @@ struct stage {
     struct offload *offload;
     struct host_experts host_experts;
 
-    struct gpu_graph *graphs[WINDOW_ROWS]; /* by rows - 1, recorded when first needed */
+    struct gpu_graph *graphs[WINDOW_KINDS][WINDOW_ROWS]; /* by rows - 1, recorded when first needed */
+    uint32_t tickets;
 
-    struct stage_input input; /* of the current or the last step */
-    int rows;                 /* of the last step; 0 after a failure */
-    float *residual;
+    /* The current or the last step. Its segments are what was kept of its parts. */
+    struct stage_input input;
+    struct cursor step;
+    int rows; /* 0 once its buffers are gone */
+    struct loan loan;
+    const struct workspace *space;
     int logits_first, logits_count; /* the rows that host.logits holds */
+    int followed;                   /* of a chunk's rows, those that the draft layer has seen */
+    bool caught_up;                 /* the draft layer has seen all of the step */
+    struct cursor guesses;          /* the last row that it ran for each part */
 
-    float *sublayers; /* [sublayer][chunk][width] on the host, while watching */
+    float *sublayers; /* [sublayer][rows][width] on the host, while watching */
     size_t sublayer_bytes;
 };
+
+static inline size_t row_bytes(int rows, int width)
+{
+    return sizeof(float) * rows * width;
+}
+
+struct pass stage_make_pass(struct stage *stage, const struct workspace *space, int rows);
+void stage_upload_embeddings(struct stage *stage, const struct pass *pass);
+void stage_queue_trunk(struct stage *stage, const struct pass *pass);
+void stage_download_logits(struct stage *stage, int rows);
+
+/* Queues a window, from a graph on a GPU, and answers its misses. Until window_finish the host's inputs are in use. */
+bool window_start(struct stage *stage, enum window_kind kind, const struct cursor *cursor, int rows, struct error *err);
+bool window_finish(struct stage *stage, struct error *err);
+
+/* Gives a part's rows, and the drafts after them, pages of their own. */
+void stage_reserve_pages(struct stage *stage, const struct stage_part *part);
+void stage_upload_page_table(struct stage *stage);
+
+/* What the pages leave of the arena. */
+size_t stage_unpaged_bytes(const struct stage *stage);

@@ -12,12 +12,26 @@ static bool has_offload(const struct model *model, const struct stage_plan *plan
     return plan->on_gpu && model->config.ffn.experts;
 }
 
+static int table_width(const struct stage_plan *plan)
+{
+    return DIVIDE_UP(plan->context, PAGE_TOKENS);
+}
+
 static void lay_out_window(struct window_space *window, const struct model *model, const struct stage_plan *plan,
                            struct layout *layout)
 {
-    workspace_lay_out(&window->workspace, &model->config, workspace_shape(plan, WINDOW_ROWS), layout);
+    const struct model_config *config = &model->config;
+    workspace_lay_out(&window->workspace, config, workspace_shape(plan, WINDOW_ROWS), layout);
     window->cursor = layout_take(layout, 1, sizeof *window->cursor);
-    window->logits = layout_floats(layout, WINDOW_ROWS, model->config.vocabulary);
+    window->page_numbers = layout_take(layout, plan->sequences, table_width(plan) * sizeof(int32_t));
+    window->logits = layout_floats(layout, WINDOW_ROWS, config->vocabulary);
+    if (plan->window > 1)
+        journal_lay_out(&window->journal, config, layout);
+    if (config->blocks > config->layers) {
+        window->draft_input = layout_floats(layout, WINDOW_ROWS, config->streams * config->width);
+        window->draft_last = layout_floats(layout, WINDOW_ROWS, config->streams * config->width);
+        window->draft_open_blocks = layout_floats(layout, WINDOW_ROWS, config->attention.indexer_width);
+    }
 }
 
 static size_t lay_out_host(struct host_space *host, const struct model *model, const struct stage_plan *plan,
@@ -25,9 +39,10 @@ static size_t lay_out_host(struct host_space *host, const struct model *model, c
 {
     const struct model_config *config = &model->config;
     struct layout layout = {.base = base};
-    host->cursor = layout_take(&layout, 1, sizeof *host->cursor);
-    host->embeddings = layout_floats(&layout, plan->chunk, config->width);
-    host->ngram_rows = layout_floats(&layout, plan->chunk, config->ngram.heads * config->ngram.head_width);
+    host->cursors = layout_take(&layout, WINDOW_KINDS, sizeof *host->cursors);
+    host->page_numbers = layout_take(&layout, plan->sequences, table_width(plan) * sizeof(int32_t));
+    host->embeddings = layout_floats(&layout, stage_most_rows(plan), config->width);
+    host->ngram_rows = layout_floats(&layout, stage_most_rows(plan), config->ngram.heads * config->ngram.head_width);
     host->logits = layout_floats(&layout, WINDOW_ROWS, config->vocabulary);
     return layout.used;
 }
@@ -58,13 +73,17 @@ int stage_shared_rows(const struct model *model, const struct stage_plan *plan)
 struct stage_sizes stage_sizes(const struct model *model, const struct stage_plan *plan)
 {
     struct layout state = {0}, buffers = {0};
-    state_lay_out(&(struct sequence_state){0}, &model->config, plan->context, plan->exact, &state);
+    struct sequence_state sequences;
+    state_lay_out(&sequences, &model->config, plan->sequences, plan->kv, &state);
     lay_out_window(&(struct window_space){0}, model, plan, &buffers);
     struct stage_sizes sizes = {
         .weights = model_vector_bytes(model) + (plan->on_gpu ? model_matrix_bytes(model) : 0),
         .state = state.used,
         .buffers = buffers.used,
         .host_buffers = lay_out_host(&(struct host_space){0}, model, plan, NULL),
+        .pages = sequences.page_bytes * plan->sequences * table_width(plan),
+        .page = sequences.page_bytes,
+        .recurrent = sequences.recurrent_bytes,
     };
     if (has_offload(model, plan)) {
         const struct expert_set *experts = &model->weights.experts;
@@ -92,7 +111,7 @@ static void free_host(struct stage *stage, void *memory, size_t bytes)
 static size_t lay_out_device(struct stage *stage, size_t weight_bytes)
 {
     struct layout layout = {stage->memory, weight_bytes};
-    state_lay_out(&stage->state, &stage->model->config, stage->plan.context, stage->plan.exact, &layout);
+    state_lay_out(&stage->state, &stage->model->config, stage->plan.sequences, stage->plan.kv, &layout);
     lay_out_window(&stage->window, stage->model, &stage->plan, &layout);
     stage->arena = layout_take(&layout, stage->plan.arena_bytes, 1);
     return layout.used;
@@ -109,7 +128,8 @@ static bool allocate(struct stage *stage, struct error *err)
     stage->host_bytes = lay_out_host(&stage->host, stage->model, &stage->plan, NULL);
     stage->host_memory = allocate_host(stage, stage->host_bytes, "embeddings and logits", err);
     lay_out_host(&stage->host, stage->model, &stage->plan, stage->host_memory);
-    return stage->host_memory;
+    return stage->host_memory && page_table_init(&stage->pages, stage->host.page_numbers, stage->plan.sequences,
+                                                 table_width(&stage->plan), err);
 }
 
 static bool load_dense_weights(struct stage *stage, struct error *err)
@@ -132,7 +152,7 @@ static bool load_experts(struct stage *stage, struct error *err)
         return true;
     if (!devices->gpu) {
         struct expert_store *store = expert_store_open(set, plan->store, devices->pool, NULL, err);
-        return store && host_experts_init(&stage->host_experts, set, store, devices->cpu, plan->chunk, err);
+        return store && host_experts_init(&stage->host_experts, set, store, devices->cpu, stage_most_rows(plan), err);
     }
     const struct offload_setup setup = {
         .set = set,
@@ -174,11 +194,10 @@ struct stage *stage_open(struct model *model, const struct stage_plan *plan, str
 
 static void forget_graphs(struct stage *stage)
 {
-    for (int i = 0; i < WINDOW_ROWS; i++) {
-        if (stage->graphs[i])
-            gpu_graph_destroy(stage->devices.gpu, stage->graphs[i]);
-        stage->graphs[i] = NULL;
-    }
+    for (int kind = 0; kind < WINDOW_KINDS; kind++)
+        for (int i = 0; i < WINDOW_ROWS; i++)
+            gpu_graph_destroy(stage->devices.gpu, stage->graphs[kind][i]);
+    memset(stage->graphs, 0, sizeof stage->graphs);
 }
 
 void stage_close(struct stage *stage)
@@ -193,6 +212,7 @@ void stage_close(struct stage *stage)
     free_host(stage, stage->sublayers, stage->sublayer_bytes);
     free_host(stage, stage->host_memory, stage->host_bytes);
     stage->device->ops->release(stage->device, stage->memory, stage->memory_bytes);
+    page_table_free(&stage->pages);
     free(stage);
 }
 
@@ -202,14 +222,9 @@ bool stage_watch(struct stage *stage, struct error *err)
         return true;
     const struct model_config *config = &stage->model->config;
     forget_graphs(stage);
-    stage->sublayer_bytes = sizeof(float) * 2 * config->layers * stage->plan.chunk * config->width;
+    stage->sublayer_bytes = sizeof(float) * 2 * config->layers * stage_most_rows(&stage->plan) * config->width;
     stage->sublayers = allocate_host(stage, stage->sublayer_bytes, "the sublayers' outputs", err);
     return stage->sublayers;
-}
-
-bool stage_can_rewind(const struct stage *stage)
-{
-    return stage->state.recurrent_bytes == 0;
 }
 
 void stage_set_cpu_share(struct stage *stage, double share)

@@ -4,7 +4,7 @@
 
 static float *sublayer_rows(const struct stage *stage, int sublayer)
 {
-    return stage->sublayers + (size_t)sublayer * stage->plan.chunk * stage->model->config.width;
+    return stage->sublayers + (size_t)sublayer * stage_most_rows(&stage->plan) * stage->model->config.width;
 }
 
 const float *stage_sublayer(const struct stage *stage, int sublayer)
@@ -12,13 +12,7 @@ const float *stage_sublayer(const struct stage *stage, int sublayer)
     return sublayer_rows(stage, sublayer);
 }
 
-static size_t row_bytes(int rows, int width)
-{
-    return sizeof(float) * rows * width;
-}
-
-/* The host has time to spare once a layer is queued, so each layer asks the disk for a part of the next chunk's rows.
- */
+/* The host has time once a layer is queued, so each asks the disk for a part of the next chunk's n-gram rows. */
 static void after_sublayer(void *context, const struct pass *pass, int sublayer)
 {
     const struct stage *stage = context;
@@ -30,16 +24,24 @@ static void after_sublayer(void *context, const struct pass *pass, int sublayer)
     if (sublayer % 2 == 0 || !input->upcoming)
         return;
     const int first = input->upcoming * layer / layers, end = input->upcoming * (layer + 1) / layers;
-    lookup_prefetch(stage->model, stage->devices.pool, input->tokens, input->position + input->rows + first,
-                    end - first);
+    const struct stage_part *part = &input->parts[0];
+    lookup_prefetch(stage->model, stage->devices.pool, part->tokens, part->position + part->rows + first, end - first);
 }
 
-static struct pass make_pass(struct stage *stage, const struct workspace *space, int rows)
+struct pass stage_make_pass(struct stage *stage, const struct workspace *space, int rows)
 {
+    const struct stage_plan *plan = &stage->plan;
+    const size_t page_bytes = stage->state.page_bytes;
     return (struct pass){
         .model = stage->model,
         .device = stage->device,
-        .step = {rows, stage->host.cursor->position, stage->window.cursor, stage->plan.exact},
+        .step = {.rows = rows,
+                 .cursor = stage->window.cursor,
+                 .most_segments = rows > WINDOW_ROWS ? 1 : MIN(rows, plan->sequences),
+                 .exact = plan->exact,
+                 .state_stride = stage->state.recurrent_bytes / sizeof(float),
+                 .pages = {stage->arena + plan->arena_bytes - page_bytes, page_bytes, stage->window.page_numbers,
+                           stage->pages.width, plan->kv}},
         .space = space,
         .state = &stage->state,
         .experts = {.finish = host_experts_run, .context = &stage->host_experts},
@@ -48,29 +50,28 @@ static struct pass make_pass(struct stage *stage, const struct workspace *space,
     };
 }
 
-static size_t ngram_bytes(const struct stage *stage, int rows)
+static int ngram_width(const struct stage *stage)
 {
-    const struct ngram_config *ngram = &stage->model->config.ngram;
-    return row_bytes(rows, ngram->heads * ngram->head_width);
+    return stage->model->config.ngram.heads * stage->model->config.ngram.head_width;
 }
 
-static void queue_layers(struct stage *stage, const struct pass *pass)
+void stage_upload_embeddings(struct stage *stage, const struct pass *pass)
 {
-    struct device *device = stage->device;
-    const int rows = pass->step.rows;
-    device->ops->upload(device, stage->window.cursor, stage->host.cursor, sizeof(struct cursor));
-    device->ops->upload(device, pass->space->branch, stage->host.embeddings,
-                        row_bytes(rows, stage->model->config.width));
-    if (ngram_bytes(stage, rows))
-        device->ops->upload(device, pass->space->ngram_rows, stage->host.ngram_rows, ngram_bytes(stage, rows));
+    stage->device->ops->upload(stage->device, pass->space->branch, stage->host.embeddings,
+                               row_bytes(pass->step.rows, stage->model->config.width));
+}
+
+void stage_queue_trunk(struct stage *stage, const struct pass *pass)
+{
+    stage_upload_embeddings(stage, pass);
+    if (ngram_width(stage))
+        stage->device->ops->upload(stage->device, pass->space->ngram_rows, stage->host.ngram_rows,
+                                   row_bytes(pass->step.rows, ngram_width(stage)));
     forward_layers(pass);
 }
 
-/* The head always runs as a window, so a chunk needs no room for all its logits. */
-static void queue_head(struct stage *stage, float *residual, int rows)
+void stage_download_logits(struct stage *stage, int rows)
 {
-    const struct pass pass = make_pass(stage, &stage->window.workspace, rows);
-    forward_head(&pass, residual, stage->window.logits);
     stage->device->ops->download(stage->device, stage->host.logits, stage->window.logits,
                                  row_bytes(rows, stage->model->config.vocabulary));
 }
@@ -85,66 +86,48 @@ static void accept_logits(struct stage *stage, int first, int count)
             stage->host.logits[i] /= config->logit_divisor;
 }
 
-static void queue_window(struct stage *stage, int rows)
-{
-    struct pass pass = make_pass(stage, &stage->window.workspace, rows);
-    if (stage->offload)
-        pass.experts = window_runner(stage->offload->windows);
-    queue_layers(stage, &pass);
-    queue_head(stage, pass.space->residual, rows);
-}
-
-static bool replay_window(struct stage *stage, int rows, struct error *err)
-{
-    struct gpu *gpu = stage->devices.gpu;
-    struct gpu_graph **graph = &stage->graphs[rows - 1];
-    if (!*graph) {
-        gpu_record_begin(gpu);
-        queue_window(stage, rows);
-        *graph = gpu_record_end(gpu, err);
-        if (!*graph)
-            return false;
-    }
-    if (!stage->offload) {
-        gpu_graph_launch(gpu, *graph);
-        return stage->device->ops->wait(stage->device, err);
-    }
-    struct window_service *service = stage->offload->windows;
-    window_prepare(service);
-    gpu_graph_launch(gpu, *graph);
-    return window_serve(service, rows, stage->host.cursor->ticket, err) &&
-           stage->device->ops->wait(stage->device, err) && window_conclude(service, rows, err);
-}
-
 static bool run_window(struct stage *stage, int rows, struct error *err)
 {
-    if (stage->offload && !offload_reclaim(stage->offload, err))
-        return false;
-    stage->host.cursor->ticket++;
-    if (!stage->devices.gpu)
-        queue_window(stage, rows);
-    if (!(stage->devices.gpu ? replay_window(stage, rows, err) : stage->device->ops->wait(stage->device, err)))
+    stage->space = &stage->window.workspace;
+    if ((stage->offload && !offload_reclaim(stage->offload, stage_unpaged_bytes(stage), err)) ||
+        !window_start(stage, stage->input.tentative ? WINDOW_VERIFY : WINDOW_TRUNK, &stage->step, rows, err) ||
+        !window_finish(stage, err))
         return false;
     accept_logits(stage, 0, rows);
     return true;
 }
 
-/* The loan lasts until the next window, so the chunks of one prompt empty its slots only once. */
+/* The draft layer follows the chunk later, so a snapshot has only an empty open block for it. That costs the key of one
+ * block of drafts. */
+static void clear_draft_state(const struct stage *stage)
+{
+    const struct model_config *config = &stage->model->config;
+    const float *open_block = stage->state.layer[config->layers].open_block;
+    for (int i = 0; open_block && i < stage->input.snapshot_count; i++)
+        memset((uint8_t *)stage->input.snapshots[i].state + ((const uint8_t *)open_block - stage->state.recurrent), 0,
+               row_bytes(1, config->attention.indexer_width));
+}
+
+/* The loan lasts until the trunk's next window, so the chunks of one prompt empty its slots only once. */
 static bool run_chunk(struct stage *stage, int rows, struct error *err)
 {
     struct offload *offload = stage->offload;
+    struct loan *loan = &stage->loan;
     const enum chunk_way way = offload ? chunk_choose_way(offload->chunks, rows) : CHUNK_STAGED;
-    struct loan loan;
-    const size_t kept = stage->plan.arena_bytes - loan_lay_out(&loan, stage->model, &stage->plan, rows, way, NULL);
-    loan_lay_out(&loan, stage->model, &stage->plan, rows, way, stage->arena + kept);
-    stage->residual = loan.workspace.residual;
+    const size_t kept = stage_unpaged_bytes(stage) - loan_lay_out(loan, stage->model, &stage->plan, rows, way, NULL);
+    loan_lay_out(loan, stage->model, &stage->plan, rows, way, stage->arena + kept);
+    stage->space = &loan->workspace;
 
-    struct pass pass = make_pass(stage, &loan.workspace, rows);
+    struct pass pass = stage_make_pass(stage, stage->space, rows);
+    pass.step.chunk = stage->step.segments[0];
+    pass.snapshots = stage->input.snapshots;
+    pass.snapshot_count = stage->input.snapshot_count;
+    clear_draft_state(stage);
     if (offload) {
         offload_lend(offload, kept);
-        pass.experts = chunk_begin(offload->chunks, loan.experts);
+        pass.experts = chunk_begin(offload->chunks, loan->experts);
     }
-    queue_layers(stage, &pass);
+    stage_queue_trunk(stage, &pass);
     if (!stage->device->ops->wait(stage->device, err))
         return false;
     if (offload)
@@ -152,34 +135,63 @@ static bool run_chunk(struct stage *stage, int rows, struct error *err)
     return true;
 }
 
-static bool read_inputs(struct stage *stage, struct stage_input input, struct error *err)
+/* Whether the last chunk asked the disk for this part's n-gram rows. */
+static bool was_announced(const struct stage *stage, const struct stage_part *part)
 {
-    const struct stage_input *last = &stage->input;
-    if (last->rows <= WINDOW_ROWS || last->position + last->rows != input.position || last->upcoming < input.rows)
-        lookup_prefetch(stage->model, stage->devices.pool, input.tokens, input.position, input.rows);
-    stage->input = input;
-    const struct lookup lookup = {input.tokens, input.position, input.rows, stage->host.embeddings,
-                                  stage->host.ngram_rows};
-    if (!lookup_rows(stage->model, stage->devices.pool, &lookup, err))
+    const struct stage_part *last = &stage->input.parts[0];
+    return last->rows > WINDOW_ROWS && last->sequence == part->sequence &&
+           last->position + last->rows == part->position && stage->input.upcoming >= part->rows;
+}
+
+static bool read_part(struct stage *stage, const struct stage_part *part, size_t first_row, struct error *err)
+{
+    const struct model *model = stage->model;
+    if (!was_announced(stage, part))
+        lookup_prefetch(model, stage->devices.pool, part->tokens, part->position, part->rows);
+    const struct lookup lookup = {model->weights.embedding,
+                                  part->tokens,
+                                  part->position,
+                                  part->rows,
+                                  stage->host.embeddings + first_row * model->config.width,
+                                  stage->host.ngram_rows + first_row * ngram_width(stage)};
+    pacer_wait(&stage->pacer, row_bytes(part->rows, model->config.width + ngram_width(stage)));
+    return lookup_rows(model, stage->devices.pool, &lookup, err);
+}
+
+bool stage_run(struct stage *stage, const struct stage_input *input, struct error *err)
+{
+    stage->rows = stage->logits_count = stage->followed = 0;
+    stage->caught_up = false;
+    stage->step.segment_count = input->count;
+    int rows = 0;
+    for (int i = 0; i < input->count; rows += input->parts[i++].rows) {
+        const struct stage_part *part = &input->parts[i];
+        if (!read_part(stage, part, rows, err))
+            return false;
+        stage_reserve_pages(stage, part);
+        stage->step.segments[i] = (struct segment){part->sequence, part->position, rows, part->rows};
+    }
+    stage_upload_page_table(stage);
+    stage->input = *input;
+    if (!(rows <= WINDOW_ROWS ? run_window(stage, rows, err) : run_chunk(stage, rows, err)))
         return false;
-    pacer_wait(&stage->pacer, row_bytes(input.rows, stage->model->config.width) + ngram_bytes(stage, input.rows));
+    stage->rows = rows;
     return true;
 }
 
-bool stage_run(struct stage *stage, struct stage_input input, struct error *err)
+bool stage_commit(struct stage *stage, const int *kept, struct error *err)
 {
-    stage->rows = stage->logits_count = 0;
-    if (!read_inputs(stage, input, err))
-        return false;
-    if (input.position == 0 && stage->state.recurrent_bytes)
-        stage->device->ops->zero(stage->device, stage->state.recurrent, stage->state.recurrent_bytes);
-    stage->host.cursor->position = input.position;
-    if (!(input.rows <= WINDOW_ROWS ? run_window(stage, input.rows, err) : run_chunk(stage, input.rows, err)))
-        return false;
-    stage->rows = input.rows;
-    return true;
+    for (int i = 0; i < stage->step.segment_count; i++)
+        stage->step.segments[i].rows = kept[i];
+    return !stage->state.recurrent_bytes || window_start(stage, WINDOW_COMMIT, &stage->step, stage->rows, err);
 }
 
+bool stage_has_step(const struct stage *stage)
+{
+    return stage->rows;
+}
+
+/* The head always runs as a window, so a chunk needs no room for all its logits. */
 const float *stage_logits(struct stage *stage, int row, struct error *err)
 {
     const struct model_config *config = &stage->model->config;
@@ -189,8 +201,11 @@ const float *stage_logits(struct stage *stage, int row, struct error *err)
     }
     if (row < stage->logits_first || row >= stage->logits_first + stage->logits_count) {
         const int count = MIN(stage->rows - row, WINDOW_ROWS);
+        const struct pass pass = stage_make_pass(stage, &stage->window.workspace, count);
         stage->logits_count = 0;
-        queue_head(stage, stage->residual + (size_t)row * config->streams * config->width, count);
+        forward_head(&pass, stage->space->residual + (size_t)row * config->streams * config->width,
+                     stage->window.logits);
+        stage_download_logits(stage, count);
         if (!stage->device->ops->wait(stage->device, err))
             return NULL;
         accept_logits(stage, row, count);

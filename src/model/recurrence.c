@@ -1,0 +1,119 @@
+/* The operations that move recurrent state. A chunk runs them in stretches, with a snapshot after each but the last. */
+#include "model/sublayers.h"
+
+/* Rows [first, first + step.rows) of the pass. */
+struct stretch {
+    struct step step;
+    size_t first;
+};
+
+static struct stretch find_stretch(const struct pass *pass, int index)
+{
+    struct stretch stretch = {pass->step, index ? pass->snapshots[index - 1].rows : 0};
+    const int end = index < pass->snapshot_count ? pass->snapshots[index].rows : pass->step.rows;
+    stretch.step.rows = stretch.step.chunk.rows = end - (int)stretch.first;
+    stretch.step.chunk.position += (int)stretch.first;
+    return stretch;
+}
+
+static void copy_to_snapshot(const struct pass *pass, int index, const float *piece, size_t values)
+{
+    if (index == pass->snapshot_count)
+        return;
+    const size_t offset = (size_t)((const uint8_t *)piece - pass->state->recurrent);
+    pass->device->ops->download(pass->device, (uint8_t *)pass->snapshots[index].state + offset,
+                                piece + pass->step.chunk.sequence * pass->step.state_stride, values * sizeof *piece);
+}
+
+static void convolve(const struct pass *pass, const struct convolve_op *whole)
+{
+    for (int i = 0; i <= pass->snapshot_count; i++) {
+        const struct stretch stretch = find_stretch(pass, i);
+        struct convolve_op op = *whole;
+        op.input += stretch.first * op.channels;
+        op.output += stretch.first * op.channels;
+        pass->device->ops->convolve(pass->device, &stretch.step, &op);
+        copy_to_snapshot(pass, i, op.history, (size_t)(op.taps - 1) * op.dilation * op.channels);
+    }
+}
+
+struct layer_journal recurrence_inputs(const struct pass *pass, int layer)
+{
+    const struct workspace *space = pass->space;
+    return pass->journal ? pass->journal->layer[layer]
+                         : (struct layer_journal){space->delta.projected, space->delta.alpha, space->delta.beta,
+                                                  space->attention.indexer_keys};
+}
+
+void recurrence_delta(const struct pass *pass, int layer)
+{
+    const struct delta_config *delta = &pass->model->config.delta;
+    const struct delta_weights *weights = &pass->model->weights.layers[layer].delta;
+    const struct delta_space *space = &pass->space->delta;
+    const struct layer_state *state = &pass->state->layer[layer];
+    const struct layer_journal inputs = recurrence_inputs(pass, layer);
+    const size_t values = (size_t)delta->value_heads * delta->value_width;
+    convolve(pass, &(struct convolve_op){inputs.projected, weights->kernel, state->convolution, space->mixed,
+                                         .channels = delta->channels, .taps = delta->taps, .dilation = 1});
+    for (int i = 0; i <= pass->snapshot_count; i++) {
+        const struct stretch stretch = find_stretch(pass, i);
+        const struct delta_op op = {
+            .mixed = space->mixed + stretch.first * delta->channels,
+            .alpha = inputs.alpha + stretch.first * delta->value_heads,
+            .beta = inputs.beta + stretch.first * delta->value_heads,
+            .decay = weights->decay,
+            .alpha_bias = weights->alpha_bias,
+            .state = state->delta,
+            .output = space->output.values + stretch.first * values,
+            .key_heads = delta->key_heads,
+            .value_heads = delta->value_heads,
+            .key_width = delta->key_width,
+            .value_width = delta->value_width,
+            .scratch = space->projected,
+        };
+        pass->device->ops->delta(pass->device, &stretch.step, &op);
+        copy_to_snapshot(pass, i, state->delta, values * delta->key_width);
+    }
+}
+
+struct selection recurrence_indexer(const struct pass *pass, int layer, int32_t *blocks)
+{
+    const struct model_config *config = &pass->model->config;
+    const struct attention_config *attention = &config->attention;
+    const struct attention_space *space = &pass->space->attention;
+    const int block_tokens = config->layer[layer].block_tokens, budget = attention->indexer_tokens / block_tokens;
+    for (int i = 0; i <= pass->snapshot_count; i++) {
+        const struct stretch stretch = find_stretch(pass, i);
+        const struct select_op op = {
+            .queries = space->indexer_queries + stretch.first * attention->indexer_heads * attention->indexer_width,
+            .raw_keys = recurrence_inputs(pass, layer).indexer_keys + stretch.first * attention->indexer_width,
+            .key_norm = pass->model->weights.layers[layer].attention.indexer_key_norm,
+            .open_sum = pass->state->layer[layer].open_block,
+            .block_keys = pass->state->layer[layer].block_keys,
+            .scores = space->scores,
+            .selection = {blocks ? blocks + stretch.first * budget : NULL, budget, block_tokens},
+            .rope = model_rope(pass->model),
+            .heads = attention->indexer_heads,
+            .head_width = attention->indexer_width,
+            .max_blocks = MAX(pass->space->context / block_tokens, 1),
+            .epsilon = config->epsilon,
+        };
+        pass->device->ops->select(pass->device, &stretch.step, &op);
+        copy_to_snapshot(pass, i, op.open_sum, op.head_width);
+    }
+    return (struct selection){blocks, budget, block_tokens};
+}
+
+float *recurrence_ngram_input(const struct pass *pass)
+{
+    return pass->journal ? pass->journal->ngram_gated : pass->space->ngram.gated;
+}
+
+void recurrence_ngram(const struct pass *pass, float *sums)
+{
+    const struct model_config *config = &pass->model->config;
+    convolve(pass, &(struct convolve_op){recurrence_ngram_input(pass), pass->model->weights.ngram.kernel,
+                                         pass->state->ngram_history, sums, .accumulate = true,
+                                         .channels = config->streams * config->width, .taps = config->ngram.taps,
+                                         .dilation = config->ngram.size});
+}

@@ -1,0 +1,176 @@
+/* The draft layer's row for position p takes the trunk's state after token p and the embedding of token p + 1. So it
+ * follows the trunk, and can see a step's last row only once the next token is known. */
+#include "stage/parts.h"
+
+#include "model/lookup.h"
+
+static size_t hidden_values(const struct stage *stage)
+{
+    return (size_t)stage->model->config.streams * stage->model->config.width;
+}
+
+static void copy_hidden(struct stage *stage, float *destination, int to, const float *source, int from, int rows)
+{
+    const size_t values = hidden_values(stage);
+    stage->device->ops->copy(stage->device, destination + to * values, source + from * values,
+                             sizeof(float) * rows * values);
+}
+
+static bool embed(struct stage *stage, const int32_t *tokens, int rows, struct error *err)
+{
+    const struct lookup lookup = {stage->model->weights.draft.embedding, tokens, 0, rows, stage->host.embeddings, NULL};
+    pacer_wait(&stage->pacer, row_bytes(rows, stage->model->config.width));
+    return lookup_rows(stage->model, stage->devices.pool, &lookup, err);
+}
+
+/* A window for the draft layer, while it is being put together. */
+struct draft_window {
+    struct cursor cursor;
+    int32_t tokens[WINDOW_ROWS];
+    int rows;
+};
+
+/* Adds rows [first, end) of a part of the last step; `next` follows the last of them. */
+static void add_step_rows(struct stage *stage, struct draft_window *window, int part, int first, int end, int32_t next)
+{
+    const struct segment *kept = &stage->step.segments[part];
+    const int32_t *tokens = stage->input.parts[part].tokens + kept->position + 1;
+    window->cursor.segments[window->cursor.segment_count++] =
+        (struct segment){kept->sequence, kept->position + first, window->rows, end - first};
+    copy_hidden(stage, stage->window.draft_input, window->rows, stage->space->hidden, kept->first_row + first,
+                end - first);
+    for (int row = first; row < end; row++)
+        window->tokens[window->rows++] = row + 1 < end ? tokens[row] : next;
+}
+
+static bool follow_window(struct stage *stage, const struct draft_window *window, struct error *err)
+{
+    return embed(stage, window->tokens, window->rows, err) &&
+           window_start(stage, WINDOW_FOLLOW, &window->cursor, window->rows, err) && window_finish(stage, err);
+}
+
+/* All of a chunk's rows but the last, which then goes the way of a window's. */
+static bool follow_chunk(struct stage *stage, struct error *err)
+{
+    const struct stage_part *part = &stage->input.parts[0];
+    const int first = stage->followed, rows = stage->rows - 1 - first;
+    if (stage->rows <= WINDOW_ROWS || rows <= 0)
+        return true;
+    stage->followed += rows;
+    const int32_t *tokens = part->tokens + part->position + first + 1;
+    if (rows <= WINDOW_ROWS) {
+        struct draft_window window = {0};
+        add_step_rows(stage, &window, 0, first, first + rows, tokens[rows - 1]);
+        return follow_window(stage, &window, err);
+    }
+    if (!embed(stage, tokens, rows, err))
+        return false;
+    struct pass pass = stage_make_pass(stage, stage->space, rows);
+    pass.step.chunk = (struct segment){part->sequence, part->position + first, 0, rows};
+    stage_upload_embeddings(stage, &pass);
+    forward_draft(&pass, stage->space->hidden + first * hidden_values(stage), true);
+    return stage->device->ops->wait(stage->device, err);
+}
+
+/* Of the rows that the draft layer has yet to see. One that it saw with a guess is shown again. */
+static bool gather_step(struct stage *stage, struct draft_window *window, const int32_t *next, struct error *err)
+{
+    if (!follow_chunk(stage, err))
+        return false;
+    for (int part = 0; part < stage->step.segment_count; part++) {
+        const int rows = stage->step.segments[part].rows;
+        add_step_rows(stage, window, part, stage->caught_up ? rows - 1 : stage->followed, rows, next[part]);
+    }
+    stage->caught_up = true;
+    return true;
+}
+
+bool stage_follow(struct stage *stage, const int32_t *next, struct error *err)
+{
+    struct draft_window window = {0};
+    return gather_step(stage, &window, next, err) && follow_window(stage, &window, err);
+}
+
+bool stage_catch_up(struct stage *stage, struct error *err)
+{
+    if (!stage->rows || stage->caught_up || stage->model->config.blocks == stage->model->config.layers)
+        return true;
+    int32_t guesses[WINDOW_ROWS];
+    for (int part = 0; part < stage->step.segment_count; part++) {
+        const struct segment *kept = &stage->step.segments[part];
+        guesses[part] = stage->input.parts[part].tokens[kept->position + kept->rows - (stage->input.upcoming ? 0 : 1)];
+    }
+    return stage_follow(stage, guesses, err);
+}
+
+/* Runs the whole layer, and the head on each segment's last row. */
+static const float *run_draft_window(struct stage *stage, const struct draft_window *window, struct error *err)
+{
+    const struct cursor *cursor = &window->cursor;
+    if (!embed(stage, window->tokens, window->rows, err) ||
+        !window_start(stage, WINDOW_DRAFT, cursor, window->rows, err))
+        return NULL;
+    stage->guesses = *cursor;
+    for (int i = 0; i < cursor->segment_count; i++)
+        copy_hidden(stage, stage->window.draft_last, i, stage->window.workspace.draft_residual,
+                    cursor->segments[i].first_row + cursor->segments[i].rows - 1, 1);
+    stage->logits_count = 0;
+    const bool done =
+        window_start(stage, WINDOW_DRAFT_HEAD, cursor, cursor->segment_count, err) && window_finish(stage, err);
+    return done ? stage->host.logits : NULL;
+}
+
+/* Guesses must not stay in the indexer's open block. What they append to the caches is simply written over. */
+static void keep_open_blocks(struct stage *stage, bool restore)
+{
+    const struct model_config *config = &stage->model->config;
+    const int width = config->attention.indexer_width;
+    for (int part = 0; config->layer[config->layers].block_tokens && part < stage->step.segment_count; part++) {
+        const size_t offset = stage->step.segments[part].sequence * stage->state.recurrent_bytes / sizeof(float);
+        float *open = stage->state.layer[config->layers].open_block + offset;
+        float *kept = stage->window.draft_open_blocks + part * width;
+        stage->device->ops->copy(stage->device, restore ? open : kept, restore ? kept : open, row_bytes(1, width));
+    }
+}
+
+const float *stage_draft_first(struct stage *stage, const int32_t *next, struct error *err)
+{
+    struct draft_window window = {0};
+    const float *logits = gather_step(stage, &window, next, err) ? run_draft_window(stage, &window, err) : NULL;
+    keep_open_blocks(stage, false);
+    return logits;
+}
+
+const float *stage_draft_next(struct stage *stage, const int32_t *guesses, struct error *err)
+{
+    struct draft_window window = {0};
+    for (int i = 0; i < stage->guesses.segment_count; i++) {
+        const struct segment *last = &stage->guesses.segments[i];
+        if (guesses[i] < 0)
+            continue;
+        copy_hidden(stage, stage->window.draft_input, window.rows, stage->window.workspace.draft_hidden,
+                    last->first_row + last->rows - 1, 1);
+        window.cursor.segments[window.cursor.segment_count++] =
+            (struct segment){last->sequence, last->position + last->rows, window.rows, 1};
+        window.tokens[window.rows++] = guesses[i];
+    }
+    return run_draft_window(stage, &window, err);
+}
+
+void stage_draft_end(struct stage *stage)
+{
+    keep_open_blocks(stage, true);
+}
+
+const float *stage_draft_row(struct stage *stage, int row, int32_t next, struct error *err)
+{
+    if (row != stage->followed || row >= stage->rows || stage->caught_up) {
+        error_record(err, ERROR_USAGE, "the draft layer takes a step's %d rows in turn, so not row %d now", stage->rows,
+                     row);
+        return NULL;
+    }
+    struct draft_window window = {0};
+    add_step_rows(stage, &window, 0, row, row + 1, next);
+    stage->caught_up = ++stage->followed == stage->rows;
+    return run_draft_window(stage, &window, err);
+}

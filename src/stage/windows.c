@@ -1,0 +1,72 @@
+#include "stage/parts.h"
+
+static void queue_trunk_window(struct stage *stage, struct pass *pass)
+{
+    stage_queue_trunk(stage, pass);
+    forward_head(pass, pass->space->residual, stage->window.logits);
+    stage_download_logits(stage, pass->step.rows);
+}
+
+static void queue_window(struct stage *stage, enum window_kind kind, int rows)
+{
+    struct window_space *window = &stage->window;
+    struct pass pass = stage_make_pass(stage, &window->workspace, rows);
+    if (stage->offload)
+        pass.experts = window_runner(stage->offload->windows);
+    pass.step.tentative = kind == WINDOW_VERIFY;
+    pass.journal = kind == WINDOW_VERIFY || kind == WINDOW_COMMIT ? &window->journal : NULL;
+    if (kind == WINDOW_DRAFT_HEAD) {
+        forward_draft_head(&pass, window->draft_last, window->logits);
+        stage_download_logits(stage, rows);
+        return;
+    }
+    stage->device->ops->upload(stage->device, window->cursor, &stage->host.cursors[kind], sizeof(struct cursor));
+    if (kind == WINDOW_COMMIT) {
+        forward_commit(&pass);
+    } else if (kind == WINDOW_FOLLOW || kind == WINDOW_DRAFT) {
+        stage_upload_embeddings(stage, &pass);
+        forward_draft(&pass, window->draft_input, kind == WINDOW_FOLLOW);
+    } else {
+        queue_trunk_window(stage, &pass);
+    }
+}
+
+/* The layers whose experts a window needs. */
+static struct layer_range expert_layers(const struct stage *stage, enum window_kind kind)
+{
+    const struct model_config *config = &stage->model->config;
+    if (!stage->offload || !(kind == WINDOW_TRUNK || kind == WINDOW_VERIFY || kind == WINDOW_DRAFT))
+        return (struct layer_range){0};
+    return kind == WINDOW_DRAFT ? (struct layer_range){config->layers, config->blocks}
+                                : (struct layer_range){0, config->layers};
+}
+
+bool window_start(struct stage *stage, enum window_kind kind, const struct cursor *cursor, int rows, struct error *err)
+{
+    struct gpu *gpu = stage->devices.gpu;
+    stage->host.cursors[kind] = *cursor;
+    stage->host.cursors[kind].ticket = ++stage->tickets;
+    if (!gpu) {
+        queue_window(stage, kind, rows);
+        return true;
+    }
+    struct gpu_graph **graph = &stage->graphs[kind][rows - 1];
+    if (!*graph) {
+        gpu_record_begin(gpu);
+        queue_window(stage, kind, rows);
+        *graph = gpu_record_end(gpu, err);
+        if (!*graph)
+            return false;
+    }
+    const struct layer_range layers = expert_layers(stage, kind);
+    if (layers.end)
+        window_prepare(stage->offload->windows);
+    gpu_graph_launch(gpu, *graph);
+    return !layers.end || window_serve(stage->offload->windows, layers, rows, stage->tickets, err);
+}
+
+bool window_finish(struct stage *stage, struct error *err)
+{
+    return stage->device->ops->wait(stage->device, err) &&
+           (!stage->offload || window_conclude(stage->offload->windows, err));
+}
