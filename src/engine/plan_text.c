@@ -4,6 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/numbers.h"
+
 __attribute__((format(printf, 4, 5))) static void add_row(struct buffer *text, const char *name, size_t bytes,
                                                           const char *format, ...)
 {
