@@ -28,7 +28,7 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET hwloc jansson libpcre2-8 libutf8proc)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET hwloc jansson libpcre2-8 libutf8proc libxxhash)
 pkg_check_modules(NETWORK REQUIRED IMPORTED_TARGET libcurl libmicrohttpd)
 
 # Collects the C files under the given folders of src/. A file's ending names the instruction set that it may use.

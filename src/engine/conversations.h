@@ -9,19 +9,20 @@ struct conversations;
 /* Uses options->cache_dir and cache_disk, and the engine's cache_ram. The engine must outlive the cache. */
 struct conversations *conversations_open(struct engine *engine, const struct options *options, struct error *err);
 
-/* Finishes writing to disk. */
+/* Finishes writing to disk. Accepts NULL. */
 void conversations_close(struct conversations *cache);
 
 /* A prompt on its way into a sequence. */
 struct reading {
     struct token_list prompt; /* borrowed */
-    bool use_cache;           /* if false it is read from its start, and nothing of it is kept */
+    bool use_cache;           /* if false it is read from its start, and gets no checkpoints */
     int sequence;
-    size_t done; /* tokens that the sequence holds */
+    size_t done;      /* tokens that the sequence holds */
+    size_t departure; /* where the prompt leaves the nearest conversation that was held */
 };
 
 /* Chooses one of the sequences whose bit is set in `idle`, and has it hold as much of the prompt as can be had, but
- * never its last token. Sets `sequence` and `done`. */
+ * never its last token. Sets `sequence`, `done` and `departure`. */
 bool conversations_resume(struct conversations *cache, struct reading *reading, unsigned idle, struct error *err);
 
 /* Runs one engine_step of the prompt, and keeps the checkpoints that fall within it or at its end. Returns the step's

@@ -234,6 +234,16 @@ const struct gguf_tensor *gguf_find_tensor(const struct gguf *gguf, const char *
     return found ? *found : NULL;
 }
 
+size_t gguf_value_count(const struct gguf *gguf)
+{
+    return gguf->shards[0].value_count;
+}
+
+const struct gguf_value *gguf_value_at(const struct gguf *gguf, size_t index)
+{
+    return &gguf->shards[0].values[index];
+}
+
 size_t gguf_tensor_count(const struct gguf *gguf)
 {
     return gguf->tensor_count;

@@ -65,6 +65,9 @@ const char *gguf_path(const struct gguf *gguf);
 const struct gguf_value *gguf_find(const struct gguf *gguf, const char *key);
 const struct gguf_tensor *gguf_find_tensor(const struct gguf *gguf, const char *name);
 
+size_t gguf_value_count(const struct gguf *gguf);
+const struct gguf_value *gguf_value_at(const struct gguf *gguf, size_t index);
+
 /* The tensors of all shards form one array. */
 size_t gguf_tensor_count(const struct gguf *gguf);
 const struct gguf_tensor *gguf_tensor_at(const struct gguf *gguf, size_t index);

@@ -1,0 +1,258 @@
+#include "engine/conversations.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/numbers.h"
+#include "engine/cache/archive.h"
+#include "engine/cache/placement.h"
+
+/* Reading fewer tokens than this again needs no explanation. */
+#define NOTABLE_LOSS 256
+
+struct conversations {
+    struct engine *engine;
+    const struct engine_info *info;
+    struct tree *tree;
+    struct archive *archive; /* NULL without --cache-dir */
+    struct turn_marks marks;
+    void **pages; /* one checkpoint's, for the engine */
+};
+
+static bool open_archive(struct conversations *cache, const struct options *options, struct error *err)
+{
+    const struct engine_info *info = cache->info;
+    if (!info->cache_ram) {
+        log_warning("--cache-dir has no effect, since checkpoints pass through RAM and --cache-ram gives them none");
+        return true;
+    }
+    struct folder folder = {options->cache_dir, options->cache_disk, .state_bytes = info->state_bytes,
+                            .page_bytes = info->page_bytes};
+    if (!entry_identify_model(info->gguf, info->state_layout, &folder.model, err))
+        return false;
+    cache->archive = archive_open(&folder, err);
+    return cache->archive != NULL;
+}
+
+static bool set_up(struct conversations *cache, struct engine *engine, const struct options *options, struct error *err)
+{
+    const struct engine_info *info = engine_info(engine);
+    struct error no_tokenizer;
+    cache->engine = engine;
+    cache->info = info;
+    cache->marks = placement_find_marks(engine_tokenizer(engine, &no_tokenizer), info->vocabulary);
+    cache->tree = tree_open(info->cache_ram, info->state_bytes, info->page_bytes);
+    cache->pages = calloc(DIVIDE_UP((size_t)info->context, PAGE_TOKENS), sizeof *cache->pages);
+    if (!cache->tree || !cache->pages)
+        return error_no_memory(err, "the conversation cache");
+    return !options->cache_dir || open_archive(cache, options, err);
+}
+
+struct conversations *conversations_open(struct engine *engine, const struct options *options, struct error *err)
+{
+    struct conversations *cache = calloc(1, sizeof *cache);
+    if (cache ? set_up(cache, engine, options, err) : error_no_memory(err, "the conversation cache"))
+        return cache;
+    conversations_close(cache);
+    return NULL;
+}
+
+void conversations_close(struct conversations *cache)
+{
+    if (!cache)
+        return;
+    archive_close(cache->archive);
+    tree_close(cache->tree);
+    free(cache->pages);
+    free(cache);
+}
+
+static void mark_used(struct conversations *cache, struct checkpoint *checkpoint)
+{
+    tree_touch(cache->tree, checkpoint);
+    if (cache->archive)
+        archive_store(cache->archive, checkpoint);
+}
+
+/* NULL if there is such a checkpoint already, or no room for it. */
+static struct checkpoint *reserve(struct conversations *cache, const int32_t *tokens, size_t length)
+{
+    struct checkpoint *checkpoint = tree_find_exact(cache->tree, tokens, length);
+    if (checkpoint) {
+        mark_used(cache, checkpoint);
+        return NULL;
+    }
+    checkpoint = tree_reserve(cache->tree, tokens, length);
+    if (checkpoint || !cache->archive)
+        return checkpoint;
+    archive_flush(cache->archive); /* What waits to be written cannot be evicted. */
+    return tree_reserve(cache->tree, tokens, length);
+}
+
+/* Copies from the sequence the pages that no other checkpoint had, and the state unless a snapshot gave it. */
+static bool fill(struct conversations *cache, int sequence, struct checkpoint *checkpoint, bool with_state)
+{
+    int first = 0;
+    while (first < checkpoint->page_count && checkpoint->pages[first]->filled)
+        first++;
+    const int count = checkpoint->page_count - first;
+    for (int i = 0; i < count; i++)
+        cache->pages[i] = checkpoint->pages[first + i]->data;
+    struct error err;
+    if (!engine_save(cache->engine, sequence, with_state ? checkpoint->state : NULL, first, count, cache->pages,
+                     &err)) {
+        log_warning("a checkpoint was skipped: %s", err.message);
+        return false;
+    }
+    for (int i = first; i < checkpoint->page_count; i++)
+        checkpoint->pages[i]->filled = true;
+    return true;
+}
+
+static void settle(struct conversations *cache, struct checkpoint *checkpoint, bool filled)
+{
+    if (!filled) {
+        tree_remove(cache->tree, checkpoint);
+        return;
+    }
+    tree_confirm(cache->tree, checkpoint);
+    mark_used(cache, checkpoint);
+}
+
+void conversations_keep(struct conversations *cache, const struct reading *reading)
+{
+    const struct token_list *held = engine_tokens(cache->engine, reading->sequence);
+    struct checkpoint *checkpoint = reading->use_cache && held->count ? reserve(cache, held->ids, held->count) : NULL;
+    if (checkpoint)
+        settle(cache, checkpoint, fill(cache, reading->sequence, checkpoint, true));
+}
+
+/* The idle sequence that can go on with the most of the prompt; failing that, the one whose tokens the prompt would
+ * displace the fewest of. */
+static int choose_sequence(const struct conversations *cache, unsigned idle, struct match *match)
+{
+    int best = -1, cheapest = 0;
+    size_t least = SIZE_MAX;
+    for (int sequence = 0; sequence < cache->info->sequences; sequence++) {
+        if (!(idle >> sequence & 1))
+            continue;
+        const struct token_list *held = engine_tokens(cache->engine, sequence);
+        const size_t common = match_common_prefix(held->ids, held->count, match->prompt.ids, match->prompt.count);
+        if (match_consider(match, held->ids, held->count))
+            best = sequence;
+        if (held->count - common < least) {
+            least = held->count - common;
+            cheapest = sequence;
+        }
+    }
+    return best >= 0 ? best : cheapest;
+}
+
+/* Brings a checkpoint into RAM if the disk has a better one. Afterwards `match` knows of the disk's conversations, but
+ * counts none of them as usable. */
+static void recall(struct conversations *cache, struct match *match)
+{
+    for (bool searching = true; searching;) {
+        struct match found = *match;
+        tree_find(cache->tree, &found);
+        struct checkpoint *checkpoint =
+            archive_find(cache->archive, &found) ? reserve(cache, found.prompt.ids, found.usable) : NULL;
+        searching = checkpoint && !archive_load(cache->archive, checkpoint);
+        if (checkpoint)
+            settle(cache, checkpoint, !searching);
+        match->common = found.common;
+        match->length = found.length;
+    }
+}
+
+static bool restore(struct conversations *cache, int sequence, struct checkpoint *checkpoint, size_t length,
+                    struct error *err)
+{
+    for (int i = 0; i < checkpoint->page_count && (size_t)i * PAGE_TOKENS < length; i++)
+        cache->pages[i] = checkpoint->pages[i]->data;
+    mark_used(cache, checkpoint);
+    return engine_restore(cache->engine, sequence, checkpoint->tokens, length, checkpoint->state,
+                          (const void *const *)cache->pages, err);
+}
+
+static void explain_loss(const struct conversations *cache, const struct match *match)
+{
+    const size_t hoped = MIN(match->length, match->prompt.count), lost = hoped - match->usable;
+    if (lost < NOTABLE_LOSS || lost < match->usable)
+        return;
+    if (match->common - match->usable < lost / 2)
+        log_info(
+            "cache: reusing %zu of %zu tokens; the prompt differs from the nearest conversation, of %zu, after %zu",
+            match->usable, match->prompt.count, match->length, match->common);
+    else
+        log_info("cache: reusing %zu of %zu tokens; %zu are known, but no later checkpoint was kept in the %s of "
+                 "--cache-ram",
+                 match->usable, match->prompt.count, match->common, size_text(cache->info->cache_ram).text);
+}
+
+bool conversations_resume(struct conversations *cache, struct reading *reading, unsigned idle, struct error *err)
+{
+    struct match match = {reading->prompt, .rewinds = !cache->info->state_bytes};
+    reading->sequence = choose_sequence(cache, idle, &match);
+    if (!reading->use_cache) {
+        reading->departure = reading->done = engine_truncate(cache->engine, reading->sequence, 0);
+        return true;
+    }
+    tree_begin_request(cache->tree);
+    if (cache->archive)
+        recall(cache, &match);
+    struct checkpoint *checkpoint = tree_find(cache->tree, &match);
+    explain_loss(cache, &match);
+    reading->departure = match.common;
+    if (checkpoint) {
+        reading->done = match.usable;
+        return restore(cache, reading->sequence, checkpoint, match.usable, err);
+    }
+    reading->done = engine_truncate(cache->engine, reading->sequence, match.usable);
+    return true;
+}
+
+static struct planned_step plan_step(const struct conversations *cache, const struct reading *reading)
+{
+    const struct engine_info *info = cache->info;
+    const bool keeps = reading->use_cache && info->cache_ram;
+    if (keeps && info->state_bytes) {
+        const struct placement placement = {reading->prompt, &cache->marks, (size_t)info->chunk, reading->departure};
+        return placement_plan(&placement, reading->done);
+    }
+    const size_t end = MIN(reading->prompt.count, reading->done + (size_t)info->chunk);
+    return (struct planned_step){.end = end, .keep_end = keeps && end == reading->prompt.count};
+}
+
+int conversations_read(struct conversations *cache, struct reading *reading, struct error *err)
+{
+    const struct planned_step step = plan_step(cache, reading);
+    struct checkpoint *reserved[MAX_SNAPSHOTS];
+    struct snapshot snapshots[MAX_SNAPSHOTS];
+    /* From the last one back, so that the others can share its pages. */
+    int first = MAX_SNAPSHOTS;
+    for (int i = step.snapshot_count; i-- > 0;) {
+        struct checkpoint *checkpoint = reserve(cache, reading->prompt.ids, step.snapshots[i]);
+        if (checkpoint) {
+            reserved[--first] = checkpoint;
+            snapshots[first] = (struct snapshot){(int)(checkpoint->length - reading->done), checkpoint->state};
+        }
+    }
+    const struct feed feed = {
+        .sequence = reading->sequence,
+        .tokens = reading->prompt.ids + reading->done,
+        .count = (int)(step.end - reading->done),
+        .upcoming = reading->prompt.count - step.end,
+        .snapshots = snapshots + first,
+        .snapshot_count = MAX_SNAPSHOTS - first,
+    };
+    const bool ok = engine_step(cache->engine, &feed, err);
+    for (int i = first; i < MAX_SNAPSHOTS; i++)
+        settle(cache, reserved[i], ok && fill(cache, reading->sequence, reserved[i], false));
+    if (!ok)
+        return 0;
+    reading->done = step.end;
+    if (step.keep_end)
+        conversations_keep(cache, reading);
+    return feed.count;
+}
