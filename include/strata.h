@@ -30,7 +30,7 @@ STRATA_API const char *strata_version(void);
 /* The cause of this thread's latest failure, in words for the user. */
 STRATA_API const char *strata_error(void);
 
-/* Settings for strata_open and strata_generate. Neither keeps a reference to them. */
+/* Settings for strata_open, strata_generate and strata_submit. None keeps a reference to them. */
 struct strata_options;
 
 /* Starts from the command line's defaults, environment variables included. */
@@ -75,11 +75,11 @@ STRATA_API enum strata_status strata_feed(struct strata *model, const int32_t *i
 /* The logits of the token that follows a strata_feed, one for each id. They last until the next call on the model. */
 STRATA_API enum strata_status strata_logits(struct strata *model, const float **logits);
 
-/* Empties the sequence. */
+/* Empties the sequence. The conversation cache stays. */
 STRATA_API void strata_reset(struct strata *model);
 
 /* Receives each new token with the valid UTF-8 that it completes, which may be none and has no NUL after it. Returns 0
- * to go on. It must not call a function that changes the model. */
+ * to go on. It must not call a function that changes the model or a reply. */
 typedef int strata_token_fn(void *context, int32_t id, const char *text, size_t length);
 
 enum strata_finish {
@@ -90,11 +90,46 @@ enum strata_finish {
     STRATA_FINISH_CANCELLED = 4
 };
 
-/* Replaces the sequence with `prompt`, reading only what it does not already begin with, and writes a reply. The
- * sequence then ends before the reply's last token. `options` and `finish` may be NULL. */
+/* Replaces the sequence with `prompt`, reading only what neither it nor the conversation cache already begins with, and
+ * writes a reply. The sequence then ends before the reply's last token. `options` and `finish` may be NULL. */
 STRATA_API enum strata_status strata_generate(struct strata *model, const int32_t *prompt, size_t count,
                                               const struct strata_options *options, strata_token_fn *on_token,
                                               void *context, enum strata_finish *finish);
+
+/* A reply that is written a step at a time. As many as the option `batch` says advance together, and the others wait in
+ * order. Submitting one empties the model's sequence, and strata_feed is refused while any is unfinished. */
+struct strata_reply;
+
+/* Copies the prompt and the options, and does no work yet. `options` may be NULL. On failure *reply is NULL. */
+STRATA_API enum strata_status strata_submit(struct strata *model, const int32_t *prompt, size_t count,
+                                            const struct strata_options *options, strata_token_fn *on_token,
+                                            void *context, struct strata_reply **reply);
+
+/* Reads one chunk of a prompt, or adds at least one token to each reply that has begun. Returns 0 once no reply is
+ * unfinished. A failure ends only the replies that it touched, and strata_reply_result reports it. */
+STRATA_API int strata_step(struct strata *model);
+
+STRATA_API int strata_reply_finished(const struct strata_reply *reply);
+
+/* Why a finished reply ended, or its failure. `finish` may be NULL. */
+STRATA_API enum strata_status strata_reply_result(const struct strata_reply *reply, enum strata_finish *finish);
+
+enum strata_count {
+    STRATA_COUNT_CACHED = 0,    /* prompt tokens that came from the conversation cache */
+    STRATA_COUNT_READ = 1,      /* prompt tokens that were read */
+    STRATA_COUNT_GENERATED = 2, /* new tokens */
+    STRATA_COUNT_DRAFTED = 3,   /* guesses that were checked */
+    STRATA_COUNT_ACCEPTED = 4   /* guesses that were kept */
+};
+
+/* So far. 0 for a count that this version does not know. */
+STRATA_API size_t strata_reply_count(const struct strata_reply *reply, enum strata_count count);
+
+/* Ends an unfinished reply at once. What it has read stays in the conversation cache. */
+STRATA_API void strata_reply_cancel(struct strata_reply *reply);
+
+/* Cancels the reply if need be. Accepts NULL, and a reply whose model has been closed. */
+STRATA_API void strata_reply_free(struct strata_reply *reply);
 
 #ifdef __cplusplus
 }

@@ -142,12 +142,18 @@ static bool parse_size(struct setting s, size_t *field, struct error *err)
 {
     if (strchr(s.text, ','))
         return refuse_several(s, err);
+    const bool may_be_auto = s.row->kind == OPTION_AUTO_SIZE;
+    if (may_be_auto && has_word("auto|0", s.text)) {
+        *field = *s.text == '0' ? 0 : SIZE_MAX;
+        return true;
+    }
     double value;
     const char *unit = read_real(s.text, &value);
     const double bytes = unit ? value * unit_bytes(unit) : 0;
     /* The lower bound catches a forgotten unit. */
     if (bytes < KIB || bytes > (double)(SIZE_MAX / 4))
-        return error_set(err, ERROR_USAGE, "%s must be a size such as 12G or 512M, not '%s'", s.label, s.text);
+        return error_set(err, ERROR_USAGE, "%s must be %sa size such as 12G or 512M, not '%s'", s.label,
+                         may_be_auto ? "auto, 0 or " : "", s.text);
     *field = (size_t)bytes;
     return true;
 }
@@ -188,6 +194,7 @@ bool option_parse(const struct option_row *row, const char *label, const char *t
     case OPTION_SHARE:
         return parse_share(setting, field, err);
     case OPTION_SIZE:
+    case OPTION_AUTO_SIZE:
         return parse_size(setting, field, err);
     case OPTION_DEVICE:
         return parse_device(setting, field, err);

@@ -67,8 +67,10 @@ static bool open_engine(struct bench *bench, struct options *options, struct err
         options->context = needed;
     if (options->bench_shares)
         options->cpu_share = SHARE_AUTO;
+    generate_forgo_cache(options);
     bench->engine = engine_open(options, err);
-    if (!bench->engine)
+    bench->scheduler = bench->engine ? scheduler_open(bench->engine, options, err) : NULL;
+    if (!bench->scheduler)
         return false;
     const int context = engine_info(bench->engine)->context;
     return needed <= context ||
@@ -88,6 +90,7 @@ static bool run_bench(struct options *options, struct error *err)
     const bool ok = open_engine(&bench, options, err) && bench_measure(&bench, err);
     if (ok)
         bench_print(&bench);
+    scheduler_close(bench.scheduler);
     engine_close(bench.engine);
     free(bench.figures);
     return ok;

@@ -1,14 +1,16 @@
 /* What `strata bench` measures: each prompt length under each CPU share, for some rounds. */
 #pragma once
 
-#include "engine/generate.h"
+#include "engine/scheduler.h"
 
 #define BENCH_LIST_LIMIT 32
 
 enum figure {
     PROMPT_SECONDS,
     DECODE_SECONDS,
-    DECODE_SPEED,
+    DECODE_SPEED,  /* of all conversations together */
+    TOKENS_A_STEP, /* of one conversation */
+    ACCEPTANCE,
     HIT_RATE,
     CPU_PART,   /* of the prompt's missed picks */
     LINK_BYTES, /* of the prompt */
@@ -19,6 +21,7 @@ enum figure {
 struct bench {
     const struct options *options;
     struct engine *engine;
+    struct scheduler *scheduler;
 
     /* In a replay, the lengths are what each turn adds to the conversation. */
     bool replay;
@@ -26,6 +29,7 @@ struct bench {
     double shares[BENCH_LIST_LIMIT];
     int share_count;
 
+    bool drafted;    /* in any run that was timed */
     double *figures; /* [length][share][figure][round] */
 };
 

@@ -13,44 +13,72 @@
 
 struct runs {
     struct bench *bench;
-    size_t next; /* where in the chain the next ids start */
-    struct token_list conversation;
+    size_t next;                    /* where in the chain the next ids start */
+    struct task tasks[WINDOW_ROWS]; /* one for each sequence; they own their prompts */
     struct progress progress;
     size_t done;
 };
 
 /* Every prompt is new, so that no run finds its experts left in the cache by an earlier one. */
-static bool append_fresh_ids(struct runs *runs, int count, int new_tokens, struct error *err)
+static bool append_fresh_ids(struct runs *runs, struct token_list *prompt, int count, int new_tokens, struct error *err)
 {
     const int vocabulary = engine_info(runs->bench->engine)->vocabulary;
     const int first = vocabulary >= 2 * CHAIN_FIRST ? CHAIN_FIRST : 0;
     const int chain = MIN(CHAIN_LENGTH, vocabulary - first);
     const size_t span = (size_t)(chain > 2 * new_tokens ? chain - new_tokens : chain); /* the reply stays on it too */
     for (int i = 0; i < count; i++)
-        if (!token_list_append(&runs->conversation, first + (int32_t)(runs->next++ % span), err))
+        if (!token_list_append(prompt, first + (int32_t)(runs->next++ % span), err))
             return false;
     runs->next += (size_t)new_tokens;
     return true;
 }
 
-/* A turn that continues the conversation starts from all that the engine holds, its own last reply included. */
-static bool run_once(struct runs *runs, int length, int new_tokens, bool continues, struct generation_result *result,
+/* A turn that continues a conversation starts from all that its sequence holds, its own last reply included. */
+static bool submit(struct runs *runs, struct task *task, int length, int new_tokens, bool continues, struct error *err)
+{
+    const struct bench *bench = runs->bench;
+    const struct token_list *held = engine_tokens(bench->engine, task->result.sequence);
+    struct generation *request = &task->request;
+    request->prompt.count = 0;
+    for (size_t i = 0; continues && i < held->count; i++)
+        if (!token_list_append(&request->prompt, held->ids[i], err))
+            return false;
+    request->use_cache = continues;
+    request->reply = bench->options->reply;
+    request->reply.max_tokens = new_tokens;
+    request->reply.ignore_eos = true;
+    request->reply.sampling.temperature = 0;
+    request->reply.sampling.repeat_penalty = 1;
+    return append_fresh_ids(runs, &request->prompt, length, new_tokens, err) &&
+           scheduler_submit(bench->scheduler, task, err);
+}
+
+/* Runs a conversation in every sequence, and adds up their results. */
+static bool run_once(struct runs *runs, int length, int new_tokens, bool continues, struct generation_result *sum,
                      struct error *err)
 {
-    struct engine *engine = runs->bench->engine;
-    const struct token_list *held = engine_tokens(engine);
-    runs->conversation.count = 0;
-    for (size_t i = 0; continues && i < held->count; i++)
-        if (!token_list_append(&runs->conversation, held->ids[i], err))
+    struct scheduler *scheduler = runs->bench->scheduler;
+    const int count = engine_info(runs->bench->engine)->sequences;
+    for (int i = 0; i < count; i++)
+        if (!submit(runs, &runs->tasks[i], length, new_tokens, continues, err)) {
+            while (i > 0)
+                scheduler_cancel(scheduler, &runs->tasks[--i]);
             return false;
-    if (!append_fresh_ids(runs, length, new_tokens, err))
-        return false;
-    struct generation request = {runs->conversation, runs->bench->options->reply, .reuse_prefix = continues};
-    request.reply.max_tokens = new_tokens;
-    request.reply.ignore_eos = true;
-    request.reply.sampling.temperature = 0;
-    request.reply.sampling.repeat_penalty = 1;
-    return generate_reply(engine, &request, result, err);
+        }
+    while (scheduler_busy(scheduler))
+        scheduler_step(scheduler);
+    *sum = (struct generation_result){0};
+    for (const struct task *task = runs->tasks; task < runs->tasks + count; task++) {
+        if (task->state == TASK_FAILED) {
+            *err = task->failure;
+            return false;
+        }
+        phase_add(&sum->prompt, &task->result.prompt);
+        phase_add(&sum->decode, &task->result.decode);
+        sum->drafted += task->result.drafted;
+        sum->accepted += task->result.accepted;
+    }
+    return true;
 }
 
 static double ratio(double part, double whole)
@@ -68,13 +96,17 @@ static bool measure(struct runs *runs, int length, int share, int round, struct 
                   err))
         return false;
     const struct expert_counts *experts = &result.prompt.experts;
+    const double conversations = engine_info(bench->engine)->sequences, decoded = (double)result.decode.tokens;
+    bench->drafted |= result.drafted > 0;
     const double figures[FIGURE_COUNT] = {
-        [PROMPT_SECONDS] = result.prompt.seconds,
-        [DECODE_SECONDS] = result.decode.seconds,
-        [DECODE_SPEED] = phase_speed(&result.decode),
+        [PROMPT_SECONDS] = result.prompt.seconds / conversations,
+        [DECODE_SECONDS] = result.decode.own_seconds / conversations,
+        [DECODE_SPEED] = ratio(decoded, result.decode.own_seconds),
+        [TOKENS_A_STEP] = ratio(decoded, decoded - (double)result.accepted),
+        [ACCEPTANCE] = ratio((double)result.accepted, (double)result.drafted),
         [HIT_RATE] = phase_hit_rate(&result.decode),
         [CPU_PART] = ratio((double)experts->computed, (double)(experts->computed + experts->fetched)),
-        [LINK_BYTES] = (double)experts->link_bytes,
+        [LINK_BYTES] = (double)experts->link_bytes / conversations,
         [LINK_RATE] = ratio((double)experts->link_bytes, experts->link_seconds),
     };
     for (int figure = 0; figure < FIGURE_COUNT; figure++)
@@ -116,6 +148,7 @@ bool bench_measure(struct bench *bench, struct error *err)
     for (int round = 0; ok && round < rounds; round++)
         ok = run_round(&runs, round, err);
     progress_finish(&runs.progress);
-    token_list_free(&runs.conversation);
+    for (size_t i = 0; i < COUNT_OF(runs.tasks); i++)
+        token_list_free(&runs.tasks[i].request.prompt);
     return ok;
 }

@@ -41,6 +41,9 @@ static void print_row(const struct bench *bench, int length, int share)
         printf("  %5.1f%%  %7.2f  %9.2f", 100 * median(bench, length, share, CPU_PART),
                1e-9 * median(bench, length, share, LINK_BYTES), 1e-9 * median(bench, length, share, LINK_RATE));
     printf("  %12.1f", median(bench, length, share, DECODE_SPEED));
+    if (bench->drafted)
+        printf("  %8.2f  %7.1f%%", median(bench, length, share, TOKENS_A_STEP),
+               100 * median(bench, length, share, ACCEPTANCE));
     if (cached)
         printf("  %7.1f%%", 100 * median(bench, length, share, HIT_RATE));
     putchar('\n');
@@ -57,10 +60,14 @@ static double replay_seconds(const struct bench *bench, int share)
 void bench_print(const struct bench *bench)
 {
     const struct engine_info *info = engine_info(bench->engine);
-    printf("%s; %d new tokens; median of %d\n\n", info->device, bench->options->bench_tokens, bench->options->rounds);
-    printf("prompt tokens%s  prompt ms  prompt tok/s%s  decode tok/s%s\n",
+    printf("%s; %d new tokens", info->device, bench->options->bench_tokens);
+    if (info->sequences > 1)
+        printf(" in each of %d conversations, whose decode speeds are added", info->sequences);
+    printf("; median of %d\n\n", bench->options->rounds);
+    printf("prompt tokens%s  prompt ms  prompt tok/s%s  decode tok/s%s%s\n",
            bench->options->bench_shares ? "  share    saved" : "",
-           info->has_expert_cache ? "  on CPU  link GB  link GB/s" : "", info->has_expert_cache ? "  hit rate" : "");
+           info->has_expert_cache ? "  on CPU  link GB  link GB/s" : "", bench->drafted ? "  tok/step  accepted" : "",
+           info->has_expert_cache ? "  hit rate" : "");
     for (int length = 0; length < bench->length_count; length++)
         for (int share = 0; share < bench->share_count; share++)
             print_row(bench, length, share);

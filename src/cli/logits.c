@@ -14,6 +14,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the results are writt
 struct dump {
     struct engine *engine;
     struct token_list tokens;
+    bool draft;
     struct output logits_file, sublayers_file;
     float *sublayers; /* [step][sublayer][width]; NULL unless they are wanted */
 };
@@ -36,10 +37,13 @@ static size_t sublayer_bytes(const struct engine_info *info, size_t rows)
 static bool write_step(struct dump *dump, size_t first, size_t count, struct progress *progress, struct error *err)
 {
     const struct engine_info *info = engine_info(dump->engine);
-    if (!engine_step(dump->engine, dump->tokens.ids + first, (int)count, dump->tokens.count - first - count, err))
+    const int32_t *ids = dump->tokens.ids + first;
+    const struct feed feed = {.tokens = ids, .count = (int)count, .upcoming = dump->tokens.count - first - count};
+    if (!engine_step(dump->engine, &feed, err))
         return false;
     for (size_t row = 0; row < count; row++) {
-        const float *logits = engine_logits(dump->engine, (int)row, err);
+        const float *logits = dump->draft ? engine_draft_logits(dump->engine, (int)row, ids[row + 1], err)
+                                          : engine_logits(dump->engine, (int)row, err);
         if (!logits || !output_write(&dump->logits_file, logits, (size_t)info->vocabulary * sizeof *logits, err))
             return false;
         progress_update(progress, first + row + 1);
@@ -52,7 +56,11 @@ static bool write_all(struct dump *dump, int wanted_step, struct error *err)
     const struct engine_info *info = engine_info(dump->engine);
     if (!generate_check_prompt(info, &dump->tokens, err))
         return false;
-    const size_t total = dump->tokens.count;
+    if (dump->draft && !info->has_draft_layer)
+        return error_set(err, ERROR_USAGE,
+                         "--draft needs a draft layer, and none is loaded for %s; name a side-car with --mtp",
+                         gguf_path(info->gguf));
+    const size_t total = dump->tokens.count - dump->draft;
     const size_t step = MIN(total, (size_t)(wanted_step == OPTION_AUTO ? info->chunk : MIN(wanted_step, info->chunk)));
     if (dump->sublayers_file.stream) {
         dump->sublayers = malloc(sublayer_bytes(info, step));
@@ -73,15 +81,26 @@ static bool open_engine(struct dump *dump, struct options *options, struct error
 {
     if (options->prefill == OPTION_AUTO && options->step > WINDOW_ROWS)
         options->prefill = (int)MIN((size_t)MIN(options->step, LARGEST_CHUNK), dump->tokens.count);
+    options->spec = options->draft ? 2 : 1;
+    options->batch = 1;
+    options->cache_ram = 0;
+    options->cache_dir = NULL;
     dump->engine = engine_open(options, err);
     return dump->engine != NULL;
 }
 
+static bool check_draft(const struct dump *dump, struct error *err)
+{
+    return !dump->draft || dump->tokens.count >= 2 ||
+           error_set(err, ERROR_USAGE, "--draft needs at least two tokens, as each row also takes the one after it");
+}
+
 static bool logits(struct options *options, struct error *err)
 {
-    struct dump dump = {0};
+    struct dump dump = {.draft = options->draft};
     bool ok = input_read_tokens(options->tokens_file, &dump.tokens, err) &&
-              input_check_length(options, &dump.tokens, err) && output_open(&dump.logits_file, options->out, err) &&
+              input_check_length(options, &dump.tokens, err) && check_draft(&dump, err) &&
+              output_open(&dump.logits_file, options->out, err) &&
               (!options->sublayers_file || output_open(&dump.sublayers_file, options->sublayers_file, err)) &&
               open_engine(&dump, options, err) && write_all(&dump, options->step, err);
     ok = output_close(&dump.sublayers_file, ok, err);

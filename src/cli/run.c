@@ -7,10 +7,11 @@
 #include "cli/input.h"
 #include "cli/interrupt.h"
 #include "cli/output.h"
-#include "engine/generate.h"
+#include "engine/scheduler.h"
 
 struct printer {
     struct progress progress;
+    bool started;
     bool ids;
     bool line_open;
 };
@@ -55,8 +56,9 @@ static bool read_prompt(const struct options *options, struct token_list *prompt
 static bool show_progress(void *context, size_t done, size_t total)
 {
     struct printer *printer = context;
-    if (done == 0)
+    if (!printer->started)
         printer->progress = progress_start("reading the prompt", "tokens", 0, total);
+    printer->started = true;
     progress_update(&printer->progress, done);
     return !atomic_load(&interrupt_received);
 }
@@ -75,7 +77,8 @@ static bool print_token(void *context, int32_t id, const char *text, size_t leng
     return fflush(stdout) == 0 && !ferror(stdout) && !atomic_load(&interrupt_received);
 }
 
-static bool answer(struct engine *engine, const struct options *options, struct token_list prompt, struct error *err)
+static bool answer(struct engine *engine, struct scheduler *scheduler, const struct options *options,
+                   struct token_list prompt, struct error *err)
 {
     interrupt_catch(SIGINT);
     struct printer printer = {.ids = options->print_ids};
@@ -87,12 +90,13 @@ static bool answer(struct engine *engine, const struct options *options, struct 
     const struct generation request = {
         .prompt = prompt,
         .reply = options->reply,
+        .use_cache = options->cache_dir != NULL,
         .on_prompt = show_progress,
         .on_token = print_token,
         .context = &printer,
     };
     struct generation_result result;
-    const bool ok = generate_reply(engine, &request, &result, err);
+    const bool ok = generate_reply(scheduler, &request, &result, err);
     progress_finish(&printer.progress);
     if (printer.line_open)
         putchar('\n');
@@ -108,8 +112,12 @@ static bool run(struct options *options, struct error *err)
 {
     struct token_list prompt = {0};
     const bool ready = read_prompt(options, &prompt, err) && input_check_length(options, &prompt, err);
+    options->batch = 1;
+    generate_forgo_cache(options);
     struct engine *engine = ready ? engine_open(options, err) : NULL;
-    const bool ok = engine && answer(engine, options, prompt, err);
+    struct scheduler *scheduler = engine ? scheduler_open(engine, options, err) : NULL;
+    const bool ok = scheduler && answer(engine, scheduler, options, prompt, err);
+    scheduler_close(scheduler);
     engine_close(engine);
     token_list_free(&prompt);
     return ok;

@@ -5,7 +5,8 @@
 #include "cli/output.h"
 #include "server/server.h"
 
-static bool announce_and_run(struct server *server, struct engine *engine, struct error *err)
+static bool announce_and_run(struct server *server, struct engine *engine, struct scheduler *scheduler,
+                             struct error *err)
 {
     /* Until here a signal ends the process at once, which is what one wants of a long load. */
     interrupt_catch(SIGINT);
@@ -15,7 +16,7 @@ static bool announce_and_run(struct server *server, struct engine *engine, struc
     printf("listening on %s\n", server_url(server));
     if (!output_flush_standard(err))
         return false;
-    server_run(server);
+    server_run(server, scheduler);
     return true;
 }
 
@@ -25,8 +26,10 @@ static bool serve(struct options *options, struct error *err)
     if (!server)
         return false;
     struct engine *engine = engine_open(options, err);
-    const bool ok = engine && announce_and_run(server, engine, err);
+    struct scheduler *scheduler = engine ? scheduler_open(engine, options, err) : NULL;
+    const bool ok = scheduler && announce_and_run(server, engine, scheduler, err);
     server_close(server);
+    scheduler_close(scheduler);
     engine_close(engine);
     return ok;
 }

@@ -1,4 +1,4 @@
-/* From a prompt to a reply: the one loop behind run, bench, the server and the library. */
+/* From a prompt to a reply: what run, bench, the server and the library ask of the scheduler, and what they get. */
 #pragma once
 
 #include "engine/engine.h"
@@ -6,7 +6,7 @@
 struct generation {
     struct token_list prompt;   /* borrowed */
     struct reply_options reply; /* sampling that was not given takes the model's defaults */
-    bool reuse_prefix;          /* skip the start of the prompt that the engine already holds */
+    bool use_cache;             /* resume from the conversation cache, and add to it */
 
     /* Either may be NULL, and returns false to cancel. on_prompt comes before each step of the prompt. on_token comes
      * for each new token, with the valid UTF-8 that has become certain: often nothing, and never a control token. */
@@ -17,32 +17,55 @@ struct generation {
 
 enum finish { FINISH_END_TOKEN, FINISH_STOP_STRING, FINISH_MAX_TOKENS, FINISH_CONTEXT_FULL, FINISH_CANCELLED };
 
-/* The tokens fed, and the time of their steps and of sampling. Time in callbacks does not count. */
+/* The tokens fed and kept, and the cost of their steps with sampling, committing and drafting. Time in callbacks and in
+ * other requests' steps does not count. */
 struct phase {
     size_t tokens;
     double seconds;
+    double own_seconds; /* with each step's time divided among its conversations */
     struct expert_counts experts;
+    size_t disk_bytes;
 };
 
 struct generation_result {
     enum finish finish;
-    size_t cached;    /* prompt tokens that the engine already held */
-    size_t generated; /* the first comes from the prompt's last step, and each other from a decode step */
+    int sequence;             /* in which it ran */
+    size_t cached;            /* prompt tokens that were not read again */
+    size_t generated;         /* the first comes from the prompt's last step, and the others from decode steps */
+    size_t drafted, accepted; /* rows of decode steps that held a guess, and those of them that were kept */
     struct phase prompt, decode;
-    size_t disk_bytes; /* read meanwhile */
 };
+
+enum task_state { TASK_UNFINISHED, TASK_DONE, TASK_FAILED };
+
+/* A request in the scheduler's hands. The caller fills in `request`, and may read the rest between steps. */
+struct task {
+    struct generation request;
+    enum task_state state;
+    struct generation_result result;
+    struct error failure; /* once TASK_FAILED */
+    struct task *next;    /* in the waiting line */
+};
+
+struct scheduler;
 
 /* Refuse a prompt that is empty or longer than the context; the second also checks its ids. Any thread may call. */
 bool generate_check_length(size_t count, int context, struct error *err);
 bool generate_check_prompt(const struct engine_info *info, const struct token_list *prompt, struct error *err);
 
-/* Cancelling is no failure, and the engine keeps what it has read. A model with no usable tokenizer gives no text. */
-bool generate_reply(struct engine *engine, const struct generation *request, struct generation_result *result,
+/* Submits a request and steps until it ends. Cancelling is no failure. Without a usable tokenizer there is no text. */
+bool generate_reply(struct scheduler *scheduler, const struct generation *request, struct generation_result *result,
                     struct error *err);
+
+/* For a program that answers nothing twice: no conversation cache, unless the options ask for one. */
+void generate_forgo_cache(struct options *options);
+
+void phase_add(struct phase *sum, const struct phase *part);
 
 /* Tokens a second, and the share of routed experts that were in the GPU's cache. 0 for an empty phase. */
 double phase_speed(const struct phase *phase);
 double phase_hit_rate(const struct phase *phase);
 
-/* Logs the speeds and, for an engine with an expert cache, where the prompt's experts ran and the decode hit rate. */
+/* Logs the speeds, the drafts and, for an engine with an expert cache, where the prompt's experts ran and the decode
+ * hit rate. */
 void generate_log_result(const struct engine_info *info, const struct generation_result *result);

@@ -79,12 +79,12 @@ static bool read_prompt(const json_t *field, const struct tokenizer *tokenizer, 
 
 static bool read_request(struct completion *c, struct buffer *json, struct error *err)
 {
-    struct generation *request = &c->job.request;
-    request->reuse_prefix = true;
+    struct generation *request = &c->job.task.request;
+    request->use_cache = true;
     c->body = fields_parse(json, err);
     return c->body && check_supported(c->body, err) && fields_read_bool(c->body, "stream", &c->stream, err) &&
            fields_read_bool(fields_get(c->body, "stream_options"), "include_usage", &c->usage_chunk, err) &&
-           fields_read_bool(c->body, "cache_prompt", &request->reuse_prefix, err) &&
+           fields_read_bool(c->body, "cache_prompt", &request->use_cache, err) &&
            openai_read_reply_options(c->body, c->service->options, &request->reply, err) &&
            read_prompt(fields_get(c->body, "prompt"), c->service->tokenizer, &request->prompt, err) &&
            generate_check_prompt(c->service->info, &request->prompt, err);
@@ -92,7 +92,7 @@ static bool read_request(struct completion *c, struct buffer *json, struct error
 
 static void refuse(const struct completion *c, struct http_request *request, struct error *err)
 {
-    const size_t count = c->job.request.prompt.count;
+    const size_t count = c->job.task.request.prompt.count;
     const int context = c->service->info->context;
     if (count <= (size_t)context) {
         openai_send_error(request, err->code == ERROR_USAGE ? HTTP_BAD_REQUEST : HTTP_FAILED, NULL, err->message);
@@ -109,7 +109,7 @@ static void refuse(const struct completion *c, struct http_request *request, str
 /* A reply or a chunk. The last of them carries the totals. */
 static json_t *envelope(const struct completion *c, json_t *choices, bool last)
 {
-    const struct generation_result *result = &c->job.result;
+    const struct generation_result *result = &c->job.task.result;
     // clang-format off
     return json_pack("{s:s, s:s, s:I, s:O, s:o, s:o*, s:o*}",
                      "id", c->id,
@@ -127,7 +127,7 @@ static json_t *choices_of(const struct completion *c, bool finished)
     if (c->text.failed)
         return NULL;
     return json_pack("[{s:i, s:s%, s:n, s:s?}]", "index", 0, "text", c->text.data, c->text.length, "logprobs",
-                     "finish_reason", finished ? openai_finish_reason(&c->job.result) : NULL);
+                     "finish_reason", finished ? openai_finish_reason(&c->job.task.result) : NULL);
 }
 
 static enum http_status failure_status(enum job_state state)
@@ -138,7 +138,7 @@ static enum http_status failure_status(enum job_state state)
 static json_t *failure(const struct completion *c, enum job_state state)
 {
     return openai_error(failure_status(state), NULL,
-                        state == JOB_DROPPED ? "the server is shutting down" : c->job.failure.message);
+                        state == JOB_DROPPED ? "the server is shutting down" : c->job.task.failure.message);
 }
 
 static bool produce_events(void *context, struct buffer *events)
@@ -175,7 +175,7 @@ static void release(void *context)
 {
     struct completion *c = context;
     job_release(&c->job);
-    token_list_free(&c->job.request.prompt);
+    token_list_free(&c->job.task.request.prompt);
     buffer_free(&c->text);
     json_decref(c->body);
     free(c);

@@ -80,7 +80,7 @@ json_t *openai_timings(const struct engine_info *info, const struct generation_r
 {
     const struct phase *prompt = &result->prompt, *decode = &result->decode;
     // clang-format off
-    return json_pack("{s:I, s:I, s:f, s:f, s:I, s:f, s:f, s:o*}",
+    return json_pack("{s:I, s:I, s:f, s:f, s:I, s:f, s:f, s:I, s:I, s:o*}",
                      "cache_n", (json_int_t)result->cached,
                      "prompt_n", (json_int_t)prompt->tokens,
                      "prompt_ms", 1000 * prompt->seconds,
@@ -88,6 +88,8 @@ json_t *openai_timings(const struct engine_info *info, const struct generation_r
                      "predicted_n", (json_int_t)result->generated,
                      "predicted_ms", 1000 * decode->seconds,
                      "predicted_per_second", phase_speed(decode),
+                     "draft_n", (json_int_t)result->drafted,
+                     "draft_n_accepted", (json_int_t)result->accepted,
                      "expert_hit_rate", info->has_expert_cache ? json_real(phase_hit_rate(decode)) : NULL);
     // clang-format on
 }

@@ -41,48 +41,79 @@ static bool publish(struct job *job, const char *text, size_t length)
     return wanted;
 }
 
-static bool on_prompt(void *context, size_t done, size_t total)
-{
-    (void)done, (void)total;
-    return publish(context, NULL, 0);
-}
-
 static bool on_token(void *context, int32_t id, const char *text, size_t length)
 {
     (void)id;
     return publish(context, text, length);
 }
 
-static enum job_state run_job(struct job *job, struct engine *engine)
+/* The jobs that the scheduler has: no more than it can run, so that a waiting one can leave without its help. */
+struct running {
+    struct job *jobs[WINDOW_ROWS];
+    int count;
+};
+
+static void set_state(struct job *job, enum job_state state)
 {
-    struct generation request = job->request;
-    request.on_prompt = on_prompt;
-    request.on_token = on_token;
-    request.context = job;
-    if (!generate_reply(engine, &request, &job->result, &job->failure))
-        return JOB_FAILED;
-    generate_log_result(engine_info(engine), &job->result);
-    return job->result.finish == FINISH_CANCELLED ? JOB_DROPPED : JOB_DONE;
+    pthread_mutex_lock(&job->queue->lock);
+    job->state = state;
+    pthread_cond_signal(&job->changed);
+    pthread_mutex_unlock(&job->queue->lock);
 }
 
-void queue_run(struct queue *queue, struct engine *engine)
+static struct job *take_job(struct queue *queue, bool wait)
 {
     pthread_mutex_lock(&queue->lock);
-    while (!atomic_load(queue->stop)) {
-        struct job *job = queue->first;
-        if (!job) {
-            wait_briefly(&queue->submitted, &queue->lock);
-            continue;
-        }
+    if (wait && !queue->first)
+        wait_briefly(&queue->submitted, &queue->lock);
+    struct job *job = atomic_load(queue->stop) ? NULL : queue->first;
+    if (job) {
         queue->first = job->next;
         job->state = JOB_RUNNING;
-        pthread_mutex_unlock(&queue->lock);
-        const enum job_state outcome = run_job(job, engine);
-        pthread_mutex_lock(&queue->lock);
-        job->state = outcome;
-        pthread_cond_signal(&job->changed);
     }
     pthread_mutex_unlock(&queue->lock);
+    return job;
+}
+
+static void start_jobs(struct queue *queue, struct scheduler *scheduler, struct running *running, int limit)
+{
+    for (struct job *job; running->count < limit && (job = take_job(queue, running->count == 0));) {
+        job->task.request.on_token = on_token;
+        job->task.request.context = job;
+        if (scheduler_submit(scheduler, &job->task, &job->task.failure))
+            running->jobs[running->count++] = job;
+        else
+            set_state(job, JOB_FAILED);
+    }
+}
+
+/* Cancels the jobs that are no longer wanted, and hands back all that are over. */
+static void end_jobs(struct scheduler *scheduler, struct running *running, const struct engine_info *info)
+{
+    for (int i = running->count - 1; i >= 0; i--) {
+        struct job *job = running->jobs[i];
+        if (!publish(job, NULL, 0))
+            scheduler_cancel(scheduler, &job->task);
+        if (job->task.state == TASK_UNFINISHED)
+            continue;
+        running->jobs[i] = running->jobs[--running->count];
+        if (job->task.state == TASK_FAILED) {
+            set_state(job, JOB_FAILED);
+            continue;
+        }
+        generate_log_result(info, &job->task.result);
+        set_state(job, job->task.result.finish == FINISH_CANCELLED ? JOB_DROPPED : JOB_DONE);
+    }
+}
+
+void queue_run(struct queue *queue, struct scheduler *scheduler, const struct engine_info *info)
+{
+    struct running running = {0};
+    while (running.count || !atomic_load(queue->stop)) {
+        start_jobs(queue, scheduler, &running, info->sequences);
+        scheduler_step(scheduler);
+        end_jobs(scheduler, &running, info);
+    }
 }
 
 /* The link that points at `job`, or with NULL the one that ends the queue. */

@@ -1,11 +1,11 @@
-/* Generations that wait for the engine, first come first served. Connections' threads submit and read them, and one
- * thread runs them. The engine never waits for a slow client: text piles up in the job. */
+/* Generations on their way to the scheduler, first come first served. Connections' threads submit and read them, and
+ * one thread runs them. The engine never waits for a slow client: text piles up in the job. */
 #pragma once
 
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "engine/generate.h"
+#include "engine/scheduler.h"
 
 struct queue {
     pthread_mutex_t lock;
@@ -16,11 +16,9 @@ struct queue {
 
 enum job_state { JOB_WAITING, JOB_RUNNING, JOB_DONE, JOB_FAILED, JOB_DROPPED /* the server is stopping */ };
 
-/* The submitter zeroes it and fills in `request`, less the callbacks. */
+/* The submitter zeroes it and fills in the task's request, less the callbacks. */
 struct job {
-    struct generation request;
-    struct generation_result result; /* once JOB_DONE */
-    struct error failure;            /* once JOB_FAILED */
+    struct task task; /* has its result once JOB_DONE, and its failure once JOB_FAILED */
 
     /* Under the queue's lock */
     struct queue *queue;
@@ -34,7 +32,7 @@ struct job {
 /* Setting `stop`, which a signal handler may do, drops every job and ends queue_run. */
 void queue_init(struct queue *queue, const atomic_bool *stop);
 void queue_destroy(struct queue *queue);
-void queue_run(struct queue *queue, struct engine *engine);
+void queue_run(struct queue *queue, struct scheduler *scheduler, const struct engine_info *info);
 
 void queue_submit(struct queue *queue, struct job *job);
 

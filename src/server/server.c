@@ -13,7 +13,6 @@ struct server {
     struct service service;
     struct listener listener;
     struct http_server *http;
-    struct engine *engine;
     atomic_bool ready; /* the service is complete */
 };
 
@@ -109,14 +108,13 @@ bool server_attach(struct server *server, struct engine *engine, struct error *e
     service->model_name = openai_text(basename(gguf_path(service->info->gguf)));
     if (!service->model_name)
         return error_no_memory(err, "the model's name");
-    server->engine = engine;
     atomic_store(&server->ready, true);
     return true;
 }
 
-void server_run(struct server *server)
+void server_run(struct server *server, struct scheduler *scheduler)
 {
-    queue_run(&server->service.queue, server->engine);
+    queue_run(&server->service.queue, scheduler, server->service.info);
 }
 
 void server_close(struct server *server)

@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "engine/engine.h"
+#include "engine/scheduler.h"
 
 struct server;
 
@@ -15,6 +15,6 @@ const char *server_url(const struct server *server);
 /* Starts accepting requests. The engine must stay open until after server_close. */
 bool server_attach(struct server *server, struct engine *engine, struct error *err);
 
-/* Runs the requests on the calling thread, one at a time. */
-void server_run(struct server *server);
+/* Runs the requests on the calling thread, with a scheduler of the attached engine. */
+void server_run(struct server *server, struct scheduler *scheduler);
 void server_close(struct server *server);

@@ -1,0 +1,177 @@
+#include "engine/draft_policy.h"
+
+#include <math.h>
+
+#include "base/numbers.h"
+
+#define MEDIUM_MATCH 4
+#define LONG_MATCH 12
+
+/* What a source is taken for before it has a record, and how many tries that opinion is worth. */
+#define PRIOR_ACCEPTANCE 0.6
+#define PRIOR_TRIES 0.5
+
+/* A record fades with each new guess, and slowly with each step, so that a few probes can revive a source. */
+#define FADE_BY_GUESS 0.96
+#define FADE_BY_STEP 0.995
+
+/* Unmeasured costs, in plain steps. They are low, so that what might pay is tried. */
+#define HOPED_ROW_COST 0.12
+#define HOPED_LAYER_COST 0.1
+
+/* The first use of a size records a graph and is ignored. The best of the next few is the first estimate. */
+#define MEASURED_USES 2
+#define SETTLED_USES 4
+#define TIMING_WEIGHT 0.15
+#define LARGEST_SURPRISE 1.5
+
+/* The share of the time that probes may be expected to lose, and the steps that they may lose in advance. */
+#define PROBE_BUDGET 0.005
+#define PROBE_CREDIT 0.5
+
+enum draft_source draft_source_of_match(int length)
+{
+    if (length >= LONG_MATCH)
+        return SOURCE_LONG_MATCH;
+    return length >= MEDIUM_MATCH ? SOURCE_MEDIUM_MATCH : SOURCE_SHORT_MATCH;
+}
+
+double draft_policy_acceptance(const struct draft_policy *policy, enum draft_source source)
+{
+    return (policy->records[source].right + PRIOR_ACCEPTANCE * PRIOR_TRIES) /
+           (policy->records[source].tried + PRIOR_TRIES);
+}
+
+static void fade(struct draft_policy *policy, int source, double factor)
+{
+    policy->records[source].right *= factor;
+    policy->records[source].tried *= factor;
+}
+
+void draft_policy_record_guess(struct draft_policy *policy, enum draft_source source, int right, bool missed)
+{
+    fade(policy, (int)source, FADE_BY_GUESS);
+    policy->records[source].right += right;
+    policy->records[source].tried += right + missed;
+}
+
+static void timing_add(struct timing *timing, double seconds)
+{
+    timing->uses = MIN(timing->uses, SETTLED_USES) + 1;
+    if (timing->uses <= MEASURED_USES)
+        timing->seconds = seconds;
+    else if (timing->uses <= SETTLED_USES)
+        timing->seconds = MIN(timing->seconds, seconds);
+    else
+        timing->seconds += TIMING_WEIGHT * (MIN(seconds, LARGEST_SURPRISE * timing->seconds) - timing->seconds);
+}
+
+void draft_policy_record_layer(struct draft_policy *policy, int depth, double seconds)
+{
+    timing_add(&policy->layer, seconds / depth);
+}
+
+/* A change of size shows how sizes compare. A repeat shows how all of them drift, as the context grows or the expert
+ * cache warms, which keeps the sizes that are not in use comparable. */
+void draft_policy_record_window(struct draft_policy *policy, int conversations, int rows, double seconds)
+{
+    struct timing *sizes = policy->windows[conversations];
+    const double before = sizes[rows].seconds;
+    const bool repeat = conversations == policy->last_conversations && rows == policy->last_rows;
+    const bool drifts = repeat && sizes[rows].uses >= SETTLED_USES && before > 0;
+    timing_add(&sizes[rows], seconds);
+    for (int other = conversations; drifts && other <= WINDOW_ROWS; other++)
+        if (other != rows)
+            sizes[other].seconds *= sizes[rows].seconds / before;
+    policy->last_conversations = conversations;
+    policy->last_rows = rows;
+}
+
+/* In plain steps. No window is taken to cost less than a plain one, or more than its rows would apart. */
+static double window_cost(const struct draft_policy *policy, int conversations, int rows)
+{
+    const struct timing *sizes = policy->windows[conversations];
+    int known = rows;
+    while (sizes[known].uses < MEASURED_USES)
+        known--;
+    const double cost =
+        sizes[known].seconds / sizes[conversations].seconds + HOPED_ROW_COST * (rows - known) / conversations;
+    return MAX(1, MIN(cost, (double)rows / conversations));
+}
+
+/* In plain steps, and never more than the whole model. */
+static double layer_cost(const struct draft_policy *policy, int conversations)
+{
+    if (policy->layer.uses < MEASURED_USES)
+        return HOPED_LAYER_COST;
+    return MIN(1, policy->layer.seconds / policy->windows[conversations][conversations].seconds);
+}
+
+/* The best window of one size. */
+struct offer {
+    int taker; /* of the row that it has more than the size below */
+    double tokens, cost;
+};
+
+/* Each further row goes to the conversation where it is likeliest to be kept. Returns the most drafts on offer. */
+static int list_offers(const struct draft_policy *policy, const struct draft_choice *choices, int conversations,
+                       struct offer offers[WINDOW_ROWS])
+{
+    int counts[WINDOW_ROWS] = {0}, depth = 0, drafts = 0;
+    offers[0] = (struct offer){.tokens = conversations, .cost = 1};
+    while (conversations + drafts < WINDOW_ROWS) {
+        int taker = -1;
+        double best = -1;
+        for (int i = 0; i < conversations; i++) {
+            const double chance = pow(draft_policy_acceptance(policy, choices[i].source), counts[i] + 1);
+            if (counts[i] < choices[i].limit && chance > best) {
+                best = chance;
+                taker = i;
+            }
+        }
+        if (taker < 0)
+            break;
+        counts[taker]++;
+        drafts++;
+        if (choices[taker].source == SOURCE_LAYER)
+            depth = MAX(depth, counts[taker]);
+        const double cost =
+            window_cost(policy, conversations, conversations + drafts) + depth * layer_cost(policy, conversations);
+        offers[drafts] = (struct offer){taker, offers[drafts - 1].tokens + best, cost};
+    }
+    return drafts;
+}
+
+/* A neighbour of the best size is tried whenever the budget has paid for its expected loss. So probes grow rarer as
+ * they keep failing, and as they cost more. */
+static int probe(struct draft_policy *policy, const struct offer *offers, int best, int most)
+{
+    policy->probe_debt = MAX(0, policy->probe_debt - PROBE_BUDGET * offers[best].cost);
+    if (most == 0 || policy->probe_debt > PROBE_CREDIT)
+        return best;
+    const bool shorter = best == most || (best > 0 && policy->probe_shorter);
+    const int size = shorter ? best - 1 : best + 1;
+    policy->probe_debt += offers[size].cost - offers[size].tokens * offers[best].cost / offers[best].tokens;
+    policy->probe_shorter = !shorter;
+    return size;
+}
+
+void draft_policy_choose(struct draft_policy *policy, struct draft_choice *choices, int conversations)
+{
+    for (int source = 0; source < SOURCE_COUNT; source++)
+        fade(policy, source, FADE_BY_STEP);
+    for (int i = 0; i < conversations; i++)
+        choices[i].count = 0;
+    const struct timing *plain = &policy->windows[conversations][conversations];
+    if (plain->uses < MEASURED_USES || plain->seconds <= 0)
+        return;
+
+    struct offer offers[WINDOW_ROWS];
+    const int most = list_offers(policy, choices, conversations, offers);
+    int best = 0;
+    for (int size = 1; size <= most; size++)
+        if (offers[size].tokens * offers[best].cost > offers[best].tokens * offers[size].cost)
+            best = size;
+    for (int size = probe(policy, offers, best, most); size > 0; size--)
+        choices[offers[size].taker].count++;
+}

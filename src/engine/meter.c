@@ -1,0 +1,28 @@
+#include "engine/meter.h"
+
+#include "base/clock.h"
+#include "base/machine.h"
+
+struct meter meter_start(const struct engine *engine)
+{
+    return (struct meter){engine, clock_seconds(), engine_expert_counts(engine), machine_disk_bytes_read()};
+}
+
+double meter_seconds(const struct meter *meter)
+{
+    return clock_seconds() - meter->started;
+}
+
+struct phase meter_read(const struct meter *meter, int conversations)
+{
+    const struct expert_counts before = meter->experts, now = engine_expert_counts(meter->engine);
+    const double seconds = meter_seconds(meter);
+    return (struct phase){
+        .seconds = seconds,
+        .own_seconds = seconds / conversations,
+        .experts = {now.hits - before.hits, now.fetched - before.fetched, now.computed - before.computed,
+                    now.link_bytes - before.link_bytes, now.link_seconds - before.link_seconds,
+                    now.streamed_chunks - before.streamed_chunks},
+        .disk_bytes = machine_disk_bytes_read() - meter->disk_bytes,
+    };
+}

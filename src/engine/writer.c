@@ -1,0 +1,144 @@
+#include "engine/writer.h"
+
+#include <limits.h>
+#include <math.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "engine/sampler.h"
+
+static void fill_real(double *setting, const struct gguf *gguf, const char *key, const char *option, double usual)
+{
+    if (!isnan(*setting))
+        return;
+    const struct option_row *row = option_find(OPTIONS_REPLY, option);
+    double value;
+    *setting = gguf_real(gguf_find(gguf, key), 0, &value) && value >= row->low && value <= row->high ? value : usual;
+}
+
+static void fill_int(int *setting, const struct gguf *gguf, const char *key, int usual)
+{
+    if (*setting != OPTION_AUTO)
+        return;
+    int64_t value;
+    *setting = gguf_integer(gguf_find(gguf, key), 0, &value) && value >= 0 && value <= INT_MAX ? (int)value : usual;
+}
+
+static struct sampling complete_sampling(struct sampling s, const struct gguf *gguf)
+{
+    fill_real(&s.temperature, gguf, "general.sampling.temp", "temp", 0.7);
+    fill_int(&s.top_k, gguf, "general.sampling.top_k", 40);
+    fill_real(&s.top_p, gguf, "general.sampling.top_p", "top-p", 0.95);
+    fill_real(&s.min_p, gguf, "general.sampling.min_p", "min-p", 0);
+    fill_real(&s.repeat_penalty, gguf, "general.sampling.penalty_repeat", "repeat-penalty", 1);
+    fill_int(&s.repeat_last_n, gguf, "general.sampling.penalty_last_n", 64);
+    if (s.seed == OPTION_AUTO) {
+        struct timespec now;
+        timespec_get(&now, TIME_UTC);
+        s.seed = (now.tv_sec * 1000000000 + now.tv_nsec) ^ (int64_t)getpid() << 40;
+    }
+    return s;
+}
+
+void writer_open(struct writer *writer, struct engine *engine, struct task *task)
+{
+    const struct engine_info *info = engine_info(engine);
+    const struct sampling sampling = complete_sampling(task->request.reply.sampling, info->gguf);
+    struct error no_tokenizer, err;
+    *writer = (struct writer){
+        .engine = engine,
+        .task = task,
+        .tokenizer = engine_tokenizer(engine, &no_tokenizer),
+        .sampler = sampler_create(&sampling, info->vocabulary, &err),
+        .text = {.stops = &task->request.reply.stops},
+    };
+    if (!writer->sampler)
+        writer_fail(writer, &err);
+}
+
+void writer_close(struct writer *writer)
+{
+    reply_text_free(&writer->text);
+    sampler_destroy(writer->sampler);
+}
+
+void writer_finish(struct writer *writer, enum finish reason)
+{
+    writer->task->result.finish = reason;
+    writer->over = true;
+}
+
+void writer_fail(struct writer *writer, const struct error *cause)
+{
+    writer->task->failure = *cause;
+    writer->over = writer->failed = true;
+}
+
+static size_t tokens_allowed(const struct writer *writer)
+{
+    const int limit = writer->task->request.reply.max_tokens;
+    return limit == OPTION_AUTO ? SIZE_MAX : (size_t)limit - writer->task->result.generated;
+}
+
+static size_t context_left(const struct writer *writer)
+{
+    const size_t context = (size_t)engine_info(writer->engine)->context;
+    return context - MIN(context, writer->task->request.prompt.count + writer->task->result.generated);
+}
+
+size_t writer_room(const struct writer *writer)
+{
+    return MIN(tokens_allowed(writer), context_left(writer));
+}
+
+static bool ends_reply(const struct writer *writer)
+{
+    if (writer->tokenizer)
+        return tokenizer_ends_reply(writer->tokenizer, writer->next);
+    int64_t eos;
+    return gguf_integer(gguf_find(engine_info(writer->engine)->gguf, "tokenizer.ggml.eos_token_id"), 0, &eos) &&
+           eos == writer->next;
+}
+
+/* Adds the sampled token to the text, and decides whether it is the last. */
+static bool append_next(struct writer *writer, struct error *err)
+{
+    writer->task->result.generated++;
+    const bool ends = ends_reply(writer);
+    if (ends && !writer->task->request.reply.ignore_eos)
+        writer_finish(writer, FINISH_END_TOKEN);
+    else if (tokens_allowed(writer) == 0)
+        writer_finish(writer, FINISH_MAX_TOKENS);
+    else if (context_left(writer) == 0)
+        writer_finish(writer, FINISH_CONTEXT_FULL);
+
+    struct gguf_string piece = {0};
+    if (writer->tokenizer && !ends && !tokenizer_is_control(writer->tokenizer, writer->next))
+        piece = tokenizer_piece(writer->tokenizer, writer->next);
+    if (!reply_text_add(&writer->text, piece.data, piece.length, writer->over, err))
+        return false;
+    if (writer->text.stopped)
+        writer_finish(writer, FINISH_STOP_STRING);
+    return true;
+}
+
+double writer_advance(struct writer *writer, int row, const struct token_list *history)
+{
+    const struct generation *request = &writer->task->request;
+    struct error err;
+    const float *logits = engine_logits(writer->engine, row, &err);
+    if (logits)
+        writer->next = sampler_pick(writer->sampler, logits, history);
+    if (!logits || !append_next(writer, &err)) {
+        writer_fail(writer, &err);
+        return 0;
+    }
+    if (!request->on_token)
+        return 0;
+    const double started = clock_seconds();
+    if (!request->on_token(request->context, writer->next, writer->text.text.data, writer->text.ready) && !writer->over)
+        writer_finish(writer, FINISH_CANCELLED);
+    return clock_seconds() - started;
+}

@@ -1,0 +1,141 @@
+/* The replies of include/strata.h. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "library/api.h"
+
+struct strata_reply {
+    struct scheduler *scheduler; /* may be gone once the task is over */
+    struct task task;
+    strata_token_fn *on_token;
+    void *context;
+    int32_t copies[]; /* the prompt, and then the stop strings */
+};
+
+static bool forward_token(void *context, int32_t id, const char *text, size_t length)
+{
+    const struct strata_reply *reply = context;
+    return reply->on_token(reply->context, id, text, length) == 0;
+}
+
+/* A reply whose request borrows nothing from the caller. */
+static struct strata_reply *copy_request(const int32_t *prompt, size_t count, struct reply_options options)
+{
+    size_t bytes = sizeof(struct strata_reply) + count * sizeof *prompt;
+    for (int i = 0; i < options.stops.count; i++)
+        bytes += strlen(options.stops.items[i]) + 1;
+    struct strata_reply *reply = calloc(1, bytes);
+    if (!reply) {
+        (void)error_no_memory(&api_error, "a reply");
+        return NULL;
+    }
+    char *text = mempcpy(reply->copies, prompt, count * sizeof *prompt);
+    for (int i = 0; i < options.stops.count; i++) {
+        const size_t size = strlen(options.stops.items[i]) + 1;
+        options.stops.items[i] = memcpy(text, options.stops.items[i], size);
+        text += size;
+    }
+    reply->task.request = (struct generation){borrow_tokens(reply->copies, count), options, .use_cache = true,
+                                              .on_token = forward_token, .context = reply};
+    return reply;
+}
+
+enum strata_status strata_submit(struct strata *model, const int32_t *prompt, size_t count,
+                                 const struct strata_options *options, strata_token_fn *on_token, void *context,
+                                 struct strata_reply **reply)
+{
+    *reply = NULL;
+    struct options values;
+    if (!api_read_options(options, &values) ||
+        !generate_check_length(count, engine_info(model->engine)->context, &api_error))
+        return api_status(false);
+    struct strata_reply *made = copy_request(prompt, count, values.reply);
+    if (!made || !scheduler_submit(model->scheduler, &made->task, &api_error)) {
+        free(made);
+        return api_status(false);
+    }
+    made->scheduler = model->scheduler;
+    made->on_token = on_token;
+    made->context = context;
+    model->sequence = NO_SEQUENCE;
+    model->fed_rows = 0;
+    *reply = made;
+    return STRATA_OK;
+}
+
+int strata_step(struct strata *model)
+{
+    scheduler_step(model->scheduler);
+    return scheduler_busy(model->scheduler);
+}
+
+int strata_reply_finished(const struct strata_reply *reply)
+{
+    return reply->task.state != TASK_UNFINISHED;
+}
+
+enum strata_status strata_reply_result(const struct strata_reply *reply, enum strata_finish *finish)
+{
+    static const enum strata_finish finishes[] = {
+        [FINISH_END_TOKEN] = STRATA_FINISH_END_TOKEN,   [FINISH_STOP_STRING] = STRATA_FINISH_STOP_STRING,
+        [FINISH_MAX_TOKENS] = STRATA_FINISH_MAX_TOKENS, [FINISH_CONTEXT_FULL] = STRATA_FINISH_CONTEXT_FULL,
+        [FINISH_CANCELLED] = STRATA_FINISH_CANCELLED,
+    };
+    if (reply->task.state == TASK_UNFINISHED)
+        return api_status(error_set(&api_error, ERROR_USAGE, "the reply is unfinished; call strata_step until it is"));
+    if (reply->task.state == TASK_FAILED) {
+        api_error = reply->task.failure;
+        return api_status(false);
+    }
+    if (finish)
+        *finish = finishes[reply->task.result.finish];
+    return STRATA_OK;
+}
+
+size_t strata_reply_count(const struct strata_reply *reply, enum strata_count count)
+{
+    const struct generation_result *result = &reply->task.result;
+    switch (count) {
+    case STRATA_COUNT_CACHED:
+        return result->cached;
+    case STRATA_COUNT_READ:
+        return result->prompt.tokens;
+    case STRATA_COUNT_GENERATED:
+        return result->generated;
+    case STRATA_COUNT_DRAFTED:
+        return result->drafted;
+    case STRATA_COUNT_ACCEPTED:
+        return result->accepted;
+    }
+    return 0;
+}
+
+void strata_reply_cancel(struct strata_reply *reply)
+{
+    if (!strata_reply_finished(reply))
+        scheduler_cancel(reply->scheduler, &reply->task);
+}
+
+void strata_reply_free(struct strata_reply *reply)
+{
+    if (reply)
+        strata_reply_cancel(reply);
+    free(reply);
+}
+
+enum strata_status strata_generate(struct strata *model, const int32_t *prompt, size_t count,
+                                   const struct strata_options *options, strata_token_fn *on_token, void *context,
+                                   enum strata_finish *finish)
+{
+    struct strata_reply *reply;
+    enum strata_status status = strata_submit(model, prompt, count, options, on_token, context, &reply);
+    if (!reply)
+        return status;
+    while (!strata_reply_finished(reply))
+        scheduler_step(model->scheduler);
+    status = strata_reply_result(reply, finish);
+    if (status == STRATA_OK && !scheduler_busy(model->scheduler))
+        model->sequence = reply->task.result.sequence;
+    strata_reply_free(reply);
+    return status;
+}
