@@ -67,13 +67,13 @@ static int preference_of(const char *sidecar)
 size_t sidecar_choose(const char *model_path, const char *const *paths, size_t count)
 {
     size_t best = count;
-    int best_rank = -1;
+    int best_rank = 0;
     for (size_t i = 0; i < count; i++) {
         if (!file_name_is_draft_sidecar(paths[i]) || !lies_near(paths[i], model_path) ||
             belongs_to_another(paths[i], model_path, paths, count))
             continue;
         const int rank = likeness(paths[i], model_path) * PREFERENCES + preference_of(paths[i]);
-        if (rank > best_rank || (rank == best_rank && strcmp(paths[i], paths[best]) < 0)) {
+        if (best == count || rank > best_rank || (rank == best_rank && strcmp(paths[i], paths[best]) < 0)) {
             best = i;
             best_rank = rank;
         }
