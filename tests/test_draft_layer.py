@@ -148,7 +148,7 @@ def of_more_layers(parts):
     for key in (parts.key("attention.compress_ratios"), parts.key("attention.recurrent_layers")):
         parts.metadata[key] = np.concatenate([parts.metadata[key][:4], parts.metadata[key]])
     parts.layer = [replace(tensor, name=tensor.name.replace("blk.4.", "blk.8.")) for tensor in parts.layer]
-    return ["4"]
+    return ["block_count is 9", "5"]
 
 
 def without_its_projection(parts):
