@@ -28,7 +28,9 @@ struct cursor {
 
 #define PAGE_TOKENS 128
 
-/* In the quantised formats each 32 values of a head, or its last few, share an f16 scale. */
+/* In the quantised formats each 32 values of a head, or its last few, share an f16 scale: their value of the largest
+ * magnitude (the negative one of two) divided by the lowest code, whatever its sign, so that no code goes unused.
+ * A code is rintf(value * (1 / scale)), held to -127..127 or -8..7. */
 enum kv_format { KV_F16, KV_Q8_0, KV_Q4_0, KV_F32 };
 
 /* What sequences append to lies in pages, each with PAGE_TOKENS positions of every cache. A cache is named by its

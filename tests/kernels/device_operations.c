@@ -12,6 +12,8 @@
 #define CHECKED_WINDOW_ROWS 14
 #define CHECKED_CHUNK_ROWS 37
 #define SHORT_CHUNK_ROWS (WINDOW_ROWS + 1)
+#define SHARING_SEQUENCES 3
+#define SHARING_ROWS 7 /* of each */
 
 struct subject {
     const char *name;
@@ -19,8 +21,24 @@ struct subject {
     struct gpu *gpu;
 };
 
-enum step_kind { STEPS_WINDOWS, STEPS_CHUNKS, STEPS_EXACT, STEP_KINDS };
-static const char *const step_kind_names[STEP_KINDS] = {"windows", "chunks", "exact"};
+enum step_kind { STEPS_WINDOWS, STEPS_CHUNKS, STEPS_EXACT, STEPS_SHARED, STEPS_SHARED_EXACT, STEP_KINDS };
+static const char *const step_kind_names[STEP_KINDS] = {"windows", "chunks", "exact", "shared", "shared-exact"};
+
+static bool is_exact(enum step_kind kind)
+{
+    return kind == STEPS_EXACT || kind == STEPS_SHARED_EXACT;
+}
+
+static bool is_shared(enum step_kind kind)
+{
+    return kind == STEPS_SHARED || kind == STEPS_SHARED_EXACT;
+}
+
+static bool is_checked(const struct scenario *scenario, enum step_kind kind)
+{
+    return !scenario->only_timed && (scenario->shared || !is_shared(kind)) &&
+           (scenario->format == KV_F16 || !is_exact(kind));
+}
 
 static struct trial run_trial(struct trial trial, const struct scenario *scenario, const struct subject *subject,
                               const int *divisions)
@@ -28,6 +46,8 @@ static struct trial run_trial(struct trial trial, const struct scenario *scenari
     trial.device = subject->device;
     trial.gpu = subject->gpu;
     trial.divisions = divisions;
+    trial.sequences = MAX(trial.sequences, 1);
+    trial.step.pages.format = trial.step.exact ? KV_F32 : scenario->format;
     scenario->run(&trial, scenario->shape);
     return trial;
 }
@@ -54,6 +74,55 @@ static void check_steps(struct harness *harness, const struct scenario *scenario
         const struct trial repeated = run_trial(blank, scenario, subject, divisions[kind]);
         trial_compare(&repeated, &got, 0);
     }
+}
+
+/* Neither the other segments of a window nor rejected drafts may change a row's bits. */
+static void check_sharing(struct harness *harness, const struct scenario *scenario, enum step_kind kind,
+                          const struct subject *subject, const struct subject *reference)
+{
+    struct trial blank = {.harness = harness,
+                          .noise = harness_floats(harness, TRIAL_NOISE, 1),
+                          .position = scenario->position,
+                          .rows = SHARING_SEQUENCES * SHARING_ROWS,
+                          .sequences = SHARING_SEQUENCES,
+                          .step.exact = is_exact(kind)};
+    const struct trial alone = run_trial(blank, scenario, subject, (const int[]){SHARING_ROWS, 0});
+    const struct trial want = run_trial(blank, scenario, reference, (const int[]){1, 0});
+    trial_compare(&alone, &want, scenario->rounds && !is_exact(kind) ? F16_TOLERANCE : F32_TOLERANCE);
+    for (blank.schedule = SCHEDULE_TOGETHER; blank.schedule <= SCHEDULE_DRAFTS; blank.schedule++) {
+        const struct trial shared = run_trial(blank, scenario, subject, (const int[]){1, 2, 1, 3, 0});
+        trial_compare(&shared, &alone, 0);
+    }
+}
+
+static void *require(struct harness *harness, void *opened, const struct error *err)
+{
+    if (!opened) {
+        harness_fail(harness, "%s", err->message);
+        exit(1);
+    }
+    return opened;
+}
+
+static void check_copy(struct harness *harness, const struct subject *subject)
+{
+    enum { COUNT = 1001, GAP = 3 };
+    if (!harness_begin(harness, "%s/copy", subject->name))
+        return;
+    struct device *device = subject->device;
+    const size_t bytes = sizeof(float) * 2 * (COUNT + GAP);
+    float *want = harness_floats(harness, bytes / sizeof(float), 1), *got = harness_allocate(harness, bytes);
+    struct error err;
+    float *memory = require(harness, device->ops->allocate(device, bytes, "a test's buffer", &err), &err);
+    device->ops->upload(device, memory, want, bytes);
+    device->ops->copy(device, memory + COUNT + GAP, memory + 1, COUNT * sizeof(float));
+    device->ops->download(device, got, memory, bytes);
+    if (!device->ops->wait(device, &err))
+        harness_fail(harness, "%s", err.message);
+    memcpy(want + COUNT + GAP, want + 1, COUNT * sizeof(float));
+    harness_expect_same_bytes(harness, "memory", got, want, bytes);
+    device->ops->release(device, memory, bytes);
+    harness_end(harness);
 }
 
 static void time_rows(struct harness *harness, const struct scenario *scenario, const struct subject *subject, int rows,
@@ -84,24 +153,16 @@ static void check_scenarios(struct harness *harness, const struct scenario *scen
                             const struct subject *reference)
 {
     for (const struct scenario *scenario = scenarios; scenario->name; scenario++) {
-        for (enum step_kind kind = 0; kind < STEP_KINDS && !scenario->only_timed; kind++) {
-            if (harness_begin(harness, "%s/%s/%s", subject->name, scenario->name, step_kind_names[kind])) {
-                check_steps(harness, scenario, kind, subject, reference);
+        for (enum step_kind kind = 0; kind < STEP_KINDS; kind++) {
+            if (is_checked(scenario, kind) &&
+                harness_begin(harness, "%s/%s/%s", subject->name, scenario->name, step_kind_names[kind])) {
+                (is_shared(kind) ? check_sharing : check_steps)(harness, scenario, kind, subject, reference);
                 harness_end(harness);
             }
         }
         if (harness_is_timing(harness) && subject != reference && (scenario->timed || scenario->only_timed))
             time_scenario(harness, scenario, subject);
     }
-}
-
-static void *require(struct harness *harness, void *opened, const struct error *err)
-{
-    if (!opened) {
-        harness_fail(harness, "%s", err->message);
-        exit(1);
-    }
-    return opened;
 }
 
 void check_device_operations(struct harness *harness)
@@ -123,6 +184,8 @@ void check_device_operations(struct harness *harness)
     for (int i = 0; i < count; i++) {
         check_scenarios(harness, row_scenarios, &subjects[i], &subjects[CPU_REFERENCE]);
         check_scenarios(harness, sequence_scenarios, &subjects[i], &subjects[CPU_REFERENCE]);
+        check_scenarios(harness, attention_scenarios, &subjects[i], &subjects[CPU_REFERENCE]);
+        check_copy(harness, &subjects[i]);
     }
     for (int i = 0; i < count; i++)
         subjects[i].device->ops->close(subjects[i].device);

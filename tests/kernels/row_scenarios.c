@@ -77,6 +77,23 @@ static void run_ngram_gate(struct trial *trial, const int *shape)
     trial_run(trial, call_ngram_gate, &op);
 }
 
+static void call_join(struct device *device, const struct step *step, const void *op)
+{
+    device->ops->join(device, step, op);
+}
+
+/* streams, width */
+static void run_join(struct trial *trial, const int *shape)
+{
+    struct join_op op = {.streams = shape[0], .width = shape[1], .epsilon = EPSILON};
+    op.embedding = trial_input(trial, op.width, 0.1F);
+    op.hidden = trial_input(trial, op.streams * op.width, 3);
+    op.embedding_norm = trial_weights(trial, op.width, 1);
+    op.hidden_norm = trial_weights(trial, (size_t)op.streams * op.width, 1);
+    op.output = trial_stream_activations(trial, op.streams, 2 * op.width);
+    trial_run(trial, call_join, &op);
+}
+
 static void call_gate_heads(struct device *device, const struct step *step, const void *op)
 {
     device->ops->gate_heads(device, step, op);
@@ -176,6 +193,9 @@ const struct scenario row_scenarios[] = {
     {"mix/6x301", run_mix, .shape = {6, 301}},
     {"ngram_gate/4x2560", run_ngram_gate, {4, 2560}, .timed = true},
     {"ngram_gate/3x21", run_ngram_gate, .shape = {3, 21}},
+    {"join/4x2560", run_join, {4, 2560}, .only_timed = true},
+    {"join/640", run_join, .shape = {1, 640}},
+    {"join/3x301", run_join, .shape = {3, 301}},
     {"gate_heads/48x128", run_gate_heads, {48, 128, 128, GATE_SIGMOID, true}, .timed = true},
     {"gate_heads/24x256", run_gate_heads, {24, 256, 512, GATE_SIGMOID, false}, .timed = true},
     {"gate_heads/9x64", run_gate_heads, .shape = {9, 64, 0, GATE_NONE, false}},

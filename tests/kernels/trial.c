@@ -4,20 +4,14 @@
 
 #include "base/numbers.h"
 #include "device/cpu/kernels.h"
-#include "format/half.h"
 
-/* A recorded graph repeats the operation, so that the cost of launching the graph itself is left out. */
-#define GRAPH_CALLS 32
-
-static size_t all_bytes(const struct trial *trial, const struct trial_buffer *buffer)
-{
-    return buffer->per_row ? buffer->bytes * (size_t)trial->rows : buffer->bytes;
-}
+/* So far from the others that reading it faults. */
+#define INVALID_PAGE (1 << 24)
 
 void *trial_buffer(struct trial *trial, struct trial_buffer buffer)
 {
     struct error err;
-    const size_t bytes = all_bytes(trial, &buffer);
+    const size_t bytes = trial_all_bytes(trial, &buffer);
     buffer.host = memset(harness_allocate(trial->harness, bytes), 0xff, bytes);
     buffer.device = trial->device->ops->allocate(trial->device, MAX(bytes, 1), "a test's buffer", &err);
     if (!buffer.device || trial->buffer_count == TRIAL_BUFFERS) {
@@ -39,7 +33,7 @@ void trial_compare_last(struct trial *trial, const char *name, enum comparison c
     trial->buffers[trial->buffer_count - 1].comparison = comparison;
 }
 
-static float next_noise(struct trial *trial)
+float trial_noise(struct trial *trial)
 {
     trial->noise_used = trial->noise_used + 1 < TRIAL_NOISE ? trial->noise_used + 1 : 0;
     return trial->noise[trial->noise_used];
@@ -48,9 +42,9 @@ static float next_noise(struct trial *trial)
 static float *noisy_buffer(struct trial *trial, struct trial_buffer buffer, float deviation)
 {
     float *memory = trial_buffer(trial, buffer), *values = trial_last_host(trial);
-    const size_t count = all_bytes(trial, &buffer) / sizeof(float);
+    const size_t count = trial_all_bytes(trial, &buffer) / sizeof(float);
     for (size_t i = 0; i < count; i++)
-        values[i] = deviation * next_noise(trial);
+        values[i] = deviation * trial_noise(trial);
     return memory;
 }
 
@@ -71,158 +65,93 @@ float *trial_output(struct trial *trial, const char *name, int width)
     return output;
 }
 
-struct activations trial_activations(struct trial *trial, int width)
+struct activations trial_stream_activations(struct trial *trial, int streams, int width)
 {
-    struct activations output = {.values = trial_output(trial, "output", width), .width = width};
+    struct activations output = {.values = trial_output(trial, "output", streams * width), .width = width};
     if (!trial->step.exact) {
-        const size_t bytes = span_count(width) * sizeof(struct q8_span);
-        output.spans = trial_buffer(trial, (struct trial_buffer){.per_row = true, .bytes = bytes});
+        const size_t bytes = sizeof(struct q8_span) * streams * span_count(width);
+        output.spans = trial_buffer(trial, (struct trial_buffer){.per_row = true, .bytes = bytes, .width = width});
         trial_compare_last(trial, "spans", COMPARE_SPANS);
     }
     return output;
 }
 
-void *trial_cache(struct trial *trial, size_t count, size_t filled, bool whole_numbers)
+struct activations trial_activations(struct trial *trial, int width)
 {
-    const bool exact = trial->step.exact;
-    void *cache = trial_buffer(trial, (struct trial_buffer){.bytes = count * (exact ? 4 : 2), .old_values = filled});
-    void *host = trial_last_host(trial);
-    for (size_t i = 0; i < filled; i++) {
-        const float value = whole_numbers ? rintf(next_noise(trial)) : next_noise(trial);
-        if (exact)
-            ((float *)host)[i] = value;
-        else
-            ((uint16_t *)host)[i] = f16_from_float(value);
-    }
-    return cache;
+    return trial_stream_activations(trial, 1, width);
 }
 
-static void wait_for_device(const struct trial *trial)
+float *trial_state(struct trial *trial, size_t count, float deviation)
 {
-    struct error err;
-    if (!trial->device->ops->wait(trial->device, &err))
-        harness_fail(trial->harness, "%s", err.message);
+    trial->step.state_stride = ROUND_UP(count + 1, 64);
+    return trial_weights(trial, TRIAL_SEQUENCES * trial->step.state_stride, deviation);
 }
 
-/* Copies the buffers of one kind: the whole ones, or the current step's rows of the others. */
-static void copy_buffers(struct trial *trial, bool per_row, int first_row, bool to_device)
+/* The second sequence is much shorter than the first, and the third soon crosses the edge of a page. */
+struct segment trial_sequence(const struct trial *trial, int index)
 {
-    for (int i = 0; i < trial->buffer_count; i++) {
-        const struct trial_buffer *buffer = &trial->buffers[i];
-        const size_t bytes = buffer->bytes * (per_row ? (size_t)trial->step.rows : 1);
-        if (buffer->per_row != per_row || bytes == 0)
-            continue;
-        uint8_t *host = buffer->host + buffer->bytes * (size_t)first_row;
-        if (to_device)
-            trial->device->ops->upload(trial->device, buffer->device, host, bytes);
-        else if (!trial->timing)
-            trial->device->ops->download(trial->device, host, buffer->device, bytes);
-    }
+    const int rows = trial->rows / trial->sequences, next_edge = ROUND_UP(trial->position + 1, PAGE_TOKENS);
+    const int position = index == 0 ? trial->position : index == 1 ? trial->position / 5 : next_edge - 4;
+    return (struct segment){(2 + index * 3) % TRIAL_SEQUENCES, position, index * rows, rows};
 }
 
-struct timed_call {
-    struct trial *trial;
-    trial_call_fn *call;
-    const void *op;
-    struct gpu_graph *graph; /* or NULL */
-    int owed;                /* calls that are put off until there are enough for the graph */
-};
-
-static void run_timed(void *context, size_t number)
+int trial_position(const struct trial *trial, int row)
 {
-    (void)number;
-    struct timed_call *timed = context;
-    if (!timed->graph) {
-        timed->call(timed->trial->device, &timed->trial->step, timed->op);
-    } else if (++timed->owed == GRAPH_CALLS) {
-        gpu_graph_launch(timed->trial->gpu, timed->graph);
-        timed->owed = 0;
-    }
+    const struct segment all = trial_sequence(trial, row / (trial->rows / trial->sequences));
+    return all.position + row - all.first_row;
 }
 
-static void wait_for_timed(void *context)
+static int page_count(struct segment all)
 {
-    struct timed_call *timed = context;
-    for (; timed->owed > 0; timed->owed--)
-        timed->call(timed->trial->device, &timed->trial->step, timed->op);
-    wait_for_device(timed->trial);
+    return DIVIDE_UP(all.position + all.rows, PAGE_TOKENS);
 }
 
-/* The rate counts the step's rows, not weights, states or caches. */
-static void time_step(struct trial *trial, trial_call_fn *call, const void *op)
+/* Each page in turn takes the next number, and swaps it with that of a random page before it. */
+static void deal_pages(struct trial *trial, int32_t *table, int count)
 {
-    struct timed_call timed = {.trial = trial, .call = call, .op = op};
-    if (trial->gpu && trial->step.rows <= WINDOW_ROWS) {
-        struct error err;
-        gpu_record_begin(trial->gpu);
-        for (int i = 0; i < GRAPH_CALLS; i++)
-            call(trial->device, &trial->step, op);
-        timed.graph = gpu_record_end(trial->gpu, &err);
-        if (!timed.graph) {
-            harness_fail(trial->harness, "%s", err.message);
-            return;
+    const int width = trial->step.pages.table_width;
+    for (int i = 0; i < TRIAL_SEQUENCES * width; i++)
+        table[i] = INVALID_PAGE;
+    int *entries = harness_allocate(trial->harness, count * sizeof *entries), dealt = 0;
+    for (int i = 0; i < trial->sequences; i++) {
+        const struct segment all = trial_sequence(trial, i);
+        for (int page = 0; page < page_count(all); page++, dealt++) {
+            entries[dealt] = all.sequence * width + page;
+            const int other = entries[(int)(fabsf(trial_noise(trial)) * 1e6F) % (dealt + 1)];
+            table[entries[dealt]] = table[other];
+            table[other] = dealt;
         }
     }
-    struct workload workload = {.run = run_timed, .wait = wait_for_timed, .context = &timed};
-    for (int i = 0; i < trial->buffer_count; i++)
-        workload.bytes += trial->buffers[i].per_row ? (double)all_bytes(trial, &trial->buffers[i]) : 0;
-    harness_time(trial->harness, &workload);
-    if (timed.graph)
-        gpu_graph_destroy(trial->gpu, timed.graph);
 }
 
-void trial_run(struct trial *trial, trial_call_fn *call, const void *op)
+void trial_pages(struct trial *trial, size_t page_bytes)
 {
-    struct device *device = trial->device;
-    struct cursor *cursor = trial_buffer(trial, (struct trial_buffer){.bytes = sizeof *cursor});
-    trial->step.cursor = cursor;
-    copy_buffers(trial, false, 0, true);
-    const int *division = trial->divisions;
-    for (int row = 0; row < trial->rows; row += trial->step.rows) {
-        const struct cursor now = {.position = trial->position + row};
-        trial->step.rows = MIN(*division, trial->rows - row);
-        division = division[1] ? division + 1 : trial->divisions;
-        /* A GPU's window may have been recorded at any other position. */
-        trial->step.position = trial->gpu && trial->step.rows <= WINDOW_ROWS ? 0 : now.position;
-        device->ops->upload(device, cursor, &now, sizeof now);
-        copy_buffers(trial, true, row, true);
-        if (trial->timing)
-            time_step(trial, call, op);
-        else
-            call(device, &trial->step, op);
-        copy_buffers(trial, true, row, false);
-        wait_for_device(trial);
-    }
-    copy_buffers(trial, false, 0, false);
-    wait_for_device(trial);
-    for (int i = 0; i < trial->buffer_count; i++)
-        device->ops->release(device, trial->buffers[i].device, MAX(all_bytes(trial, &trial->buffers[i]), 1));
+    struct pages *pages = &trial->step.pages;
+    int count = 0;
+    for (int i = 0; i < trial->sequences; i++)
+        count += page_count(trial_sequence(trial, i));
+    pages->bytes = ROUND_UP(page_bytes, 256);
+    pages->table_width = count + 1;
+    const size_t last = (count - 1) * pages->bytes;
+    pages->first = (uint8_t *)trial_buffer(trial, (struct trial_buffer){.bytes = last + pages->bytes}) + last;
+    trial->host_pages = *pages;
+    trial->host_pages.first = (uint8_t *)trial_last_host(trial) + last;
+    pages->table =
+        trial_buffer(trial, (struct trial_buffer){.bytes = sizeof(int32_t) * TRIAL_SEQUENCES * pages->table_width});
+    trial->host_pages.table = trial_last_host(trial);
+    deal_pages(trial, trial_last_host(trial), count);
 }
 
 static void check_spans(const struct trial *trial, const struct trial_buffer *values, const struct trial_buffer *spans)
 {
     struct cpu_kernels reference;
     cpu_kernels_init(&reference, CPU_REFERENCE);
-    const int width = (int)(values->bytes / sizeof(float));
-    const size_t row_spans = (size_t)span_count(width);
-    struct q8_span *want = harness_allocate(trial->harness, all_bytes(trial, spans));
-    for (size_t row = 0; row < (size_t)trial->rows; row++)
+    const int width = spans->width;
+    const size_t row_spans = (size_t)span_count(width), rows = trial_all_bytes(trial, values) / sizeof(float) / width;
+    struct q8_span *want = harness_allocate(trial->harness, trial_all_bytes(trial, spans));
+    for (size_t row = 0; row < rows; row++)
         reference.quantize((const float *)values->host + row * width, width, want + row * row_spans);
-    harness_expect_same_spans(trial->harness, spans->name, (const struct q8_span *)spans->host, want,
-                              row_spans * trial->rows);
-}
-
-/* The buffer's values as floats, and their number. */
-static const float *widen(const struct trial *trial, const struct trial_buffer *buffer, size_t *count)
-{
-    const bool is_f16 = buffer->comparison == COMPARE_CACHE && !trial->step.exact;
-    *count = all_bytes(trial, buffer) / (is_f16 ? 2 : 4);
-    if (!is_f16)
-        return (const float *)buffer->host;
-    float *values = harness_allocate(trial->harness, *count * sizeof *values);
-    for (size_t i = 0; i < *count; i++)
-        values[i] = f16_to_float(((const uint16_t *)buffer->host)[i]);
-    return values;
+    harness_expect_same_spans(trial->harness, spans->name, (const struct q8_span *)spans->host, want, row_spans * rows);
 }
 
 void trial_compare(const struct trial *got, const struct trial *want, double tolerance)
@@ -232,16 +161,15 @@ void trial_compare(const struct trial *got, const struct trial *want, double tol
         if (buffer->comparison == COMPARE_SPANS) {
             check_spans(got, buffer - 1, buffer);
         } else if (buffer->comparison == COMPARE_BYTES) {
-            harness_expect_same_bytes(got->harness, buffer->name, buffer->host, wanted->host, all_bytes(got, buffer));
-        } else if (buffer->comparison != COMPARE_NOTHING) {
-            size_t count;
-            const float *values = widen(got, buffer, &count), *wanted_values = widen(want, wanted, &count);
-            /* A cache's old values would water an error down, so they are compared apart. */
-            const size_t old = buffer->old_values;
+            harness_expect_same_bytes(got->harness, buffer->name, buffer->host, wanted->host,
+                                      trial_all_bytes(got, buffer));
+        } else if (buffer->comparison == COMPARE_CLOSE) {
+            const float *values = (const float *)buffer->host, *wanted_values = (const float *)wanted->host;
+            const size_t count = trial_all_bytes(got, buffer) / sizeof(float);
             if (tolerance > 0)
-                harness_expect_close(got->harness, buffer->name, values + old, wanted_values + old, count - old,
-                                     tolerance);
-            harness_expect_same(got->harness, buffer->name, values, wanted_values, tolerance > 0 ? old : count);
+                harness_expect_close(got->harness, buffer->name, values, wanted_values, count, tolerance);
+            else
+                harness_expect_same(got->harness, buffer->name, values, wanted_values, count);
         }
     }
 }

@@ -10,7 +10,6 @@
 enum comparison {
     COMPARE_NOTHING,
     COMPARE_CLOSE, /* floats */
-    COMPARE_CACHE, /* f16, or floats in exact steps */
     COMPARE_BYTES,
     COMPARE_SPANS, /* must quantise the buffer before them */
 };
@@ -18,27 +17,47 @@ enum comparison {
 struct trial_buffer {
     const char *name;
     enum comparison comparison;
-    bool per_row;      /* the device then gets one step's rows at a time */
-    size_t bytes;      /* of a row, or of the whole */
-    size_t old_values; /* at the start of a cache */
+    bool per_row;    /* the device then gets one step's rows at a time */
+    size_t bytes;    /* of a row, or of the whole */
+    bool positional; /* a row is valid only at its own position, so a wrong draft has it too */
+    int width;       /* of the activations that spans stand for */
     uint8_t *host, *device;
 };
 
-#define TRIAL_BUFFERS 16
+#define TRIAL_BUFFERS 24
+
+/* Sequences that have state and a page table. A trial uses fewer, and not in order. */
+#define TRIAL_SEQUENCES 4
 
 /* The random numbers of a case. A prime, so that rows do not repeat. */
 #define TRIAL_NOISE 65521
+
+enum schedule {
+    SCHEDULE_ALONE,    /* one sequence after another */
+    SCHEDULE_TOGETHER, /* sequences share windows */
+    SCHEDULE_DRAFTS,   /* likewise, tentatively and with wrong rows after the right ones, which are then committed */
+};
+
+typedef void trial_call_fn(struct device *device, const struct step *step, const void *op);
 
 struct trial {
     struct harness *harness;
     struct device *device;
     struct gpu *gpu; /* the device, if it is one */
     const float *noise;
-    int position, rows;   /* of all the steps together */
-    const int *divisions; /* the rows of each step, used in turn; ends with 0 */
-    bool timing;          /* steps are timed, and their results are not kept */
-    struct step step;     /* `exact` is set by the caller */
+    int position;         /* of the first sequence */
+    int rows, sequences;  /* of all the steps together; each sequence has an equal share of the rows */
+    const int *divisions; /* the rows of each segment, used in turn; ends with 0 */
+    enum schedule schedule;
+    bool timing;      /* steps are timed, and their results are not kept */
+    struct step step; /* `exact` and the format are set by the caller */
 
+    /* A scenario may set these. */
+    void (*fill)(struct trial *trial, const void *op); /* runs before the steps, with the buffers in place */
+    trial_call_fn *commit;                             /* updates recurrent state */
+
+    struct cursor now; /* what the device's cursor is copied from */
+    struct pages host_pages;
     size_t noise_used;
     struct trial_buffer buffers[TRIAL_BUFFERS];
     int buffer_count;
@@ -51,8 +70,20 @@ float *trial_input(struct trial *trial, int width, float deviation);
 float *trial_output(struct trial *trial, const char *name, int width);
 struct activations trial_activations(struct trial *trial, int width);
 
-/* A cache with noise in its first `filled` values. With `whole_numbers`, its products are exact and often tie. */
-void *trial_cache(struct trial *trial, size_t count, size_t filled, bool whole_numbers);
+/* A row of activations for each stream. */
+struct activations trial_stream_activations(struct trial *trial, int streams, int width);
+
+/* Noise as the recurrent state of every sequence. Sets the stride. */
+float *trial_state(struct trial *trial, size_t count, float deviation);
+
+/* Gives the steps pages full of NaN, in a shuffled order. Table entries beyond a sequence's last row are invalid. */
+void trial_pages(struct trial *trial, size_t page_bytes);
+
+float trial_noise(struct trial *trial);
+
+/* All the rows of one of the trial's sequences. */
+struct segment trial_sequence(const struct trial *trial, int index);
+int trial_position(const struct trial *trial, int row);
 
 /* The host's side of the newest buffer, which may be changed until the steps begin. */
 void *trial_last_host(struct trial *trial);
@@ -60,9 +91,16 @@ void *trial_last_host(struct trial *trial);
 /* Says how the newest buffer is compared after the run. */
 void trial_compare_last(struct trial *trial, const char *name, enum comparison comparison);
 
+/* Makes trial->step a step of one segment. */
+void trial_set_step(struct trial *trial, struct segment segment);
+
 /* Makes every step's call, and releases the device's buffers. */
-typedef void trial_call_fn(struct device *device, const struct step *step, const void *op);
 void trial_run(struct trial *trial, trial_call_fn *call, const void *op);
+
+static inline size_t trial_all_bytes(const struct trial *trial, const struct trial_buffer *buffer)
+{
+    return buffer->per_row ? buffer->bytes * (size_t)trial->rows : buffer->bytes;
+}
 
 /* Compares two finished trials of a scenario. A tolerance of 0 asks for the same bits. */
 void trial_compare(const struct trial *got, const struct trial *want, double tolerance);
@@ -72,8 +110,10 @@ struct scenario {
     const char *name;
     void (*run)(struct trial *trial, const int *shape);
     int shape[6];
-    int position;    /* of the first row */
-    int chunk_rows;  /* if it takes more than usual to reach all the code */
+    int position;   /* of the first row */
+    int chunk_rows; /* if it takes more than usual to reach all the code */
+    enum kv_format format;
+    bool shared;     /* it is also checked with several sequences, and with drafts */
     bool rounds;     /* to f16 on the way, except in exact steps */
     bool gpu_rounds; /* likewise, but only in a GPU's chunks */
     bool timed;      /* a real model's shape */
@@ -82,4 +122,4 @@ struct scenario {
 };
 
 /* Each ends with a scenario that has no name. */
-extern const struct scenario row_scenarios[], sequence_scenarios[];
+extern const struct scenario row_scenarios[], sequence_scenarios[], attention_scenarios[];

@@ -1,0 +1,285 @@
+/* Scenarios for the operations that use pages. Keys and values lie in a device's own order, so they are written by
+ * prepare_heads and seen through attention. */
+#include "base/numbers.h"
+#include "format/half.h"
+#include "trial.h"
+
+#define EPSILON 1e-6F
+
+/* Not 0, so that an operation that forgets the offset reads NaN. */
+#define FIRST_CACHE 256
+
+/* Earlier positions are appended in chunks of this many rows. */
+#define FILL_ROWS 200
+
+static struct rope make_rope(struct trial *trial, int pairs, bool interleaved)
+{
+    const struct rope rope = {trial_weights(trial, pairs, 0), pairs, interleaved};
+    float *frequencies = trial_last_host(trial);
+    for (int i = 0; i < pairs; i++)
+        frequencies[i] = powf(1e7F, (float)-i / (float)pairs);
+    return rope;
+}
+
+static struct selection make_selection(struct trial *trial, int budget, int block_tokens)
+{
+    const struct trial_buffer lists = {.per_row = true, .bytes = budget * sizeof(int32_t), .positional = true};
+    return (struct selection){trial_buffer(trial, lists), budget, block_tokens};
+}
+
+/* Makes the pages, and the attention's scratch memory. */
+static struct attend_op make_attention(struct trial *trial, int heads, int kv_heads, int width, bool is_dense)
+{
+    struct attend_op op = {.keys = FIRST_CACHE, .heads = heads, .kv_heads = kv_heads, .head_width = width};
+    const size_t cache_bytes = ROUND_UP(kv_page_bytes(trial->step.pages.format, kv_heads, width), 256);
+    op.values = op.keys + cache_bytes;
+    trial_pages(trial, op.values + cache_bytes);
+    const size_t parts = (size_t)attend_step_parts(trial->rows, is_dense) * heads * (width + 4);
+    op.parts = trial_buffer(trial, (struct trial_buffer){.bytes = parts * sizeof(float)});
+    op.scale = 1 / sqrtf((float)width);
+    return op;
+}
+
+/* Rows are appended to the caches, and then attended to. */
+struct round_trip {
+    struct prepare_heads_op append;
+    struct attend_op reads[2];
+    int read_count;
+    const float *earlier_rows; /* noise for the positions before the steps */
+};
+
+static void call_round_trip(struct device *device, const struct step *step, const void *op)
+{
+    const struct round_trip *trip = op;
+    if (trip->append.count > 0)
+        device->ops->prepare_heads(device, step, &trip->append);
+    for (int i = 0; i < trip->read_count; i++)
+        device->ops->attend(device, step, &trip->reads[i]);
+}
+
+/* A row that attends to its own position alone gets back what it appended. */
+static void read_back(struct trial *trial, struct round_trip *trip, struct attend_op op)
+{
+    op.queries = trial_input(trial, op.heads * op.head_width, 0);
+    op.selection = make_selection(trial, 1, 1);
+    int32_t *lists = trial_last_host(trial);
+    for (int row = 0; row < trial->rows; row++)
+        lists[row] = trial_position(trial, row);
+    trip->reads[0] = trip->reads[1] = op;
+    trip->reads[0].values = op.keys;
+    trip->reads[0].output = trial_output(trial, "keys", op.heads * op.head_width);
+    trip->reads[1].output = trial_output(trial, "values", op.heads * op.head_width);
+    trip->read_count = trial->timing ? 0 : 2;
+}
+
+enum head_norm { NORM_NONE, NORM_EACH, NORM_WHOLE };
+
+/* heads, kv_heads, head_width, pairs, interleaved, enum head_norm: queries, keys and values */
+static void run_prepare_heads(struct trial *trial, const int *shape)
+{
+    const int width = shape[2];
+    const struct attend_op caches = make_attention(trial, shape[1], shape[1], width, false);
+    struct round_trip trip = {.append = {.rope = make_rope(trial, shape[3], shape[4]), .epsilon = EPSILON, .count = 3}};
+    for (int i = 0; i < trip.append.count; i++) {
+        const bool is_query = i == 0, is_value = i == 2;
+        struct head_set *set = &trip.append.sets[i];
+        *set = (struct head_set){.input_stride = is_query ? 2 * width : width,
+                                 .heads = is_query ? shape[0] : shape[1],
+                                 .head_width = width,
+                                 .whole_norm = shape[5] == NORM_WHOLE && !is_value,
+                                 .rotate = !is_value};
+        /* Without norms, the values are large enough to saturate. */
+        set->input = trial_input(trial, set->heads * set->input_stride, is_value && !shape[5] ? 5e4F : 2);
+        if (shape[5] != NORM_NONE && !is_value)
+            set->norm = trial_weights(trial, set->whole_norm ? set->heads * width : width, 1);
+        if (is_query)
+            set->output = trial_output(trial, "queries", set->heads * width);
+        else
+            set->cache = is_value ? caches.values : caches.keys;
+    }
+    read_back(trial, &trip, caches);
+    trial_run(trial, call_round_trip, &trip);
+}
+
+static void call_select(struct device *device, const struct step *step, const void *op)
+{
+    device->ops->select(device, step, op);
+}
+
+static void call_block_keys(struct device *device, const struct step *step, const void *op)
+{
+    struct select_op keys_only = *(const struct select_op *)op;
+    keys_only.selection.blocks = NULL;
+    device->ops->select(device, step, &keys_only);
+}
+
+static void *host_block_key(const struct trial *trial, const struct select_op *op, int sequence, int block)
+{
+    const int tokens = op->selection.block_tokens, last = (block + 1) * tokens - 1;
+    const size_t entry = last % PAGE_TOKENS / tokens;
+    return page_of(&trial->host_pages, sequence, last) + op->block_keys +
+           entry * op->head_width * (trial->step.exact ? 4 : 2);
+}
+
+/* Gives a sequence its earlier keys, and no open sum if it stands at the start of a block. */
+static void start_blocks(struct trial *trial, const struct select_op *op, struct segment all, float *open_sums)
+{
+    for (int block = 0; block < all.position / op->selection.block_tokens; block++) {
+        void *key = host_block_key(trial, op, all.sequence, block);
+        for (int i = 0; i < op->head_width; i++) {
+            if (trial->step.exact)
+                ((float *)key)[i] = rintf(trial_noise(trial));
+            else
+                ((uint16_t *)key)[i] = f16_from_float(rintf(trial_noise(trial)));
+        }
+    }
+    if (all.position % op->selection.block_tokens == 0)
+        memset(open_sums + all.sequence * trial->step.state_stride, 0, op->head_width * sizeof *open_sums);
+}
+
+/* Puts each key that the steps made in the row that completed its block. */
+static void gather_block_keys(const struct trial *trial, const struct select_op *op, struct segment all, float *rows)
+{
+    const int tokens = op->selection.block_tokens;
+    for (int block = all.position / tokens; block < (all.position + all.rows) / tokens; block++) {
+        const void *key = host_block_key(trial, op, all.sequence, block);
+        float *row = rows + (size_t)(all.first_row + (block + 1) * tokens - 1 - all.position) * op->head_width;
+        for (int i = 0; i < op->head_width; i++)
+            row[i] = trial->step.exact ? ((const float *)key)[i] : f16_to_float(((const uint16_t *)key)[i]);
+    }
+}
+
+/* heads, head_width, budget, block_tokens. Whole numbers give every device the same scores for the older blocks, and
+ * many ties; the second row's scores all tie. */
+static void run_select(struct trial *trial, const int *shape)
+{
+    const int width = shape[1], row_values = shape[0] * width;
+    struct select_op op = {.heads = shape[0], .head_width = width, .epsilon = EPSILON};
+    for (int row = 0; row < trial->rows; row++)
+        op.max_blocks = MAX(op.max_blocks, (trial_position(trial, row) + 1) / shape[3]);
+    op.queries = trial_input(trial, row_values, 1);
+    float *queries = trial_last_host(trial);
+    for (int i = 0; i < trial->rows * row_values && !trial->timing; i++)
+        queries[i] = i / row_values == 1 ? 0 : rintf(queries[i]);
+    op.raw_keys = trial_input(trial, width, 1);
+    op.key_norm = trial_weights(trial, width, 1);
+    op.open_sum = trial_state(trial, width, 1);
+    float *open_sums = trial_last_host(trial);
+    op.block_keys = FIRST_CACHE;
+    trial_pages(trial, FIRST_CACHE + (size_t)DIVIDE_UP(PAGE_TOKENS, shape[3]) * width * (trial->step.exact ? 4 : 2));
+    trial_input(trial, width, 0);
+    trial_compare_last(trial, "block keys", COMPARE_CLOSE);
+    float *new_keys = trial_last_host(trial);
+    const size_t scores = (size_t)MIN(trial->rows, SELECT_ROWS) * op.max_blocks;
+    op.scores = trial_buffer(trial, (struct trial_buffer){.bytes = scores * sizeof(float)});
+    op.rope = make_rope(trial, width / 4, false);
+    op.selection = make_selection(trial, shape[2], shape[3]);
+    trial_compare_last(trial, "blocks", COMPARE_BYTES);
+    for (int i = 0; i < trial->sequences; i++)
+        start_blocks(trial, &op, trial_sequence(trial, i), open_sums);
+    trial->commit = call_block_keys;
+    trial_run(trial, call_select, &op);
+    for (int i = 0; i < trial->sequences; i++)
+        gather_block_keys(trial, &op, trial_sequence(trial, i), new_keys);
+}
+
+/* One block from each of `budget` equal stretches, for the rows that have a list. */
+static void scatter_blocks(struct trial *trial, const struct selection *selection, int32_t *lists)
+{
+    for (int row = 0; row < trial->rows; row++) {
+        const int full = (trial_position(trial, row) + 1) / selection->block_tokens;
+        for (int i = 0; i < selection->budget && full > selection->budget; i++) {
+            const int begin = i * full / selection->budget, end = (i + 1) * full / selection->budget;
+            const int chance = (int)(fabsf(trial->noise[(row * selection->budget + i) % TRIAL_NOISE]) * 1e4F);
+            lists[row * selection->budget + i] = begin + chance % (end - begin);
+        }
+    }
+}
+
+static struct prepare_heads_op append_op(const struct attend_op *op, const float *keys, const float *values)
+{
+    struct head_set set = {.input_stride = op->head_width, .heads = op->kv_heads, .head_width = op->head_width};
+    struct prepare_heads_op append = {.count = 2, .sets = {set, set}};
+    append.sets[0].input = keys;
+    append.sets[0].cache = op->keys;
+    append.sets[1].input = values;
+    append.sets[1].cache = op->values;
+    return append;
+}
+
+/* Each chunk takes its rows from another place in the noise. A timed step only attends, so its rows are filled too. */
+static void fill_caches(struct trial *trial, const void *op)
+{
+    const struct round_trip *trip = op;
+    for (int i = 0, chunks = 0; i < trial->sequences; i++) {
+        const struct segment all = trial_sequence(trial, i);
+        const int end = all.position + (trial->timing ? all.rows : 0);
+        for (int position = 0; position < end; position += FILL_ROWS, chunks++) {
+            const float *keys = trip->earlier_rows + chunks % FILL_ROWS * 8;
+            const struct prepare_heads_op append = append_op(&trip->reads[0], keys, keys + 4);
+            trial_set_step(trial, (struct segment){all.sequence, position, 0, MIN(FILL_ROWS, end - position)});
+            trial->device->ops->prepare_heads(trial->device, &trial->step, &append);
+        }
+    }
+}
+
+/* heads, kv_heads, head_width, budget (0 for dense attention), block_tokens */
+static void run_attend(struct trial *trial, const int *shape)
+{
+    struct attend_op op = make_attention(trial, shape[0], shape[1], shape[2], !shape[3]);
+    op.queries = trial_input(trial, op.heads * op.head_width, 2);
+    if (shape[3]) {
+        op.selection = make_selection(trial, shape[3], shape[4]);
+        scatter_blocks(trial, &op.selection, trial_last_host(trial));
+    }
+    op.output = trial_output(trial, "output", op.heads * op.head_width);
+    const int width = op.kv_heads * op.head_width;
+    struct round_trip trip = {.reads = {op}, .read_count = 1};
+    trip.earlier_rows = trial_weights(trial, (size_t)FILL_ROWS * (width + 8), 1);
+    if (!trial->timing) {
+        const float *keys = trial_input(trial, width, 1);
+        trip.append = append_op(&op, keys, trial_input(trial, width, 1));
+    }
+    trial->fill = fill_caches;
+    trial_run(trial, call_round_trip, &trip);
+}
+
+const struct scenario attention_scenarios[] = {
+    {"prepare_heads/24x256", run_prepare_heads, {24, 2, 256, 32, false, NORM_EACH}, 3, .rounds = true, .timed = true},
+    {"prepare_heads/interleaved", run_prepare_heads, {9, 3, 64, 32, true, NORM_NONE}, .shared = true, .rounds = true},
+    {"prepare_heads/whole-norm", run_prepare_heads, {3, 3, 256, 128, false, NORM_WHOLE}, 7, .rounds = true},
+    {"prepare_heads/far", run_prepare_heads, {2, 1, 5, 2, false, NORM_EACH}, 250000, .rounds = true},
+    {"prepare_heads/q8_0",
+     run_prepare_heads,
+     {4, 2, 256, 32, false, NORM_EACH},
+     120,
+     .format = KV_Q8_0,
+     .rounds = true},
+    {"prepare_heads/q4_0", run_prepare_heads, {3, 3, 80, 20, true, NORM_EACH}, 120, .format = KV_Q4_0, .rounds = true},
+    {"select/4x128", run_select, {4, 128, 512, 4}, .only_timed = true, .by_context = true},
+    {"select/past-budget", run_select, {4, 128, 16, 4}, 61, .shared = true, .rounds = true},
+    {"select/long", run_select, {4, 128, 100, 4}, 1400, .rounds = true},
+    {"select/far", run_select, {1, 16, 512, 1}, 9000, .chunk_rows = 9, .rounds = true},
+    {"select/odd", run_select, {3, 20, 5, 3}, 10, .chunk_rows = SELECT_ROWS + 30, .rounds = true},
+    {"select/page-edge", run_select, {4, 128, 30, 3}, 251, .shared = true, .rounds = true},
+    {"attend/24x256-sparse", run_attend, {24, 2, 256, 512, 4}, .only_timed = true, .by_context = true},
+    {"attend/16x256", run_attend, {16, 2, 256}, .only_timed = true, .by_context = true},
+    {"attend/16x256-q8_0", run_attend, {16, 2, 256}, .format = KV_Q8_0, .only_timed = true, .by_context = true},
+    {"attend/16x256-q4_0", run_attend, {16, 2, 256}, .format = KV_Q4_0, .only_timed = true, .by_context = true},
+    {"attend/past-budget", run_attend, {24, 2, 256, 9, 4}, 33, .rounds = true},
+    {"attend/128", run_attend, {4, 2, 128}, .chunk_rows = 70, .rounds = true},
+    {"attend/large-group", run_attend, {18, 1, 128, 13, 3}, 200, .rounds = true},
+    {"attend/64-sparse", run_attend, {3, 3, 64, 5, 8}, 500, .rounds = true},
+    {"attend/long", run_attend, {3, 1, 64}, 2040, .rounds = true},
+    {"attend/256-divided", run_attend, {4, 2, 256}, 700, .rounds = true},
+    {"attend/divided-then-sparse", run_attend, {2, 1, 128, 100, 4}, 390, .rounds = true},
+    {"attend/odd", run_attend, {6, 2, 21, 12, 3}, 30, .shared = true, .rounds = true},
+    {"attend/page-edge", run_attend, {4, 1, 128, 70, 3}, 251, .shared = true, .rounds = true},
+    {"attend/q8_0", run_attend, {4, 2, 256}, 250, .format = KV_Q8_0, .shared = true, .rounds = true},
+    {"attend/q8_0-sparse", run_attend, {3, 1, 64, 20, 3}, 125, .format = KV_Q8_0, .rounds = true},
+    {"attend/q8_0-odd", run_attend, {2, 2, 45}, 120, .format = KV_Q8_0, .rounds = true},
+    {"attend/q4_0", run_attend, {6, 3, 128}, 120, .format = KV_Q4_0, .rounds = true},
+    {"attend/q4_0-sparse", run_attend, {12, 1, 256, 9, 4}, 125, .format = KV_Q4_0, .shared = true, .rounds = true},
+    {"attend/q4_0-odd", run_attend, {4, 2, 21, 12, 3}, 30, .format = KV_Q4_0, .rounds = true},
+    {0},
+};
