@@ -16,9 +16,10 @@ struct rig {
     struct pool *pools[CPU_TIER_COUNT];
     struct device *devices[CPU_TIER_COUNT];
     int device_count;
-    void *blocks[64];
+    void *blocks[128];
     int block_count;
     uint32_t random;
+    struct cursor cursor;
 };
 
 static int open_rig(void **state)
@@ -78,6 +79,54 @@ static uint16_t *random_halves(struct rig *rig, size_t count)
     return halves;
 }
 
+/* A step of sequence 0. Its cursor lasts until the next call. */
+static struct step step_at(struct rig *rig, struct pages pages, int position, int rows)
+{
+    const struct segment segment = {.position = position, .rows = rows};
+    rig->cursor = (struct cursor){.segment_count = 1, .segments = {segment}};
+    return (struct step){.rows = rows, .chunk = segment, .cursor = &rig->cursor, .most_segments = 1, .pages = pages};
+}
+
+/* Full of NaN. */
+static struct pages new_pages(struct rig *rig, enum kv_format format, int positions, size_t page_bytes)
+{
+    const int count = DIVIDE_UP(positions, PAGE_TOKENS);
+    int32_t *table = zeros(rig, count, sizeof *table);
+    for (int i = 0; i < count; i++)
+        table[i] = (i + 1) % count;
+    uint8_t *memory = memset(zeros(rig, count, page_bytes), 0xff, count * page_bytes);
+    return (struct pages){memory + (count - 1) * page_bytes, page_bytes, table, count, format};
+}
+
+/* Rounds one group of a head as its format is defined to. */
+static void round_group(float *values, int count, enum kv_format format)
+{
+    const float lowest = format == KV_Q8_0 ? -127 : -8, highest = format == KV_Q8_0 ? 127 : 7;
+    float extreme = 0;
+    for (int i = 0; i < count; i++)
+        extreme = fabsf(values[i]) > fabsf(extreme) ? values[i] : extreme;
+    const float scale = f16_to_float(f16_from_float(extreme / lowest));
+    for (int i = 0; i < count; i++)
+        values[i] = format == KV_F16 ? f16_to_float(f16_from_float(values[i]))
+                                     : scale * fminf(fmaxf(rintf(values[i] * (1 / scale)), lowest), highest);
+}
+
+/* Appends random heads to a cache, and returns what it should then hold, as [position][head][head_width]. */
+static const float *fill_cache(struct rig *rig, const struct attend_op *op, size_t cache, const struct step *step)
+{
+    const int width = op->head_width, heads = step->rows * op->kv_heads;
+    float *values = random_floats(rig, (size_t)heads * width);
+    const struct prepare_heads_op append = {
+        .count = 1,
+        .sets = {{.input = values, .input_stride = width, .heads = op->kv_heads, .head_width = width, .cache = cache}}};
+    struct device *device = rig->devices[cache ? 0 : rig->device_count - 1];
+    device->ops->prepare_heads(device, step, &append);
+    for (int head = 0; head < heads; head++)
+        for (int i = 0; i < width; i += GROUP_VALUES)
+            round_group(values + head * width + i, MIN(GROUP_VALUES, width - i), step->pages.format);
+    return values;
+}
+
 static bool attends_to(const struct selection *selection, int row, int position, int key)
 {
     const int blocks = selection->blocks ? (position + 1) / selection->block_tokens : 0;
@@ -89,7 +138,8 @@ static bool attends_to(const struct selection *selection, int row, int position,
     return false;
 }
 
-static void check_attention_head(const struct attend_op *op, int row, int position, int head)
+static void check_attention_head(const struct attend_op *op, const float *keys, const float *values, int row,
+                                 int position, int head)
 {
     const int width = op->head_width, start = (row * op->heads + head) * width;
     double sums[MAX_HEAD_WIDTH] = {0}, total = 0;
@@ -99,37 +149,39 @@ static void check_attention_head(const struct attend_op *op, int row, int positi
         const int cached = (key * op->kv_heads + head / (op->heads / op->kv_heads)) * width;
         double score = 0;
         for (int i = 0; i < width; i++)
-            score += (double)op->queries[start + i] * f16_to_float(((const uint16_t *)op->keys)[cached + i]);
+            score += (double)op->queries[start + i] * keys[cached + i];
         const double weight = exp(op->scale * score);
         total += weight;
         for (int i = 0; i < width; i++)
-            sums[i] += weight * f16_to_float(((const uint16_t *)op->values)[cached + i]);
+            sums[i] += weight * values[cached + i];
     }
     for (int i = 0; i < width; i++)
         assert_true(fabs(op->output[start + i] - sums[i] / total) < 1e-5);
 }
 
-static void check_attention(struct rig *rig, struct attend_op op, struct step step)
+static void check_attention(struct rig *rig, struct attend_op op, enum kv_format format, int position, int rows)
 {
-    const size_t row_values = (size_t)op.heads * op.head_width, bytes = step.rows * row_values * sizeof(float);
-    const size_t cached = (size_t)(step.position + step.rows) * op.kv_heads * op.head_width;
-    op.queries = random_floats(rig, step.rows * row_values);
-    op.keys = random_halves(rig, cached);
-    op.values = random_halves(rig, cached);
+    const size_t row_values = (size_t)op.heads * op.head_width, bytes = rows * row_values * sizeof(float);
+    op.values = ROUND_UP(kv_page_bytes(format, op.kv_heads, op.head_width), 256);
+    const struct pages pages = new_pages(rig, format, position + rows, 2 * op.values);
+    struct step step = step_at(rig, pages, 0, position + rows);
+    const float *keys = fill_cache(rig, &op, op.keys, &step), *values = fill_cache(rig, &op, op.values, &step);
+    step = step_at(rig, pages, position, rows);
+    op.queries = random_floats(rig, rows * row_values);
     op.parts = random_floats(rig, (size_t)WINDOW_ROWS * op.heads * ATTEND_PARTS * (op.head_width + 4));
     op.scale = 1;
     const float *first = op.output = zeros(rig, bytes, 1);
     rig->devices[0]->ops->attend(rig->devices[0], &step, &op);
     for (int row = 0; row < step.rows; row++)
         for (int head = 0; head < op.heads; head++)
-            check_attention_head(&op, row, step.position + row, head);
+            check_attention_head(&op, keys, values, row, position + row, head);
 
     for (int i = 0; i < rig->device_count; i++) {
         struct attend_op piece = op;
         const float *other = piece.output = zeros(rig, bytes, 1);
-        const int rows = step.rows <= WINDOW_ROWS ? i + 1 : step.rows;
-        for (int row = 0; row < step.rows; row += rows) {
-            const struct step part = {.rows = MIN(rows, step.rows - row), .position = step.position + row};
+        const int piece_rows = rows <= WINDOW_ROWS ? i + 1 : rows;
+        for (int row = 0; row < rows; row += piece_rows) {
+            const struct step part = step_at(rig, pages, position + row, MIN(piece_rows, rows - row));
             piece.queries = op.queries + row * row_values;
             piece.output = (float *)other + row * row_values;
             piece.selection.blocks = op.selection.blocks ? op.selection.blocks + row * op.selection.budget : NULL;
@@ -142,12 +194,17 @@ static void check_attention(struct rig *rig, struct attend_op op, struct step st
 /* The windows straddle the lengths where a row gains a part, and where its parts grow. */
 static void dense_attention_matches_the_formula(void **state)
 {
-    check_attention(*state, (struct attend_op){.heads = 10, .kv_heads = 2, .head_width = 256},
-                    (struct step){.rows = 7, .position = 125});
-    check_attention(*state, (struct attend_op){.heads = 2, .kv_heads = 2, .head_width = 20},
-                    (struct step){.rows = 6, .position = 8189});
-    check_attention(*state, (struct attend_op){.heads = 6, .kv_heads = 2, .head_width = 50},
-                    (struct step){.rows = 75, .position = 41});
+    check_attention(*state, (struct attend_op){.heads = 10, .kv_heads = 2, .head_width = 256}, KV_F16, 125, 7);
+    check_attention(*state, (struct attend_op){.heads = 2, .kv_heads = 2, .head_width = 20}, KV_F16, 8189, 6);
+    check_attention(*state, (struct attend_op){.heads = 6, .kv_heads = 2, .head_width = 50}, KV_F16, 41, 75);
+}
+
+static void quantised_attention_matches_the_formula(void **state)
+{
+    for (enum kv_format format = KV_Q8_0; format <= KV_Q4_0; format++) {
+        check_attention(*state, (struct attend_op){.heads = 4, .kv_heads = 2, .head_width = 128}, format, 253, 5);
+        check_attention(*state, (struct attend_op){.heads = 3, .kv_heads = 3, .head_width = 50}, format, 100, 40);
+    }
 }
 
 /* The steps begin with dense rows and end with sparse ones. */
@@ -159,8 +216,8 @@ static void sparse_attention_reads_its_blocks_and_the_tail(void **state)
         blocks[i] = i % BUDGET + (i % BUDGET >= i / BUDGET);
     const struct attend_op op = {
         .selection = {blocks, BUDGET, BLOCK_TOKENS}, .heads = 6, .kv_heads = 1, .head_width = 64};
-    check_attention(*state, op, (struct step){.rows = WINDOW_ROWS, .position = FIRST_SPARSE - 2});
-    check_attention(*state, op, (struct step){.rows = ROWS, .position = FIRST_SPARSE - 12});
+    check_attention(*state, op, KV_F16, FIRST_SPARSE - 2, WINDOW_ROWS);
+    check_attention(*state, op, KV_F16, FIRST_SPARSE - 12, ROWS);
 }
 
 /* With heads one value wide, a block's key is +1 or -1 and every score is one of two: nearly all are tied. */
@@ -174,7 +231,6 @@ static void the_indexer_breaks_ties_towards_earlier_blocks(void **state)
         .raw_keys = random_floats(rig, ROWS),
         .key_norm = &norm,
         .open_sum = zeros(rig, 1, sizeof(float)),
-        .block_keys = zeros(rig, BLOCKS, sizeof(uint16_t)),
         .scores = zeros(rig, (size_t)SELECT_ROWS * BLOCKS, sizeof(float)),
         .selection = {zeros(rig, (size_t)ROWS * BUDGET, sizeof(int32_t)), BUDGET, 2},
         .heads = 1,
@@ -182,7 +238,8 @@ static void the_indexer_breaks_ties_towards_earlier_blocks(void **state)
         .max_blocks = BLOCKS,
     };
     struct device *device = rig->devices[rig->device_count - 1];
-    device->ops->select(device, &(struct step){.rows = ROWS}, &op);
+    const struct step step = step_at(rig, new_pages(rig, KV_F16, ROWS, 256), 0, ROWS);
+    device->ops->select(device, &step, &op);
     for (int row = 2 * BUDGET + 1; row < ROWS; row++) {
         bool scores[BLOCKS];
         int positive = 0;
@@ -208,19 +265,70 @@ static void routing_survives_ties_and_nan(void **state)
     assert_true(fabs(weights[0] - 1 / (2 + exp(-1))) < 1e-6);
 }
 
+/* At position 0, attention returns the one value there is. */
+static void check_round_trip(struct rig *rig, enum kv_format format, const float *head, const float *expected,
+                             int width)
+{
+    const float *queries = zeros(rig, width, sizeof *queries);
+    float *parts = zeros(rig, (size_t)ATTEND_PARTS * (width + 4), sizeof *parts), output[MAX_HEAD_WIDTH];
+    const struct prepare_heads_op append = {
+        .count = 1, .sets = {{.input = head, .input_stride = width, .heads = 1, .head_width = width}}};
+    const struct attend_op read = {
+        .queries = queries, .parts = parts, .output = output, .heads = 1, .kv_heads = 1, .head_width = width};
+    for (int i = 0; i < rig->device_count; i++) {
+        const struct step step = step_at(rig, new_pages(rig, format, 1, kv_page_bytes(format, 1, width)), 0, 1);
+        rig->devices[i]->ops->prepare_heads(rig->devices[i], &step, &append);
+        rig->devices[i]->ops->attend(rig->devices[i], &step, &read);
+        assert_memory_equal(output, expected, width * sizeof *output);
+    }
+}
+
 static void the_cache_saturates(void **state)
 {
     enum { WIDTH = 19 };
-    struct rig *rig = *state;
     const float head[WIDTH] = {1e9F, -INFINITY, 1.5F, [WIDTH - 2] = 65520, -1e9F};
-    const uint16_t expected[2][WIDTH] = {{0}, {0x7bff, 0xfbff, 0x3e00, [WIDTH - 2] = 0x7bff, 0xfbff}};
-    for (int i = 0; i < rig->device_count; i++) {
-        uint16_t cache[2][WIDTH] = {0};
-        const struct prepare_heads_op op = {
-            .count = 1,
-            .sets = {{.input = head, .input_stride = WIDTH, .heads = 1, .head_width = WIDTH, .cache = cache}}};
-        rig->devices[i]->ops->prepare_heads(rig->devices[i], &(struct step){.rows = 1, .position = 1}, &op);
-        assert_memory_equal(cache, expected, sizeof cache);
+    const float expected[WIDTH] = {65504, -65504, 1.5F, [WIDTH - 2] = 65504, -65504};
+    check_round_trip(*state, KV_F16, head, expected, WIDTH);
+    check_round_trip(*state, KV_Q8_0, (const float[]){-INFINITY, 1e9F},
+                     (const float[]){-127 * 65504.0F, 127 * 65504.0F}, 2);
+}
+
+/* The groups have a positive extreme, a negative one, and only zeros. */
+static void q4_0_keeps_the_extreme_of_either_sign(void **state)
+{
+    enum { WIDTH = 2 * GROUP_VALUES + 3 };
+    const float head[WIDTH] = {4, -3.9F, 0.7F, [17] = -1.3F, [GROUP_VALUES] = 1.9F, -2, 0.4F};
+    const float expected[WIDTH] = {4, -3.5F, 0.5F, [17] = -1.5F, [GROUP_VALUES] = 1.75F, -2, 0.5F};
+    check_round_trip(*state, KV_Q4_0, head, expected, WIDTH);
+}
+
+static void check_normalized(const float *output, const float *input, const float *norm, int width)
+{
+    double squares = 0;
+    for (int i = 0; i < width; i++)
+        squares += (double)input[i] * input[i];
+    for (int i = 0; i < width; i++)
+        assert_true(fabs(output[i] - input[i] / sqrt(squares / width + 0.25) * norm[i]) < 1e-6);
+}
+
+static void a_join_has_a_row_for_each_stream(void **state)
+{
+    enum { ROWS = 2, STREAMS = 3, WIDTH = 21, ALL = ROWS * STREAMS * WIDTH };
+    struct rig *rig = *state;
+    float output[ROWS][STREAMS][2][WIDTH];
+    struct join_op op = {
+        .output = {(float *)output, NULL, 2 * WIDTH}, .streams = STREAMS, .width = WIDTH, .epsilon = 0.25F};
+    op.embedding = random_floats(rig, ALL);
+    op.hidden = random_floats(rig, ALL);
+    op.embedding_norm = random_floats(rig, WIDTH);
+    op.hidden_norm = random_floats(rig, ALL);
+    rig->devices[0]->ops->join(rig->devices[0], &(struct step){.rows = ROWS}, &op);
+    for (int row = 0; row < ROWS; row++) {
+        for (int s = 0; s < STREAMS; s++) {
+            check_normalized(output[row][s][0], op.embedding + row * WIDTH, op.embedding_norm, WIDTH);
+            check_normalized(output[row][s][1], op.hidden + (row * STREAMS + s) * WIDTH, op.hidden_norm + s * WIDTH,
+                             WIDTH);
+        }
     }
 }
 
@@ -247,7 +355,7 @@ static void recurrent_state_does_not_depend_on_the_steps(void **state)
         float *memory = zeros(rig, (size_t)KEY * OUTPUT, sizeof *memory);
         float *output = zeros(rig, (size_t)ROWS * OUTPUT, sizeof *output);
         for (int row = 0, rows = 1 + run * run * 2; row < ROWS; row += rows) {
-            const struct step step = {.rows = MIN(rows, ROWS - row), .position = row};
+            const struct step step = step_at(rig, (struct pages){0}, row, MIN(rows, ROWS - row));
             const float *gate = gates + row * HEADS;
             device->ops->convolve(
                 device, &step,
@@ -344,6 +452,9 @@ int main(void)
         cmocka_unit_test_setup_teardown(the_indexer_breaks_ties_towards_earlier_blocks, open_rig, close_rig),
         cmocka_unit_test_setup_teardown(routing_survives_ties_and_nan, open_rig, close_rig),
         cmocka_unit_test_setup_teardown(the_cache_saturates, open_rig, close_rig),
+        cmocka_unit_test_setup_teardown(quantised_attention_matches_the_formula, open_rig, close_rig),
+        cmocka_unit_test_setup_teardown(q4_0_keeps_the_extreme_of_either_sign, open_rig, close_rig),
+        cmocka_unit_test_setup_teardown(a_join_has_a_row_for_each_stream, open_rig, close_rig),
         cmocka_unit_test_setup_teardown(recurrent_state_does_not_depend_on_the_steps, open_rig, close_rig),
         cmocka_unit_test_setup_teardown(a_chunk_product_does_not_depend_on_its_pieces, open_rig, close_rig),
         cmocka_unit_test_setup_teardown(an_expert_equals_its_three_products, open_rig, close_rig),
