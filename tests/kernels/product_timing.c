@@ -10,8 +10,10 @@
 /* Larger matrices repeat this many random rows. */
 #define DISTINCT_ROWS 10240
 
-/* The experts of a chunk, and how many of them are distinct. */
-#define CHUNK_EXPERTS 128
+/* A chunk's experts run in waves. A few of a layer's waves are timed. */
+#define WAVE_EXPERTS 32
+#define LAYER_WAVES 16
+#define TIMED_WAVES 3
 #define DISTINCT_EXPERTS 4
 
 struct replay {
@@ -121,30 +123,48 @@ static void time_window_experts(struct bench *bench, const struct expert_sizes *
     time_recording(bench, calls, picks * slot_bytes, expert_operations(sizes, picks));
 }
 
+/* Routing is uneven: the first expert has a quarter of the wave's picks, and most have less than half the mean. */
+static const int32_t *choices_for_wave(struct harness *harness, int picks)
+{
+    int32_t *choices = harness_allocate(harness, picks * sizeof *choices);
+    for (int pick = 0; pick < picks; pick++) {
+        const double uniform = harness_random(harness) % 4096 / 4096.0;
+        const bool is_in_wave = harness_random(harness) % LAYER_WAVES == 0;
+        choices[pick] = is_in_wave ? (int32_t)(WAVE_EXPERTS * pow(uniform, 2.5)) : WAVE_EXPERTS;
+    }
+    return choices;
+}
+
 static void time_chunk_experts(struct bench *bench, const struct expert_sizes *sizes, struct step step)
 {
     const int picks = step.rows * sizes->used;
     struct expert_shape shape;
     const uint8_t *distinct = bench_experts(bench, sizes, DISTINCT_EXPERTS, &shape);
-    const size_t bytes = CHUNK_EXPERTS * shape.slot_bytes;
-    const uint8_t *slots = upload_repeated(bench, distinct, DISTINCT_EXPERTS * shape.slot_bytes, bytes);
-    int32_t *choices = harness_allocate(bench->harness, picks * sizeof *choices);
-    for (int pick = 0; pick < picks; pick++)
-        choices[pick] = (int32_t)(harness_random(bench->harness) % CHUNK_EXPERTS);
+    const size_t bytes = WAVE_EXPERTS * shape.slot_bytes;
+    const uint8_t *slots = upload_repeated(bench, distinct, DISTINCT_EXPERTS * shape.slot_bytes, TIMED_WAVES * bytes);
+    const struct activations host_input = bench_input(bench, &step, sizes->width);
+    const struct activations input = bench_copy_input(bench, &step, &host_input);
+    float *outputs = bench_buffer(bench, NULL, (size_t)picks * sizes->width * sizeof(float));
 
-    struct experts_op op = bench_tasks(bench, &step, &shape, choices, slots, CHUNK_EXPERTS);
-    bench_move_tasks(bench, &op);
-    const struct activations input = bench_input(bench, &step, sizes->width);
-    op.input = bench_copy_input(bench, &step, &input);
-    op.outputs = bench_buffer(bench, NULL, (size_t)picks * sizes->width * sizeof(float));
+    struct experts_op waves[TIMED_WAVES];
+    int entries = 0;
+    for (int i = 0; i < TIMED_WAVES; i++) {
+        const int32_t *choices = choices_for_wave(bench->harness, picks);
+        waves[i] = bench_tasks(bench, &step, &shape, choices, slots + i * bytes, WAVE_EXPERTS);
+        bench_move_tasks(bench, &waves[i]);
+        waves[i].input = input;
+        waves[i].outputs = outputs;
+        entries += waves[i].count;
+    }
     gpu_record_begin(bench->gpu);
-    cuda_experts(bench->device, &step, &op);
-    time_recording(bench, 1, bytes, expert_operations(sizes, picks));
+    for (int i = 0; i < TIMED_WAVES; i++)
+        cuda_experts(bench->device, &step, &waves[i]);
+    time_recording(bench, TIMED_WAVES, bytes, expert_operations(sizes, entries) / TIMED_WAVES);
 }
 
 static void time_dense_sizes(struct bench *bench, const struct dense_sizes *sizes)
 {
-    static const int row_counts[] = {1, 4, 2048};
+    static const int row_counts[] = {1, 4, 64, 512, 2048};
     const int rows = sizes->matrices[0].rows;
     for (size_t i = 0; i < COUNT_OF(row_counts); i++) {
         const struct step step = {.rows = row_counts[i]};
@@ -162,7 +182,7 @@ static void time_dense_sizes(struct bench *bench, const struct dense_sizes *size
 
 static void time_expert_sizes(struct bench *bench, const struct expert_sizes *sizes)
 {
-    static const int row_counts[] = {1, 128, 2048};
+    static const int row_counts[] = {1, 64, 512, 2048, 8192};
     for (size_t i = 0; i < COUNT_OF(row_counts); i++) {
         const struct step step = {.rows = row_counts[i]};
         if (!harness_begin(bench->harness, "gpu/real/experts/%s+%s/%d", quant_traits(sizes->types[EXPERT_GATE])->name,
@@ -180,12 +200,19 @@ static void time_expert_sizes(struct bench *bench, const struct expert_sizes *si
 void time_gpu_products(struct bench *bench)
 {
     static const struct dense_sizes dense[] = {
-        {2560, {{QUANT_Q6_K, 248320}}}, {10240, {{QUANT_BF16, 320}, {QUANT_BF16, 4}}},
-        {320, {{QUANT_BF16, 10240}}},   {2560, {{QUANT_BF16, 512}}},
-        {2560, {{QUANT_F32, 512}}},     {640, {{QUANT_Q8_0, 2560}}},
-        {2560, {{QUANT_Q4_K, 10240}}},  {2560, {{QUANT_Q6_K, 10240}}},
-        {2560, {{QUANT_IQ4_XS, 6144}}}, {6144, {{QUANT_IQ3_S, 2560}}},
+        {2560, {{QUANT_Q6_K, 248320}}},
+        {10240, {{QUANT_BF16, 320}, {QUANT_BF16, 4}}},
+        {320, {{QUANT_BF16, 10240}}},
+        {2560, {{QUANT_BF16, 512}}},
+        {2560, {{QUANT_F32, 512}}},
+        {640, {{QUANT_Q8_0, 2560}}},
+        {2560, {{QUANT_Q4_K, 10240}}},
+        {2560, {{QUANT_Q6_K, 10240}}},
+        {2560, {{QUANT_IQ4_XS, 6144}}},
+        {6144, {{QUANT_IQ3_S, 2560}}},
         {2048, {{QUANT_Q8_0, 8192}}},
+        {6144, {{QUANT_Q4_K, 2560}}},
+        {2560, {{QUANT_Q4_K, 640}, {QUANT_Q4_K, 640}}},
     };
     static const struct expert_sizes experts[] = {
         {{QUANT_IQ2_S, QUANT_IQ2_S, QUANT_IQ4_NL}, 2560, 640, 10},
