@@ -120,6 +120,16 @@ inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum)
     return emu_dot_bytes<uint8_t>(a, b, sum);
 }
 
+inline int __dp2a_lo(int halves, int bytes, int sum)
+{
+    return sum + (int16_t)halves * (int8_t)bytes + (halves >> 16) * (int8_t)(bytes >> 8);
+}
+
+inline int __dp2a_hi(int halves, int bytes, int sum)
+{
+    return __dp2a_lo(halves, bytes >> 16, sum);
+}
+
 using emu_bytes = uint8_t __attribute__((vector_size(4)));
 
 inline unsigned __vadd4(unsigned a, unsigned b)

@@ -12,6 +12,7 @@
 #define __constant__
 #define __forceinline__ inline
 #define __noinline__
+#define __trap __builtin_trap
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ static __thread
 

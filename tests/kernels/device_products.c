@@ -240,6 +240,8 @@ static void check_shapes(struct bench *bench)
            {QUANT_F32, 1},
            {QUANT_Q8_0, 64},
            {QUANT_IQ1_M, 40}}}},
+        {"stacked",
+         {1088, {{QUANT_Q8_0, 100}, {QUANT_BF16, 120}, {QUANT_Q8_0, 170}, {QUANT_BF16, 20}, {QUANT_Q8_0, 3}}}},
         {"narrow", {32, {{QUANT_Q8_0, 300}, {QUANT_F16, 131}, {QUANT_MXFP4, 70}}}},
         {"partial", {96, {{QUANT_Q5_1, 70}, {QUANT_IQ4_NL, 129}, {QUANT_BF16, 17}}}},
         {"odd", {301, {{QUANT_F32, 21}, {QUANT_BF16, 17}, {QUANT_F16, 3}}}},
@@ -251,6 +253,9 @@ static void check_shapes(struct bench *bench)
     } experts[] = {
         {"mixed", {{QUANT_IQ2_S, QUANT_IQ3_XXS, QUANT_IQ4_NL}, 256, 288, 2}},
         {"minima", {{QUANT_Q4_K, QUANT_Q5_1, QUANT_Q5_K}, 256, 256, 2}},
+        {"paired", {{QUANT_IQ2_S, QUANT_IQ2_S, QUANT_IQ4_NL}, 768, 608, 2}},
+        {"paired_minima", {{QUANT_Q5_K, QUANT_Q5_K, QUANT_Q2_K}, 512, 512, 2}},
+        {"paired_floats", {{QUANT_F16, QUANT_F16, QUANT_BF16}, 136, 72, 2}},
         {"floats", {{QUANT_BF16, QUANT_Q8_0, QUANT_F32}, 96, 40, 3}},
         {"odd", {{QUANT_F32, QUANT_F16, QUANT_BF16}, 50, 27, 2}},
     };

@@ -16,6 +16,7 @@ struct gpu {
     struct cu_context *context;
     struct gpu_limits limits;
     size_t driver_bytes;
+    float *partials;
 
     struct cu_stream *queues[QUEUE_COUNT];
     struct cu_stream *zeroing; /* clears new memory without waiting for the queues */

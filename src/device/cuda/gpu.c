@@ -6,6 +6,7 @@
 
 #include "base/numbers.h"
 #include "device/cuda/context.h"
+#include "device/cuda/products.h"
 
 #define RTX_SHARED_BYTES (99 * KIB)
 
@@ -42,11 +43,17 @@ bool gpu_enter(struct gpu *gpu)
     return gpu_check(gpu, gpu->driver->cuCtxSetCurrent(gpu->context), "entering its context") && !gpu->failed;
 }
 
+static size_t partials_bytes(const struct gpu *gpu)
+{
+    return sizeof(float) * BATCH_INPUTS * CHUNK_TILE_ROWS * CHUNK_BLOCKS * gpu->limits.multiprocessors;
+}
+
 static void close_device(struct device *device)
 {
     struct gpu *gpu = gpu_of(device);
     if (gpu->context) {
         gpu_drain(gpu);
+        cuda_release(device, gpu->partials, partials_bytes(gpu));
         for (int queue = 0; queue < QUEUE_COUNT; queue++)
             if (gpu->queues[queue])
                 gpu->driver->cuStreamDestroy_v2(gpu->queues[queue]);
@@ -153,6 +160,9 @@ static bool start_and_measure(struct gpu *gpu, struct error *err)
     const bool measurable = cuda_card_usage(gpu->driver, gpu->card, &before);
     if (!create_context(gpu, err) || !gpu_load_kernels(gpu, err))
         return false;
+    gpu->partials = cuda_allocate(&gpu->device, partials_bytes(gpu), "partial sums", err);
+    if (!gpu->partials)
+        return false;
     const bool measured = measurable && cuda_card_usage(gpu->driver, gpu->card, &after) && after > before;
     const struct gpu_memory memory = gpu_memory(gpu);
     gpu->driver_bytes = MIN(measured ? after - before : estimate_context(gpu), memory.total - memory.free);
@@ -194,4 +204,9 @@ struct gpu *gpu_of(struct device *device)
 const struct gpu_limits *gpu_limits(const struct gpu *gpu)
 {
     return &gpu->limits;
+}
+
+float *gpu_partials(struct gpu *gpu)
+{
+    return gpu->partials;
 }

@@ -11,6 +11,9 @@ struct gpu_limits {
 };
 const struct gpu_limits *gpu_limits(const struct gpu *gpu);
 
+/* Scratch of the main queue's products: a tile of totals for each block that the card holds at once. */
+float *gpu_partials(struct gpu *gpu);
+
 /* Fields left at zero mean the main queue, one block along that axis, and no dynamic shared memory. */
 struct launch {
     const char *kernel; /* the name given to KERNEL */

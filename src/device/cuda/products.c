@@ -16,6 +16,10 @@
 /* Batches that run side by side, so that their inputs stay in L2 while the weights pass. */
 #define BAND_BATCHES 16
 
+/* Less work than this is not worth a block of its own. */
+#define BATCH_MIN_INPUTS 16
+#define SPLIT_MIN_SLICES 4
+
 static bool is_vector_aligned(const void *address)
 {
     return (uintptr_t)address % COPY_BYTES == 0;
@@ -105,36 +109,143 @@ static int choose_tile_rows(const struct gpu *gpu, const struct matrix *weights,
     return rows;
 }
 
-static const char *chunk_kernel(enum quant_type type)
+static enum scaling scaling_of(enum quant_type type)
 {
     const struct quant_traits *traits = quant_traits(type);
-    if (quant_is_float(type))
-        return "multiply_float_chunk";
     if (traits->block_values < SPAN_VALUES)
-        return traits->has_minima ? "multiply_float_scales_minima" : "multiply_float_scales";
-    const bool has_half_scales = type == QUANT_Q2_K || type == QUANT_Q3_K || type == QUANT_Q6_K ||
-                                 type == QUANT_IQ2_XS || type == QUANT_IQ2_S || type == QUANT_IQ1_M;
-    return has_half_scales ? "multiply_half_sub_scales" : "multiply_group_sub_scales";
+        return traits->has_minima ? FLOAT_SCALES_MINIMA : FLOAT_SCALES;
+    if (traits->has_minima)
+        return type == QUANT_Q2_K ? HALF_SUB_MINIMA : GROUP_SUB_MINIMA;
+    const bool has_half_scales =
+        type == QUANT_Q3_K || type == QUANT_Q6_K || type == QUANT_IQ2_XS || type == QUANT_IQ2_S || type == QUANT_IQ1_M;
+    return has_half_scales ? HALF_SUB_SCALES : GROUP_SUB_SCALES;
 }
 
-static void launch_batches(struct gpu *gpu, enum gpu_queue queue, const struct batched_product *job, bool is_plain)
+/* A span keeps its alignment in shared memory, and later makes way for its unpacked form. */
+static struct chunk_layout layout_of(enum quant_type type)
+{
+    const int span_bytes = (int)quant_row_bytes(type, SPAN_VALUES);
+    const int pieces = DIVIDE_UP(span_bytes + COPY_BYTES - 1, COPY_BYTES) | 1;
+    return (struct chunk_layout){span_bytes, MAX(pieces * COPY_BYTES, UNPACKED_PITCH), codebook_bytes(type)};
+}
+
+static int tile_count(const struct batched_product *job, int tile_rows)
+{
+    return DIVIDE_UP(job->rows, job->with_up ? tile_rows / 2 : tile_rows);
+}
+
+static struct launch batched_launch(const char *kernel, const struct batched_product *job, int tile_rows, int threads)
 {
     const int band = DIVIDE_UP(job->batches, DIVIDE_UP(job->batches, BAND_BATCHES));
-    const int tile_rows = is_plain ? PLAIN_TILE_ROWS : CHUNK_TILE_ROWS;
-    const struct launch launch = {
-        .kernel = is_plain ? "multiply_plain" : chunk_kernel(job->weights.type),
-        .blocks = {band, DIVIDE_UP(job->weights.rows, tile_rows), DIVIDE_UP(job->batches, band)},
-        .threads = is_plain ? PLAIN_THREADS : CHUNK_THREADS,
-        .queue = queue,
+    return (struct launch){
+        .kernel = kernel,
+        .blocks = {band, tile_count(job, tile_rows) * job->splits, DIVIDE_UP(job->batches, band)},
+        .threads = threads,
     };
+}
+
+static void launch_plain(struct gpu *gpu, enum gpu_queue queue, const struct batched_product *job)
+{
+    struct launch launch = batched_launch("multiply_plain", job, PLAIN_TILE_ROWS, PLAIN_THREADS);
+    launch.queue = queue;
+    gpu_launch(gpu, launch, job);
+}
+
+static void launch_float_chunk(struct gpu *gpu, const struct batched_product *job)
+{
+    gpu_launch(gpu, batched_launch("multiply_float_chunk", job, CHUNK_TILE_ROWS, CHUNK_THREADS), job);
+    if (job->splits == 1)
+        return;
+    const int blocks = DIVIDE_UP(job->dense_rows * job->rows, PARTIALS_THREADS);
+    gpu_launch(gpu, (struct launch){.kernel = "add_partials", .blocks = {blocks}, .threads = PARTIALS_THREADS}, job);
+}
+
+static void launch_quantized_chunk(struct gpu *gpu, struct batched_product *job)
+{
+    static const struct {
+        const char *name;
+        int tables;
+    } kernels[] = {
+        [FLOAT_SCALES] = {"multiply_float_scales", 1},
+        [FLOAT_SCALES_MINIMA] = {"multiply_float_scales_minima", 2},
+        [GROUP_SUB_SCALES] = {"multiply_group_sub_scales", 0},
+        [GROUP_SUB_MINIMA] = {"multiply_group_sub_minima", 0},
+        [HALF_SUB_SCALES] = {"multiply_half_sub_scales", 0},
+        [HALF_SUB_MINIMA] = {"multiply_half_sub_minima", 0},
+    };
+    const enum quant_type type = job->op.products[0].weights.type;
+    const enum scaling kind = scaling_of(type);
+    job->layout = layout_of(type);
+    struct launch launch = batched_launch(kernels[kind].name, job, CHUNK_TILE_ROWS, CHUNK_THREADS);
+    launch.shared_bytes = CHUNK_TILE_ROWS * (sizeof(void *) + job->layout.row_pitch) + BATCH_INPUTS * INPUT_PITCH +
+                          kernels[kind].tables * INPUT_TABLE_BYTES + job->layout.codebook_bytes;
     gpu_launch(gpu, launch, job);
 }
 
 /* The f16 tensor cores have neither the precision of an exact step nor the bits of a window. */
-static void multiply_batches(struct gpu *gpu, const struct step *step, const struct batched_product *job)
+static bool suits_chunk(const struct step *step, const struct batched_product *job)
 {
-    const bool needs_f32_order = step->exact || (quant_is_float(job->weights.type) && step->rows <= WINDOW_ROWS);
-    launch_batches(gpu, QUEUE_MAIN, job, needs_f32_order || !is_regular(&job->weights, &job->input));
+    bool suits = !step->exact;
+    for (int i = 0; i < job->op.count; i++) {
+        const struct matrix *weights = &job->op.products[i].weights;
+        suits &= is_regular(weights, &job->op.input) && (!quant_is_float(weights->type) || step->rows > WINDOW_ROWS);
+    }
+    return suits;
+}
+
+static void multiply_batches(struct gpu *gpu, const struct step *step, struct batched_product *job)
+{
+    if (!suits_chunk(step, job))
+        launch_plain(gpu, QUEUE_MAIN, job);
+    else if (quant_is_float(job->op.products[0].weights.type))
+        launch_float_chunk(gpu, job);
+    else
+        launch_quantized_chunk(gpu, job);
+}
+
+/* Where full batches would leave the card idle, floats divide their columns among more blocks. Quantised spans must be
+ * added in order, so there the batches shrink instead. */
+static void spread_over_card(struct gpu *gpu, struct batched_product *job)
+{
+    const int tiles = tile_count(job, CHUNK_TILE_ROWS), resident = CHUNK_BLOCKS * gpu_limits(gpu)->multiprocessors;
+    if (quant_is_float(job->op.products[0].weights.type)) {
+        const int most = job->op.input.width / (SPLIT_MIN_SLICES * SLICE_VALUES);
+        job->splits = MAX(1, MIN(resident / (tiles * DIVIDE_UP(job->dense_rows, BATCH_INPUTS)), most));
+        job->partials = gpu_partials(gpu);
+        return;
+    }
+    while (job->batch_inputs > BATCH_MIN_INPUTS &&
+           tiles * DIVIDE_UP(job->dense_rows, job->batch_inputs / 2) <= resident)
+        job->batch_inputs /= 2;
+}
+
+/* Multiplies those of the matrices that have the first one's type, and takes them off the list. */
+static void multiply_stack(struct gpu *gpu, const struct step *step, struct multiply_op *list)
+{
+    struct batched_product job = {
+        .op.input = list->input,
+        .dense_rows = step->rows,
+        .batch_inputs = BATCH_INPUTS,
+        .part = EXPERT_GATE,
+        .used = 1,
+        .splits = 1,
+    };
+    const enum quant_type type = list->products[0].weights.type;
+    int left = 0;
+    for (int i = 0; i < list->count; i++) {
+        const struct product product = list->products[i];
+        if (product.weights.type == type) {
+            job.op.products[job.op.count++] = product;
+            job.rows += product.weights.rows;
+        } else {
+            list->products[left++] = product;
+        }
+    }
+    list->count = left;
+    if (suits_chunk(step, &job))
+        spread_over_card(gpu, &job);
+    job.batches = DIVIDE_UP(step->rows, job.batch_inputs);
+    multiply_batches(gpu, step, &job);
 }
 
 static void multiply_window(struct gpu *gpu, struct window_multiply *job)
@@ -161,24 +272,14 @@ void cuda_multiply(struct device *device, const struct step *step, const struct 
 {
     struct gpu *gpu = gpu_of(device);
     struct window_multiply window = {.op.input = op->input, .inputs = step->rows};
+    struct multiply_op batched = {.input = op->input};
     for (int i = 0; i < op->count; i++) {
-        const struct product *product = &op->products[i];
-        if (step->rows <= WINDOW_ROWS && suits_window(gpu, &product->weights, &op->input, 1)) {
-            window.op.products[window.op.count++] = *product;
-            continue;
-        }
-        const struct batched_product job = {
-            .weights = product->weights,
-            .bias = product->bias,
-            .input = op->input,
-            .output = product->output,
-            .batches = DIVIDE_UP(step->rows, BATCH_INPUTS),
-            .dense_rows = step->rows,
-            .part = EXPERT_GATE,
-            .used = 1,
-        };
-        multiply_batches(gpu, step, &job);
+        const bool is_window = step->rows <= WINDOW_ROWS && suits_window(gpu, &op->products[i].weights, &op->input, 1);
+        struct multiply_op *list = is_window ? &window.op : &batched;
+        list->products[list->count++] = op->products[i];
     }
+    while (batched.count > 0)
+        multiply_stack(gpu, step, &batched);
     if (window.op.count > 0)
         multiply_window(gpu, &window);
 }
@@ -188,17 +289,22 @@ static struct batched_product expert_product(const struct expert_shape *shape, e
                                              struct activations input, float *output)
 {
     return (struct batched_product){
-        .weights = shape->parts[part], .input = input, .output = output, .part = part, .used = shape->used};
+        .op = {.input = input, .count = 1, .products = {{.weights = shape->parts[part], .output = output}}},
+        .rows = shape->parts[part].rows,
+        .part = part,
+        .used = shape->used,
+        .splits = 1,
+    };
 }
 
-static void multiply_tasks(struct gpu *gpu, const struct step *step, const struct experts_op *op, enum expert_part part)
+static struct batched_product task_product(const struct experts_op *op, enum expert_part part)
 {
     struct batched_product job = part == EXPERT_DOWN ? expert_product(&op->shape, part, op->hidden, op->outputs)
                                                      : expert_product(&op->shape, part, op->input, op->hidden.values);
     job.batches = op->task_count;
     job.tasks = op->tasks;
     job.picks = op->picks;
-    multiply_batches(gpu, step, &job);
+    return job;
 }
 
 void cuda_experts(struct device *device, const struct step *step, const struct experts_op *op)
@@ -206,15 +312,19 @@ void cuda_experts(struct device *device, const struct step *step, const struct e
     struct gpu *gpu = gpu_of(device);
     if (op->task_count == 0)
         return;
-    multiply_tasks(gpu, step, op, EXPERT_GATE);
-    multiply_tasks(gpu, step, op, EXPERT_UP);
+    struct batched_product gate = task_product(op, EXPERT_GATE), up = task_product(op, EXPERT_UP);
+    gate.with_up = op->shape.parts[EXPERT_GATE].type == op->shape.parts[EXPERT_UP].type && suits_chunk(step, &gate);
+    multiply_batches(gpu, step, &gate);
+    if (!gate.with_up)
+        multiply_batches(gpu, step, &up);
     if (op->hidden.spans && !quant_is_float(op->shape.parts[EXPERT_DOWN].type)) {
         const struct quantize_rows job = {op->hidden, op->first, op->count};
         const int blocks = DIVIDE_UP(op->count * span_count(op->hidden.width), QUANTIZE_THREADS / WARP_THREADS);
         gpu_launch(gpu, (struct launch){.kernel = "quantize_hidden", .blocks = {blocks}, .threads = QUANTIZE_THREADS},
                    &job);
     }
-    multiply_tasks(gpu, step, op, EXPERT_DOWN);
+    struct batched_product down = task_product(op, EXPERT_DOWN);
+    multiply_batches(gpu, step, &down);
 }
 
 /* A window's experts, while their kernels are being launched. */
@@ -232,7 +342,7 @@ static void multiply_slots_plainly(const struct window_run *run, enum expert_par
     job.batches = run->picks;
     job.slots = run->job.slots;
     job.slot_offset = run->job.shape.offsets[part];
-    launch_batches(run->gpu, run->queue, &job, true);
+    launch_plain(run->gpu, run->queue, &job);
 }
 
 static void launch_slots(const struct window_run *run, const char *kernel, enum expert_part part, size_t shared_bytes)

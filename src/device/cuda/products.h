@@ -44,30 +44,65 @@ struct window_experts {
 #define BATCH_INPUTS TASK_PICKS
 #define CHUNK_THREADS 256
 #define CHUNK_TILE_ROWS 128
+#define CHUNK_BLOCKS 2 /* on a multiprocessor */
 #define PLAIN_TILE_ROWS 16
 #define PLAIN_THREADS (PLAIN_TILE_ROWS * SPAN_GROUPS)
 
-/* One matrix, or one part of many experts, times batches of up to BATCH_INPUTS entries. A block takes tile blockIdx.y
- * of batch blockIdx.z * gridDim.x + blockIdx.x.
+/* A float chunk kernel takes this many columns at a time. */
+#define SLICE_VALUES 64
+
+/* All that the inner loop of a quantised chunk kernel needs to know of a type. Each kind has a kernel of its own, so
+ * that the needs of one do not cost the others their registers. */
+enum scaling {
+    FLOAT_SCALES,        /* a float for each group */
+    FLOAT_SCALES_MINIMA, /* and a minimum */
+    GROUP_SUB_SCALES,    /* a float for the span, and an integer for each group */
+    GROUP_SUB_MINIMA,    /* and minima likewise: Q4_K and Q5_K */
+    HALF_SUB_SCALES,     /* an integer for each half of a group */
+    HALF_SUB_MINIMA      /* and minima likewise: Q2_K */
+};
+
+/* The shared memory of a quantised chunk kernel: the address and a span of each row of the tile, a span of each input,
+ * the tables that float scales need, and the codebook. Pitches are odd multiples of COPY_BYTES, so that rows lie in
+ * different banks. */
+struct chunk_layout {
+    int span_bytes; /* of a row, as stored */
+    int row_pitch;
+    int codebook_bytes;
+};
+#define UNPACKED_PITCH (SPAN_VALUES / 2 + COPY_BYTES)
+#define INPUT_PITCH ((int)sizeof(struct q8_span) + COPY_BYTES)
+#define INPUT_TABLE_BYTES (BATCH_INPUTS * SPAN_GROUPS * (int)sizeof(float))
+
+/* Dense matrices of one type, or one part of many experts, times batches of up to BATCH_INPUTS entries. The matrices
+ * count as one, stacked in order. A block takes tile blockIdx.y / splits of batch blockIdx.z * gridDim.x + blockIdx.x.
  *
  * An entry stands for the pick picks[entry], or for itself without `picks`. The gate and up parts read the pick's input
  * row and write the entry's output row, the up part as silu(what the gate left there) * product. The down part reads
  * the entry's row and writes the pick's. A dense matrix counts as a gate with `used` 1. */
 struct batched_product {
-    struct matrix weights;
-    const float *bias;
-    struct activations input;
-    float *output;
+    struct multiply_op op;
+    int rows; /* of the whole stack */
     int batches;
     const struct expert_task *tasks; /* a batch for each; or else */
     const uint8_t *const *slots;     /* a batch of one entry for each, with the weights at slot_offset; or else */
-    int dense_rows;                  /* cut into full batches */
+    int dense_rows, batch_inputs;    /* so many rows, cut into batches of so many */
     size_t slot_offset;
     const int32_t *picks;
     enum expert_part part;
     int used;
+
+    /* For tasks in a chunk kernel: half of each tile is of the gate, and half the same rows of the up part. */
+    bool with_up;
+
+    /* Above 1, for dense floats: so many blocks divide a tile's columns, and leave their totals for add_partials. */
+    int splits;
+    float *partials; /* [splits][dense_rows][rows] */
+
+    struct chunk_layout layout;
 };
 
+#define PARTIALS_THREADS 128
 #define QUANTIZE_THREADS 128
 
 /* Fills the spans of rows [first, first + count) from their values, with a warp for each span. */

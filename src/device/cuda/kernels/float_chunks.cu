@@ -1,8 +1,7 @@
 /* Float matrices times a chunk, on the f16 tensor cores. A block multiplies 128 weight rows by one batch, a slice of 64
  * columns at a time, and each warp owns 32 x 32 results. The next slice waits in registers meanwhile. */
-#include "device/cuda/kernels/batches.cuh"
+#include "device/cuda/kernels/chunk_tiles.cuh"
 
-#define SLICE_VALUES 64
 #define SLICE_VECTORS (SLICE_VALUES / VECTOR_VALUES)
 #define ROWS_AT_ONCE (CHUNK_THREADS / SLICE_VECTORS)
 #define WARP_SIDE 32
@@ -16,14 +15,9 @@ struct slices {
     slice_row weights[CHUNK_TILE_ROWS], inputs[BATCH_INPUTS];
 };
 
-DEVICE uint32_t narrow_saturating(float value)
-{
-    return narrow_f16(fminf(fmaxf(value, -65504.0F), 65504.0F));
-}
-
 template <typename Format> DEVICE uint4 narrow_vector(const float_vector<Format> &vector)
 {
-    const auto pair = [&](int i) { return narrow_saturating(vector[i]) | narrow_saturating(vector[i + 1]) << 16; };
+    const auto pair = [&](int i) { return saturate_f16_pair(vector[i], vector[i + 1]); };
     return make_uint4(pair(0), pair(2), pair(4), pair(6));
 }
 
@@ -44,12 +38,12 @@ template <typename Format, int rows> struct slice_mover {
             sources[i] = source_of(i * ROWS_AT_ONCE + (int)threadIdx.x / SLICE_VECTORS);
     }
 
-    __device__ __forceinline__ void load(int first, int cols)
+    __device__ __forceinline__ void load(int first, int end)
     {
         const int col = first + (int)threadIdx.x % SLICE_VECTORS * VECTOR_VALUES;
 #pragma unroll
         for (int i = 0; i < rows / ROWS_AT_ONCE; i++)
-            vectors[i] = float_vector<Format>::load(sources[i], col, cols);
+            vectors[i] = float_vector<Format>::load(sources[i], col, end);
     }
 
     __device__ __forceinline__ void store(slice_row *slice) const
@@ -82,36 +76,68 @@ DEVICE void multiply_slices(warp_totals &totals, const slice_row *weights, const
     }
 }
 
+DEVICE void store_partials(const batched_product &job, const batch &b, int first_row, const tile_totals &totals)
+{
+    const int r = (int)threadIdx.x % CHUNK_TILE_ROWS, first = (int)blockIdx.y % job.splits * job.dense_rows + b.first;
+    __syncthreads();
+    if (first_row + r >= job.rows)
+        return;
+    for_own_columns<CHUNK_TILE_ROWS>(
+        b, [&](int column) { job.partials[(first + column) * job.rows + first_row + r] = totals.values[column][r]; });
+}
+
 KERNEL(multiply_float_chunk, TWO_BLOCKS_OF(CHUNK_THREADS), batched_product job)
 {
-    __shared__ slices shared;
+    __shared__ union {
+        slices slice;
+        tile_totals totals;
+    } shared;
     const batch b = find_batch(job);
     if (b.count == 0)
         return;
-    const int warp = (int)threadIdx.x / WARP_LANES, first_row = (int)blockIdx.y * CHUNK_TILE_ROWS;
-    const int row = warp % 4 * WARP_SIDE, column = warp / 4 * WARP_SIDE, cols = job.weights.cols;
-    const bool has_results = first_row + row < job.weights.rows && column < b.count;
+    const int tile = (int)blockIdx.y / job.splits, cols = job.op.input.width;
+    const int share = (cols + job.splits * SLICE_VALUES - 1) / (job.splits * SLICE_VALUES) * SLICE_VALUES;
+    const int begin = (int)blockIdx.y % job.splits * share, end = min(begin + share, cols);
+    const int warp = (int)threadIdx.x / WARP_LANES, row = warp % 4 * WARP_SIDE, column = warp / 4 * WARP_SIDE;
+    const bool has_results = stack_row(job, tile, row) < job.rows && column < b.count;
 
     warp_totals totals = {};
-    with_float_format(job.weights.type, [&](auto format) {
-        slice_mover<decltype(format), CHUNK_TILE_ROWS> weights(
-            [&](int r) { return weight_row(job, b, first_row + r); });
+    with_float_format(weight_type(job), [&](auto format) {
+        slice_mover<decltype(format), CHUNK_TILE_ROWS> weights([&](int r) { return tile_row(job, b, tile, r); });
         slice_mover<format_f32, BATCH_INPUTS> inputs(
-            [&](int c) { return job.input.values + (size_t)input_row(job, b, c) * cols; });
-        weights.load(0, cols);
-        inputs.load(0, cols);
+            [&](int c) { return job.op.input.values + (size_t)input_row(job, b, c) * cols; });
+        weights.load(begin, end);
+        inputs.load(begin, end);
 #pragma unroll 1
-        for (int first = 0; first < cols; first += SLICE_VALUES) {
-            weights.store(shared.weights);
-            inputs.store(shared.inputs);
+        for (int first = begin; first < end; first += SLICE_VALUES) {
+            weights.store(shared.slice.weights);
+            inputs.store(shared.slice.inputs);
+            weights.load(first + SLICE_VALUES, end);
+            inputs.load(first + SLICE_VALUES, end);
             __syncthreads();
-            weights.load(first + SLICE_VALUES, cols);
-            inputs.load(first + SLICE_VALUES, cols);
             if (has_results)
-                multiply_slices(totals, shared.weights + row, shared.inputs + column);
+                multiply_slices(totals, shared.slice.weights + row, shared.slice.inputs + column);
             __syncthreads();
         }
     });
-    store_mma_tiles(job, b, first_row + row, column, totals[0]);
-    store_mma_tiles(job, b, first_row + row + MMA_ROWS, column, totals[1]);
+    gather_totals(shared.totals, row, column, totals[0]);
+    gather_totals(shared.totals, row + MMA_ROWS, column, totals[1]);
+    if (job.splits > 1)
+        store_partials(job, b, tile * CHUNK_TILE_ROWS, shared.totals);
+    else
+        store_tile(job, b, tile, shared.totals);
+}
+
+/* A thread for each result. */
+KERNEL(add_partials, PARTIALS_THREADS, batched_product job)
+{
+    const int index = (int)(blockIdx.x * PARTIALS_THREADS + threadIdx.x), count = job.dense_rows * job.rows;
+    if (index >= count)
+        return;
+    float total = 0.0F;
+#pragma unroll 8
+    for (int split = 0; split < job.splits; split++)
+        total += job.partials[split * count + index];
+    const row_target target = target_of(job, index % job.rows);
+    target.at(index / job.rows) = total + target.bias;
 }

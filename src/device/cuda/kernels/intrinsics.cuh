@@ -17,6 +17,14 @@ DEVICE uint8_t *dynamic_shared()
     return memory;
 }
 
+/* threadIdx.x % 32, read anew. What a loop derives from it is not hoisted, to sit in registers that it cannot spare. */
+DEVICE uint32_t read_lane()
+{
+    uint32_t lane;
+    asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+    return lane;
+}
+
 DEVICE float widen_f16(uint16_t half)
 {
     float value;
@@ -39,6 +47,20 @@ DEVICE uint32_t narrow_f16_pair(float low, float high)
     return pair;
 #else
     return narrow_f16(low) | (uint32_t)narrow_f16(high) << 16;
+#endif
+}
+
+/* The same, except that values beyond the range of f16 become its limits. */
+DEVICE uint32_t saturate_f16_pair(float low, float high)
+{
+#if __CUDA_ARCH__ >= 800
+    uint32_t pair = narrow_f16_pair(low, high);
+    asm("max.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0xfbfffbff));
+    asm("min.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0x7bff7bff));
+    return pair;
+#else
+    const auto clamp = [](float value) { return fminf(fmaxf(value, -65504.0F), 65504.0F); };
+    return narrow_f16_pair(clamp(low), clamp(high));
 #endif
 }
 

@@ -52,26 +52,30 @@ KERNEL(multiply_plain, PLAIN_THREADS, batched_product job)
     if (b.count == 0)
         return;
     const int r = (int)threadIdx.x % PLAIN_TILE_ROWS, g = (int)threadIdx.x / PLAIN_TILE_ROWS;
-    const int row = (int)blockIdx.y * PLAIN_TILE_ROWS + r, cols = job.weights.cols;
-    const uint8_t *stored = weight_row(job, b, row);
+    const int row = (int)blockIdx.y * PLAIN_TILE_ROWS + r, cols = job.op.input.width;
+    const quant_type type = weight_type(job);
+    const uint8_t *stored = weight_row(job, b.weights, row);
 
     for (int first = 0; first < cols; first += SPAN_VALUES) {
         const int col = first + g * GROUP_VALUES;
         float *converted = &weights[r][g * GROUP_VALUES];
-        if (is_float_type(job.weights.type))
-            widen_values(converted, job.weights.type, stored, col, min(GROUP_VALUES, cols - col));
+        if (is_float_type(type))
+            widen_values(converted, type, stored, col, min(GROUP_VALUES, cols - col));
         else if (col < cols)
-            dequantize_group(converted, job.weights.type, stored, col / GROUP_VALUES);
+            dequantize_group(converted, type, stored, col / GROUP_VALUES);
         __syncthreads();
         for (int column = g; column < b.count; column += SPAN_GROUPS) {
-            const float *values = job.input.values + (size_t)input_row(job, b, column) * cols + first;
+            const float *values = job.op.input.values + (size_t)input_row(job, b, column) * cols + first;
             const float value = span_value(weights[r], values, min(SPAN_VALUES, cols - first));
             totals[column][r] = (first ? totals[column][r] : 0.0F) + value;
         }
         __syncthreads();
     }
-    for (int column = g; column < b.count && row < job.weights.rows; column += SPAN_GROUPS)
-        output_row(job, b, column)[row] = combine_total(job, load_operand(job, b, row, column), totals[column][r]);
+    const row_target target = target_of(job, row);
+    for (int column = g; column < b.count && row < job.rows; column += SPAN_GROUPS) {
+        float &result = target.at(output_row(job, b, column));
+        result = job.part == EXPERT_UP ? silu(result) * totals[column][r] : totals[column][r] + target.bias;
+    }
 }
 
 KERNEL(quantize_hidden, QUANTIZE_THREADS, quantize_rows job)

@@ -126,11 +126,11 @@ template <int alignment, int width, int to> DEVICE void add_fields(weight_group 
 }
 
 /* Sets codes [8 * eighth, 8 * eighth + 8) to magnitudes, none of them zero, negated where `signs` has a bit.
- * The multiplications move each sign to the top of a byte, from where a permutation spreads it. */
+ * The multiplications move four signs to the tops of bytes, last first, from where a permutation spreads them. */
 DEVICE void set_signed(weight_group &group, int eighth, uint2 magnitudes, uint32_t signs)
 {
-    const uint32_t low = permute_bytes((signs & 0x0f) * 0x10204080, 0, 0xba98);
-    const uint32_t high = permute_bytes((signs & 0xf0) * 0x01020408, 0, 0xba98);
+    const uint32_t low = permute_bytes((signs & 255) * 0x80402010, 0, 0x89ab);
+    const uint32_t high = permute_bytes((signs & 255) * 0x08040201, 0, 0x89ab);
     group.codes[2 * eighth] = (magnitudes.x & ~low) | ((0x01010100 - magnitudes.x) & low);
     group.codes[2 * eighth + 1] = (magnitudes.y & ~high) | ((0x01010100 - magnitudes.y) & high);
 }
@@ -165,14 +165,23 @@ DEVICE void set_odd_sub_scales(weight_group &group, uint32_t first, uint32_t sec
     group.sub_scales[1] = 2 * (int)second + 1;
 }
 
-/* The first 16 bytes of Q4_K and Q5_K. */
+/* The first 16 bytes of Q4_K and Q5_K are a header. These give a byte for each group of one half of the block. */
+DEVICE uint32_t k_sub_scales(uint4 header, bool is_second_half)
+{
+    return is_second_half ? (header.w & each_byte(15)) | (header.y >> 2 & each_byte(48)) : header.y & each_byte(63);
+}
+
+DEVICE uint32_t k_sub_minima(uint4 header, bool is_second_half)
+{
+    return is_second_half ? (header.w >> 4 & each_byte(15)) | (header.z >> 2 & each_byte(48))
+                          : header.z & each_byte(63);
+}
+
 DEVICE void load_k_header(weight_group &group, const uint8_t *block, int g)
 {
     const uint4 header = *(const uint4 *)block;
-    const uint32_t scales = g < 4 ? header.y : (header.w & each_byte(15)) | (header.y >> 2 & each_byte(48));
-    const uint32_t minima = g < 4 ? header.z : (header.w >> 4 & each_byte(15)) | (header.z >> 2 & each_byte(48));
-    group.sub_scales[0] = group.sub_scales[1] = byte_of(scales & each_byte(63), g % 4);
-    group.sub_minima[0] = group.sub_minima[1] = byte_of(minima & each_byte(63), g % 4);
+    group.sub_scales[0] = group.sub_scales[1] = byte_of(k_sub_scales(header, g >= 4), g % 4);
+    group.sub_minima[0] = group.sub_minima[1] = byte_of(k_sub_minima(header, g >= 4), g % 4);
     group.scale = widen_f16((uint16_t)header.x);
     group.minimum = -widen_f16((uint16_t)(header.x >> 16));
 }

@@ -18,6 +18,11 @@ DEVICE uint8_t *dynamic_shared()
     return emu::place.dynamic_shared;
 }
 
+DEVICE uint32_t read_lane()
+{
+    return threadIdx.x % 32;
+}
+
 DEVICE float widen_f16(uint16_t half)
 {
     return f16_to_float(half);
@@ -31,6 +36,12 @@ DEVICE uint16_t narrow_f16(float value)
 DEVICE uint32_t narrow_f16_pair(float low, float high)
 {
     return narrow_f16(low) | (uint32_t)narrow_f16(high) << 16;
+}
+
+DEVICE uint32_t saturate_f16_pair(float low, float high)
+{
+    const auto clamp = [](float value) { return fminf(fmaxf(value, -65504.0F), 65504.0F); };
+    return narrow_f16_pair(clamp(low), clamp(high));
 }
 
 DEVICE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selectors)

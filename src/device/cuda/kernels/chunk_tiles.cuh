@@ -1,0 +1,81 @@
+/* What the chunk kernels share: the rows of a block's tile, and the way of its totals to memory. */
+#pragma once
+
+#include "device/cuda/kernels/batches.cuh"
+
+#define HALF_TILE_ROWS (CHUNK_TILE_ROWS / 2)
+
+/* The tensor cores' tile of results, of which a lane holds four. */
+#define MMA_ROWS 16
+#define MMA_COLUMNS 8
+
+/* These two are of row `r` of a tile. */
+DEVICE int stack_row(const batched_product &job, int tile, int r)
+{
+    return job.with_up ? tile * HALF_TILE_ROWS + r % HALF_TILE_ROWS : tile * CHUNK_TILE_ROWS + r;
+}
+
+DEVICE const uint8_t *tile_row(const batched_product &job, const batch &b, int tile, int r)
+{
+    return weight_row(job, job.with_up && r >= HALF_TILE_ROWS ? b.up_weights : b.weights, stack_row(job, tile, r));
+}
+
+/* In shared memory, padded so that the lanes of a warp write to different banks. */
+struct tile_totals {
+    float values[BATCH_INPUTS][CHUNK_TILE_ROWS + 4];
+    int output_rows[BATCH_INPUTS];
+};
+
+/* Enters results of the tensor cores that lie side by side from the given corner. */
+template <int count> DEVICE void gather_totals(tile_totals &tile, int row, int column, const float (&totals)[count][4])
+{
+    row += (int)(threadIdx.x % WARP_LANES / 4);
+    column += (int)(threadIdx.x % 4 * 2);
+#pragma unroll
+    for (int i = 0; i < 4 * count; i++)
+        tile.values[column + i / 4 * MMA_COLUMNS + i % 2][row + 8 * (i % 4 / 2)] = totals[i / 4][i % 4];
+}
+
+/* Calls visit(column) for the columns of the batch that fall to this thread, where `rows` threads share each. */
+template <int rows, typename Visit> DEVICE void for_own_columns(const batch &b, Visit visit)
+{
+#pragma unroll 4
+    for (int column = (int)(threadIdx.x / rows); column < b.count; column += CHUNK_THREADS / rows)
+        visit(column);
+}
+
+DEVICE void store_hidden(const batched_product &job, const batch &b, int tile, const tile_totals &totals)
+{
+    const int r = (int)(threadIdx.x % HALF_TILE_ROWS), row = tile * HALF_TILE_ROWS + r;
+    if (row >= job.rows)
+        return;
+    float *hidden = job.op.products[0].output + (size_t)b.first * job.rows + row;
+    for_own_columns<HALF_TILE_ROWS>(b, [&](int column) {
+        hidden[column * job.rows] = silu(totals.values[column][r]) * totals.values[column][HALF_TILE_ROWS + r];
+    });
+}
+
+DEVICE void store_products(const batched_product &job, const batch &b, int tile, const tile_totals &totals)
+{
+    const int r = (int)(threadIdx.x % CHUNK_TILE_ROWS), row = tile * CHUNK_TILE_ROWS + r;
+    if (row >= job.rows)
+        return;
+    const row_target target = target_of(job, row);
+    const auto result = [&](int column) -> float & { return target.at(totals.output_rows[column]); };
+    if (job.part == EXPERT_UP)
+        for_own_columns<CHUNK_TILE_ROWS>(b, [&](int c) { result(c) = silu(result(c)) * totals.values[c][r]; });
+    else
+        for_own_columns<CHUNK_TILE_ROWS>(b, [&](int c) { result(c) = totals.values[c][r] + target.bias; });
+}
+
+/* Each thread calls it once it has gathered its totals. */
+DEVICE void store_tile(const batched_product &job, const batch &b, int tile, tile_totals &totals)
+{
+    if (threadIdx.x < BATCH_INPUTS)
+        totals.output_rows[threadIdx.x] = output_row(job, b, (int)threadIdx.x);
+    __syncthreads();
+    if (job.with_up)
+        store_hidden(job, b, tile, totals);
+    else
+        store_products(job, b, tile, totals);
+}
