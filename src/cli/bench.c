@@ -34,7 +34,7 @@ static bool describe(struct bench *bench, const struct options *options, struct 
                                       : parse_list("--prompts", options->bench_prompts, "replay", items, err);
     for (int i = 0; i < lengths; i++)
         bench->lengths[bench->length_count++] = items[i].replay;
-    if (!lengths)
+    if (lengths <= 0)
         return false;
 
     items[0].cpu_share = options->cpu_share;
@@ -42,7 +42,7 @@ static bool describe(struct bench *bench, const struct options *options, struct 
         options->bench_shares ? parse_list("--compare", options->bench_shares, "prefill-cpu-share", items, err) : 1;
     for (int i = 0; i < bench->share_count; i++)
         bench->shares[i] = items[i].cpu_share;
-    return bench->share_count;
+    return bench->share_count > 0;
 }
 
 static bool check(const struct options *options, struct error *err)

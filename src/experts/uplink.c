@@ -14,8 +14,8 @@ bool uplink_init(struct uplink *uplink, struct gpu *gpu, const struct expert_set
         .gpu = gpu,
         .set = set,
         .pacer = pacer,
-        .meter = {device->ops->allocate(device, sizeof(struct link_timer), "the link's timer", err),
-                  gpu_allocate_host(gpu, sizeof(uint64_t), "the link's timer", err)},
+        .meter = {.timer = device->ops->allocate(device, sizeof(struct link_timer), "the link's timer", err),
+                  .busy_nanoseconds = gpu_allocate_host(gpu, sizeof(uint64_t), "the link's timer", err)},
         .seconds_per_byte = 1 / (pacer->rate > 0 ? fmin(pacer->rate, LIKELY_LINK_RATE) : LIKELY_LINK_RATE),
     };
     return uplink->meter.timer && uplink->meter.busy_nanoseconds;

@@ -158,7 +158,8 @@ static void read_ffn(struct model_config *config, struct metadata *keys)
     ffn->used = metadata_int(keys, "expert_used_count", 1, MIN(ffn->experts, MAX_USED_EXPERTS));
     ffn->inner = metadata_int_or(keys, "expert_shared_feed_forward_length", 0, MAX_WIDTH, 0);
     const char *own_key = "expert_feed_forward_length";
-    ffn->expert_inner = metadata_int(keys, metadata_find(keys, own_key) ? own_key : "feed_forward_length", 1, MAX_WIDTH);
+    ffn->expert_inner =
+        metadata_int(keys, metadata_find(keys, own_key) ? own_key : "feed_forward_length", 1, MAX_WIDTH);
 }
 
 static void read_ngram(struct model_config *config, struct metadata *keys)

@@ -50,7 +50,8 @@ int metadata_int(struct metadata *keys, const char *key, int low, int high)
 
 int metadata_int_or(struct metadata *keys, const char *key, int low, int high, int fallback)
 {
-    return metadata_find(keys, key) || fallback < low || fallback > high ? metadata_int(keys, key, low, high) : fallback;
+    return metadata_find(keys, key) || fallback < low || fallback > high ? metadata_int(keys, key, low, high)
+                                                                         : fallback;
 }
 
 float metadata_real_or(struct metadata *keys, const char *key, float fallback)
