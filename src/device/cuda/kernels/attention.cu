@@ -215,13 +215,11 @@ template <int width, int tile_keys, int columns, int warps> struct warp_attentio
     {
         const pages &all = args.step.pages;
         uint4 *const buffers = (uint4 *)dynamic_shared();
-        const int lane_key = lane_index() % tile_keys, position = key_position(keys, begin + lane_key);
-        int later_position = key_position(keys, begin + tile_keys + lane_key);
-        const key_place place = find_key(all, keys.sequence, position);
-        key_place next_place = find_key(all, keys.sequence, later_position);
-        shared_tile::fetch(buffers, args, kv_head, place);
+        const int lane_key = lane_index() % tile_keys;
+        shared_tile::fetch(buffers, args, kv_head, find_key(all, keys.sequence, key_position(keys, begin + lane_key)));
         load_queries(args.op);
-        later_position = key_position(keys, begin + 2 * tile_keys + lane_key);
+        key_place next_place = find_key(all, keys.sequence, key_position(keys, begin + tile_keys + lane_key));
+        int later_position = key_position(keys, begin + 2 * tile_keys + lane_key);
         for (int first = begin, buffer = 0; first < end; first += tile_keys, buffer ^= 1) {
             uint4 *const tile = buffers + buffer * 2 * tile_pieces;
             shared_tile::finish(tile, all.format);
@@ -393,8 +391,7 @@ KERNEL(attend_window_128, ATTEND_WINDOW_THREADS, attend_args args)
     attend_window<128>(args);
 }
 
-/* The larger bound leaves registers for three blocks on a multiprocessor. */
-KERNEL(attend_window_256, 3 * ATTEND_WINDOW_THREADS, attend_args args)
+KERNEL(attend_window_256, ATTEND_WINDOW_THREADS, attend_args args)
 {
     attend_window<256>(args);
 }
