@@ -33,6 +33,9 @@ struct cursor {
  * A code is rintf(value * (1 / scale)), held to -127..127 or -8..7. */
 enum kv_format { KV_F16, KV_Q8_0, KV_Q4_0, KV_F32 };
 
+/* Quantised values saturate here, so that every code times its scale is within the range of f16. */
+#define KV_LARGEST_QUANTIZED (127 * 512.0F)
+
 /* What sequences append to lies in pages, each with PAGE_TOKENS positions of every cache. A cache is named by its
  * offset in a page, a multiple of 256. Only the pages up to a step's last position exist, and what lies in them beyond
  * that position may be anything, NaN included. */

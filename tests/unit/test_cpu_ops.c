@@ -290,7 +290,7 @@ static void the_cache_saturates(void **state)
     const float expected[WIDTH] = {65504, -65504, 1.5F, [WIDTH - 2] = 65504, -65504};
     check_round_trip(*state, KV_F16, head, expected, WIDTH);
     check_round_trip(*state, KV_Q8_0, (const float[]){-INFINITY, 1e9F},
-                     (const float[]){-127 * 65504.0F, 127 * 65504.0F}, 2);
+                     (const float[]){-KV_LARGEST_QUANTIZED, KV_LARGEST_QUANTIZED}, 2);
 }
 
 /* The groups have a positive extreme, a negative one, and only zeros. */

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "base/numbers.h"
-#include "device/arithmetic.h"
 #include "device/cpu/ops/loops.h"
 #include "device/cpu/ops/vector.h"
+#include "device/operations.h"
 
 /* For a body whose callers pass a constant size, so that its arrays become registers. */
 #define SPECIALISED static inline __attribute__((always_inline))
@@ -257,7 +257,8 @@ static uint16_t find_codes(int8_t codes[GROUP_VALUES], const float *input, int c
         least = MIN(values[i], least);
         most = MAX(values[i], most);
     }
-    const uint16_t half = f16_from_float(saturate((most > -least ? most : least) / lowest));
+    const float extreme = most > -least ? MIN(most, KV_LARGEST_QUANTIZED) : MAX(least, -KV_LARGEST_QUANTIZED);
+    const uint16_t half = f16_from_float(extreme / lowest);
     const float unit = f16_to_float(half), inverse = unit != 0 ? 1.0F / unit : 0;
     for (int i = 0; i < GROUP_VALUES; i++) {
         const float code = MAX(values[i] * inverse, lowest);

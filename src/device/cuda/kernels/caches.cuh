@@ -93,7 +93,7 @@ DEVICE float dot_with_cached(const float *values, const cached_head &head)
 DEVICE void store_group(uint8_t *group, int token, kv_format format, float value)
 {
     const float lowest = format == KV_Q8_0 ? -127.0F : -8.0F, highest = format == KV_Q8_0 ? 127.0F : 7.0F;
-    const float largest = lanes_max(fabsf(value)), bounded = fminf(largest, 127 * 512.0F);
+    const float largest = lanes_max(fabsf(value)), bounded = fminf(largest, KV_LARGEST_QUANTIZED);
     const bool is_negative = __ballot_sync(ALL_LANES, value == -largest) != 0;
     const uint16_t scale = narrow_f16((is_negative ? -bounded : bounded) / lowest);
     const float unit = widen_f16(scale), inverse = unit != 0.0F ? 1.0F / unit : 0.0F;
