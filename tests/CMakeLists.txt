@@ -29,3 +29,6 @@ set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT STRATA_TEST_SHARED=${PROJ
 
 add_executable(chat_probe programs/chat_probe.c)
 target_link_libraries(chat_probe strata_core)
+
+add_executable(conversation_walk programs/conversation_walk.c)
+target_link_libraries(conversation_walk strata_core)

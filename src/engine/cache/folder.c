@@ -194,15 +194,16 @@ bool folder_load(const struct folder *folder, const struct token_list *stored, s
                  struct error *err)
 {
     struct entry entry;
+    bool ok = true;
     for (int i = 0; i < checkpoint->page_count; i++) {
         struct cached_page *page = checkpoint->pages[i];
         next_page(folder, stored->ids, stored->count, i, &entry);
-        if (!page->filled && !entry_read(folder->path, &entry, page->data, err)) {
+        ok = ok && (page->filled || entry_read(folder->path, &entry, page->data, err));
+        if (ok)
+            page->filled = true;
+        else
             folder_delete(folder, entry_name(&entry).text);
-            return false;
-        }
-        page->filled = true;
     }
     entry = checkpoint_entry(folder, stored->ids, stored->count);
-    return entry_read(folder->path, &entry, checkpoint->state, err);
+    return ok && entry_read(folder->path, &entry, checkpoint->state, err);
 }

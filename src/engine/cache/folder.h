@@ -19,7 +19,7 @@ bool folder_prepare(const struct folder *folder, struct error *err);
 bool folder_store(const struct folder *folder, const struct checkpoint *checkpoint, struct error *err);
 
 /* Fills a reserved checkpoint from the stored one with these tokens, which may go on further if there is no state.
- * A page that fails is deleted, so that it gets written anew. */
+ * A page that fails is deleted with those after it, so that they get written anew. */
 bool folder_load(const struct folder *folder, const struct token_list *stored, struct checkpoint *checkpoint,
                  struct error *err);
 

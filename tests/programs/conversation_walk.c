@@ -1,0 +1,278 @@
+/* A random walk through conversations, for test_conversations.py. It compares the logits after every prompt with those
+ * of a second engine, on the CPU, that reads the prompt from its start, and prints what it counted as JSON.
+ *     conversation_walk SEED REQUESTS ROOM [OPTION...]
+ * ROOM sets --cache-ram, in short conversations. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/machine.h"
+#include "base/numbers.h"
+#include "engine/cache/match.h"
+#include "engine/cache/placement.h"
+#include "engine/conversations.h"
+
+enum { CHATS = 4, LONGEST = 400, SYSTEM_PROMPT = 100, LONGEST_TURN = 50 };
+
+struct chat {
+    int32_t ids[LONGEST];
+    size_t count;  /* the last prompt and its reply */
+    size_t prompt; /* the last prompt */
+    size_t kept;   /* how much the cache was told to keep */
+    bool replied;
+    bool active; /* then `reading` is under way */
+    struct reading reading;
+};
+
+struct counts {
+    size_t compared, tokens, reused;
+    size_t restored;  /* requests that resumed further on than any idle sequence */
+    size_t recalled;  /* those of them that came first after a restart */
+    size_t forgotten; /* requests that read again what an unbounded cache would have had */
+    size_t cancelled, restarts;
+};
+
+struct walk {
+    struct options options;
+    struct engine *engine, *fresh;
+    struct conversations *cache;
+    uint64_t random;
+    int32_t opener;
+    struct chat chats[CHATS];
+    bool just_restarted;
+    struct counts counts;
+    float worst;
+    struct error err;
+};
+
+static size_t below(struct walk *w, size_t limit)
+{
+    w->random = w->random * 6364136223846793005U + 1442695040888963407U;
+    return (w->random >> 33) % limit;
+}
+
+static void append_text(struct walk *w, struct chat *chat, size_t count)
+{
+    while (count--)
+        chat->ids[chat->count++] = (int32_t)below(w, 256);
+}
+
+static void append_turn(struct walk *w, struct chat *chat, size_t count)
+{
+    chat->ids[chat->count++] = w->opener;
+    append_text(w, chat, count);
+}
+
+/* Most prompts end like a chat's, and some like plain text. */
+static void append_question(struct walk *w, struct chat *chat)
+{
+    append_turn(w, chat, below(w, LONGEST_TURN));
+    if (below(w, 4))
+        append_turn(w, chat, below(w, 12));
+}
+
+/* Makes the next prompt, and returns how much of it need not be read if nothing was evicted. */
+static size_t change(struct walk *w, struct chat *chat)
+{
+    const bool full = chat->count + 2 * LONGEST_TURN > LONGEST;
+    size_t known = 0;
+    switch (full ? 0 : below(w, 9)) {
+    case 0: /* A new conversation, with the same system prompt. */
+        chat->count = SYSTEM_PROMPT;
+        break;
+    case 1: /* The same prompt again. */
+        chat->count = chat->prompt;
+        return chat->replied ? chat->count - WINDOW_ROWS : MIN(chat->kept, chat->count - 1);
+    case 2: /* One token edited, and all else as it was. */
+        chat->ids[1 + below(w, chat->count - 1)] ^= 1;
+        return 0;
+    case 3: /* A branch from anywhere in any conversation. */
+        memmove(chat, &w->chats[below(w, CHATS)], offsetof(struct chat, prompt));
+        chat->count = SYSTEM_PROMPT + below(w, MIN(chat->count, LONGEST - 2 * LONGEST_TURN) - SYSTEM_PROMPT + 1);
+        break;
+    case 4: /* The reply comes back changed. */
+        chat->count = chat->prompt;
+        append_text(w, chat, below(w, 10));
+        known = chat->replied ? chat->prompt - WINDOW_ROWS : 0;
+        break;
+    default:
+        known = chat->kept;
+    }
+    append_question(w, chat);
+    return known;
+}
+
+static unsigned idle_sequences(const struct walk *w)
+{
+    unsigned idle = (1U << engine_info(w->engine)->sequences) - 1;
+    for (int i = 0; i < CHATS; i++)
+        if (w->chats[i].active)
+            idle &= ~(1U << w->chats[i].reading.sequence);
+    return idle;
+}
+
+static bool begin(struct walk *w, struct chat *chat, unsigned idle)
+{
+    const size_t known = change(w, chat);
+    chat->prompt = chat->count;
+    chat->reading = (struct reading){.prompt = {.ids = chat->ids, .count = chat->count}, .use_cache = true};
+    chat->active = true;
+    struct match held = {chat->reading.prompt, .rewinds = !engine_info(w->engine)->state_bytes};
+    for (int sequence = 0; idle >> sequence; sequence++)
+        if (idle >> sequence & 1)
+            match_consider(&held, engine_tokens(w->engine, sequence)->ids, engine_tokens(w->engine, sequence)->count);
+    if (!conversations_resume(w->cache, &chat->reading, idle, &w->err))
+        return false;
+    const size_t done = chat->reading.done;
+    w->counts.tokens += chat->count;
+    w->counts.reused += done;
+    w->counts.restored += done > held.usable;
+    w->counts.recalled += done && w->just_restarted;
+    w->counts.forgotten += done < known;
+    w->just_restarted = false;
+    return (idle >> chat->reading.sequence & 1 && done >= held.usable) ||
+           error_set(&w->err, ERROR_USAGE, "sequence %d was a poor choice", chat->reading.sequence);
+}
+
+static bool compare(struct walk *w, const struct chat *chat, int row)
+{
+    const struct engine_info *info = engine_info(w->fresh);
+    struct feed feed = {.tokens = chat->ids};
+    engine_truncate(w->fresh, 0, 0);
+    for (size_t done = 0; done < chat->count; done += (size_t)feed.count) {
+        feed = (struct feed){.tokens = chat->ids + done, .count = (int)MIN(chat->count - done, (size_t)info->chunk)};
+        if (!engine_step(w->fresh, &feed, &w->err))
+            return false;
+    }
+    const float *expected = engine_logits(w->fresh, feed.count - 1, &w->err);
+    const float *actual = expected ? engine_logits(w->engine, row, &w->err) : NULL;
+    for (int i = 0; actual && i < info->vocabulary; i++) {
+        const float difference = fabsf(actual[i] - expected[i]);
+        if (isnan(difference))
+            return error_set(&w->err, ERROR_DEVICE, "a logit is NaN after %zu tokens", chat->count);
+        w->worst = MAX(w->worst, difference);
+    }
+    w->counts.compared++;
+    return actual != NULL;
+}
+
+/* Windows of which only a part is accepted. */
+static bool reply(struct walk *w, struct chat *chat)
+{
+    for (size_t windows = below(w, 3); windows; windows--) {
+        const int count = 1 + (int)below(w, (size_t)engine_info(w->engine)->window);
+        const int kept = 1 + (int)below(w, (size_t)count);
+        const struct feed feed = {chat->reading.sequence, chat->ids + chat->count, .count = count};
+        append_text(w, chat, (size_t)count);
+        chat->count -= (size_t)(count - kept);
+        if (!engine_verify(w->engine, &feed, 1, &w->err) || !engine_commit(w->engine, &kept, &w->err))
+            return false;
+    }
+    return true;
+}
+
+static void end(struct walk *w, struct chat *chat, bool replied)
+{
+    conversations_keep(w->cache, &chat->reading);
+    chat->kept = engine_tokens(w->engine, chat->reading.sequence)->count;
+    chat->replied = replied;
+    chat->active = false;
+    w->counts.cancelled += !replied;
+}
+
+static bool advance(struct walk *w, struct chat *chat)
+{
+    if (below(w, 12) == 0) {
+        end(w, chat, false);
+        return true;
+    }
+    const int rows = conversations_read(w->cache, &chat->reading, &w->err);
+    if (!rows || chat->reading.done < chat->prompt)
+        return rows;
+    if (!compare(w, chat, rows - 1) || !reply(w, chat))
+        return false;
+    end(w, chat, true);
+    return true;
+}
+
+static void stop(struct walk *w)
+{
+    conversations_close(w->cache);
+    engine_close(w->engine);
+    w->cache = NULL;
+    w->engine = NULL;
+}
+
+static bool start(struct walk *w)
+{
+    w->engine = engine_open(&w->options, &w->err);
+    w->cache = w->engine ? conversations_open(w->engine, &w->options, &w->err) : NULL;
+    return w->cache != NULL;
+}
+
+static bool restart(struct walk *w)
+{
+    for (int i = 0; i < CHATS; i++)
+        if (w->chats[i].active)
+            end(w, &w->chats[i], false);
+    stop(w);
+    w->counts.restarts++;
+    w->just_restarted = true;
+    return start(w);
+}
+
+static bool prepare(struct walk *w, size_t room)
+{
+    struct options fresh = w->options;
+    fresh.device = DEVICE_CPU;
+    fresh.prefill = fresh.expert_cache = OPTION_AUTO;
+    w->fresh = engine_open(&fresh, &w->err);
+    const struct tokenizer *tokenizer = w->fresh ? engine_tokenizer(w->fresh, &w->err) : NULL;
+    if (!tokenizer)
+        return false;
+    const struct engine_info *info = engine_info(w->fresh);
+    w->opener = placement_find_marks(tokenizer, info->vocabulary).ids[0];
+    w->options.cache_ram = room * (info->state_bytes + 2 * info->page_bytes + 3 * page_size());
+    append_turn(w, &w->chats[0], SYSTEM_PROMPT - 1);
+    w->chats[0].prompt = SYSTEM_PROMPT;
+    for (int i = 1; i < CHATS; i++)
+        w->chats[i] = w->chats[0];
+    return start(w);
+}
+
+static bool run(struct walk *w, size_t requests)
+{
+    bool ok = true;
+    for (size_t begun = 0; ok && begun < requests;) {
+        struct chat *chat = &w->chats[below(w, CHATS)];
+        if (chat->active)
+            ok = advance(w, chat);
+        else if (idle_sequences(w))
+            ok = (++begun % 10 || !w->options.cache_dir || restart(w)) && begin(w, chat, idle_sequences(w));
+    }
+    return ok;
+}
+
+int main(int count, char **words)
+{
+    if (count < 4)
+        return 2;
+    static struct walk w;
+    w.random = strtoull(words[1], NULL, 10);
+    options_init(&w.options);
+    const bool ok = options_read_arguments(&w.options, OPTIONS_LOADING, count - 4, words + 4, &w.err) &&
+                    prepare(&w, strtoull(words[3], NULL, 10)) && run(&w, strtoull(words[2], NULL, 10));
+    stop(&w);
+    engine_close(w.fresh);
+    if (!ok) {
+        fprintf(stderr, "%s\n", w.err.message);
+        return 1;
+    }
+    const struct counts *c = &w.counts;
+    printf("{\"worst\": %g, \"compared\": %zu, \"tokens\": %zu, \"reused\": %zu, \"restored\": %zu, \"recalled\": %zu, "
+           "\"forgotten\": %zu, \"cancelled\": %zu, \"restarts\": %zu}\n",
+           w.worst, c->compared, c->tokens, c->reused, c->restored, c->recalled, c->forgotten, c->cancelled,
+           c->restarts);
+    return 0;
+}

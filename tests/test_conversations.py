@@ -1,0 +1,146 @@
+"""The conversation cache: a random walk against fresh reads, and what users see of it."""
+
+import json
+import random
+import shutil
+import stat
+from dataclasses import replace
+
+import pytest
+from fixtures.vocabulary import marker_id
+from runner import Strata, id_text
+from test_server import serve
+
+WINDOW = 8
+AMPLE, TINY = 1000, 2  # room in RAM, counted in short conversations
+
+
+@pytest.fixture
+def walk(build_dir, models):
+    def run(device, name, seed, requests, room, *options):
+        options = ("-m", models(name).path, "--devices", device.name, "--exact", "--threads=1", "--ctx=512", *options)
+        result = Strata(build_dir / "tests" / "conversation_walk")(seed, requests, room, *options, env=device.env)
+        counts = json.loads(result.stdout)
+        assert result.stderr == ""
+        assert counts["worst"] <= 1e-4
+        assert counts["compared"] >= requests / 3
+        return counts
+
+    return run
+
+
+CPU_WALKS = [("qwen4exp", 1, 3, 48), ("qwen4exp-odd", 2, 1, 200), ("qwen35moe", 3, 2, 19), ("qwen3", 4, 2, 48)]
+MORE_WALKS = [
+    pytest.param(name, 100 * repeat + seed, batch, prefill, marks=pytest.mark.full)
+    for name, seed, batch, prefill in CPU_WALKS
+    for repeat in range(1, 6)
+]
+
+
+@pytest.mark.parametrize(("name", "seed", "batch", "prefill"), CPU_WALKS + MORE_WALKS)
+def test_nothing_is_read_twice_given_room(walk, cpu, tmp_path, name, seed, batch, prefill):
+    counts = walk(cpu, name, seed, 60, AMPLE, "--batch", batch, "--prefill", prefill, "--cache-dir", tmp_path)
+    assert counts["forgotten"] == 0
+    assert counts["reused"] > counts["tokens"] / 2
+    assert min(counts["restored"], counts["recalled"], counts["cancelled"]) > 0
+
+
+@pytest.mark.parametrize(("name", "seed", "batch", "prefill"), CPU_WALKS + MORE_WALKS)
+def test_evictions_cost_only_time(walk, cpu, name, seed, batch, prefill):
+    counts = walk(cpu, name, seed, 60, TINY, "--batch", batch, "--prefill", prefill)
+    assert min(counts["restored"], counts["forgotten"]) > 0
+
+
+@pytest.mark.parametrize("name", ["qwen4exp", "qwen35moe", "qwen3"])
+def test_a_walk_on_the_gpu(walk, gpu, tmp_path, name):
+    counts = walk(gpu, name, 5, 14, TINY, "--batch=2", "--prefill=64", "--cache-dir", tmp_path)
+    assert min(counts["restored"], counts["recalled"]) > 0
+
+
+def turn(model, seed, length):
+    opener = marker_id(model.logits.shape[1], "<|im_start|>")
+    return [opener, *random.Random(seed).choices(range(97, 123), k=length - 1)]
+
+
+def ask(server, prompt, **fields):
+    reply = server.ask({"prompt": prompt, "max_tokens": 6, "temperature": 0, "ignore_eos": True} | fields)
+    assert reply["timings"]["cache_n"] + reply["timings"]["prompt_n"] == len(prompt)
+    return reply["choices"][0]["text"], reply["timings"]["cache_n"]
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("name", ["qwen4exp", "qwen35moe", "qwen3"])
+def test_side_requests_do_not_displace_a_conversation(strata, cpu, models, tmp_path, name, restart):
+    model = models(name)
+    options = ("--exact", "--ctx=1024", *(("--cache-dir", tmp_path) if restart else ()))
+    system, opening = turn(model, 1, 150), turn(model, 0, 3)
+    first = system + turn(model, 2, 200) + opening
+    answered = first + cpu.greedy(model, first, 6, "--exact", "--ignore-eos")
+    second = answered + turn(model, 3, 40) + opening
+
+    def begin(server):
+        assert ask(server, first)[1] == 0
+        assert ask(server, turn(model, 4, 60) + opening)[1] < WINDOW
+        assert ask(server, system + turn(model, 5, 30) + opening)[1] >= len(system)
+
+    if restart:
+        with serve(strata, model, *options) as server:
+            begin(server)
+    with serve(strata, model, *options) as server:
+        if not restart:
+            begin(server)
+        text, cached = ask(server, second)
+        assert cached >= len(answered) - 1  # A reply's last token is sampled, but never read.
+        again, cached = ask(server, second)
+        assert (again, cached >= len(second) - WINDOW) == (text, True)
+        assert ask(server, second, cache_prompt=False) == (text, 0)
+
+
+class TestFolder:
+    """One `strata run` after another."""
+
+    @pytest.fixture(autouse=True)
+    def first_run(self, cpu, models, tmp_path):
+        self.cpu, self.model, self.folder = cpu, models("qwen35moe"), tmp_path / "new" / "cache"
+        self.prompt = turn(self.model, 1, 150) + turn(self.model, 2, 150) + turn(self.model, 0, 3)
+        self.reply = self.run().stdout
+
+    def run(self, *options, model=None, status=0):
+        options = ("--tokens=-", "-n", 4, "--temp=0", "--exact", "--cache-dir", self.folder, *options)
+        return self.cpu("run", model or self.model, "--print-ids", *options, stdin=id_text(self.prompt), status=status)
+
+    def cached(self, strata, model=None):
+        with serve(strata, model or self.model, "--exact", "--cache-dir", self.folder) as server:
+            return ask(server, self.prompt)[1]
+
+    def test_it_is_private_and_follows_a_moved_model(self, strata, tmp_path):
+        assert stat.S_IMODE(self.folder.stat().st_mode) == 0o700
+        assert {stat.S_IMODE(path.stat().st_mode) for path in self.folder.iterdir()} == {0o600}
+        moved = shutil.copytree(self.model.path.parent, tmp_path / "moved") / self.model.path.name
+        assert self.cached(strata, replace(self.model, path=moved)) >= len(self.prompt) - WINDOW
+
+    def test_other_weights_do_not_use_it(self, tmp_path):
+        changed = shutil.copytree(self.model.path.parent, tmp_path / "changed") / self.model.path.name
+        data = bytearray(changed.read_bytes())
+        data[-64] ^= 1
+        changed.write_bytes(data)
+        assert "made with another model" in self.run(model=replace(self.model, path=changed)).stderr
+
+    @pytest.mark.parametrize("kind", ["checkpoint", "page"])
+    def test_damage_is_reported_and_repaired(self, strata, kind):
+        for path in self.folder.glob(f"*.strata-{kind}"):
+            data = bytearray(path.read_bytes())
+            data[-100] ^= 1
+            path.write_bytes(data)
+        result = self.run()
+        assert (result.stdout, "is damaged" in result.stderr) == (self.reply, True)
+        assert self.cached(strata) >= len(self.prompt) - WINDOW
+
+    def test_a_limit_that_holds_nothing_is_a_warning(self):
+        (self.folder / "notes.txt").write_text("mine")
+        result = self.run("--cache-disk=1K")
+        assert (result.stdout, result.stderr.count("was not saved to disk")) == (self.reply, 1)
+        assert [path.name for path in self.folder.iterdir()] == ["notes.txt"]
+
+    def test_a_file_is_no_folder(self):
+        assert "as --cache-dir" in self.run("--cache-dir", self.model.path, status=1).stderr
