@@ -85,7 +85,7 @@ static enum entry_verdict add_record(struct archive *archive, const char *name)
     struct record *record = calloc(1, sizeof *record);
     if (!record)
         return ENTRY_UNREADABLE;
-    memcpy(record->name.text, name, strlen(name));
+    memcpy(record->name.text, name, strlen(name) + 1);
     record->present = true;
     record->next = archive->records;
     archive->records = record;

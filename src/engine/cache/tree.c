@@ -277,6 +277,9 @@ void tree_confirm(struct tree *tree, struct checkpoint *checkpoint)
 {
     checkpoint->busy = false;
     /* Without recurrent state, a checkpoint serves every position before its end. */
-    while (!checkpoint->state && checkpoint->parent && !checkpoint->parent->busy)
-        tree_remove(tree, checkpoint->parent);
+    for (struct checkpoint *earlier = checkpoint->state ? NULL : checkpoint->parent, *next; earlier; earlier = next) {
+        next = earlier->parent;
+        if (!earlier->busy)
+            tree_remove(tree, earlier);
+    }
 }
