@@ -71,7 +71,7 @@ def layer_tensors(s: Shape, layer: int) -> Iterator[Tensor]:
     else:
         yield from (norm("attn_norm", d), norm("post_attention_norm", d))
     if flash and layer == 1 < s.layers:
-        yield from (matrix("ple_key", "BF16", d, 4 * d), matrix("ple_value", "BF16", d, d))
+        yield from (matrix("ple_key", "BF16", 16 * 160, 4 * d), matrix("ple_value", "BF16", 16 * 160, d))
         yield from (norm(f"ple_norm_{part}", 4 * d) for part in ("key", "query", "conv"))
         yield matrix("ple_conv1d", "F32", 4, 4 * d)
     if s.attends(layer):
