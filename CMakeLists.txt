@@ -69,8 +69,10 @@ target_include_directories(libstrata PUBLIC include)
 target_link_libraries(libstrata PRIVATE strata_core)
 target_link_options(libstrata PRIVATE LINKER:--exclude-libs,ALL)
 
-add_executable(complete examples/complete.c)
-target_link_libraries(complete libstrata)
+foreach(example complete together)
+    add_executable(${example} examples/${example}.c)
+    target_link_libraries(${example} libstrata)
+endforeach()
 
 if(STRATA_TESTS)
     enable_language(CXX)
