@@ -10,6 +10,7 @@ import transformers
 
 PAGE = Path(__file__).with_name("page.txt")
 PERPLEXITY_TOLERANCE = 0.02
+Q8_0_CACHE_TOLERANCE = 0.01
 
 REPOSITORIES = [
     "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -27,6 +28,17 @@ def model(request, strata):
     return SimpleNamespace(repository=request.param, path=result.stdout.strip())
 
 
+@pytest.fixture(scope="module")
+def tokens(model, strata):
+    return [int(word) for word in strata("tokenize", "-m", model.path, "--file", PAGE).stdout.split()]
+
+
+def divergence(logits, original):
+    """The mean Kullback-Leibler divergence of a token's distribution, in nats."""
+    found, expected = logits.log_softmax(-1), original.log_softmax(-1)
+    return torch.nn.functional.kl_div(found, expected, reduction="batchmean", log_target=True).item()
+
+
 def perplexity(logits, tokens):
     return torch.nn.functional.cross_entropy(logits[:-1], torch.tensor(tokens[1:])).exp().item()
 
@@ -36,10 +48,9 @@ def test_it_answers_sensibly(model, cpu):
 
 
 @torch.no_grad()
-def test_perplexity_is_that_of_transformers(model, strata, cpu):
+def test_perplexity_is_that_of_transformers(model, tokens, cpu):
     # transformers reads the files that `strata pull` left in the cache.
     tokenizer = transformers.AutoTokenizer.from_pretrained(model.repository, local_files_only=True)
-    tokens = [int(word) for word in strata("tokenize", "-m", model.path, "--file", PAGE).stdout.split()]
     assert tokens == tokenizer.encode(PAGE.read_text())
 
     original = transformers.AutoModelForCausalLM.from_pretrained(
@@ -49,3 +60,12 @@ def test_perplexity_is_that_of_transformers(model, strata, cpu):
     found = perplexity(torch.from_numpy(cpu.logits(model, tokens)), tokens)
     print(f"perplexity over {len(tokens)} tokens: {found:.3f}; transformers: {expected:.3f}")
     assert found == pytest.approx(expected, rel=PERPLEXITY_TOLERANCE)
+
+
+def test_a_q8_0_cache_costs_little_and_q4_0_more(model, tokens, cpu):
+    logits = {kv: torch.from_numpy(cpu.logits(model, tokens, "--kv", kv)) for kv in ("f16", "q8_0", "q4_0")}
+    perplexities = {kv: perplexity(values, tokens) for kv, values in logits.items()}
+    divergences = {kv: divergence(values, logits["f16"]) for kv, values in logits.items()}
+    print(f"over {len(tokens)} tokens: perplexity {perplexities}; divergence from f16 {divergences}")
+    assert perplexities["q8_0"] == pytest.approx(perplexities["f16"], rel=Q8_0_CACHE_TOLERANCE)
+    assert 0 < divergences["q8_0"] < divergences["q4_0"]
