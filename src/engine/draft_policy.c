@@ -12,18 +12,19 @@
 #define PRIOR_TRIES 0.5
 
 /* A record fades with each new guess, and slowly with each step, so that a few probes can revive a source. */
-#define FADE_BY_GUESS 0.96
+#define FADE_BY_GUESS 0.97
 #define FADE_BY_STEP 0.995
 
 /* Unmeasured costs, in plain steps. They are low, so that what might pay is tried. */
 #define HOPED_ROW_COST 0.12
 #define HOPED_LAYER_COST 0.1
 
-/* The first use of a size records a graph and is ignored. The best of the next few is the first estimate. */
-#define MEASURED_USES 2
-#define SETTLED_USES 4
-#define TIMING_WEIGHT 0.15
+/* The first use of a size records a graph and is ignored. A time is then the mean of its latest uses, in which a stall
+ * counts for little. */
+#define MEASURED_USES 3
+#define AVERAGED_USES 16
 #define LARGEST_SURPRISE 1.5
+#define FADE_OF_USES 0.9
 
 /* The share of the time that probes may be expected to lose, and the steps that they may lose in advance. */
 #define PROBE_BUDGET 0.005
@@ -57,13 +58,14 @@ void draft_policy_record_guess(struct draft_policy *policy, enum draft_source so
 
 static void timing_add(struct timing *timing, double seconds)
 {
-    timing->uses = MIN(timing->uses, SETTLED_USES) + 1;
-    if (timing->uses <= MEASURED_USES)
+    timing->uses = MIN(timing->uses, AVERAGED_USES) + 1;
+    if (timing->uses < MEASURED_USES) {
         timing->seconds = seconds;
-    else if (timing->uses <= SETTLED_USES)
-        timing->seconds = MIN(timing->seconds, seconds);
-    else
-        timing->seconds += TIMING_WEIGHT * (MIN(seconds, LARGEST_SURPRISE * timing->seconds) - timing->seconds);
+        return;
+    }
+    if (timing->uses == MEASURED_USES) /* the one before may have been the stall */
+        timing->seconds = MIN(timing->seconds, LARGEST_SURPRISE * seconds);
+    timing->seconds += (MIN(seconds, LARGEST_SURPRISE * timing->seconds) - timing->seconds) / (timing->uses - 1);
 }
 
 void draft_policy_record_layer(struct draft_policy *policy, int depth, double seconds)
@@ -71,20 +73,21 @@ void draft_policy_record_layer(struct draft_policy *policy, int depth, double se
     timing_add(&policy->layer, seconds / depth);
 }
 
-/* A change of size shows how sizes compare. A repeat shows how all of them drift, as the context grows or the expert
- * cache warms, which keeps the sizes that are not in use comparable. */
+/* The size that is used most shows how all of them drift, as the context grows or the expert cache warms. That keeps
+ * the idle ones comparable. */
 void draft_policy_record_window(struct draft_policy *policy, int conversations, int rows, double seconds)
 {
     struct timing *sizes = policy->windows[conversations];
     const double before = sizes[rows].seconds;
-    const bool repeat = conversations == policy->last_conversations && rows == policy->last_rows;
-    const bool drifts = repeat && sizes[rows].uses >= SETTLED_USES && before > 0;
+    bool usual = sizes[rows].uses > AVERAGED_USES && before > 0;
+    for (int other = conversations; other <= WINDOW_ROWS; other++)
+        usual = usual && sizes[other].recent_uses <= sizes[rows].recent_uses;
     timing_add(&sizes[rows], seconds);
-    for (int other = conversations; drifts && other <= WINDOW_ROWS; other++)
-        if (other != rows)
+    for (int other = conversations; other <= WINDOW_ROWS; other++) {
+        sizes[other].recent_uses = FADE_OF_USES * sizes[other].recent_uses + (other == rows);
+        if (usual && other != rows)
             sizes[other].seconds *= sizes[rows].seconds / before;
-    policy->last_conversations = conversations;
-    policy->last_rows = rows;
+    }
 }
 
 /* In plain steps. No window is taken to cost less than a plain one, or more than its rows would apart. */

@@ -13,6 +13,7 @@ enum draft_source draft_source_of_match(int length);
 struct timing {
     double seconds;
     int uses;
+    double recent_uses; /* fades */
 };
 
 /* Start from {0}. */
@@ -22,7 +23,6 @@ struct draft_policy {
     } records[SOURCE_COUNT];
     struct timing windows[WINDOW_ROWS + 1][WINDOW_ROWS + 1]; /* [conversations][rows] */
     struct timing layer;                                     /* for each token of the longest draft */
-    int last_conversations, last_rows;
 
     double probe_debt; /* in steps */
     bool probe_shorter;
