@@ -45,8 +45,13 @@ class Device:
     env: dict = field(default_factory=dict)
     emulated: bool = False
 
+    @property
+    def options(self):
+        """What puts a model on this device."""
+        return ("--devices", self.name)
+
     def __call__(self, command, model, *options, env=None, **keywords):
-        arguments = (command, "-m", model.path, "--devices", self.name, *options)
+        arguments = (command, "-m", model.path, *self.options, *options)
         return self.strata(*arguments, env=self.env | (env or {}), **keywords)
 
     def logits(self, model, tokens, *options, env=None):

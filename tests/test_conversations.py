@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 from fixtures.vocabulary import marker_id
 from runner import Strata, id_text
-from test_server import serve
+from serving import serve
 
 WINDOW = 8
 AMPLE, TINY = 1000, 2  # room in RAM, counted in short conversations

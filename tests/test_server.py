@@ -1,62 +1,23 @@
 """strata serve, through the official OpenAI client and through plain HTTP."""
 
-import contextlib
-import http.client
 import json
 import signal
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 import openai
 import pytest
 from scripted import CHAIN_FIRST, CONTEXT, REPLY, chain_text
+from serving import TIMEOUT_SECONDS, serve
 
 DRIVE = Path(__file__).resolve().parent.parent / "bench" / "drive.py"
-TIMEOUT_SECONDS = 120
 ENDLESS = {"prompt": [2000], "temperature": 0}
 
 # The client library marks the completions endpoint so.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
-
-
-@dataclass(frozen=True)
-class Server:
-    process: subprocess.Popen
-    port: int
-
-    def send(self, body, method="POST", path="/v1/completions", **keywords):
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT_SECONDS)
-        connection.request(method, path, json.dumps(body) if isinstance(body, dict) else body, **keywords)
-        return contextlib.closing(connection)
-
-    def ask(self, body, status=200, **keywords):
-        with self.send(body, **keywords) as connection:
-            response = connection.getresponse()
-            reply = json.load(response)
-        assert response.status == status, reply
-        assert response.headers["Content-Type"] == "application/json"
-        return reply
-
-    def text(self, **body):
-        return self.ask(body)["choices"][0]["text"]
-
-
-@contextlib.contextmanager
-def serve(strata, model, *options):
-    command = [str(word) for word in (strata.path, "serve", "-m", model.path, "--devices=cpu", "--port=0", *options)]
-    with subprocess.Popen(command, env=strata.environment(), stdout=subprocess.PIPE, text=True) as process:
-        try:
-            address, port = process.stdout.readline().rsplit(":", 1)
-            assert address == "listening on http://127.0.0.1"
-            yield Server(process, int(port))
-            process.terminate()
-            assert process.wait(TIMEOUT_SECONDS) == 0
-        finally:
-            process.kill()
 
 
 @pytest.fixture(scope="module")
@@ -124,8 +85,8 @@ def test_the_benchmark_driver_passes(server):
     assert subprocess.check_output([sys.executable, DRIVE, *options], text=True).count("decode") == 2
 
 
-@pytest.mark.parametrize(("name", "rewinds"), [("granitemoe", True), ("qwen35moe", False)])
-def test_a_cached_prefix_gives_the_same_reply(strata, models, name, rewinds):
+@pytest.mark.parametrize("name", ["granitemoe", "qwen35moe"])
+def test_a_cached_prefix_gives_the_same_reply(strata, models, name):
     model = models(name)
     count = len(model.tokens)
 
@@ -145,7 +106,7 @@ def test_a_cached_prefix_gives_the_same_reply(strata, models, name, rewinds):
     with serve(strata, model, "--exact") as server:
         assert ask(model.tokens, 3) == (greedy_text(0, 3), 0)
         assert ask(model.tokens + model.greedy[:4], 3) == (greedy_text(4, 7), count + 2)
-        assert ask(model.tokens, 3) == (greedy_text(0, 3), count - 1 if rewinds else 0)
+        assert ask(model.tokens, 3) == (greedy_text(0, 3), count - 1)
         assert ask(model.tokens + model.greedy[:4], 3, cache_prompt=False) == (greedy_text(4, 7), 0)
 
 

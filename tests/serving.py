@@ -1,0 +1,49 @@
+"""Runs strata serve for the length of a test."""
+
+import contextlib
+import http.client
+import json
+import subprocess
+from dataclasses import dataclass
+
+from runner import Device
+
+TIMEOUT_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Server:
+    process: subprocess.Popen
+    port: int
+
+    def send(self, body, method="POST", path="/v1/completions", **keywords):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT_SECONDS)
+        connection.request(method, path, json.dumps(body) if isinstance(body, dict) else body, **keywords)
+        return contextlib.closing(connection)
+
+    def ask(self, body, status=200, **keywords):
+        with self.send(body, **keywords) as connection:
+            response = connection.getresponse()
+            reply = json.load(response)
+        assert response.status == status, reply
+        assert response.headers["Content-Type"] == "application/json"
+        return reply
+
+    def text(self, **body):
+        return self.ask(body)["choices"][0]["text"]
+
+
+@contextlib.contextmanager
+def serve(strata, model, *options, device=None):
+    """Yields a Server, on the CPU unless a Device is given, and checks that it shuts down cleanly."""
+    device = device or Device(strata, "cpu")
+    command = [str(word) for word in (strata.path, "serve", "-m", model.path, *device.options, "--port=0", *options)]
+    with subprocess.Popen(command, env=strata.environment(device.env), stdout=subprocess.PIPE, text=True) as process:
+        try:
+            address, port = process.stdout.readline().rsplit(":", 1)
+            assert address == "listening on http://127.0.0.1"
+            yield Server(process, int(port))
+            process.terminate()
+            assert process.wait(TIMEOUT_SECONDS) == 0
+        finally:
+            process.kill()
