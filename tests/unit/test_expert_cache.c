@@ -18,7 +18,7 @@ static struct expert_layer layers[LAYERS] = {{.shape = {.slot_bytes = 512, .used
                                              {.shape = {.slot_bytes = 1024, .used = USED}},
                                              {.shape = {.slot_bytes = 512, .used = USED}},
                                              {.shape = {.slot_bytes = 768, .used = USED}}};
-static const struct expert_set set = {layers, LAYERS, EXPERTS};
+static const struct expert_set set = {layers, LAYERS, EXPERTS, .trunk_layers = LAYERS};
 
 static struct expert_cache *open_cache(int slots)
 {
