@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "engine/sampler.h"
 
 struct generation {
     struct token_list prompt;   /* borrowed */
@@ -13,6 +14,14 @@ struct generation {
     bool (*on_prompt)(void *context, size_t done, size_t total);
     bool (*on_token)(void *context, int32_t id, const char *text, size_t length);
     void *context;
+
+    const struct logit_bias *biases; /* borrowed */
+    size_t bias_count;
+    struct guide guide; /* all zero for none */
+
+    /* May be NULL. Comes just before each on_token, with the same context. */
+    void (*on_logprobs)(void *context, const struct logprobs *logprobs);
+    int top_logprobs; /* up to MAX_TOP_LOGPROBS */
 };
 
 enum finish { FINISH_END_TOKEN, FINISH_STOP_STRING, FINISH_MAX_TOKENS, FINISH_CONTEXT_FULL, FINISH_CANCELLED };

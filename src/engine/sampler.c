@@ -1,5 +1,6 @@
 #include "engine/sampler.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,10 @@
 /* A million tokens that are each e^-30 times as likely as the best would together be drawn once in ten million. */
 #define NEGLIGIBLE_LOG_ODDS 30.0
 
+/* A guide is asked about this many tokens, one by one, before it must list all that it allows. A list is cheap where
+ * few tokens are allowed, and where many are, some are among these. */
+#define FAVOURITES 256
+
 struct candidate {
     int32_t id;
     float logit, weight;
@@ -21,7 +26,10 @@ struct candidate {
 struct sampler {
     struct sampling settings;
     int vocabulary, blocks;
-    float *penalised;             /* [vocabulary] */
+    const struct logit_bias *biases;
+    size_t bias_count;
+    float *adjusted;              /* [vocabulary] */
+    int32_t *allowed;             /* [vocabulary] */
     int *uses;                    /* [vocabulary], zero between calls */
     float *peaks;                 /* [blocks] */
     struct candidate *candidates; /* [vocabulary] */
@@ -36,12 +44,13 @@ struct sampler *sampler_create(const struct sampling *settings, int vocabulary, 
             .settings = *settings,
             .vocabulary = vocabulary,
             .blocks = (int)blocks,
-            .penalised = malloc(count * sizeof(float)),
+            .adjusted = malloc(count * sizeof(float)),
+            .allowed = malloc(count * sizeof(int32_t)),
             .uses = calloc(count, sizeof(int)),
             .peaks = malloc(blocks * sizeof(float)),
             .candidates = malloc(count * sizeof(struct candidate)),
         };
-        if (sampler->penalised && sampler->uses && sampler->peaks && sampler->candidates)
+        if (sampler->adjusted && sampler->allowed && sampler->uses && sampler->peaks && sampler->candidates)
             return sampler;
     }
     sampler_destroy(sampler);
@@ -53,19 +62,28 @@ void sampler_destroy(struct sampler *sampler)
 {
     if (!sampler)
         return;
-    free(sampler->penalised);
+    free(sampler->adjusted);
+    free(sampler->allowed);
     free(sampler->uses);
     free(sampler->peaks);
     free(sampler->candidates);
     free(sampler);
 }
 
-static const float *apply_penalties(struct sampler *sampler, const float *logits, const struct token_list *history)
+bool sampler_set_biases(struct sampler *sampler, const struct logit_bias *biases, size_t count, struct error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (biases[i].id < 0 || biases[i].id >= sampler->vocabulary)
+            return error_set(err, ERROR_USAGE, "a logit bias names token %" PRId32 ", but the ids run from 0 to %d",
+                             biases[i].id, sampler->vocabulary - 1);
+    sampler->biases = biases;
+    sampler->bias_count = count;
+    return true;
+}
+
+static void apply_penalties(struct sampler *sampler, float *logits, const struct token_list *history)
 {
     const struct sampling *s = &sampler->settings;
-    if (s->repeat_penalty == 1 && s->presence_penalty == 0 && s->frequency_penalty == 0)
-        return logits;
-    memcpy(sampler->penalised, logits, (size_t)sampler->vocabulary * sizeof *logits);
     const size_t first = history->count - MIN(history->count, (size_t)s->repeat_last_n);
     for (size_t i = first; i < history->count; i++)
         sampler->uses[history->ids[i]]++;
@@ -74,10 +92,23 @@ static const float *apply_penalties(struct sampler *sampler, const float *logits
         if (!sampler->uses[id])
             continue;
         const double scaled = logits[id] > 0 ? logits[id] / s->repeat_penalty : logits[id] * s->repeat_penalty;
-        sampler->penalised[id] = (float)(scaled - s->presence_penalty - s->frequency_penalty * sampler->uses[id]);
+        logits[id] = (float)(scaled - s->presence_penalty - s->frequency_penalty * sampler->uses[id]);
         sampler->uses[id] = 0;
     }
-    return sampler->penalised;
+}
+
+static const float *adjust(struct sampler *sampler, const float *logits, const struct token_list *history)
+{
+    const struct sampling *s = &sampler->settings;
+    const bool penalises = s->repeat_penalty != 1 || s->presence_penalty != 0 || s->frequency_penalty != 0;
+    if (!penalises && !sampler->bias_count)
+        return logits;
+    memcpy(sampler->adjusted, logits, (size_t)sampler->vocabulary * sizeof *logits);
+    for (size_t i = 0; i < sampler->bias_count; i++)
+        sampler->adjusted[sampler->biases[i].id] += sampler->biases[i].amount;
+    if (penalises)
+        apply_penalties(sampler, sampler->adjusted, history);
+    return sampler->adjusted;
 }
 
 /* Ignores NaNs, as MAX does in its first operand. */
@@ -161,9 +192,8 @@ static int keep_best(struct candidate *candidates, int count, double needed)
 }
 
 /* At least k logits reach the k-th highest peak, so nothing below it is in the top k. */
-static float top_k_bound(struct sampler *sampler)
+static float top_k_bound(struct sampler *sampler, int k)
 {
-    const int k = sampler->settings.top_k;
     if (k == 0 || k > sampler->blocks)
         return -INFINITY;
     for (int block = 0; block < sampler->blocks; block++)
@@ -171,10 +201,10 @@ static float top_k_bound(struct sampler *sampler)
     return sampler->candidates[keep_best(sampler->candidates, sampler->blocks, k) - 1].logit;
 }
 
-static int gather_top_k(struct sampler *sampler, const float *logits, float best)
+/* Makes candidates of the best k tokens, or of all if k is 0, but of none below `lowest`. Needs the peaks. */
+static int gather(struct sampler *sampler, const float *logits, int k, float lowest)
 {
-    const float negligible = (float)(best - NEGLIGIBLE_LOG_ODDS * sampler->settings.temperature);
-    const float lowest = fmaxf(negligible, top_k_bound(sampler));
+    lowest = fmaxf(lowest, top_k_bound(sampler, k));
     int count = 0;
     for (int block = 0; block < sampler->blocks; block++) {
         if (sampler->peaks[block] < lowest)
@@ -184,7 +214,7 @@ static int gather_top_k(struct sampler *sampler, const float *logits, float best
             if (logits[id] >= lowest)
                 sampler->candidates[count++] = (struct candidate){id, logits[id], 1};
     }
-    return sampler->settings.top_k ? keep_best(sampler->candidates, count, sampler->settings.top_k) : count;
+    return k ? keep_best(sampler->candidates, count, k) : count;
 }
 
 /* The finaliser of SplitMix64. */
@@ -217,17 +247,16 @@ static int32_t draw(const struct candidate *candidates, int count, double least_
     return winner;
 }
 
-int32_t sampler_pick(struct sampler *sampler, const float *logits, const struct token_list *history)
+static bool is_greedy(const struct sampling *s, float best)
+{
+    return s->temperature == 0 || s->top_p == 0 || !isfinite(best);
+}
+
+/* The steps after top-k. */
+static int32_t draw_filtered(struct sampler *sampler, int count, float best, size_t position)
 {
     const struct sampling *s = &sampler->settings;
-    logits = apply_penalties(sampler, logits, history);
-    const int32_t best_id = find_best(sampler, logits);
-    const float best = logits[best_id];
-    if (s->temperature == 0 || s->top_p == 0 || !isfinite(best))
-        return best_id;
-
     struct candidate *candidates = sampler->candidates;
-    int count = gather_top_k(sampler, logits, best);
     double total = 0;
     for (int i = 0; i < count; i++) {
         candidates[i].weight = expf((float)(((double)candidates[i].logit - best) / s->temperature));
@@ -235,5 +264,96 @@ int32_t sampler_pick(struct sampler *sampler, const float *logits, const struct 
     }
     if (s->top_p < 1)
         count = keep_best(candidates, count, s->top_p * total);
-    return draw(candidates, count, s->min_p, scramble(scramble((uint64_t)s->seed) + history->count));
+    return draw(candidates, count, s->min_p, scramble(scramble((uint64_t)s->seed) + position));
+}
+
+static int32_t pick_among_all(struct sampler *sampler, const float *logits, size_t position)
+{
+    const struct sampling *s = &sampler->settings;
+    const int32_t best_id = find_best(sampler, logits);
+    const float best = logits[best_id];
+    if (is_greedy(s, best))
+        return best_id;
+    const int count = gather(sampler, logits, s->top_k, (float)(best - NEGLIGIBLE_LOG_ODDS * s->temperature));
+    return draw_filtered(sampler, count, best, position);
+}
+
+static int32_t pick_among_candidates(struct sampler *sampler, int count, size_t position)
+{
+    const struct sampling *s = &sampler->settings;
+    struct candidate best = sampler->candidates[0];
+    for (int i = 1; i < count; i++)
+        if (ranks_before(sampler->candidates[i], best))
+            best = sampler->candidates[i];
+    if (is_greedy(s, best.logit))
+        return best.id;
+    return draw_filtered(sampler, s->top_k ? keep_best(sampler->candidates, count, s->top_k) : count, best.logit,
+                         position);
+}
+
+int32_t sampler_pick(struct sampler *sampler, const float *logits, const struct token_list *history)
+{
+    return pick_among_all(sampler, adjust(sampler, logits, history), history->count);
+}
+
+static int gather_allowed_favourites(struct sampler *sampler, const float *logits, const struct guide *guide)
+{
+    const int favourites = gather(sampler, logits, FAVOURITES, -INFINITY);
+    int count = 0;
+    for (int i = 0; i < favourites; i++)
+        if (guide->allows(guide->context, sampler->candidates[i].id))
+            sampler->candidates[count++] = sampler->candidates[i];
+    return count;
+}
+
+static int gather_allowed(struct sampler *sampler, const float *logits, const struct guide *guide)
+{
+    const int count = guide->list(guide->context, sampler->allowed);
+    for (int i = 0; i < count; i++) {
+        const int32_t id = sampler->allowed[i];
+        sampler->candidates[i] = (struct candidate){id, MAX(logits[id], -INFINITY), 1};
+    }
+    return count;
+}
+
+int32_t sampler_pick_guided(struct sampler *sampler, const float *logits, const struct token_list *history,
+                            const struct guide *guide)
+{
+    logits = adjust(sampler, logits, history);
+    const int32_t unguided = pick_among_all(sampler, logits, history->count);
+    if (guide->allows(guide->context, unguided))
+        return unguided;
+    int count = gather_allowed_favourites(sampler, logits, guide);
+    if (!count)
+        count = gather_allowed(sampler, logits, guide);
+    return count ? pick_among_candidates(sampler, count, history->count) : -1;
+}
+
+static int compare_ranks(const void *a, const void *b)
+{
+    return ranks_before(*(const struct candidate *)a, *(const struct candidate *)b) ? -1 : 1;
+}
+
+/* JSON has no infinity, so a token without a chance gets the number that OpenAI's API gives it. */
+static struct logprob logprob_of(const float *logits, int32_t id, double log_total)
+{
+    return (struct logprob){id, (float)fmax(logits[id] - log_total, -9999)};
+}
+
+struct logprobs sampler_logprobs(struct sampler *sampler, const float *logits, int32_t chosen, int top_count)
+{
+    const float best = logits[find_best(sampler, logits)], negligible = (float)(best - NEGLIGIBLE_LOG_ODDS);
+    double total = 0;
+    for (int32_t id = 0; id < sampler->vocabulary; id++)
+        if (logits[id] >= negligible)
+            total += expf(logits[id] - best);
+    const double log_total = best + log(total);
+
+    struct logprobs result = {.chosen = logprob_of(logits, chosen, log_total)};
+    if (top_count > 0)
+        result.top_count = gather(sampler, logits, MIN(top_count, MAX_TOP_LOGPROBS), -INFINITY);
+    qsort(sampler->candidates, (size_t)result.top_count, sizeof *sampler->candidates, compare_ranks);
+    for (int i = 0; i < result.top_count; i++)
+        result.top[i] = logprob_of(logits, sampler->candidates[i].id, log_total);
+    return result;
 }

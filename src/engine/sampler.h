@@ -5,12 +5,51 @@
 #include "base/options.h"
 #include "format/token_list.h"
 
+/* Added to a token's logit before anything else. */
+struct logit_bias {
+    int32_t id;
+    float amount;
+};
+
+/* Narrows the next token. It learns only of tokens that were kept, so drafts cannot change what it allows. */
+struct guide {
+    bool (*allows)(void *context, int32_t id);
+    /* Writes the allowed ids, each at most once, and returns their number. Called only when the likely ones fail. */
+    int (*list)(void *context, int32_t *ids);
+    bool (*advance)(void *context, int32_t id, struct error *err);
+    void *context;
+};
+
+enum { MAX_TOP_LOGPROBS = 20 };
+
+struct logprob {
+    int32_t id;
+    float value;
+};
+
+/* Natural logarithms of the model's own probabilities: before biases, penalties, the temperature and a guide. */
+struct logprobs {
+    struct logprob chosen;
+    struct logprob top[MAX_TOP_LOGPROBS]; /* the likeliest first */
+    int top_count;
+};
+
 struct sampler;
 
 /* Every field of `settings` must be filled in. */
 struct sampler *sampler_create(const struct sampling *settings, int vocabulary, struct error *err);
 void sampler_destroy(struct sampler *sampler);
 
-/* Applies the penalties, the temperature, top-k, top-p and min-p, in that order, and draws. Of equal logits the lowest
- * id ranks first, and a NaN ranks last. The ids in `history` must be in the vocabulary. */
+/* The list is borrowed. Refuses an id outside the vocabulary. */
+bool sampler_set_biases(struct sampler *sampler, const struct logit_bias *biases, size_t count, struct error *err);
+
+/* Applies the biases, the penalties, the temperature, top-k, top-p and min-p, in that order, and draws. Of equal logits
+ * the lowest id ranks first, and a NaN ranks last. The ids in `history` must be in the vocabulary. */
 int32_t sampler_pick(struct sampler *sampler, const float *logits, const struct token_list *history);
+
+/* sampler_pick's token if the guide allows it. Otherwise the same draw among the allowed ones of the likeliest few
+ * hundred or, failing those, among all that are allowed. -1 if none is. */
+int32_t sampler_pick_guided(struct sampler *sampler, const float *logits, const struct token_list *history,
+                            const struct guide *guide);
+
+struct logprobs sampler_logprobs(struct sampler *sampler, const float *logits, int32_t chosen, int top_count);

@@ -54,7 +54,7 @@ void writer_open(struct writer *writer, struct engine *engine, struct task *task
         .sampler = sampler_create(&sampling, info->vocabulary, &err),
         .text = {.stops = &task->request.reply.stops},
     };
-    if (!writer->sampler)
+    if (!writer->sampler || !sampler_set_biases(writer->sampler, task->request.biases, task->request.bias_count, &err))
         writer_fail(writer, &err);
 }
 
@@ -124,16 +124,33 @@ static bool append_next(struct writer *writer, struct error *err)
     return true;
 }
 
+static bool sample_next(struct writer *writer, const float *logits, const struct token_list *history, struct error *err)
+{
+    const struct guide *guide = &writer->task->request.guide;
+    if (!guide->allows) {
+        writer->next = sampler_pick(writer->sampler, logits, history);
+        return true;
+    }
+    const int32_t id = sampler_pick_guided(writer->sampler, logits, history, guide);
+    if (id < 0)
+        return error_set(err, ERROR_USAGE,
+                         "the model has no token that continues the required format; relax the schema");
+    writer->next = id;
+    return guide->advance(guide->context, id, err);
+}
+
 double writer_advance(struct writer *writer, int row, const struct token_list *history)
 {
     const struct generation *request = &writer->task->request;
     struct error err;
     const float *logits = engine_logits(writer->engine, row, &err);
-    if (logits)
-        writer->next = sampler_pick(writer->sampler, logits, history);
-    if (!logits || !append_next(writer, &err)) {
+    if (!logits || !sample_next(writer, logits, history, &err) || !append_next(writer, &err)) {
         writer_fail(writer, &err);
         return 0;
+    }
+    if (request->on_logprobs) {
+        const struct logprobs logprobs = sampler_logprobs(writer->sampler, logits, writer->next, request->top_logprobs);
+        request->on_logprobs(request->context, &logprobs);
     }
     if (!request->on_token)
         return 0;

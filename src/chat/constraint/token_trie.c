@@ -1,0 +1,136 @@
+#include "chat/constraint/token_trie.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+
+/* It bounds the depth of a walk. Longer tokens are runs of one character, which shorter ones can spell. */
+#define LONGEST_TOKEN 128
+
+#define FIRST_MARKER_BYTE 0xF8
+
+static const struct {
+    const char *spelling, *byte;
+} markers[MARKER_COUNT] = {
+    [MARKER_THINK] = {"<think>", "\xF8"},           [MARKER_THINK_END] = {"</think>", "\xF9"},
+    [MARKER_CALL] = {"<tool_call>", "\xFA"},        [MARKER_CALL_END] = {"</tool_call>", "\xFB"},
+    [MARKER_CALL_LIST] = {"<|tool_call|>", "\xFC"},
+};
+
+const char *token_trie_marker(const struct token_trie *trie, enum marker marker)
+{
+    return trie->markers[marker] < 0 ? markers[marker].spelling : markers[marker].byte;
+}
+
+static bool find_markers(struct token_trie *trie, int vocabulary, struct error *err)
+{
+    struct token_list tokens = {0};
+    bool ok = true;
+    for (int marker = 0; ok && marker < MARKER_COUNT; marker++) {
+        const char *spelling = markers[marker].spelling;
+        tokens.count = 0;
+        ok = tokenizer_encode(trie->tokenizer, spelling, strlen(spelling), ENCODE_SPECIAL, &tokens, err);
+        const bool whole = ok && tokens.count == 1 && tokens.ids[0] < vocabulary &&
+                           gguf_string_equals(tokenizer_piece(trie->tokenizer, tokens.ids[0]), spelling);
+        trie->markers[marker] = whole ? tokens.ids[0] : -1;
+    }
+    token_list_free(&tokens);
+    return ok;
+}
+
+static struct gguf_string text_of(const struct token_trie *trie, int32_t id)
+{
+    for (int marker = 0; marker < MARKER_COUNT; marker++)
+        if (trie->markers[marker] == id)
+            return (struct gguf_string){markers[marker].byte, 1};
+    const struct gguf_string piece = tokenizer_piece(trie->tokenizer, id);
+    bool usable = piece.length <= LONGEST_TOKEN && !tokenizer_is_control(trie->tokenizer, id);
+    for (size_t i = 0; usable && i < piece.length; i++)
+        usable = (uint8_t)piece.data[i] < FIRST_MARKER_BYTE;
+    return usable ? piece : (struct gguf_string){0};
+}
+
+static int compare_texts(const void *left, const void *right, void *texts)
+{
+    const int32_t a_id = *(const int32_t *)left, b_id = *(const int32_t *)right;
+    const struct gguf_string a = ((struct gguf_string *)texts)[a_id], b = ((struct gguf_string *)texts)[b_id];
+    const int order = memcmp(a.data, b.data, MIN(a.length, b.length));
+    if (order)
+        return order;
+    return a.length != b.length ? (int)a.length - (int)b.length : a_id - b_id;
+}
+
+/* The end of the run of sorted tokens that share their byte at `depth` with the first. */
+static const int32_t *end_of_run(const struct token_trie *trie, const int32_t *first, const int32_t *end, size_t depth)
+{
+    const int32_t *next = first + 1;
+    while (next < end && trie->texts[*next].data[depth] == trie->texts[*first].data[depth])
+        next++;
+    return next;
+}
+
+/* Fills in a node from the sorted tokens that begin with its `depth` bytes. */
+static void grow(struct token_trie *trie, struct trie_node *node, const int32_t *first, const int32_t *end,
+                 size_t depth)
+{
+    node->token = first < end && trie->texts[*first].length == depth ? *first : -1;
+    while (first < end && trie->texts[*first].length == depth)
+        first++;
+    node->first_child = trie->node_count;
+    for (const int32_t *run = first; run < end; run = end_of_run(trie, run, end, depth), node->child_count++)
+        trie->nodes[trie->node_count++] = (struct trie_node){.byte = (uint8_t)trie->texts[*run].data[depth]};
+    for (struct trie_node *child = trie->nodes + node->first_child; first < end; child++) {
+        const int32_t *run_end = end_of_run(trie, first, end, depth);
+        grow(trie, child, first, run_end, depth + 1);
+        first = run_end;
+    }
+}
+
+/* `ids` is room for the whole vocabulary. */
+static bool build(struct token_trie *trie, int32_t *ids, int vocabulary, struct error *err)
+{
+    size_t count = 0, bytes = 0;
+    for (int32_t id = 0; id < vocabulary; id++) {
+        if (!tokenizer_ends_reply(trie->tokenizer, id))
+            trie->texts[id] = text_of(trie, id);
+        else if (!token_list_append(&trie->endings, id, err))
+            return false;
+        if (trie->texts[id].length)
+            ids[count++] = id;
+        bytes += trie->texts[id].length;
+    }
+    qsort_r(ids, count, sizeof *ids, compare_texts, trie->texts);
+    trie->nodes = calloc(bytes + 1, sizeof *trie->nodes);
+    if (!trie->nodes)
+        return error_no_memory(err, "the token trie");
+    trie->node_count = 1;
+    grow(trie, trie->nodes, ids, ids + count, 0);
+    return true;
+}
+
+struct token_trie *token_trie_open(const struct tokenizer *tokenizer, int vocabulary, struct error *err)
+{
+    struct token_trie *trie = malloc(sizeof *trie);
+    if (trie)
+        *trie = (struct token_trie){tokenizer, .texts = calloc((size_t)vocabulary, sizeof *trie->texts)};
+    int32_t *ids = malloc((size_t)vocabulary * sizeof *ids);
+    const bool ok = trie && trie->texts && ids
+                        ? find_markers(trie, vocabulary, err) && build(trie, ids, vocabulary, err)
+                        : error_no_memory(err, "the token trie");
+    free(ids);
+    if (ok)
+        return trie;
+    token_trie_close(trie);
+    return NULL;
+}
+
+void token_trie_close(struct token_trie *trie)
+{
+    if (!trie)
+        return;
+    free(trie->texts);
+    free(trie->nodes);
+    token_list_free(&trie->endings);
+    free(trie);
+}

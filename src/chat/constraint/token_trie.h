@@ -1,0 +1,26 @@
+/* The vocabulary as a constraint sees it. A special token that marks reasoning or a call reads as one byte that UTF-8
+ * never uses, so a grammar can demand the token itself, and no string can hold it. */
+#pragma once
+
+#include "chat/constraint/constraint.h"
+
+enum marker { MARKER_THINK, MARKER_THINK_END, MARKER_CALL, MARKER_CALL_END, MARKER_CALL_LIST, MARKER_COUNT };
+
+struct trie_node {
+    uint32_t first_child; /* children lie side by side */
+    int32_t token;        /* that ends here, or -1 */
+    uint16_t child_count;
+    uint8_t byte;
+};
+
+struct token_trie {
+    const struct tokenizer *tokenizer;
+    int32_t markers[MARKER_COUNT]; /* -1 where the model spells it with ordinary tokens */
+    struct gguf_string *texts;     /* by id; empty for a token that no grammar can use */
+    struct trie_node *nodes;       /* the root first */
+    uint32_t node_count;
+    struct token_list endings; /* the tokens that end a reply */
+};
+
+/* How a grammar writes the marker: as its byte, or spelt out. */
+const char *token_trie_marker(const struct token_trie *trie, enum marker marker);
