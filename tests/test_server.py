@@ -134,7 +134,7 @@ def test_strings_that_strict_parsers_refuse(server):
         ("", "not valid JSON"),
         ('{"prompt": "\\', "not valid JSON"),
         (b'{"prompt": "\xff"}', "not valid JSON"),
-        ("[" * 100_000, "not valid JSON"),
+        ("[" * 100_000, "nested deeper"),
         ("[]", "JSON object"),
         ({}, "prompt is required"),
         ({"prompt": ""}, "empty"),

@@ -112,6 +112,15 @@ const struct option_row option_table[] = {
      .group = OPTIONS_SERVE, .kind = OPTION_NAME, .initial = "127.0.0.1"},
     {"port", "PORT", FIELD(port), "The port to listen on; 0 picks a free one.",
      .group = OPTIONS_SERVE, .kind = OPTION_INT, .initial = "8080", .high = 65535},
+    {"api-key", "KEY", FIELD(api_key), "Serve only requests that carry this key. Other users of the machine can see a "
+     "flag, but not the variable.",
+     .group = OPTIONS_SERVE, .kind = OPTION_NAME, .variable = "STRATA_API_KEY"},
+    {"api-key-file", "FILE", FIELD(api_key_file), "The same for the keys in a file, one on each line.",
+     .group = OPTIONS_SERVE, .kind = OPTION_NAME},
+    {"allow-host", "NAME", FIELD(allowed_hosts), "Without a key, also answer to this host name. May be repeated.",
+     .group = OPTIONS_SERVE, .kind = OPTION_LIST},
+    {"cors", "ORIGIN", FIELD(cors), "Let web pages from this origin use the server; * is any. May be repeated.",
+     .group = OPTIONS_SERVE, .kind = OPTION_LIST},
 
     {"tokens", "FILE", FIELD(tokens_file), "The ids to feed, separated by white space; - is standard input.",
      .group = OPTIONS_LOGITS, .kind = OPTION_NAME, .required = true},

@@ -67,6 +67,8 @@ struct options {
     const char *operand; /* the argument that is not an option */
     const char *prompt, *system, *text_file, *tokens_file, *out, *sublayers_file;
     const char *host, *bench_prompts, *bench_turns, *bench_shares, *type;
+    const char *api_key, *api_key_file;
+    struct option_list allowed_hosts, cors;
     int port, step, bench_tokens, rounds, warm_up, replay;
     bool draft, raw, print_ids, no_special, no_bos;
     bool quiet, help;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define NESTING_LIMIT 128
 #define ESCAPE_LENGTH 6 /* of \uXXXX */
 
 enum surrogate { SURROGATE_NONE, SURROGATE_HIGH, SURROGATE_LOW };
@@ -35,8 +36,27 @@ static void replace_lone_surrogates(char *json)
     }
 }
 
+static bool nests_too_deep(const char *json)
+{
+    int depth = 0;
+    bool in_string = false;
+    for (const char *at = json; *at && depth <= NESTING_LIMIT; at++) {
+        if (*at == '\\' && at[1])
+            at++;
+        else if (*at == '"')
+            in_string = !in_string;
+        else if (!in_string)
+            depth += (*at == '[' || *at == '{') - (*at == ']' || *at == '}');
+    }
+    return depth > NESTING_LIMIT;
+}
+
 json_t *fields_parse(struct buffer *body, struct error *err)
 {
+    if (nests_too_deep(body->data)) {
+        error_record(err, ERROR_USAGE, "the body is nested deeper than the limit of %d levels", NESTING_LIMIT);
+        return NULL;
+    }
     replace_lone_surrogates(body->data);
     json_error_t cause;
     json_t *root = json_loadb(body->data, body->length, JSON_ALLOW_NUL | JSON_DECODE_ANY, &cause);

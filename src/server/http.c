@@ -1,5 +1,6 @@
 #include "server/http.h"
 
+#include <assert.h>
 #include <microhttpd.h>
 #include <poll.h>
 #include <stdatomic.h>
@@ -10,7 +11,6 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 
-#define MAX_CONNECTIONS 256U
 #define IDLE_SECONDS 120U
 #define FAREWELL_SECONDS 1.0
 #define JSON_STYLE (JSON_COMPACT | JSON_REAL_PRECISION(9))
@@ -18,18 +18,26 @@
 /* A client that is still sending misses an early refusal, so a body up to this size is read to its end first. */
 #define DRAIN_LIMIT (8 * HTTP_BODY_LIMIT)
 
+/* Connections beyond HTTP_CONNECTION_LIMIT are told so. Beyond this they are closed without a word. */
+#define ACCEPT_LIMIT (HTTP_CONNECTION_LIMIT + 64)
+
+#define MAX_ADDED_HEADERS 8
+
 struct http_server {
     struct MHD_Daemon *daemon;
-    http_handler_fn *handler;
-    void *context;
-    atomic_int answering;
+    struct http_handler handler;
+    atomic_int connections, answering;
 };
 
 struct exchange {
     struct http_request request; /* first, so that a request's address is its exchange's */
     struct MHD_Connection *connection;
     size_t received;
-    bool handled, answered;
+    bool keeps_body, handled, answered;
+    struct {
+        const char *name, *value;
+    } headers[MAX_ADDED_HEADERS];
+    int header_count;
     struct http_stream stream;
     struct buffer events;
     size_t events_sent;
@@ -44,6 +52,19 @@ bool http_client_left(const struct http_request *request)
     return poll(&(struct pollfd){.fd = socket, .events = POLLRDHUP}, 1, 0) > 0;
 }
 
+const char *http_header(const struct http_request *request, const char *name)
+{
+    return MHD_lookup_connection_value(((const struct exchange *)request)->connection, MHD_HEADER_KIND, name);
+}
+
+void http_add_header(struct http_request *request, const char *name, const char *value)
+{
+    struct exchange *exchange = (struct exchange *)request;
+    assert(exchange->header_count < MAX_ADDED_HEADERS);
+    exchange->headers[exchange->header_count].name = name;
+    exchange->headers[exchange->header_count++].value = value;
+}
+
 static void send_response(struct exchange *exchange, enum http_status status, const char *type,
                           struct MHD_Response *response)
 {
@@ -51,12 +72,22 @@ static void send_response(struct exchange *exchange, enum http_status status, co
         return;
     MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, type);
     MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-cache");
-    if (exchange->request.allow)
-        MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, exchange->request.allow);
+    MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
+    for (int i = 0; i < exchange->header_count; i++)
+        MHD_add_response_header(response, exchange->headers[i].name, exchange->headers[i].value);
+    if (exchange->request.crowded)
+        MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
     if (exchange->stream.produce)
         MHD_add_response_header(response, "X-Accel-Buffering", "no");
     exchange->answered = MHD_queue_response(exchange->connection, status, response) == MHD_YES;
     MHD_destroy_response(response);
+}
+
+void http_send_bytes(struct http_request *request, enum http_status status, const char *type, const void *bytes,
+                     size_t length)
+{
+    send_response((struct exchange *)request, status, type,
+                  MHD_create_response_from_buffer(length, (void *)bytes, MHD_RESPMEM_MUST_COPY));
 }
 
 void http_send_json(struct http_request *request, enum http_status status, json_t *value)
@@ -64,8 +95,7 @@ void http_send_json(struct http_request *request, enum http_status status, json_
     char *text = json_dumps(value, JSON_STYLE);
     json_decref(value);
     if (text)
-        send_response((struct exchange *)request, status, "application/json",
-                      MHD_create_response_from_buffer(strlen(text), text, MHD_RESPMEM_MUST_COPY));
+        http_send_bytes(request, status, "application/json", text, strlen(text));
     free(text);
 }
 
@@ -115,15 +145,22 @@ static enum MHD_Result handle(struct http_server *server, struct exchange *excha
     atomic_fetch_add(&server->answering, 1);
     buffer_append_text(&exchange->request.body, "");
     if (!exchange->request.body.failed)
-        server->handler(server->context, &exchange->request);
+        server->handler.answer(server->handler.context, &exchange->request);
     return exchange->answered ? MHD_YES : MHD_NO;
 }
 
-static bool refuses_upload(struct MHD_Connection *connection)
+static enum MHD_Result read_headers(struct http_server *server, struct exchange *exchange)
 {
-    const char *declared = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_CONTENT_LENGTH);
-    const bool waits_to_send = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_EXPECT);
-    return declared && strtoull(declared, NULL, 10) > (waits_to_send ? HTTP_BODY_LIMIT : DRAIN_LIMIT);
+    struct http_request *request = &exchange->request;
+    const char *length = http_header(request, MHD_HTTP_HEADER_CONTENT_LENGTH);
+    const size_t declared = length ? strtoull(length, NULL, 10) : 0;
+    request->too_large = declared > HTTP_BODY_LIMIT;
+    request->crowded =
+        MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    exchange->keeps_body =
+        !request->too_large && !request->crowded && server->handler.wants_body(server->handler.context, request);
+    const bool waits_to_send = http_header(request, MHD_HTTP_HEADER_EXPECT);
+    return !exchange->keeps_body && (waits_to_send || declared > DRAIN_LIMIT) ? handle(server, exchange) : MHD_YES;
 }
 
 /* Called once for the headers, once for each piece of the body, and once more at its end. */
@@ -137,19 +174,16 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
         *state = exchange = malloc(sizeof *exchange);
         if (!exchange)
             return MHD_NO;
-        *exchange = (struct exchange){
-            .request = {.method = method, .path = path, .too_large = refuses_upload(connection)},
-            .connection = connection,
-        };
-        return exchange->request.too_large ? handle(context, exchange) : MHD_YES;
+        *exchange = (struct exchange){.request = {.method = method, .path = path}, .connection = connection};
+        return read_headers(context, exchange);
     }
     if (exchange->handled)
         return MHD_NO;
     if (*piece_size == 0)
         return handle(context, exchange);
     exchange->received += *piece_size;
-    exchange->request.too_large = exchange->received > HTTP_BODY_LIMIT;
-    if (!exchange->request.too_large)
+    exchange->request.too_large |= exchange->received > HTTP_BODY_LIMIT;
+    if (exchange->keeps_body && !exchange->request.too_large)
         buffer_append(&exchange->request.body, piece, *piece_size);
     *piece_size = 0;
     return exchange->received > DRAIN_LIMIT ? MHD_NO : MHD_YES;
@@ -174,18 +208,39 @@ static void on_completed(void *context, struct MHD_Connection *connection, void 
     *state = NULL;
 }
 
-struct http_server *http_start(int listener, http_handler_fn *handler, void *context, struct error *err)
+/* At its own limit the library would leave new connections waiting. */
+static enum MHD_Result on_accept(void *context, const struct sockaddr *address, socklen_t size)
+{
+    (void)address, (void)size;
+    struct http_server *server = context;
+    return atomic_load(&server->connections) < ACCEPT_LIMIT ? MHD_YES : MHD_NO;
+}
+
+/* Marks a connection that is one too many, so that those before it go on undisturbed. */
+static void on_connection(void *context, struct MHD_Connection *connection, void **mark,
+                          enum MHD_ConnectionNotificationCode event)
+{
+    struct http_server *server = context;
+    if (event == MHD_CONNECTION_NOTIFY_CLOSED)
+        atomic_fetch_sub(&server->connections, 1);
+    else if (atomic_fetch_add(&server->connections, 1) >= HTTP_CONNECTION_LIMIT)
+        *mark = connection;
+}
+
+struct http_server *http_start(int listener, struct http_handler handler, struct error *err)
 {
     struct http_server *server = malloc(sizeof *server);
     if (server) {
-        *server = (struct http_server){.handler = handler, .context = context};
+        *server = (struct http_server){.handler = handler};
         json_object_seed(0); /* before there are threads */
         // clang-format off
         server->daemon = MHD_start_daemon(
-            MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC, 0, NULL, NULL,
+            MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC, 0,
+            on_accept, server,
             on_request, server,
             MHD_OPTION_LISTEN_SOCKET, listener,
-            MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
+            MHD_OPTION_CONNECTION_LIMIT, ACCEPT_LIMIT + 1U,
+            MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
             MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS,
             MHD_OPTION_NOTIFY_COMPLETED, on_completed, server,
             MHD_OPTION_END);

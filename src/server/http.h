@@ -9,7 +9,10 @@
 
 enum http_status {
     HTTP_OK = 200,
+    HTTP_NO_CONTENT = 204,
     HTTP_BAD_REQUEST = 400,
+    HTTP_UNAUTHORIZED = 401,
+    HTTP_FORBIDDEN = 403,
     HTTP_NOT_FOUND = 404,
     HTTP_WRONG_METHOD = 405,
     HTTP_TOO_LARGE = 413,
@@ -18,26 +21,42 @@ enum http_status {
 };
 
 #define HTTP_BODY_LIMIT ((size_t)32 << 20)
+#define HTTP_CONNECTION_LIMIT 256
 
 struct http_request {
     const char *method, *path; /* without the query */
     struct buffer body;
-    bool too_large;    /* the body exceeded HTTP_BODY_LIMIT, and is incomplete */
-    const char *allow; /* a handler sets this, the right method, before it sends HTTP_WRONG_METHOD */
+    bool too_large; /* the body exceeded HTTP_BODY_LIMIT, and is incomplete */
+    bool crowded;   /* its connection is beyond HTTP_CONNECTION_LIMIT, and closes after the answer */
 };
 
-/* Sends at most one answer. Without one, the connection is closed. */
-typedef void http_handler_fn(void *context, struct http_request *request);
+struct http_handler {
+    /* Goes by the headers. A body that is not wanted takes no memory, and reaches `answer` empty. */
+    bool (*wants_body)(void *context, const struct http_request *request);
+
+    /* Sends at most one answer. Without one, the connection is closed. */
+    void (*answer)(void *context, struct http_request *request);
+    void *context;
+};
 
 struct http_server;
 
 /* Takes over `listener`, a listening socket. */
-struct http_server *http_start(int listener, http_handler_fn *handler, void *context, struct error *err);
+struct http_server *http_start(int listener, struct http_handler handler, struct error *err);
 
 /* Gives the answers under way a moment to leave, and closes every connection. */
 void http_stop(struct http_server *server);
 
 bool http_client_left(const struct http_request *request);
+
+/* NULL if absent. The name's case does not matter. */
+const char *http_header(const struct http_request *request, const char *name);
+
+/* For the answer that is yet to be sent. The texts are borrowed until then. */
+void http_add_header(struct http_request *request, const char *name, const char *value);
+
+void http_send_bytes(struct http_request *request, enum http_status status, const char *type, const void *bytes,
+                     size_t length);
 
 /* Takes over `value`. NULL, which is what Jansson makes without memory, sends nothing. */
 void http_send_json(struct http_request *request, enum http_status status, json_t *value);

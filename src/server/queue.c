@@ -15,9 +15,9 @@ static void wait_briefly(pthread_cond_t *condition, pthread_mutex_t *lock)
     pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &deadline);
 }
 
-void queue_init(struct queue *queue, const atomic_bool *stop)
+void queue_init(struct queue *queue, const atomic_bool *stop, struct monitor *monitor)
 {
-    *queue = (struct queue){.stop = stop};
+    *queue = (struct queue){.stop = stop, .monitor = monitor};
     pthread_mutex_init(&queue->lock, NULL);
     pthread_cond_init(&queue->submitted, NULL);
 }
@@ -57,6 +57,7 @@ static void set_state(struct job *job, enum job_state state)
 {
     pthread_mutex_lock(&job->queue->lock);
     job->state = state;
+    job->queue->running--;
     pthread_cond_signal(&job->changed);
     pthread_mutex_unlock(&job->queue->lock);
 }
@@ -70,6 +71,7 @@ static struct job *take_job(struct queue *queue, bool wait)
     if (job) {
         queue->first = job->next;
         job->state = JOB_RUNNING;
+        queue->running++;
     }
     pthread_mutex_unlock(&queue->lock);
     return job;
@@ -94,6 +96,7 @@ static void end_jobs(struct scheduler *scheduler, struct running *running, const
         struct job *job = running->jobs[i];
         if (!publish(job, NULL, 0))
             scheduler_cancel(scheduler, &job->task);
+        monitor_count(job->queue->monitor, &job->task, &job->counted);
         if (job->task.state == TASK_UNFINISHED)
             continue;
         running->jobs[i] = running->jobs[--running->count];
@@ -114,6 +117,16 @@ void queue_run(struct queue *queue, struct scheduler *scheduler, const struct en
         scheduler_step(scheduler);
         end_jobs(scheduler, &running, info);
     }
+}
+
+struct queue_load queue_load(struct queue *queue)
+{
+    pthread_mutex_lock(&queue->lock);
+    struct queue_load load = {.running = queue->running};
+    for (const struct job *job = queue->first; job; job = job->next)
+        load.waiting++;
+    pthread_mutex_unlock(&queue->lock);
+    return load;
 }
 
 /* The link that points at `job`, or with NULL the one that ends the queue. */

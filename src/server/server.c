@@ -5,11 +5,15 @@
 
 #include "base/log.h"
 #include "base/numbers.h"
+#include "server/access.h"
 #include "server/listener.h"
 #include "server/openai.h"
 #include "server/service.h"
 
+#define QUEUE_LIMIT 128
+
 struct server {
+    struct access access;
     struct service service;
     struct listener listener;
     struct http_server *http;
@@ -22,12 +26,22 @@ static void answer_health(struct service *service, struct http_request *request)
     http_send_json(request, HTTP_OK, json_pack("{s:s}", "status", "ok"));
 }
 
+/* What a request must find before it is answered. Each includes those above it. */
+enum need {
+    NEEDS_NOTHING,
+    NEEDS_MODEL,
+    NEEDS_KEY,
+    NEEDS_QUEUE, /* room in it */
+};
+
 static const struct route {
     const char *method, *path;
     void (*answer)(struct service *service, struct http_request *request);
+    enum need need;
 } routes[] = {
-    {"GET", "/health", answer_health},
-    {"POST", "/v1/completions", completions_answer},
+    {"GET", "/health", answer_health, NEEDS_MODEL},
+    {"GET", "/metrics", metrics_answer, NEEDS_KEY},
+    {"POST", "/v1/completions", completions_answer, NEEDS_QUEUE},
 };
 
 static const struct route *find_route(const char *path)
@@ -38,15 +52,28 @@ static const struct route *find_route(const char *path)
     return NULL;
 }
 
-static enum http_status admit(struct server *server, const struct route *route, struct http_request *request,
-                              struct error *err)
+static enum http_status check_access(const struct server *server, const struct route *route,
+                                     const struct http_request *request, struct error *err)
+{
+    return access_check(&server->access, request, !route || route->need >= NEEDS_KEY, err);
+}
+
+static bool wants_body(void *context, const struct http_request *request)
+{
+    const struct route *route = find_route(request->path);
+    struct error err;
+    return route && check_access(context, route, request, &err) == HTTP_OK;
+}
+
+static enum http_status check_form(const struct route *route, struct http_request *request, struct error *err)
 {
     if (!route) {
         error_record(err, ERROR_USAGE, "there is nothing at %.200s; try POST /v1/completions", request->path);
         return HTTP_NOT_FOUND;
     }
-    if (strcmp(strcmp(request->method, "HEAD") == 0 ? "GET" : request->method, route->method) != 0) {
-        request->allow = route->method;
+    const char *method = strcmp(request->method, "HEAD") == 0 ? "GET" : request->method;
+    if (strcmp(method, route->method) != 0 && !access_is_preflight(request)) {
+        http_add_header(request, "Allow", route->method);
         error_record(err, ERROR_USAGE, "%s takes %s, not %.20s", route->path, route->method, request->method);
         return HTTP_WRONG_METHOD;
     }
@@ -54,23 +81,49 @@ static enum http_status admit(struct server *server, const struct route *route, 
         error_record(err, ERROR_USAGE, "the body exceeds the limit of %s", size_text(HTTP_BODY_LIMIT).text);
         return HTTP_TOO_LARGE;
     }
-    if (!atomic_load(&server->ready)) {
-        error_record(err, ERROR_USAGE, "the model is still loading; try again shortly");
-        return HTTP_UNAVAILABLE;
-    }
     return HTTP_OK;
+}
+
+/* A refusal is 503, which agents try again; some give up on 429. */
+static bool check_capacity(struct server *server, const struct route *route, const struct http_request *request,
+                           struct error *err)
+{
+    if (request->crowded)
+        return error_set(err, ERROR_USAGE, "the server is at its limit of %d connections; try again shortly",
+                         HTTP_CONNECTION_LIMIT);
+    if (route->need >= NEEDS_MODEL && !atomic_load(&server->ready))
+        return error_set(err, ERROR_USAGE, "the model is still loading; try again shortly");
+    if (route->need >= NEEDS_QUEUE && queue_load(&server->service.queue).waiting >= QUEUE_LIMIT)
+        return error_set(err, ERROR_USAGE, "the queue is at its limit of %d requests; try again shortly", QUEUE_LIMIT);
+    return true;
+}
+
+static void refuse(struct http_request *request, enum http_status status, const char *message)
+{
+    if (status == HTTP_UNAUTHORIZED)
+        http_add_header(request, "WWW-Authenticate", "Bearer");
+    if (status == HTTP_UNAVAILABLE)
+        http_add_header(request, "Retry-After", "5");
+    openai_send_error(request, status, status == HTTP_UNAUTHORIZED ? "invalid_api_key" : NULL, message);
 }
 
 static void route_request(void *context, struct http_request *request)
 {
     struct server *server = context;
     const struct route *route = find_route(request->path);
+    access_share_answer(&server->access, request);
     struct error err;
-    const enum http_status status = admit(server, route, request, &err);
+    enum http_status status = check_access(server, route, request, &err);
     if (status == HTTP_OK)
-        route->answer(&server->service, request);
+        status = check_form(route, request, &err);
+    if (status != HTTP_OK)
+        refuse(request, status, err.message);
+    else if (access_is_preflight(request))
+        access_answer_preflight(request, route->method);
+    else if (!check_capacity(server, route, request, &err))
+        refuse(request, HTTP_UNAVAILABLE, err.message);
     else
-        openai_send_error(request, status, NULL, err.message);
+        route->answer(&server->service, request);
 }
 
 struct server *server_open(const struct options *options, const atomic_bool *stop, struct error *err)
@@ -81,15 +134,17 @@ struct server *server_open(const struct options *options, const atomic_bool *sto
         return NULL;
     }
     server->service.options = options;
-    queue_init(&server->service.queue, stop);
-    if (listener_open(&server->listener, options->host, options->port, err))
-        server->http = http_start(server->listener.socket, route_request, server, err);
+    monitor_init(&server->service.monitor);
+    queue_init(&server->service.queue, stop, &server->service.monitor);
+    if (access_init(&server->access, options, err) &&
+        listener_open(&server->listener, options->host, options->port, err))
+        server->http =
+            http_start(server->listener.socket, (struct http_handler){wants_body, route_request, server}, err);
     if (!server->http) {
         server_close(server);
         return NULL;
     }
-    if (!server->listener.loopback)
-        log_warning("anyone who can reach %s can use the model; there is no password", server->listener.url);
+    access_warn_if_open(&server->access, &server->listener);
     return server;
 }
 
@@ -122,6 +177,8 @@ void server_close(struct server *server)
     if (server->http)
         http_stop(server->http);
     queue_destroy(&server->service.queue);
+    monitor_destroy(&server->service.monitor);
+    access_free(&server->access);
     json_decref(server->service.model_name);
     free(server);
 }

@@ -5,14 +5,18 @@
 #include "server/http.h"
 #include "server/queue.h"
 
-/* Constant while requests are served, but for the queue. */
+/* Constant while requests are served, but for the queue and the monitor. */
 struct service {
     const struct options *options; /* its reply options are the defaults of a request */
     const struct engine_info *info;
     const struct tokenizer *tokenizer;
     json_t *model_name;
     struct queue queue;
+    struct monitor monitor;
 };
+
+/* GET /metrics */
+void metrics_answer(struct service *service, struct http_request *request);
 
 /* POST /v1/completions */
 void completions_answer(struct service *service, struct http_request *request);

@@ -1,0 +1,54 @@
+/* What the server has done and what the engine holds. The engine's thread writes it between steps, and any thread
+ * reads it, so /metrics and the page answer during the longest step. */
+#pragma once
+
+#include <jansson.h>
+#include <pthread.h>
+
+#include "engine/generate.h"
+
+enum tally_item {
+    TALLY_FINISHED,
+    TALLY_CANCELLED,
+    TALLY_FAILED,
+    TALLY_CACHED_TOKENS,
+    TALLY_PROMPT_TOKENS,
+    TALLY_PROMPT_SECONDS,
+    TALLY_REPLY_TOKENS,
+    TALLY_DECODE_TOKENS,
+    TALLY_DECODE_SECONDS,
+    TALLY_DRAFTED,
+    TALLY_ACCEPTED,
+    TALLY_EXPERT_HITS,
+    TALLY_EXPERTS_FETCHED,
+    TALLY_EXPERTS_COMPUTED,
+    TALLY_DISK_BYTES,
+    TALLY_ITEMS,
+};
+
+/* Work, as sums that only grow. */
+struct tally {
+    double of[TALLY_ITEMS];
+};
+
+enum { HISTORY_SECONDS = 300 };
+
+/* The steps that ended in one second of the clock. */
+struct sample {
+    long second;
+    struct tally work;
+};
+
+struct monitor {
+    pthread_mutex_t lock;
+    struct tally total;
+    struct sample history[HISTORY_SECONDS]; /* by second, modulo its length */
+};
+
+void monitor_init(struct monitor *monitor);
+void monitor_destroy(struct monitor *monitor);
+
+/* Adds what a task has done beyond `counted`, which starts from {0}. */
+void monitor_count(struct monitor *monitor, const struct task *task, struct tally *counted);
+
+struct tally monitor_total(struct monitor *monitor);
