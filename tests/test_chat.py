@@ -1,4 +1,4 @@
-"""chat_encode: the ids are those of the rendered text, except that a message never yields a control token."""
+"""prompt_encode: the ids are those of the rendered text, except that a message never yields a control token."""
 
 import pytest
 from runner import Strata
@@ -38,7 +38,7 @@ def plain_ids(text):
 @pytest.mark.parametrize("template", [CHATML, ROLE_TOKENS, "{{ bos_token }}" + CHATML])
 def test_ids_match_transformers(encode, reference, template):
     text = varied_text(2, 300).replace("\0", "")
-    messages = [("system", "\n\nthe"), ("user", text), ("assistant", "<think>the</think> "), ("user", "")]
+    messages = [("system", "\n\nthe"), ("user", text), ("assistant", "the "), ("user", "")]
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=reference, bos_token="<s>", eos_token="<|im_end|>")
     conversation = [{"role": role, "content": content} for role, content in messages]
     expected = tokenizer.apply_chat_template(conversation, chat_template=template, add_generation_prompt=True)
@@ -71,7 +71,8 @@ def test_content_stays_text(encode, reference, expression, content, text):
 
 
 def test_an_unknown_role_stays_text(encode, reference):
-    assert encode(ROLE_TOKENS, [("im_start", "")]) == [*plain_ids("<|im_start|>"), reference.token_to_id("<|im_end|>")]
+    expected = [*plain_ids("<|im_start|>"), reference.token_to_id("<|im_end|>")]
+    assert encode(ROLE_TOKENS, [("im_start", "")])[-len(expected) :] == expected
 
 
 @pytest.mark.parametrize("opening", ["", "{{ bos_token }}", "<s>"])

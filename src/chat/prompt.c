@@ -1,64 +1,110 @@
 #include "chat/prompt.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
+#include "chat/history.h"
 #include "chat/jinja/jinja.h"
+#include "chat/plain_tools.h"
+
+#define END_OF_REASONING "\n" THINK_CLOSE "\n\n"
 
 /* Some templates spell a control token from the role, as in '<|' + role + '|>', so these count as markup. */
-static const char *const known_roles[] = {"system", "developer", "user", "assistant", "tool"};
+static const char *const known_roles[] = {"system", "user", "assistant", "tool"};
 
-static bool find_template(const struct gguf *gguf, struct gguf_string *source)
+/* Jansson's constructors return NULL for want of memory, and its setters fail on a NULL. */
+static bool set(json_t *object, const char *key, json_t *value)
 {
-    return gguf_text(gguf_find(gguf, "tokenizer.chat_template"), 0, source) && source->length > 0;
+    return json_object_set_new(object, key, value) == 0;
 }
 
-bool chat_has_template(const struct gguf *gguf)
-{
-    return find_template(gguf, &(struct gguf_string){0});
-}
-
-/* Jansson's constructors return NULL for want of memory, and its setters fail on a NULL. Strings are not checked for
- * valid UTF-8, since the tokenizer takes any bytes. */
 static bool set_markup(json_t *object, const char *key, struct gguf_string text, json_t *markup)
 {
     json_t *string = json_stringn_nocheck(text.data, text.length);
-    return json_object_set_new(object, key, string) == 0 && json_array_append(markup, string) == 0;
+    return set(object, key, string) && json_array_append(markup, string) == 0;
 }
 
-/* `markup` begins with the known roles. */
-static json_t *role_string(const char *role, const json_t *markup)
+static bool mark_roles(json_t *messages, json_t *markup)
 {
-    for (size_t i = 0; i < COUNT_OF(known_roles); i++)
-        if (strcmp(role, known_roles[i]) == 0)
-            return json_incref(json_array_get(markup, i));
-    return json_string_nocheck(role);
-}
-
-static bool fill_variables(json_t *variables, json_t *markup, const struct tokenizer *tokenizer,
-                           const struct chat_message *messages, size_t count)
-{
-    for (size_t i = 0; i < COUNT_OF(known_roles); i++)
-        if (json_array_append_new(markup, json_string(known_roles[i])) != 0)
+    for (size_t role = 0; role < COUNT_OF(known_roles); role++) {
+        json_t *name = json_string(known_roles[role]);
+        if (json_array_append_new(markup, name) != 0)
             return false;
-    for (size_t i = 0; i < count; i++) {
-        json_t *message = json_pack("{s:o, s:o}", "role", role_string(messages[i].role, markup), "content",
-                                    json_string_nocheck(messages[i].content));
-        if (json_array_append_new(json_object_get(variables, "messages"), message) != 0)
-            return false;
+        for (size_t i = 0; i < json_array_size(messages); i++) {
+            json_t *message = json_array_get(messages, i);
+            if (message_has_role(message, known_roles[role]) && !set(message, "role", json_incref(name)))
+                return false;
+        }
     }
-    return set_markup(variables, "bos_token", tokenizer_piece(tokenizer, tokenizer_bos(tokenizer)), markup) &&
+    return true;
+}
+
+/* The beginning of the reply, if the conversation gives one. */
+static const json_t *find_opening(const struct conversation *conversation)
+{
+    const json_t *last = json_array_get(conversation->messages, json_array_size(conversation->messages) - 1);
+    const bool opens =
+        conversation->continues && message_has_role(last, "assistant") && !json_object_get(last, "tool_calls");
+    return opens ? json_object_get(last, "content") : NULL;
+}
+
+static enum thinking thinking_of(const struct conversation *conversation)
+{
+    return find_opening(conversation) ? THINKING_OFF : conversation->thinking;
+}
+
+static bool set_thinking(const struct chat_template *template, const struct conversation *conversation,
+                         json_t *variables)
+{
+    const enum thinking thinking = thinking_of(conversation);
+    const char *effort = chat_template_effort(template, conversation->effort);
+    json_object_del(variables, "reasoning_effort");
+    return (thinking == THINKING_DEFAULT || set(variables, "enable_thinking", json_boolean(thinking == THINKING_ON))) &&
+           (!effort || set(variables, "reasoning_effort", json_string(effort)));
+}
+
+/* Calls are forbidden by forbidding the token that opens one, or else by hiding the tools. */
+static json_t *shown_tools(const struct chat_template *template, const struct conversation *conversation)
+{
+    return conversation->tool_choice == TOOLS_NONE && template->call_open < 0 ? NULL : conversation->tools;
+}
+
+static bool set_messages(const struct chat_template *template, const struct conversation *conversation,
+                         json_t *variables, json_t *markup)
+{
+    json_t *messages = history_arrange(template, conversation->messages);
+    if (!set(variables, "messages", messages))
+        return false;
+    if (find_opening(conversation))
+        json_array_remove(messages, json_array_size(messages) - 1);
+    return plain_tools_write(template, shown_tools(template, conversation), messages, markup) &&
+           mark_roles(messages, markup);
+}
+
+static bool fill_variables(const struct chat_template *template, const struct conversation *conversation,
+                           json_t *variables, json_t *markup)
+{
+    const struct tokenizer *tokenizer = template->tokenizer;
+    json_t *tools = shown_tools(template, conversation);
+    /* Otherwise an agent's long run of calls would lose its reasoning, and its cache, at the user's next word. */
+    if (tools && !set(variables, "preserve_thinking", json_true()))
+        return false;
+    if (conversation->variables && json_object_update(variables, conversation->variables) != 0)
+        return false;
+    return set_messages(template, conversation, variables, markup) && set_thinking(template, conversation, variables) &&
+           set(variables, "tools", tools ? json_incref(tools) : json_null()) &&
+           set_markup(variables, "bos_token", tokenizer_piece(tokenizer, tokenizer_bos(tokenizer)), markup) &&
            set_markup(variables, "eos_token", tokenizer_piece(tokenizer, tokenizer_eos(tokenizer)), markup);
 }
 
-static bool render(struct gguf_string source, const struct tokenizer *tokenizer, const struct chat_message *messages,
-                   size_t count, struct jinja_output *output, struct error *err)
+static bool render(const struct chat_template *template, const struct conversation *conversation,
+                   struct jinja_output *output, struct error *err)
 {
     json_t *markup = json_array();
-    json_t *variables =
-        json_pack("{s:[], s:n, s:n, s:b}", "messages", "tools", "documents", "add_generation_prompt", true);
-    const struct jinja_input input = {source.data, source.length, variables, markup};
-    const bool ok = fill_variables(variables, markup, tokenizer, messages, count)
+    json_t *variables = json_pack("{s:n, s:b}", "documents", "add_generation_prompt", true);
+    const struct jinja_input input = {template->source.data, template->source.length, variables, markup};
+    const bool ok = !conversation->failed && fill_variables(template, conversation, variables, markup)
                         ? jinja_render(&input, output, err)
                         : error_no_memory(err, "the conversation");
     json_decref(variables);
@@ -66,20 +112,45 @@ static bool render(struct gguf_string source, const struct tokenizer *tokenizer,
     return ok;
 }
 
-bool chat_encode(const struct gguf *gguf, const struct tokenizer *tokenizer, const struct chat_message *messages,
-                 size_t count, struct token_list *tokens, struct error *err)
+bool prompt_opens_reasoning(const struct chat_template *template, const struct token_list *tokens)
 {
-    struct gguf_string source;
-    if (!find_template(gguf, &source))
-        return error_set(err, ERROR_BAD_MODEL, "%s has no chat template; give it plain text, or use an instruct model",
-                         gguf_path(gguf));
+    for (size_t i = tokens->count; i-- > 0;) {
+        if (tokens->ids[i] == template->think_open)
+            return true;
+        if (!gguf_string_equals(tokenizer_piece(template->tokenizer, tokens->ids[i]), "\n"))
+            break;
+    }
+    return false;
+}
+
+static bool encode_opening(const struct tokenizer *tokenizer, const json_t *opening, struct token_list *tokens,
+                           struct error *err)
+{
+    const size_t length = json_string_length(opening);
+    bool *quoted = malloc(length + 1);
+    if (!quoted)
+        return error_no_memory(err, "the conversation");
+    memset(quoted, true, length);
+    const bool ok = tokenizer_encode_quoted(tokenizer, json_string_value(opening), quoted, length, 0, tokens, err);
+    free(quoted);
+    return ok;
+}
+
+bool prompt_encode(const struct chat_template *template, const struct conversation *conversation,
+                   struct token_list *tokens, struct error *err)
+{
+    const struct tokenizer *tokenizer = template->tokenizer;
     struct jinja_output prompt;
-    if (!render(source, tokenizer, messages, count, &prompt, err)) {
+    if (!render(template, conversation, &prompt, err)) {
         error_prefix(err, "the model's chat template");
         return false;
     }
-    const bool ok = tokenizer_encode_quoted(tokenizer, prompt.text, prompt.quoted, prompt.length,
-                                            ENCODE_SPECIAL | ENCODE_BOS, tokens, err);
+    bool ok = tokenizer_encode_quoted(tokenizer, prompt.text, prompt.quoted, prompt.length, ENCODE_SPECIAL | ENCODE_BOS,
+                                      tokens, err);
     jinja_output_free(&prompt);
-    return ok;
+    /* The template of a model that always thinks has no switch. */
+    if (ok && thinking_of(conversation) == THINKING_OFF && prompt_opens_reasoning(template, tokens))
+        ok = tokenizer_encode(tokenizer, END_OF_REASONING, strlen(END_OF_REASONING), ENCODE_SPECIAL, tokens, err);
+    const json_t *opening = find_opening(conversation);
+    return ok && (!opening || encode_opening(tokenizer, opening, tokens, err));
 }

@@ -33,9 +33,15 @@ static bool encode_message(const struct options *options, const struct gguf *ggu
     }
     if (strlen(text->data) != text->length)
         return error_set(err, ERROR_USAGE, "%s holds NUL bytes; save it as UTF-8 text", options->text_file);
-    const struct chat_message messages[] = {{"system", options->system}, {"user", text->data}};
-    const size_t first = options->system ? 0 : 1;
-    return chat_encode(gguf, tokenizer, messages + first, 2 - first, prompt, err);
+    struct conversation conversation = {0};
+    if (options->system)
+        conversation_add(&conversation, "system", options->system, strlen(options->system));
+    conversation_add(&conversation, "user", text->data, text->length);
+    struct chat_template template;
+    const bool ok =
+        chat_template_open(&template, gguf, tokenizer, err) && prompt_encode(&template, &conversation, prompt, err);
+    conversation_free(&conversation);
+    return ok;
 }
 
 /* Opens the file on its own, so that a bad tokenizer or template shows before the weights load. */

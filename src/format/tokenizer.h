@@ -21,7 +21,8 @@ void tokenizer_close(struct tokenizer *tokenizer);
 bool tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t length, unsigned flags,
                       struct token_list *tokens, struct error *err);
 
-/* As tokenizer_encode, for markup around text from elsewhere: no control token includes a byte i with quoted[i] set. */
+/* As tokenizer_encode, for markup around text from elsewhere: no control token, and no tag such as <think>,
+ * includes a byte i with quoted[i] set. */
 bool tokenizer_encode_quoted(const struct tokenizer *tokenizer, const char *text, const bool *quoted, size_t length,
                              unsigned flags, struct token_list *tokens, struct error *err);
 

@@ -177,12 +177,16 @@ const struct token *vocabulary_match_special(const struct vocabulary *vocabulary
 {
     /* [first, end) narrows to the tokens that agree with the text so far, of which the shortest sorts first. */
     const struct token *first = vocabulary->specials, *end = first + vocabulary->special_count, *longest = NULL;
+    bool allow_added = true;
     for (size_t depth = 0; depth < length && first < end; depth++) {
         first = lower_bound(first, end, depth, (uint8_t)text[depth]);
         end = lower_bound(first, end, depth, (uint8_t)text[depth] + 1);
-        if (quoted && quoted[depth])
+        if (quoted && quoted[depth]) {
             allow_control = false;
-        if (first < end && first->text.length == depth + 1 && (allow_control || first->type == TOKEN_USER_DEFINED))
+            allow_added = text[0] != '<'; /* tags such as <think> are markup, but a run of spaces is not */
+        }
+        if (first < end && first->text.length == depth + 1 &&
+            (first->type == TOKEN_USER_DEFINED ? allow_added : allow_control))
             longest = first;
     }
     return longest;

@@ -39,7 +39,7 @@ size_t vocabulary_unspell(struct gguf_string spelling, char *bytes);
 /* The normal token with this text, or -1. */
 int32_t vocabulary_find(const struct vocabulary *vocabulary, const char *text, size_t length);
 
-/* The longest user-defined or control token that `text` begins with, or NULL. A control token may not include a byte i
- * with quoted[i] set; `quoted` may be NULL. */
+/* The longest user-defined or control token that `text` begins with, or NULL. A control token or a tag may not include
+ * a byte i with quoted[i] set; `quoted` may be NULL. */
 const struct token *vocabulary_match_special(const struct vocabulary *vocabulary, const char *text, const bool *quoted,
                                              size_t length, bool allow_control);

@@ -146,16 +146,16 @@ enum strata_status strata_tokenize(struct strata *model, const char *text, size_
 enum strata_status strata_tokenize_chat(struct strata *model, const char *const *roles, const char *const *contents,
                                         size_t messages, const int32_t **ids, size_t *count)
 {
-    struct chat_message *conversation = calloc(messages + 1, sizeof *conversation);
-    if (!conversation)
-        return lend_tokenized(model, error_no_memory(&api_error, "the conversation"), ids, count);
+    struct conversation conversation = {0};
     for (size_t i = 0; i < messages; i++)
-        conversation[i] = (struct chat_message){roles[i], contents[i]};
+        conversation_add(&conversation, roles[i], contents[i], strlen(contents[i]));
     const struct tokenizer *tokenizer = engine_tokenizer(model->engine, &api_error);
+    struct chat_template template;
     model->tokenized.count = 0;
-    const bool ok = tokenizer && chat_encode(engine_info(model->engine)->gguf, tokenizer, conversation, messages,
-                                             &model->tokenized, &api_error);
-    free(conversation);
+    const bool ok = tokenizer &&
+                    chat_template_open(&template, engine_info(model->engine)->gguf, tokenizer, &api_error) &&
+                    prompt_encode(&template, &conversation, &model->tokenized, &api_error);
+    conversation_free(&conversation);
     return lend_tokenized(model, ok, ids, count);
 }
 

@@ -2,7 +2,6 @@
  *     chat_probe render TEMPLATE_FILE JSON_FILE    prints the rendered text as a JSON string
  *     chat_probe encode MODEL [ROLE CONTENT]...    prints the conversation's ids */
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "chat/jinja/jinja.h"
@@ -29,21 +28,21 @@ static bool render(const char *template_path, const char *json_path, struct erro
 
 static bool encode(const char *model, char **words, size_t count, struct error *err)
 {
-    struct chat_message *messages = calloc(count + 1, sizeof *messages);
-    if (!messages)
-        return error_no_memory(err, "the messages");
+    struct conversation conversation = {0};
     for (size_t i = 0; i < count; i++)
-        messages[i] = (struct chat_message){words[2 * i], words[2 * i + 1]};
+        conversation_add(&conversation, words[2 * i], words[2 * i + 1], strlen(words[2 * i + 1]));
     struct gguf *gguf = gguf_open(model, err);
     struct tokenizer *tokenizer = gguf ? tokenizer_open(gguf, err) : NULL;
     struct token_list tokens = {0};
-    const bool ok = tokenizer && chat_encode(gguf, tokenizer, messages, count, &tokens, err);
+    struct chat_template template;
+    const bool ok = tokenizer && chat_template_open(&template, gguf, tokenizer, err) &&
+                    prompt_encode(&template, &conversation, &tokens, err);
     for (size_t i = 0; i < tokens.count; i++)
         printf("%d ", tokens.ids[i]);
     token_list_free(&tokens);
     tokenizer_close(tokenizer);
     gguf_close(gguf);
-    free(messages);
+    conversation_free(&conversation);
     return ok;
 }
 

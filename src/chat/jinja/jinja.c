@@ -5,6 +5,7 @@
 
 #include "chat/jinja/evaluate.h"
 #include "chat/jinja/parser.h"
+#include "chat/jinja/print.h"
 
 static bool is_markup(const json_t *markup, const json_t *string)
 {
@@ -31,8 +32,18 @@ static struct value import_container(struct run *run, json_t *json, const json_t
     return container;
 }
 
+static struct value import_joined(struct run *run, json_t *parts, const json_t *markup)
+{
+    struct builder joined = {.run = run};
+    for (size_t i = 0; i < json_array_size(parts); i++)
+        jinja_write(&joined, jinja_to_text(run, import(run, json_array_get(parts, i), markup)));
+    return string_value(jinja_built(&joined));
+}
+
 static struct value import(struct run *run, json_t *json, const json_t *markup)
 {
+    if (is_markup(markup, json_array_get(json, 0)))
+        return import_joined(run, json, markup);
     if (json_is_string(json)) {
         const struct text text = {.data = json_string_value(json), .length = json_string_length(json)};
         return string_value(is_markup(markup, json) ? text : jinja_quote(run, text));

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 
+/* An array in the variables that begins with a string of `markup` stands for one string: its items joined. */
 struct jinja_input {
     const char *source;
     size_t length;

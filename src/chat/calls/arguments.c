@@ -1,0 +1,148 @@
+#include "chat/calls/arguments.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+#include "chat/calls/repair.h"
+
+/* References may form a cycle, so a look-up visits only so many schemas. */
+#define MOST_SCHEMAS 256
+
+/* A set of types. It is empty where the schema says nothing. */
+enum { TYPE_STRING = 1, TYPE_NUMBER = 2, TYPE_BOOLEAN = 4, TYPE_NULL = 8, TYPE_ARRAY = 16, TYPE_OBJECT = 32 };
+
+struct search {
+    const json_t *root;
+    int visited;
+};
+
+static const char *const combinators[] = {"anyOf", "oneOf", "allOf"};
+
+static unsigned type_of(const json_t *value)
+{
+    static const unsigned types[] = {
+        [JSON_OBJECT] = TYPE_OBJECT,  [JSON_ARRAY] = TYPE_ARRAY, [JSON_STRING] = TYPE_STRING,
+        [JSON_INTEGER] = TYPE_NUMBER, [JSON_REAL] = TYPE_NUMBER, [JSON_TRUE] = TYPE_BOOLEAN,
+        [JSON_FALSE] = TYPE_BOOLEAN,  [JSON_NULL] = TYPE_NULL,
+    };
+    return value ? types[json_typeof(value)] : 0;
+}
+
+static unsigned type_named(const json_t *name)
+{
+    static const struct {
+        const char *name;
+        unsigned type;
+    } types[] = {{"string", TYPE_STRING}, {"number", TYPE_NUMBER}, {"integer", TYPE_NUMBER}, {"boolean", TYPE_BOOLEAN},
+                 {"null", TYPE_NULL},     {"array", TYPE_ARRAY},   {"object", TYPE_OBJECT}};
+    for (size_t i = 0; json_is_string(name) && i < COUNT_OF(types); i++)
+        if (strcmp(json_string_value(name), types[i].name) == 0)
+            return types[i].type;
+    return 0;
+}
+
+static const json_t *follow_reference(const struct search *search, const json_t *schema)
+{
+    const char *path = json_string_value(json_object_get(schema, "$ref"));
+    if (!path || *path++ != '#')
+        return NULL;
+    const json_t *target = search->root;
+    while (*path++ == '/') {
+        const size_t length = strcspn(path, "/");
+        target = json_object_getn(target, path, length);
+        path += length;
+    }
+    return target;
+}
+
+/* The types of the schema's own value, or with a key those of that property. */
+static unsigned find_types(struct search *search, const json_t *schema, const char *key, size_t length)
+{
+    if (!schema || search->visited++ >= MOST_SCHEMAS)
+        return 0;
+    unsigned types = find_types(search, follow_reference(search, schema), key, length);
+    for (size_t i = 0; i < COUNT_OF(combinators); i++) {
+        const json_t *choices = json_object_get(schema, combinators[i]);
+        for (size_t j = 0; j < json_array_size(choices); j++)
+            types |= find_types(search, json_array_get(choices, j), key, length);
+    }
+    if (key) {
+        const json_t *property = json_object_getn(json_object_get(schema, "properties"), key, length);
+        return types |
+               find_types(search, property ? property : json_object_get(schema, "additionalProperties"), NULL, 0);
+    }
+    const json_t *names = json_object_get(schema, "type"), *values = json_object_get(schema, "enum");
+    for (size_t i = 0; i < json_array_size(names); i++)
+        types |= type_named(json_array_get(names, i));
+    for (size_t i = 0; i < json_array_size(values); i++)
+        types |= type_of(json_array_get(values, i));
+    types |= json_is_true(json_object_get(schema, "nullable")) ? TYPE_NULL : 0;
+    return types | type_named(names) | type_of(json_object_get(schema, "const"));
+}
+
+bool arguments_declared(const struct call *call, const char *key, size_t length)
+{
+    return json_object_getn(json_object_get(json_object_get(call->tool, "parameters"), "properties"), key, length);
+}
+
+static void write_string(struct call *call, const char *text, size_t length)
+{
+    buffer_append_text(&call->arguments, "\"");
+    repair_escape(&call->arguments, text, length);
+    buffer_append_text(&call->arguments, "\"");
+}
+
+void arguments_begin(struct call *call, const char *key, size_t length)
+{
+    buffer_append_text(&call->arguments, call->arguments.length ? ", " : "{");
+    write_string(call, key, length);
+    buffer_append_text(&call->arguments, ": ");
+    struct search search = {.root = json_object_get(call->tool, "parameters")};
+    call->value_types = find_types(&search, search.root, key, length);
+}
+
+bool arguments_expect_string(const struct call *call)
+{
+    return call->value_types == TYPE_STRING;
+}
+
+static void write_repaired(struct call *call, struct buffer *json, bool wanted)
+{
+    if (wanted)
+        buffer_append(&call->arguments, json->data, json->length);
+    call->arguments.failed |= json->failed;
+    buffer_free(json);
+}
+
+void arguments_write_bare(struct call *call, const char *text, size_t length)
+{
+    struct buffer json = {0};
+    json_t *value = repair_parse(text, length, &json);
+    /* A string is written bare, so any quotes around one are part of it. */
+    const unsigned type = type_of(value) & ~(unsigned)TYPE_STRING;
+    const bool typed = type & (call->value_types & TYPE_STRING ? call->value_types : ~0U);
+    write_repaired(call, &json, typed);
+    if (!typed)
+        write_string(call, text, length);
+    json_decref(value);
+}
+
+void arguments_write_json(struct call *call, const char *text, size_t length)
+{
+    struct buffer json = {0};
+    json_t *value = repair_parse(text, length, &json);
+    const bool fits = value && (!call->value_types || (call->value_types & type_of(value)) || json_is_null(value));
+    write_repaired(call, &json, fits);
+    if (!fits && json_is_string(value))
+        arguments_write_bare(call, json_string_value(value), json_string_length(value));
+    else if (!fits)
+        arguments_write_bare(call, text, length);
+    json_decref(value);
+}
+
+void arguments_close(struct call *call)
+{
+    if (!call->arguments_closed)
+        buffer_append_text(&call->arguments, call->arguments.length ? "}" : "{}");
+    call->arguments_closed = true;
+}

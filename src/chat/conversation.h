@@ -1,0 +1,56 @@
+/* What every front end says to a model: messages, tools, and what the reply must be like. It knows no template and no
+ * wire format. Start from {0}. A failed allocation sets `failed`, which prompt_encode reports. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+enum tool_choice { TOOLS_AUTO, TOOLS_NONE, TOOLS_REQUIRED };
+enum thinking { THINKING_DEFAULT, THINKING_OFF, THINKING_ON };
+enum effort { EFFORT_DEFAULT, EFFORT_MINIMAL, EFFORT_LOW, EFFORT_MEDIUM, EFFORT_HIGH, EFFORT_XHIGH, EFFORT_MAX };
+
+struct conversation {
+    /* Arrays in the shapes that chat templates read, or NULL while empty. The functions below fill them. */
+    json_t *messages;
+    json_t *tools, *unlisted_tools; /* the second can be called, but are not shown at the top of the prompt */
+
+    enum tool_choice tool_choice;
+    const char *required_tool; /* with TOOLS_REQUIRED, or NULL for any; borrowed */
+    bool one_call;             /* the reply ends with its first call */
+    bool strict_tools;         /* a required call whose schema cannot be enforced in full is an error */
+
+    enum thinking thinking;
+    enum effort effort;
+    bool limits_thinking;
+    int thinking_budget; /* in tokens, if `limits_thinking` */
+
+    json_t *schema;    /* of an answer that must be JSON, or NULL; owned */
+    json_t *variables; /* more for the template, or NULL; borrowed */
+    bool continues;    /* a last message of the assistant is the beginning of the reply */
+    bool failed;
+};
+
+void conversation_free(struct conversation *conversation);
+
+/* A role is "system", "user" or "assistant". Text is copied, and may be any bytes. Whatever the assistant says, thinks
+ * and calls in a row is one message. */
+void conversation_add(struct conversation *conversation, const char *role, const char *text, size_t length);
+void conversation_add_reasoning(struct conversation *conversation, const char *text, size_t length);
+
+/* Takes over `arguments`, an object. An id may be NULL. */
+void conversation_add_call(struct conversation *conversation, const char *id, const char *name, json_t *arguments);
+void conversation_add_result(struct conversation *conversation, const char *id, const char *text, size_t length);
+
+/* `parameters` is a JSON schema. It and `description` may be NULL. */
+void conversation_add_tool(struct conversation *conversation, const char *name, const char *description,
+                           json_t *parameters, bool listed);
+
+/* {name, description, parameters}, or NULL if there is no such tool. */
+json_t *conversation_find_tool(const struct conversation *conversation, const char *name);
+
+/* Sets the thinking and the effort from "none" or a level's name. Returns false for another word. */
+bool conversation_set_effort(struct conversation *conversation, const char *word);
+const char *effort_name(enum effort effort);
+
+/* For one of `messages`. */
+bool message_has_role(const json_t *message, const char *role);

@@ -1,0 +1,217 @@
+#include "chat/history.h"
+
+#include <string.h>
+
+#include "base/buffer.h"
+
+#define NOTE_OPEN "<system-reminder>"
+#define NOTE_CLOSE "</system-reminder>"
+#define BILLING_LINE "x-anthropic-billing-header:"
+#define WHITE_SPACE " \t\r\n"
+
+struct history {
+    json_t *messages;
+    struct buffer notes; /* that wait for a message to join */
+    bool failed;
+};
+
+static struct gguf_string content_of(const json_t *message)
+{
+    const json_t *content = json_object_get(message, "content");
+    return (struct gguf_string){json_string_value(content), json_string_length(content)};
+}
+
+static bool begins_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+static void add_paragraph(struct buffer *text, struct gguf_string paragraph)
+{
+    if (text->length && paragraph.length)
+        buffer_append_text(text, "\n\n");
+    buffer_append(text, paragraph.data, paragraph.length);
+}
+
+static void set_text(struct history *h, json_t *message, const char *key, const char *text, size_t length)
+{
+    h->failed |= json_object_set_new(message, key, json_stringn_nocheck(length ? text : "", length)) != 0;
+}
+
+static json_t *append(struct history *h, json_t *message)
+{
+    if (json_array_append_new(h->messages, message) == 0)
+        return message;
+    h->failed = true;
+    return NULL;
+}
+
+static json_t *append_empty(struct history *h, const char *role)
+{
+    return append(h, json_pack("{s:s, s:s}", "role", role, "content", ""));
+}
+
+static json_t *last_message(const struct history *h)
+{
+    return json_array_get(h->messages, json_array_size(h->messages) - 1);
+}
+
+/* Claude Code begins its system prompt with a line that changes between requests. */
+static void add_without_billing(struct buffer *system, struct gguf_string text)
+{
+    const char *line = strstr(text.data, BILLING_LINE), *end = text.data + text.length;
+    if (!line || (line > text.data && line[-1] != '\n')) {
+        add_paragraph(system, text);
+        return;
+    }
+    const char *rest = line + strcspn(line, "\n");
+    rest += strspn(rest, "\n");
+    if (line == text.data) {
+        add_paragraph(system, (struct gguf_string){rest, (size_t)(end - rest)});
+        return;
+    }
+    add_paragraph(system, (struct gguf_string){text.data, (size_t)(line - text.data)});
+    buffer_append(system, rest, (size_t)(end - rest));
+}
+
+/* Returns how many messages it took. */
+static size_t add_system_prompt(struct history *h, const json_t *messages)
+{
+    struct buffer system = {0};
+    size_t count = 0;
+    for (; message_has_role(json_array_get(messages, count), "system"); count++)
+        add_without_billing(&system, content_of(json_array_get(messages, count)));
+    if (system.length)
+        set_text(h, append_empty(h, "system"), "content", system.data, system.length);
+    h->failed |= system.failed;
+    buffer_free(&system);
+    return count;
+}
+
+static void join_paragraphs(struct history *h, json_t *message, struct gguf_string first, struct gguf_string second)
+{
+    struct buffer text = {0};
+    add_paragraph(&text, first);
+    add_paragraph(&text, second);
+    set_text(h, message, "content", text.data, text.length);
+    h->failed |= text.failed;
+    buffer_free(&text);
+}
+
+static struct gguf_string take_notes(struct history *h)
+{
+    const struct gguf_string notes = {h->notes.data, h->notes.length};
+    h->notes.length = 0;
+    return notes;
+}
+
+static bool is_note(struct gguf_string text)
+{
+    const char *last_tag = strrchr(text.data, '<');
+    if (!begins_with(text.data + strspn(text.data, WHITE_SPACE), NOTE_OPEN) || !begins_with(last_tag, NOTE_CLOSE))
+        return false;
+    const char *rest = last_tag + strlen(NOTE_CLOSE);
+    return rest + strspn(rest, WHITE_SPACE) == text.data + text.length;
+}
+
+/* A turn of its own would count as a new question, before which templates drop the reasoning. */
+static void add_note(struct history *h, struct gguf_string text)
+{
+    if (strspn(text.data, WHITE_SPACE) == text.length)
+        return;
+    const bool marked = is_note(text);
+    buffer_printf(&h->notes, "%s%s", h->notes.length ? "\n\n" : "", marked ? "" : NOTE_OPEN "\n");
+    buffer_append(&h->notes, text.data, text.length);
+    buffer_append_text(&h->notes, marked ? "" : "\n" NOTE_CLOSE);
+    json_t *last = last_message(h);
+    if (message_has_role(last, "user") || message_has_role(last, "tool"))
+        join_paragraphs(h, last, content_of(last), take_notes(h));
+}
+
+static void flush_notes(struct history *h)
+{
+    const struct gguf_string notes = take_notes(h);
+    if (notes.length)
+        set_text(h, append_empty(h, "user"), "content", notes.data, notes.length);
+}
+
+/* Some clients return the reasoning at the start of the text. Given the field, a template looks for no tags itself, and
+ * so does not cut an answer that merely mentions one. */
+static void separate_reasoning(struct history *h, json_t *copy, const json_t *message)
+{
+    if (json_object_get(message, "reasoning_content"))
+        return;
+    const struct gguf_string text = content_of(message);
+    const char *close = begins_with(text.data, THINK_OPEN) ? strstr(text.data, THINK_CLOSE) : NULL;
+    if (!close) {
+        set_text(h, copy, "reasoning_content", "", 0);
+        return;
+    }
+    const char *thought = text.data + strlen(THINK_OPEN), *answer = close + strlen(THINK_CLOSE);
+    answer += strspn(answer, "\n");
+    set_text(h, copy, "reasoning_content", thought, (size_t)(close - thought));
+    set_text(h, copy, "content", answer, text.length - (size_t)(answer - text.data));
+}
+
+static void add_message(struct history *h, const struct chat_template *template, json_t *message)
+{
+    const struct gguf_string text = content_of(message);
+    const bool reminds =
+        message_has_role(message, "user") && message_has_role(last_message(h), "tool") && is_note(text);
+    if (reminds || message_has_role(message, "system")) {
+        add_note(h, text);
+    } else if (message_has_role(message, "assistant")) {
+        flush_notes(h);
+        json_t *copy = append(h, json_copy(message));
+        if (template->think_open >= 0)
+            separate_reasoning(h, copy, message);
+    } else {
+        join_paragraphs(h, append(h, json_copy(message)), take_notes(h), text);
+    }
+}
+
+/* Templates print no ids, so the model pairs results with calls by their order. */
+static void order_results(struct history *h, size_t caller)
+{
+    const json_t *calls = json_object_get(json_array_get(h->messages, caller), "tool_calls");
+    size_t next = caller + 1;
+    for (size_t call = 0; call < json_array_size(calls); call++) {
+        const json_t *id = json_object_get(json_array_get(calls, call), "id");
+        for (size_t i = next; message_has_role(json_array_get(h->messages, i), "tool"); i++) {
+            json_t *result = json_array_get(h->messages, i);
+            if (!json_equal(id, json_object_get(result, "tool_call_id")))
+                continue;
+            if (i > next)
+                h->failed |= json_array_insert(h->messages, next, result) != 0 || json_array_remove(h->messages, i + 1);
+            next++;
+            break;
+        }
+    }
+}
+
+static bool has_question(const json_t *messages)
+{
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        if (message_has_role(json_array_get(messages, i), "user"))
+            return true;
+    return false;
+}
+
+json_t *history_arrange(const struct chat_template *template, const json_t *messages)
+{
+    struct history h = {.messages = json_array()};
+    const size_t first = add_system_prompt(&h, messages);
+    if (!has_question(messages))
+        append_empty(&h, "user");
+    for (size_t i = first; i < json_array_size(messages); i++)
+        add_message(&h, template, json_array_get(messages, i));
+    flush_notes(&h);
+    for (size_t i = 0; i < json_array_size(h.messages); i++)
+        order_results(&h, i);
+    h.failed |= h.notes.failed;
+    buffer_free(&h.notes);
+    if (!h.failed)
+        return h.messages;
+    json_decref(h.messages);
+    return NULL;
+}
