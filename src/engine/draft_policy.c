@@ -146,11 +146,13 @@ static int list_offers(const struct draft_policy *policy, const struct draft_cho
 }
 
 /* A neighbour of the best size is tried whenever the budget has paid for its expected loss. So probes grow rarer as
- * they keep failing, and as they cost more. */
+ * they keep failing, and as they cost more. They never follow each other: one that seems to lose nothing would take
+ * every step, and the best size would not be measured again. */
 static int probe(struct draft_policy *policy, const struct offer *offers, int best, int most)
 {
     policy->probe_debt = MAX(0, policy->probe_debt - PROBE_BUDGET * offers[best].cost);
-    if (most == 0 || policy->probe_debt > PROBE_CREDIT)
+    policy->probing = !policy->probing && most > 0 && policy->probe_debt <= PROBE_CREDIT;
+    if (!policy->probing)
         return best;
     const bool shorter = best == most || (best > 0 && policy->probe_shorter);
     const int size = shorter ? best - 1 : best + 1;

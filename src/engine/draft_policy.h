@@ -25,7 +25,7 @@ struct draft_policy {
     struct timing layer;                                     /* for each token of the longest draft */
 
     double probe_debt; /* in steps */
-    bool probe_shorter;
+    bool probing, probe_shorter;
 };
 
 /* The chance that a draft is right if those before it were. */
