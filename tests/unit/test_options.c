@@ -120,7 +120,7 @@ static void malformed_values_name_their_flag(void **state)
         {"--temp", "1 "},
         {"--top-p", "1.01"},
         {"--top-k", "auto"},
-        {"--kv", "q8_0"},
+        {"--kv", "q5_0"},
         {"--kv", "f1"},
         {"--devices", "gpu"},
         {"--devices", "cuda:"},
