@@ -1,6 +1,7 @@
 """The memory plan, and running within it."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -62,8 +63,34 @@ def test_an_automatic_context_shrinks_to_fit(gpu, models):
     model = models("qwen3")
     free = gpu("plan", model).stdout
     assert "Context  4096 of" in free
-    cap = size_after("total", free) - size_after("prompt buffers", free) - size_after("sequence state", free) / 4
+    cap = size_after("total", free) - size_after("prompt buffers", free) - size_after("keys and values", free) / 4
     assert re.search("Context  (512|1024|2048) of", gpu("plan", model, "--vram", f"{int(cap) >> 10}K").stdout)
+
+
+def test_keys_and_values_take_from_the_cache_only_as_the_context_grows(gpu, models):
+    model, options = models("narrow"), ("--ctx", 1024, "--prefill", 64)
+    free = gpu("plan", model, *options).stdout
+    cap = ("--vram", f"{int(size_after('total', free) - 0.75 * size_after('keys and values', free)) >> 10}K")
+    assert slots(gpu("plan", model, *options, *cap).stdout) == slots(free) == 80
+
+    model = replace(model, tokens=np.random.default_rng(1).integers(0, 256, 1000).tolist())
+    short, long = (reply(gpu, model, *options, *cap, "-n", 24, length=length) for length in (20, 1000))
+    assert hit_rate(short) == 100 > hit_rate(long)
+    assert long.stdout == reply(gpu, model, *options, "-n", 24, length=1000).stdout
+
+
+@pytest.mark.parametrize(("kv", "bits"), [("f16", 16), ("q8_0", 8.5), ("q4_0", 4.5)])
+def test_the_plan_counts_each_conversations_keys_and_values(cpu, models, kv, bits):
+    plan = cpu("plan", models("narrow"), "--ctx", 512, "--batch", 3, "--kv", kv).stdout
+    layers, head_width = 2, 64
+    assert size_after("keys and values", plan) == 3 * 512 * layers * 2 * head_width * bits / 8
+
+
+def test_the_plan_counts_the_conversation_cache(cpu, models):
+    model = models("qwen35moe")
+    without, given = (cpu("plan", model, "--cache-ram", size).stdout for size in ("0", "100M"))
+    assert size_after("total", given) - size_after("total", without) == pytest.approx(100 << 20, rel=0.01)
+    assert re.search("too little RAM.*--cache-ram", cpu("plan", model, "--cache-ram", "999999G", status=1).stderr)
 
 
 @pytest.mark.parametrize("command", [("plan",), ("run", "-p", "Hi")])
