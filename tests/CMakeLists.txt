@@ -30,5 +30,7 @@ set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT STRATA_TEST_SHARED=${PROJ
 add_executable(chat_probe programs/chat_probe.c)
 target_link_libraries(chat_probe strata_core)
 
-add_executable(conversation_walk programs/conversation_walk.c)
-target_link_libraries(conversation_walk strata_core)
+foreach(name batch_replies conversation_walk draft_after_prompt window_walk)
+    add_executable(${name} programs/${name}.c)
+    target_link_libraries(${name} strata_core)
+endforeach()

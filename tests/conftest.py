@@ -53,6 +53,12 @@ def gpu(strata, build_dir, pytestconfig):
     return Device(strata, "cuda:0", env={"LD_LIBRARY_PATH": str(driver)}, emulated=True)
 
 
+@pytest.fixture
+def device(request):
+    """The Device whose fixture a test names in an indirect parameter."""
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture(scope="session")
 def models():
     """`models(name)` is a model of fixtures/recipes.py, or with "golden/ARCHITECTURE" one made by llama.cpp."""

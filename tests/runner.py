@@ -42,7 +42,7 @@ class Device:
 
     strata: Strata
     name: str
-    env: dict = field(default_factory=dict)
+    env: dict = field(default_factory=dict, hash=False)
     emulated: bool = False
 
     @property
@@ -53,6 +53,11 @@ class Device:
     def __call__(self, command, model, *options, env=None, **keywords):
         arguments = (command, "-m", model.path, *self.options, *options)
         return self.strata(*arguments, env=self.env | (env or {}), **keywords)
+
+    def program(self, name, model, *operands, options=(), **keywords):
+        """Runs one of tests/programs."""
+        program = Strata(self.strata.path.parent / "tests" / name)
+        return program(*operands, "-m", model.path, *self.options, *options, env=self.env, **keywords)
 
     def logits(self, model, tokens, *options, env=None):
         """[token][vocabulary]; with --draft the last token has no row"""

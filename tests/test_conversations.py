@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 from fixtures.vocabulary import marker_id
-from runner import Strata, id_text
+from runner import id_text
 from serving import serve
 
 WINDOW = 8
@@ -16,10 +16,10 @@ AMPLE, TINY = 1000, 2  # room in RAM, counted in short conversations
 
 
 @pytest.fixture
-def walk(build_dir, models):
+def walk(models):
     def run(device, name, seed, requests, room, *options):
-        options = ("-m", models(name).path, "--devices", device.name, "--exact", "--threads=1", "--ctx=512", *options)
-        result = Strata(build_dir / "tests" / "conversation_walk")(seed, requests, room, *options, env=device.env)
+        options = ("--exact", "--threads=1", "--ctx=512", *options)
+        result = device.program("conversation_walk", models(name), seed, requests, room, options=options)
         counts = json.loads(result.stdout)
         assert result.stderr == ""
         assert counts["worst"] <= 1e-4
@@ -69,13 +69,20 @@ def ask(server, prompt, **fields):
 
 
 @pytest.mark.parametrize("restart", [False, True])
-@pytest.mark.parametrize("name", ["qwen4exp", "qwen35moe", "qwen3"])
-def test_side_requests_do_not_displace_a_conversation(strata, cpu, models, tmp_path, name, restart):
+@pytest.mark.parametrize(
+    ("device", "name"),
+    [
+        *(("cpu", name) for name in ("qwen4exp", "qwen35moe", "qwen3")),
+        pytest.param("gpu", "qwen4exp-odd", marks=pytest.mark.full),
+    ],
+    indirect=["device"],
+)
+def test_side_requests_do_not_displace_a_conversation(strata, device, models, tmp_path, name, restart):
     model = models(name)
     options = ("--exact", "--ctx=1024", *(("--cache-dir", tmp_path) if restart else ()))
     system, opening = turn(model, 1, 150), turn(model, 0, 3)
     first = system + turn(model, 2, 200) + opening
-    answered = first + cpu.greedy(model, first, 6, "--exact", "--ignore-eos")
+    answered = first + device.greedy(model, first, 6, "--exact", "--ignore-eos")
     second = answered + turn(model, 3, 40) + opening
 
     def begin(server):
@@ -84,9 +91,9 @@ def test_side_requests_do_not_displace_a_conversation(strata, cpu, models, tmp_p
         assert ask(server, system + turn(model, 5, 30) + opening)[1] >= len(system)
 
     if restart:
-        with serve(strata, model, *options) as server:
+        with serve(strata, model, *options, device=device) as server:
             begin(server)
-    with serve(strata, model, *options) as server:
+    with serve(strata, model, *options, device=device) as server:
         if not restart:
             begin(server)
         text, cached = ask(server, second)
@@ -94,6 +101,23 @@ def test_side_requests_do_not_displace_a_conversation(strata, cpu, models, tmp_p
         again, cached = ask(server, second)
         assert (again, cached >= len(second) - WINDOW) == (text, True)
         assert ask(server, second, cache_prompt=False) == (text, 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "edited", "reason"),
+    [
+        ((), 5, "the prompt differs from the nearest conversation, of 408, after 5"),
+        (("--cache-ram=1K",), 390, "390 are known, but no later checkpoint was kept"),
+    ],
+)
+def test_the_log_says_why_a_conversation_is_read_again(strata, models, capfd, options, edited, reason):
+    model = models("qwen4exp-odd")
+    prompt = turn(model, 1, 400) + turn(model, 0, 3)
+    with serve(strata, model, *options) as server:
+        ask(server, prompt)
+        prompt[edited] = 0
+        assert ask(server, prompt)[1] == 0
+    assert f"cache: reusing 0 of 403 tokens; {reason}" in capfd.readouterr().err
 
 
 class TestFolder:
@@ -121,9 +145,10 @@ class TestFolder:
 
     def test_other_weights_do_not_use_it(self, tmp_path):
         changed = shutil.copytree(self.model.path.parent, tmp_path / "changed") / self.model.path.name
-        data = bytearray(changed.read_bytes())
+        last_shard = max(changed.parent.glob("*.gguf"))
+        data = bytearray(last_shard.read_bytes())
         data[-64] ^= 1
-        changed.write_bytes(data)
+        last_shard.write_bytes(data)
         assert "made with another model" in self.run(model=replace(self.model, path=changed)).stderr
 
     @pytest.mark.parametrize("kind", ["checkpoint", "page"])

@@ -48,6 +48,21 @@ def test_exact_draft_logits_on_the_gpu(gpu, models, expected, pytestconfig, name
     assert_exact(gpu.logits(model, tokens, "--draft", "--exact", "--expert-cache", 5, *STEPS[step]), expected(name))
 
 
+@pytest.mark.parametrize(
+    ("device", "name"),
+    [*(("cpu", name) for name in (*OWN, *GOLDEN)), *(("gpu", name) for name in OWN)],
+    indirect=["device"],
+)
+@pytest.mark.parametrize("chunk", [34, 12, 9], ids=["one chunk", "three chunks", "just over a window"])
+def test_a_prompt_fills_the_draft_layers_cache(device, models, expected, tmp_path, name, chunk):
+    model, prompt_length, out = models(name), 34, tmp_path / "logits.f32"
+    tokens = model.tokens[:SHORT_INPUT]
+    options = ("--exact", "--prefill", chunk, "--out", out)
+    device.program("draft_after_prompt", model, prompt_length, options=options, stdin=id_text(tokens))
+    found = np.fromfile(out, "<f4").reshape(len(tokens) - 1 - prompt_length, -1)
+    assert_exact(found, SimpleNamespace(logits=expected(name).logits[prompt_length:]))
+
+
 class Parts:
     """A model whose draft layer has been taken out, to be written as a side-car."""
 

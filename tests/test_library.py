@@ -16,6 +16,7 @@ HEADER = Path(__file__).resolve().parent.parent / "include" / "strata.h"
 ON_TOKEN = ctypes.CFUNCTYPE(c_int, c_void_p, c_int32, c_void_p, c_size_t)
 USAGE_ERROR, IO_ERROR = 1, 3
 END_TOKEN, STOP_STRING, MAX_TOKENS, CANCELLED = 0, 1, 2, 4
+CACHED, READ, GENERATED, DRAFTED, ACCEPTED = range(5)
 
 
 def symbols(build_dir, which):
@@ -32,6 +33,7 @@ class Library:
         self.c = ctypes.CDLL(str(path))
         self.c.strata_error.restype = self.c.strata_version.restype = c_char_p
         self.c.strata_vocabulary_size.restype = self.c.strata_context_size.restype = c_size_t
+        self.c.strata_reply_count.restype = c_size_t
 
     def check(self, status):
         if status:
@@ -85,6 +87,28 @@ class Library:
         return ids, "".join(pieces), finish.value
 
 
+class Reply:
+    """Submits a prompt, and collects the ids that come of it."""
+
+    def __init__(self, library, model, prompt, **settings):
+        self.library, self.handle, self.ids = library, c_void_p(), []
+        self.on_token = ON_TOKEN(lambda _, token, text, length: self.ids.append(token) or 0)
+        with library.options(**settings) as options:
+            submit = library.c.strata_submit
+            library.check(submit(model, *id_array(prompt), options, self.on_token, None, byref(self.handle)))
+
+    def __del__(self):
+        self.library.c.strata_reply_free(self.handle)
+
+    def count(self, which):
+        return self.library.c.strata_reply_count(self.handle, which)
+
+    def finish(self):
+        finish = c_int()
+        self.library.check(self.library.c.strata_reply_result(self.handle, byref(finish)))
+        return finish.value
+
+
 @pytest.fixture(scope="module")
 def library(build_dir):
     if {"__asan_init", "__tsan_init"} & symbols(build_dir, "--undefined-only"):
@@ -103,6 +127,12 @@ def test_the_example(build_dir, parrot):
     failed = subprocess.run([build_dir / "complete", "absent.gguf", "x"], capture_output=True, text=True, check=False)
     assert failed.returncode == 1
     assert "absent.gguf" in failed.stderr
+
+
+def test_the_example_of_several_replies(build_dir, parrot):
+    lines = subprocess.check_output([build_dir / "together", parrot.path, *["?\n"] * 5]).decode().splitlines()
+    assert lines[::2] == [REPLY] * 5
+    assert "[1 tokens cached;" in lines[-1]
 
 
 def test_version(library, strata):
@@ -157,6 +187,42 @@ def test_text_in_and_out(library, parrot):
         assert library.generate(model, prompt, stop=" ")[1:] == ("Hi,", STOP_STRING)
         assert library.generate(model, prompt, max_tokens=1)[1:] == ("H", MAX_TOKENS)
         assert library.generate(model, prompt, cancel_after=2)[1:] == ("Hi", CANCELLED)
+
+
+def test_replies_advance_together_and_the_rest_wait(library, models):
+    fixture = models("qwen35moe")
+    with library.open(fixture.path, exact=1, batch=2) as model:
+        replies = [Reply(library, model, fixture.tokens, temp=0, max_tokens=len(fixture.greedy)) for _ in range(3)]
+        for _ in range(8):
+            assert library.c.strata_step(model)
+        assert [bool(reply.ids) for reply in replies] == [True, True, False]
+        with pytest.raises(OSError, match="unfinished"):
+            replies[0].finish()
+        with pytest.raises(OSError, match="unfinished"):
+            library.feed(model, [1])
+        while library.c.strata_step(model):
+            pass
+        for reply in replies:
+            assert (reply.ids, reply.finish()) == (fixture.greedy, MAX_TOKENS)
+            assert reply.count(CACHED) + reply.count(READ) == len(fixture.tokens)
+            assert reply.count(GENERATED) == len(fixture.greedy)
+        assert replies[0].count(DRAFTED) > replies[0].count(ACCEPTED)
+        assert replies[2].count(READ) <= 8
+
+
+def test_a_cancelled_prompt_keeps_what_it_has_read(library, models):
+    fixture = models("qwen35moe")
+    with library.open(fixture.path, exact=1, prefill=16) as model:
+        cancelled = Reply(library, model, fixture.tokens)
+        for _ in range(2):
+            library.c.strata_step(model)
+        library.c.strata_reply_cancel(cancelled.handle)
+        assert (cancelled.finish(), cancelled.count(READ), cancelled.ids) == (CANCELLED, 32, [])
+        library.generate(model, fixture.tokens[::-1], max_tokens=1)
+        retried = Reply(library, model, fixture.tokens, temp=0, max_tokens=4)
+        while library.c.strata_step(model):
+            pass
+        assert (retried.count(CACHED), retried.ids) == (32, fixture.greedy[:4])
 
 
 @pytest.mark.parametrize(

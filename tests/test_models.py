@@ -29,11 +29,6 @@ def on_both_devices(*quick_on_gpu):
     return pytest.mark.parametrize(("device", "name"), cases, indirect=["device"])
 
 
-@pytest.fixture
-def device(request):
-    return request.getfixturevalue(request.param)
-
-
 @pytest.fixture(scope="session")
 def logits(models, pytestconfig):
     """`logits(device, name, *options)` for the model's own input, computed once."""

@@ -1,0 +1,91 @@
+/* Submits several prompts at once, for test_drafts.py. Unlike a server's, their order is then certain.
+ *     batch_replies [OPTION...] < a JSON array of arrays of ids
+ * It prints, as JSON, each reply's ids, the scheduler's step in which each came, and the counts of its drafts. */
+#include <stdio.h>
+
+#include <jansson.h>
+
+#include "engine/scheduler.h"
+
+enum { MOST_PROMPTS = 16 };
+
+struct job {
+    struct task task;
+    const int *step;
+    json_t *ids, *steps;
+};
+
+static bool collect(void *context, int32_t id, const char *text, size_t length)
+{
+    (void)text;
+    (void)length;
+    const struct job *job = context;
+    return !json_array_append_new(job->ids, json_integer(id)) &&
+           !json_array_append_new(job->steps, json_integer(*job->step));
+}
+
+static bool submit(struct scheduler *scheduler, struct job *job, const json_t *prompt, struct error *err)
+{
+    for (size_t i = 0; i < json_array_size(prompt); i++)
+        if (!token_list_append(&job->task.request.prompt, (int32_t)json_integer_value(json_array_get(prompt, i)), err))
+            return false;
+    return scheduler_submit(scheduler, &job->task, err);
+}
+
+static bool report(const struct job *job, json_t *replies, struct error *err)
+{
+    if (job->task.state == TASK_FAILED) {
+        *err = job->task.failure;
+        return false;
+    }
+    const struct generation_result *result = &job->task.result;
+    json_t *reply = json_pack("{sO sO si si}", "ids", job->ids, "steps", job->steps, "drafted", (int)result->drafted,
+                              "accepted", (int)result->accepted);
+    return !json_array_append_new(replies, reply) || error_no_memory(err, "a reply");
+}
+
+static bool run(struct engine *engine, const struct options *options, const json_t *prompts, json_t *replies,
+                struct error *err)
+{
+    const size_t count = json_array_size(prompts);
+    if (!count || count > MOST_PROMPTS)
+        return error_set(err, ERROR_USAGE, "give 1 to %d prompts", MOST_PROMPTS);
+    struct scheduler *scheduler = scheduler_open(engine, options, err);
+    struct job jobs[MOST_PROMPTS];
+    int step = 0;
+    bool ok = scheduler != NULL;
+    for (size_t i = 0; i < count; i++) {
+        const struct generation request = {.reply = options->reply, .on_token = collect, .context = &jobs[i]};
+        jobs[i] = (struct job){{.request = request}, &step, json_array(), json_array()};
+        ok = ok && submit(scheduler, &jobs[i], json_array_get(prompts, i), err);
+    }
+    for (; ok && scheduler_busy(scheduler); step++)
+        scheduler_step(scheduler);
+    scheduler_close(scheduler);
+    for (size_t i = 0; i < count; i++) {
+        ok = ok && report(&jobs[i], replies, err);
+        token_list_free(&jobs[i].task.request.prompt);
+        json_decref(jobs[i].ids);
+        json_decref(jobs[i].steps);
+    }
+    return ok;
+}
+
+int main(int count, char **words)
+{
+    struct options options;
+    struct error err;
+    options_init(&options);
+    json_t *prompts = json_loadf(stdin, 0, NULL), *replies = json_array();
+    const bool parsed = options_read_arguments(&options, OPTIONS_LOADING | OPTIONS_REPLY, count - 1, words + 1, &err);
+    struct engine *engine = parsed ? engine_open(&options, &err) : NULL;
+    const bool ok = engine && run(engine, &options, prompts, replies, &err);
+    engine_close(engine);
+    if (ok)
+        json_dumpf(replies, stdout, 0);
+    else
+        fprintf(stderr, "%s\n", err.message);
+    json_decref(prompts);
+    json_decref(replies);
+    return !ok;
+}

@@ -1,0 +1,203 @@
+"""Drafts and batches never change a reply."""
+
+import functools
+import json
+import random
+from dataclasses import replace
+from types import SimpleNamespace
+
+import gguf_files
+import numpy as np
+import pytest
+from fixtures.writer import Tensor, write_file
+from scripted import AFTER_END, CHAIN_FIRST, END, REPLY
+from serving import serve
+
+FAMILIES = ["qwen4exp-odd", "qwen35moe"]
+SAMPLING = {
+    "greedy": ("--temp", 0),
+    "seeded": ("--temp", 0.3, "--top-k", 2, "--frequency-penalty", 0.01, "--seed", 3),
+}
+LETTERS = list(b"abcd")
+NEW_TOKENS = 16
+
+
+def placement(device):
+    """On a GPU most experts miss the cache, so the CPU takes part."""
+    return ("--threads", 1) if device.name == "cpu" else ("--threads", 1, "--expert-cache", 5)
+
+
+def walk(device, model, batch, *options):
+    options = ("--batch", batch, "--ctx", 1024, *placement(device), *options)
+    counts = json.loads(device.program("window_walk", model, 1, 6 if device.emulated else 30, options=options).stdout)
+    assert counts["kept"] > 0 < counts["rejected"]
+    assert (counts["shared_windows"] > 0) == (batch > 1)
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("device", "name", "batch", "kv"),
+    [
+        ("cpu", "qwen4exp-odd", 8, "f16"),
+        ("cpu", "qwen4exp", 3, "q4_0"),
+        ("cpu", "qwen35moe", 1, "q8_0"),
+        ("cpu", "granitemoe", 4, "f16"),
+        ("gpu", "qwen35moe", 2, "q8_0"),
+        pytest.param("gpu", "qwen4exp-odd", 3, "f16", marks=pytest.mark.full),
+        pytest.param("gpu", "qwen4exp", 4, "q4_0", marks=pytest.mark.full),
+        pytest.param("gpu", "granitemoe", 8, "f16", marks=pytest.mark.full),
+    ],
+    indirect=["device"],
+)
+def test_rejected_rows_leave_no_trace(device, models, name, batch, kv):
+    walk(device, models(name), batch, "--kv", kv)
+
+
+@pytest.mark.parametrize(
+    ("device", "name"),
+    [*(("cpu", name) for name in (*FAMILIES, "golden/qwen4exp")), ("gpu", "qwen4exp-odd")],
+    indirect=["device"],
+)
+def test_guesses_leave_no_trace_in_the_draft_layer(device, models, name):
+    counts = walk(device, models(name), 3, "--exact")
+    assert counts["other_guesses"] == 0 < counts["guesses"]
+    assert counts["draft_error"] <= 1e-4
+
+
+def with_four_letters(name, values):
+    """A head that writes nothing else, so that any guess is often right. Which letter still depends on all state."""
+    if name != "output.weight":
+        return None
+    head = np.zeros_like(values)
+    head[LETTERS] = values[0], -values[0], values[1] / 2, -values[1] / 2
+    return head
+
+
+def with_a_silent_draft_head(name, values):
+    """The draft layer's logits are all zero, so it always guesses token 0."""
+    return np.zeros_like(values) if name.endswith("head_norm.weight") else None
+
+
+@pytest.fixture(scope="module")
+def altered(models, tmp_path_factory):
+    """`altered(name, change)` is a model in which `change(name, values)` may replace any tensor."""
+
+    @functools.cache
+    def write(name, change):
+        def alter(tensor):
+            values = change(tensor.name, gguf_files.values(tensor))
+            return tensor if values is None else Tensor(tensor.name, tensor.shape, 0, values.astype("<f4").tobytes())
+
+        metadata, tensors = gguf_files.read(models(name).path)
+        path = tmp_path_factory.mktemp(name) / "model.gguf"
+        write_file(path, metadata, list(map(alter, tensors)))
+        return replace(models(name), path=path)
+
+    return write
+
+
+@functools.cache
+def replies_as_json(device, path, prompts, options):
+    return device.program("batch_replies", SimpleNamespace(path=path), options=options, stdin=prompts).stdout
+
+
+def replies(device, model, prompts, *options, count=NEW_TOKENS):
+    options = ("--ctx", 512, "--prefill", 16, "-n", count, "--ignore-eos", *placement(device), *options)
+    text = replies_as_json(device, model.path, json.dumps(prompts), options)
+    return json.loads(text, object_hook=lambda fields: SimpleNamespace(**fields))
+
+
+def ids(found):
+    return [reply.ids for reply in found]
+
+
+def total(found, count):
+    return sum(getattr(reply, count) for reply in found)
+
+
+def lettered_prompts():
+    """Each is one step, so that no measured time has a say in the first drafts."""
+    return [random.Random(length).choices(LETTERS, k=length) for length in (15, 3, 10)]
+
+
+def cases(*quick_on_gpu):
+    """Both devices, both families and both ways of sampling."""
+    every = [(device, name, way) for device in ("cpu", "gpu") for name in FAMILIES for way in SAMPLING]
+    quick = [case for case in every if case[0] == "cpu" or case[1:] in quick_on_gpu]
+    marked = [pytest.param(*case, marks=() if case in quick else pytest.mark.full) for case in every]
+    return pytest.mark.parametrize(("device", "name", "sampling"), marked, indirect=["device"])
+
+
+@cases(("qwen4exp-odd", "seeded"), ("qwen35moe", "greedy"))
+@pytest.mark.parametrize(
+    "options", [(), ("--batch", 3), ("--batch", 2, "--mtp", "off")], ids=["alone", "batch", "lookup in a batch"]
+)
+def test_drafts_change_no_token(device, altered, name, sampling, options):
+    model, prompts = altered(name, with_four_letters), lettered_prompts()
+    plain = replies(device, model, prompts, *SAMPLING[sampling], "--spec", 1)
+    drafted = replies(device, model, prompts, *SAMPLING[sampling], *options)
+    assert ids(drafted) == ids(plain)
+    assert total(plain, "drafted") == 0 < total(drafted, "accepted") < total(drafted, "drafted")
+
+
+@cases(("qwen4exp-odd", "seeded"))
+def test_a_batch_without_drafts_changes_no_token(device, altered, name, sampling):
+    model, prompts = altered(name, with_four_letters), lettered_prompts()
+    alone = replies(device, model, prompts, *SAMPLING[sampling], "--spec", 1)
+    together = replies(device, model, prompts, *SAMPLING[sampling], "--spec", 1, "--batch", 3)
+    assert ids(together) == ids(alone)
+    assert not set.intersection(*(set(reply.steps) for reply in alone))
+    assert len(set.intersection(*(set(reply.steps) for reply in together))) > NEW_TOKENS / 2
+
+
+@cases(("qwen4exp-odd", "greedy"))
+@pytest.mark.parametrize("batch", [1, 2])
+def test_drafts_that_are_always_wrong_change_no_token(device, models, altered, name, sampling, batch):
+    model = altered(name, with_a_silent_draft_head)
+    prompts = [model.tokens[:20], model.tokens[20:25]]
+    plain = replies(device, models(name), prompts, *SAMPLING[sampling], "--spec", 1, count=12)
+    wrong = replies(device, model, prompts, *SAMPLING[sampling], "--batch", batch, count=12)
+    assert ids(wrong) == ids(plain)
+    assert total(wrong, "accepted") == 0 < total(wrong, "drafted")
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"], indirect=True)
+def test_a_long_prompt_yields_to_those_who_decode(device, altered):
+    model, chunks = altered("qwen4exp-odd", with_four_letters), 8
+    prompts = [LETTERS, random.Random(1).choices(LETTERS, k=chunks * 16)]
+    options = ("--temp", 0, "--spec", 1)
+    short, long = replies(device, model, prompts, *options, "--batch", 2, count=chunks)
+    assert ids([short, long]) == ids(replies(device, model, prompts, *options, count=chunks))
+    assert sum(step < long.steps[0] for step in short.steps) >= chunks - 1
+
+
+@pytest.mark.parametrize("spec", [2, 8])
+def test_spec_limits_a_step_and_drafts_respect_the_last_token(cpu, parrot, spec):
+    chain = list(range(CHAIN_FIRST, CHAIN_FIRST + 60))
+    (reply,) = replies(cpu, parrot, [chain + chain[:10]], "--temp", 0, "--spec", spec, count=9)
+    assert reply.ids == chain[10:19]
+    assert reply.accepted == reply.drafted > 0
+    assert max(map(reply.steps.count, reply.steps)) <= spec
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.full)], indirect=True)
+def test_drafts_stop_at_the_end_of_the_context(device, altered):
+    model, prompts = altered("qwen4exp-odd", with_four_letters), [LETTERS * 30]
+    plain, drafted = (replies(device, model, prompts, "--temp", 0, "--ctx", 128, "--spec", spec) for spec in (1, 8))
+    assert ids(drafted) == ids(plain)
+    assert (len(drafted[0].ids), drafted[0].drafted > 0) == (8, True)
+
+
+@pytest.mark.parametrize(
+    ("fields", "written"), [({}, [*REPLY.encode(), END]), ({"stop": "中"}, [*"Hi, 中".encode()])], ids=["end", "stop"]
+)
+def test_drafts_beyond_the_end_of_a_reply_are_not_kept(strata, parrot, fields, written):
+    """The prompt holds the reply and what would follow it, so the lookup drafts straight past the end."""
+    script = [ord("\n"), *REPLY.encode(), END, *AFTER_END]
+    prompt = [*script, ord("\n")]
+    with serve(strata, parrot) as server:
+        timings = server.ask({"prompt": prompt, "temperature": 0} | fields)["timings"]
+        assert timings["predicted_n"] == len(written)
+        assert timings["draft_n"] > timings["draft_n_accepted"] > 0
+        timings = server.ask({"prompt": script + script, "max_tokens": 1})["timings"]
+        assert timings["cache_n"] == len(prompt) + len(written) - 1
