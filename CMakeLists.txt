@@ -30,6 +30,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET hwloc jansson libpcre2-8 libutf8proc libxxhash)
 pkg_check_modules(NETWORK REQUIRED IMPORTED_TARGET libcurl libmicrohttpd)
+pkg_check_modules(LINE_EDITOR REQUIRED IMPORTED_TARGET libedit)
 
 # Collects the C files under the given folders of src/. A file's ending names the instruction set that it may use.
 function(strata_sources result)
@@ -56,10 +57,12 @@ strata_embed_kernels(strata_core ${cuda_sources})
 strata_sources(front_sources hub server)
 add_library(strata_front STATIC ${front_sources})
 target_link_libraries(strata_front PUBLIC strata_core PkgConfig::NETWORK)
+include(cmake/web.cmake)
+strata_embed_page(strata_front)
 
 strata_sources(cli_sources cli)
 add_executable(strata ${cli_sources})
-target_link_libraries(strata strata_front)
+target_link_libraries(strata strata_front PkgConfig::LINE_EDITOR)
 
 # The soname stays at 0: include/strata.h only ever gains functions.
 strata_sources(library_sources library)

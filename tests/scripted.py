@@ -50,13 +50,17 @@ def tensors():
     ]
 
 
-def write(folder, changes=None):
-    """`changes` replaces metadata; None as a value removes the key."""
+def vocabulary():
     metadata = tokenizer_metadata(SMALL_VOCABULARY, "qwen2")
     words = [f"{byte_symbols()[ord(' ')]}w{i}" for i in range(SMALL_VOCABULARY, VOCABULARY)]
     metadata["tokenizer.ggml.tokens"] += words
     metadata["tokenizer.ggml.token_type"] = np.int32([*metadata["tokenizer.ggml.token_type"], *[NORMAL] * len(words)])
-    metadata |= {
+    return metadata
+
+
+def write(folder, changes=None):
+    """`changes` replaces metadata; None as a value removes the key."""
+    metadata = vocabulary() | {
         "general.architecture": "llama",
         "llama.block_count": 1,
         "llama.context_length": CONTEXT,

@@ -2,8 +2,12 @@
 
 import contextlib
 import http.client
+import json
 import socket
+import subprocess
+import sys
 import time
+import tomllib
 
 import openai
 import pytest
@@ -15,6 +19,7 @@ from serving import TIMEOUT_SECONDS, serve
 HELLO = {"prompt": "\n"}
 ENDLESS = {"prompt": [2000], "temperature": 0, "stream": True}
 FRIEND, STRANGER = "https://friend.example", "https://stranger.example"
+AGENTS = ("claude", "codex", "opencode", "aider")
 CONNECTION_LIMIT, QUEUE_LIMIT, NESTING_LIMIT = 256, 128, 128
 
 
@@ -84,7 +89,7 @@ def test_the_openai_client_knows_a_wrong_key(locked):
 
 
 def test_what_needs_no_key(locked):
-    expected = {"/health": 200, "/metrics": 401, "/absent": 401}
+    expected = {"/health": 200, "/": 200, "/page.js": 200, "/metrics": 401, "/monitor": 401, "/absent": 401}
     assert {path: fetch(locked, None, method="GET", path=path).status for path in expected} == expected
 
 
@@ -204,3 +209,23 @@ def test_metrics_are_the_sums_of_the_replies(strata, parrot):
     assert found["strata_prompt_seconds_total",] == pytest.approx(total["prompt_ms"] / 1000)
     assert found["strata_decode_seconds_total",] == pytest.approx(total["predicted_ms"] / 1000)
     assert found["strata_requests_running",] == 0
+
+
+def test_the_printed_commands_point_each_agent_at_the_server(strata, parrot, capfd):
+    """A shell runs them, with a function in each agent's place that reports what it was given."""
+    with serve(strata, parrot, "--ctx=1000", "--api-key=secret-key") as server:
+        server.ask(None, method="GET", path="/health")
+    printed, url = capfd.readouterr().err, f"http://127.0.0.1:{server.port}"
+    assert "secret-key" not in printed
+    report = "import json, os, sys; print(json.dumps([dict(os.environ), sys.argv[1:]]))"
+    script = [f'{agent}() {{ "{sys.executable}" -c "{report}" "$@"; }}' for agent in AGENTS]
+    script += [line for line in printed.splitlines() if line.startswith("  ")]
+    output = subprocess.check_output(["/bin/bash", "-ec", "\n".join(script)], env={"STRATA_API_KEY": "secret-key"})
+    (claude, _), (_, codex), (opencode, _), (aider, _) = map(json.loads, output.splitlines())
+
+    assert (claude["ANTHROPIC_BASE_URL"], claude["ANTHROPIC_AUTH_TOKEN"]) == (url, "secret-key")
+    assert (aider["OPENAI_API_BASE"], aider["OPENAI_API_KEY"]) == (f"{url}/v1", "secret-key")
+    provider = tomllib.loads(codex[-1])["model_providers"]["strata"]
+    assert (provider["base_url"], provider["env_key"]) == (f"{url}/v1", "STRATA_API_KEY")
+    provider = json.loads(opencode["OPENCODE_CONFIG_CONTENT"])["provider"]["strata"]
+    assert (provider["options"]["baseURL"], provider["models"]["strata"]["limit"]["context"]) == (f"{url}/v1", 1000)

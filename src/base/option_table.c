@@ -108,6 +108,15 @@ const struct option_row option_table[] = {
     {"print-ids", NULL, FIELD(print_ids), "Print the new tokens' ids instead of their text.",
      .group = OPTIONS_RUN, .kind = OPTION_SWITCH},
 
+    {"system", "TEXT", FIELD(system), "A system message to start each conversation with.",
+     .group = OPTIONS_CHAT, .kind = OPTION_TEXT},
+    {"effort", "LEVEL", FIELD(effort), "How much the model thinks: none, minimal, low, medium, high, xhigh or max. "
+     "Default: the model's.",
+     .group = OPTIONS_CHAT, .kind = OPTION_NAME},
+    {"history", "FILE|auto|off", FIELD(history), "Where typed messages are kept, for Up and Ctrl-R. auto is "
+     "strata/history in $XDG_STATE_HOME or ~/.local/state.",
+     .group = OPTIONS_CHAT, .kind = OPTION_NAME, .initial = "auto"},
+
     {"host", "HOST", FIELD(host), "The address to listen on.",
      .group = OPTIONS_SERVE, .kind = OPTION_NAME, .initial = "127.0.0.1"},
     {"port", "PORT", FIELD(port), "The port to listen on; 0 picks a free one.",

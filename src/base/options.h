@@ -67,6 +67,7 @@ struct options {
     const char *operand; /* the argument that is not an option */
     const char *prompt, *system, *text_file, *tokens_file, *out, *sublayers_file;
     const char *host, *bench_prompts, *bench_turns, *bench_shares, *type;
+    const char *effort, *history;
     const char *api_key, *api_key_file;
     struct option_list allowed_hosts, cors;
     int port, step, bench_tokens, rounds, warm_up, replay;
@@ -85,6 +86,7 @@ enum option_group {
     OPTIONS_TOKENIZE = 1 << 6,
     OPTIONS_BENCH = 1 << 7,
     OPTIONS_CONVERT = 1 << 8,
+    OPTIONS_CHAT = 1 << 9,
 };
 
 enum option_kind {

@@ -1,6 +1,7 @@
 #include "cli/output.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -13,6 +14,13 @@ static bool write_failed(const char *path, struct error *err)
 bool output_flush_standard(struct error *err)
 {
     return (fflush(stdout) == 0 && !ferror(stdout)) || write_failed("to standard output", err);
+}
+
+void output_control(FILE *stream, const char *sequence)
+{
+    const char *terminal = getenv("TERM");
+    if (isatty(fileno(stream)) && terminal && strcmp(terminal, "dumb") != 0)
+        fputs(sequence, stream);
 }
 
 bool output_open(struct output *output, const char *path, struct error *err)

@@ -7,6 +7,9 @@
 
 bool output_flush_standard(struct error *err);
 
+/* Sends an escape sequence, if the stream is a terminal that knows them. */
+void output_control(FILE *stream, const char *sequence);
+
 /* A result file. What it held before stays until the first write, so a run that fails early destroys nothing. */
 struct output {
     const char *path;

@@ -1,21 +1,24 @@
 #include <signal.h>
 
 #include "cli/command.h"
+#include "cli/connect.h"
 #include "cli/interrupt.h"
 #include "cli/output.h"
 #include "server/server.h"
 
 static bool announce_and_run(struct server *server, struct engine *engine, struct scheduler *scheduler,
-                             struct error *err)
+                             const struct options *options, struct error *err)
 {
     /* Until here a signal ends the process at once, which is what one wants of a long load. */
     interrupt_catch(SIGINT);
     interrupt_catch(SIGTERM);
     if (!server_attach(server, engine, err))
         return false;
-    printf("listening on %s\n", server_url(server));
+    printf("listening on %s\n", server_listener(server)->url);
     if (!output_flush_standard(err))
         return false;
+    if (!options->quiet)
+        connect_print_lines(options, server_listener(server)->local_url, engine_info(engine)->context);
     server_run(server, scheduler);
     return true;
 }
@@ -27,7 +30,7 @@ static bool serve(struct options *options, struct error *err)
         return false;
     struct engine *engine = engine_open(options, err);
     struct scheduler *scheduler = engine ? scheduler_open(engine, options, err) : NULL;
-    const bool ok = scheduler && announce_and_run(server, engine, scheduler, err);
+    const bool ok = scheduler && announce_and_run(server, engine, scheduler, options, err);
     server_close(server);
     scheduler_close(scheduler);
     engine_close(engine);
@@ -37,7 +40,7 @@ static bool serve(struct options *options, struct error *err)
 const struct command command_serve = {
     .name = "serve",
     .synopsis = "-m MODEL [OPTION...]",
-    .summary = "Serve completions over HTTP.",
+    .summary = "Serve the OpenAI and Anthropic APIs, and a web page.",
     .groups = OPTIONS_SERVE | OPTIONS_LOADING | OPTIONS_REPLY,
     .run = serve,
 };

@@ -32,7 +32,10 @@ static void describe(struct listener *listener)
     if (getsockname(listener->socket, (struct sockaddr *)&address, &size) == 0)
         getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
                     NI_NUMERICHOST | NI_NUMERICSERV);
-    snprintf(listener->url, sizeof listener->url, strchr(host, ':') ? "http://[%s]:%s" : "http://%s:%s", host, port);
+    const bool six = strchr(host, ':'), everywhere = strcmp(host, six ? "::" : "0.0.0.0") == 0;
+    const char *form = six ? "http://[%s]:%s" : "http://%s:%s", *loopback = six ? "::1" : "127.0.0.1";
+    snprintf(listener->url, sizeof listener->url, form, host, port);
+    snprintf(listener->local_url, sizeof listener->local_url, form, everywhere ? loopback : host, port);
     listener->loopback = strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0;
 }
 

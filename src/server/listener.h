@@ -5,7 +5,8 @@
 
 struct listener {
     int socket;
-    char url[128]; /* with the port that was really bound */
+    char url[128];       /* with the port that was really bound */
+    char local_url[128]; /* the same, but loopback if that stands for every address */
     bool loopback;
 };
 

@@ -4,6 +4,26 @@
 
 #include "base/clock.h"
 
+// clang-format off
+const struct metric_label tally_labels[TALLY_ITEMS] = {
+    [TALLY_FINISHED] = {"requests_finished", .help = "Requests that ran to their end."},
+    [TALLY_CANCELLED] = {"requests_cancelled", .help = "Requests whose client left while they ran."},
+    [TALLY_FAILED] = {"requests_failed", .help = "Requests in which the engine failed."},
+    [TALLY_CACHED_TOKENS] = {"cached_tokens", .help = "Prompt tokens that came from the conversation cache."},
+    [TALLY_PROMPT_TOKENS] = {"prompt_tokens", .help = "Prompt tokens that were read.", .alias = "prompt_tokens"},
+    [TALLY_PROMPT_SECONDS] = {"prompt_seconds", .help = "Time spent reading prompts.", .alias = "prompt_seconds"},
+    [TALLY_REPLY_TOKENS] = {"reply_tokens", .help = "Tokens that were written.", .alias = "tokens_predicted"},
+    [TALLY_DECODE_TOKENS] = {"decode_tokens", .help = "Tokens from decode steps: all but each reply's first."},
+    [TALLY_DECODE_SECONDS] = {"decode_seconds", .help = "Time spent in decode steps.", .alias = "tokens_predicted_seconds"},
+    [TALLY_DRAFTED] = {"drafts", .help = "Tokens that were guessed."},
+    [TALLY_ACCEPTED] = {"drafts_accepted", .help = "Guessed tokens that were kept."},
+    [TALLY_EXPERT_HITS] = {"expert_hits", .help = "Experts of decode steps that were in VRAM."},
+    [TALLY_EXPERTS_FETCHED] = {"experts_fetched", .help = "Experts of decode steps that crossed the link."},
+    [TALLY_EXPERTS_COMPUTED] = {"experts_computed", .help = "Experts of decode steps that the CPU computed."},
+    [TALLY_DISK_BYTES] = {"disk_read_bytes", .help = "What requests read from disk."},
+};
+// clang-format on
+
 void monitor_init(struct monitor *monitor)
 {
     memset(monitor, 0, sizeof *monitor);
@@ -44,21 +64,20 @@ void monitor_count(struct monitor *monitor, const struct task *task, struct tall
     const struct tally now = tally_of(task);
     const long second = (long)clock_seconds();
     pthread_mutex_lock(&monitor->lock);
-    struct sample *sample = &monitor->history[second % HISTORY_SECONDS];
+    struct sample *sample = &monitor->view.history[second % HISTORY_SECONDS];
     if (sample->second != second)
         *sample = (struct sample){.second = second};
     for (int i = 0; i < TALLY_ITEMS; i++) {
-        monitor->total.of[i] += now.of[i] - counted->of[i];
+        monitor->view.total.of[i] += now.of[i] - counted->of[i];
         sample->work.of[i] += now.of[i] - counted->of[i];
     }
     pthread_mutex_unlock(&monitor->lock);
     *counted = now;
 }
 
-struct tally monitor_total(struct monitor *monitor)
+void monitor_read(struct monitor *monitor, struct monitor_view *view)
 {
     pthread_mutex_lock(&monitor->lock);
-    const struct tally total = monitor->total;
+    *view = monitor->view;
     pthread_mutex_unlock(&monitor->lock);
-    return total;
 }

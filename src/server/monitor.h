@@ -2,7 +2,6 @@
  * reads it, so /metrics and the page answer during the longest step. */
 #pragma once
 
-#include <jansson.h>
 #include <pthread.h>
 
 #include "engine/generate.h"
@@ -26,12 +25,19 @@ enum tally_item {
     TALLY_ITEMS,
 };
 
+struct metric_label {
+    const char *name, *help;
+    const char *alias; /* llama-server's name, which existing dashboards read; or NULL */
+};
+
+extern const struct metric_label tally_labels[TALLY_ITEMS];
+
 /* Work, as sums that only grow. */
 struct tally {
     double of[TALLY_ITEMS];
 };
 
-enum { HISTORY_SECONDS = 300 };
+enum { HISTORY_SECONDS = 120 };
 
 /* The steps that ended in one second of the clock. */
 struct sample {
@@ -39,10 +45,14 @@ struct sample {
     struct tally work;
 };
 
-struct monitor {
-    pthread_mutex_t lock;
+struct monitor_view {
     struct tally total;
     struct sample history[HISTORY_SECONDS]; /* by second, modulo its length */
+};
+
+struct monitor {
+    pthread_mutex_t lock;
+    struct monitor_view view;
 };
 
 void monitor_init(struct monitor *monitor);
@@ -51,4 +61,4 @@ void monitor_destroy(struct monitor *monitor);
 /* Adds what a task has done beyond `counted`, which starts from {0}. */
 void monitor_count(struct monitor *monitor, const struct task *task, struct tally *counted);
 
-struct tally monitor_total(struct monitor *monitor);
+void monitor_read(struct monitor *monitor, struct monitor_view *view);

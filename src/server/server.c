@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "server/access.h"
-#include "server/listener.h"
 #include "server/openai.h"
+#include "server/page.h"
 #include "server/service.h"
 
 #define QUEUE_LIMIT 128
@@ -41,6 +41,8 @@ static const struct route {
 } routes[] = {
     {"GET", "/health", answer_health, NEEDS_MODEL},
     {"GET", "/metrics", metrics_answer, NEEDS_KEY},
+    {"GET", "/monitor", monitor_answer, NEEDS_KEY},
+    {"GET", "/monitor/experts", monitor_answer_experts, NEEDS_KEY},
     {"POST", "/v1/completions", completions_answer, NEEDS_QUEUE},
 };
 
@@ -49,7 +51,8 @@ static const struct route *find_route(const char *path)
     for (size_t i = 0; i < COUNT_OF(routes); i++)
         if (strcmp(routes[i].path, path) == 0)
             return &routes[i];
-    return NULL;
+    static const struct route page = {"GET", "the page", page_answer, NEEDS_NOTHING};
+    return page_find(path) ? &page : NULL;
 }
 
 static enum http_status check_access(const struct server *server, const struct route *route,
@@ -68,7 +71,8 @@ static bool wants_body(void *context, const struct http_request *request)
 static enum http_status check_form(const struct route *route, struct http_request *request, struct error *err)
 {
     if (!route) {
-        error_record(err, ERROR_USAGE, "there is nothing at %.200s; try POST /v1/completions", request->path);
+        error_record(err, ERROR_USAGE, "there is nothing at %.200s; open / in a browser, or use an API under /v1",
+                     request->path);
         return HTTP_NOT_FOUND;
     }
     const char *method = strcmp(request->method, "HEAD") == 0 ? "GET" : request->method;
@@ -148,9 +152,9 @@ struct server *server_open(const struct options *options, const atomic_bool *sto
     return server;
 }
 
-const char *server_url(const struct server *server)
+const struct listener *server_listener(const struct server *server)
 {
-    return server->listener.url;
+    return &server->listener;
 }
 
 bool server_attach(struct server *server, struct engine *engine, struct error *err)

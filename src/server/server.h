@@ -4,13 +4,14 @@
 #include <stdatomic.h>
 
 #include "engine/scheduler.h"
+#include "server/listener.h"
 
 struct server;
 
 /* Listens at once, so that a busy port shows before a long load, and answers 503 until server_attach. `options` must
  * outlive the server. Setting `stop`, which a signal handler may do, ends server_run. */
 struct server *server_open(const struct options *options, const atomic_bool *stop, struct error *err);
-const char *server_url(const struct server *server);
+const struct listener *server_listener(const struct server *server);
 
 /* Starts accepting requests. The engine must stay open until after server_close. */
 bool server_attach(struct server *server, struct engine *engine, struct error *err);

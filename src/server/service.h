@@ -15,8 +15,10 @@ struct service {
     struct monitor monitor;
 };
 
-/* GET /metrics */
+/* GET /metrics, /monitor and /monitor/experts */
 void metrics_answer(struct service *service, struct http_request *request);
+void monitor_answer(struct service *service, struct http_request *request);
+void monitor_answer_experts(struct service *service, struct http_request *request);
 
 /* POST /v1/completions */
 void completions_answer(struct service *service, struct http_request *request);

@@ -1,0 +1,201 @@
+/* A conversation in the terminal, and its slash commands. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/nearest.h"
+#include "base/numbers.h"
+#include "cli/chat_input.h"
+#include "cli/chat_reply.h"
+#include "cli/command.h"
+
+#define BLANKS " \t\r\n"
+
+static size_t message_count(const struct chat *chat)
+{
+    return json_array_size(chat->conversation.messages);
+}
+
+/* Removes the last message if it has this role. */
+static bool remove_last(struct chat *chat, const char *role)
+{
+    json_t *messages = chat->conversation.messages;
+    const size_t count = message_count(chat);
+    return count && message_has_role(json_array_get(messages, count - 1), role) &&
+           json_array_remove(messages, count - 1) == 0;
+}
+
+/* A message that got no reply is taken back, since templates refuse two of the user's in a row. */
+static bool say(struct chat *chat, const struct buffer *message, struct error *err)
+{
+    conversation_add(&chat->conversation, "user", message->data, message->length);
+    const bool ok = chat_reply(chat, err);
+    remove_last(chat, "user");
+    return ok;
+}
+
+static bool start_again(struct chat *chat, const char *argument, struct error *err)
+{
+    (void)argument, (void)err;
+    while (remove_last(chat, "assistant"))
+        remove_last(chat, "user");
+    return true;
+}
+
+static bool set_system(struct chat *chat, const char *text, struct error *err)
+{
+    (void)err;
+    json_array_clear(chat->conversation.messages);
+    if (text && *text)
+        conversation_add(&chat->conversation, "system", text, strlen(text));
+    return true;
+}
+
+static bool undo(struct chat *chat, const char *argument, struct error *err)
+{
+    (void)argument;
+    return (remove_last(chat, "assistant") && remove_last(chat, "user")) ||
+           error_set(err, ERROR_USAGE, "there is nothing to undo");
+}
+
+static bool retry(struct chat *chat, const char *argument, struct error *err)
+{
+    (void)argument;
+    const size_t count = message_count(chat);
+    json_t *old = json_incref(json_array_get(chat->conversation.messages, count - 1));
+    const bool ok =
+        remove_last(chat, "assistant") ? chat_reply(chat, err) : error_set(err, ERROR_USAGE, "there is no reply yet");
+    if (message_count(chat) < count)
+        json_array_append(chat->conversation.messages, old);
+    json_decref(old);
+    return ok;
+}
+
+static bool set_thinking(struct chat *chat, const char *level, struct error *err)
+{
+    return conversation_set_effort(&chat->conversation, level) ||
+           error_set(err, ERROR_USAGE, "the effort must be none, minimal, low, medium, high, xhigh or max, not '%s'",
+                     level);
+}
+
+static bool set_option(struct chat *chat, const char *argument, struct error *err)
+{
+    char name[64], value[64], more;
+    if (sscanf(argument, "%63s %63s %c", name, value, &more) != 2)
+        return error_set(err, ERROR_USAGE, "/set takes a name and a value, as in: /set temp 0.2");
+    if (strcmp(name, "stop") == 0) /* the option would borrow `value` */
+        return error_set(err, ERROR_USAGE, "stop strings can be given only with --stop");
+    return options_set(&chat->options, OPTIONS_REPLY, name, value, err);
+}
+
+static bool leave(struct chat *chat, const char *argument, struct error *err)
+{
+    (void)argument, (void)err;
+    chat->left = true;
+    return true;
+}
+
+static bool list_commands(struct chat *chat, const char *argument, struct error *err);
+
+static const struct slash_command {
+    const char *name, *argument, *help;
+    bool (*run)(struct chat *chat, const char *argument, struct error *err);
+} slash_commands[] = {
+    {"new", "", "Start a new conversation.", start_again},
+    {"system", "[TEXT]", "Start one with this system message, or with none.", set_system},
+    {"retry", "", "Write the last reply again.", retry},
+    {"undo", "", "Forget the last message and its reply.", undo},
+    {"effort", "LEVEL", "How much the model thinks: none, low, medium or high.", set_thinking},
+    {"set", "NAME VALUE", "Change a sampling option, as in: /set temp 0.2", set_option},
+    {"help", "", "Show this.", list_commands},
+    {"quit", "", "Leave, as Ctrl-D does.", leave},
+};
+
+static bool list_commands(struct chat *chat, const char *argument, struct error *err)
+{
+    (void)chat, (void)argument, (void)err;
+    for (const struct slash_command *each = slash_commands; each < slash_commands + COUNT_OF(slash_commands); each++)
+        fprintf(stderr, "  /%-7s%-12s%s\n", each->name, each->argument, each->help);
+    fputs("Alt-Enter starts a new line, Ctrl-C stops a reply, and Up and Ctrl-R recall messages.\n\n", stderr);
+    return true;
+}
+
+static bool run_slash_command(struct chat *chat, const char *name, const char *argument, struct error *err)
+{
+    struct nearest nearest = {.typed = name};
+    for (const struct slash_command *each = slash_commands; each < slash_commands + COUNT_OF(slash_commands); each++) {
+        if (strcmp(each->name, name) == 0)
+            return *argument && !*each->argument ? error_set(err, ERROR_USAGE, "/%s takes no argument", name)
+                                                 : each->run(chat, argument, err);
+        nearest_consider(&nearest, each->name);
+    }
+    if (nearest.best)
+        return error_set(err, ERROR_USAGE, "unknown command /%s; did you mean /%s?", name, nearest.best);
+    return error_set(err, ERROR_USAGE, "unknown command /%s; see /help, or put a space first to send it", name);
+}
+
+/* A command is a slash and one plain word, so that a message may start with a path or a comment. */
+static bool obey(struct chat *chat, struct buffer *message, struct error *err)
+{
+    char *name = message->data + 1, *end = name + strspn(name, "abcdefghijklmnopqrstuvwxyz");
+    if (message->data[0] != '/' || end == name || !strchr(BLANKS, *end))
+        return say(chat, message, err);
+    const char *argument = end + strspn(end, BLANKS);
+    *end = '\0';
+    return run_slash_command(chat, name, argument, err);
+}
+
+/* A person can go on after an error. A pipe's later lines would make no sense. */
+static bool converse(struct chat *chat, struct chat_input *input, struct error *err)
+{
+    const bool terminal = chat_input_is_terminal(input);
+    if (terminal && !chat->options.quiet)
+        fputs("\nWrite a message, or /help.\n\n", stderr);
+    struct buffer message = {0};
+    bool ok = true;
+    while (ok && !chat->left && (ok = chat_input_read(input, &message, err)) && message.length) {
+        ok = obey(chat, &message, err);
+        if (!ok && terminal && !ferror(stdout)) {
+            log_warning("%s", err->message);
+            ok = true;
+        }
+    }
+    buffer_free(&message);
+    return ok;
+}
+
+static bool load_and_converse(struct chat *chat, struct error *err)
+{
+    struct engine *engine = engine_open(&chat->options, err);
+    chat->scheduler = engine ? scheduler_open(engine, &chat->options, err) : NULL;
+    struct chat_input *input = chat->scheduler ? chat_input_open(chat->options.history, err) : NULL;
+    const bool ok = input && converse(chat, input, err);
+    chat_input_close(input);
+    scheduler_close(chat->scheduler);
+    engine_close(engine);
+    return ok;
+}
+
+/* Opens the file on its own, so that a bad tokenizer or a missing template shows before the weights load. */
+static bool run(struct options *options, struct error *err)
+{
+    options->batch = 1;
+    struct chat chat = {.options = *options};
+    struct gguf *gguf = gguf_open(options->model, err);
+    struct tokenizer *tokenizer = gguf ? tokenizer_open(gguf, err) : NULL;
+    const bool ok = tokenizer && chat_template_open(&chat.template, gguf, tokenizer, err) &&
+                    set_system(&chat, options->system, err) &&
+                    (!options->effort || set_thinking(&chat, options->effort, err)) && load_and_converse(&chat, err);
+    conversation_free(&chat.conversation);
+    tokenizer_close(tokenizer);
+    gguf_close(gguf);
+    return ok;
+}
+
+const struct command command_chat = {
+    .name = "chat",
+    .synopsis = "-m MODEL [OPTION...]",
+    .summary = "Hold a conversation in the terminal.",
+    .groups = OPTIONS_CHAT | OPTIONS_LOADING | OPTIONS_REPLY,
+    .run = run,
+};

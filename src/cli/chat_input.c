@@ -1,0 +1,192 @@
+#include "cli/chat_input.h"
+
+#include <errno.h>
+#include <histedit.h>
+#include <langinfo.h>
+#include <locale.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <wchar.h>
+
+#include "base/disk.h"
+#include "base/log.h"
+#include "cli/interrupt.h"
+#include "cli/output.h"
+
+#define HISTORY_ENTRIES 1000
+
+/* A terminal that is asked to puts marks around pasted text, so that its newlines are not taken for Enter. */
+#define MARK_PASTES "\033[?2004h"
+#define STOP_MARKING_PASTES "\033[?2004l"
+#define PASTE_START "\033[200~"
+#define PASTE_END L"\033[201~"
+
+struct chat_input {
+    EditLine *editor; /* NULL on a pipe */
+    History *history;
+    struct path history_file; /* empty for none */
+};
+
+static char *prompt(EditLine *editor)
+{
+    (void)editor;
+    return "> ";
+}
+
+static unsigned char insert_newline(EditLine *editor, int key)
+{
+    (void)key;
+    return el_insertstr(editor, "\n") == 0 ? CC_REFRESH : CC_ERROR;
+}
+
+static unsigned char insert_paste(EditLine *editor, int key)
+{
+    (void)key;
+    const size_t mark_bytes = sizeof PASTE_END - sizeof(wchar_t);
+    struct buffer text = {0}; /* of wide characters */
+    bool inserted = false;
+    for (wchar_t character; el_wgetc(editor, &character) == 1;) {
+        buffer_append(&text, character == L'\r' ? L"\n" : &character, sizeof character);
+        if (text.failed)
+            break;
+        if (text.length >= mark_bytes && memcmp(text.data + text.length - mark_bytes, PASTE_END, mark_bytes) == 0) {
+            memset(text.data + text.length - mark_bytes, 0, sizeof character);
+            inserted = el_winsertstr(editor, (const wchar_t *)text.data) == 0;
+            break;
+        }
+    }
+    buffer_free(&text);
+    return inserted ? CC_REFRESH : CC_ERROR;
+}
+
+static struct path history_path(const char *option)
+{
+    const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
+    if (strcmp(option, "auto") != 0)
+        return path_format("%s", strcmp(option, "off") == 0 ? "" : option);
+    if (state && *state)
+        return path_format("%s/strata/history", state);
+    return home && *home ? path_format("%s/.local/state/strata/history", home) : (struct path){""};
+}
+
+/* Reads the file again first, to keep what other chats have added. */
+static void remember(struct chat_input *input, const char *message)
+{
+    const char *path = input->history_file.text;
+    HistEvent event;
+    if (*path) {
+        history(input->history, &event, H_CLEAR);
+        history(input->history, &event, H_LOAD, path);
+    }
+    history(input->history, &event, H_ENTER, message);
+    struct error err;
+    if (*path && (!disk_make_parents(path, &err) || history(input->history, &event, H_SAVE, path) < 0)) {
+        log_warning("cannot keep the history in %s; choose another --history", path);
+        input->history_file = (struct path){""};
+    }
+}
+
+static bool open_editor(struct chat_input *input)
+{
+    /* In another locale the editor would drop whatever is not ASCII. */
+    if (!setlocale(LC_CTYPE, "") || strcmp(nl_langinfo(CODESET), "UTF-8") != 0)
+        setlocale(LC_CTYPE, "C.UTF-8");
+    input->history = history_init();
+    input->editor = input->history ? el_init("strata", stdin, stderr, stderr) : NULL;
+    if (!input->editor)
+        return false;
+    HistEvent event;
+    history(input->history, &event, H_SETSIZE, HISTORY_ENTRIES);
+    history(input->history, &event, H_SETUNIQUE, 1);
+    history(input->history, &event, H_LOAD, input->history_file.text);
+    el_set(input->editor, EL_HIST, history, input->history);
+    el_set(input->editor, EL_PROMPT, prompt);
+    el_set(input->editor, EL_SIGNAL, 1);
+    el_set(input->editor, EL_EDITOR, "emacs");
+    el_set(input->editor, EL_BIND, "^R", "em-inc-search-prev", NULL);
+    el_set(input->editor, EL_BIND, "^W", "ed-delete-prev-word", NULL);
+    el_set(input->editor, EL_BIND, "\033[3~", "ed-delete-next-char", NULL);
+    el_source(input->editor, NULL);
+    el_set(input->editor, EL_ADDFN, "insert-newline", "Start a new line of the message", insert_newline);
+    el_set(input->editor, EL_ADDFN, "insert-paste", "Insert pasted text", insert_paste);
+    el_set(input->editor, EL_BIND, "\033\n", "insert-newline", NULL);
+    el_set(input->editor, EL_BIND, "\033\r", "insert-newline", NULL);
+    el_set(input->editor, EL_BIND, PASTE_START, "insert-paste", NULL);
+    return true;
+}
+
+struct chat_input *chat_input_open(const char *history, struct error *err)
+{
+    struct chat_input *input = calloc(1, sizeof *input);
+    if (input) {
+        input->history_file = history_path(history);
+        if (!isatty(STDIN_FILENO) || !isatty(STDERR_FILENO) || open_editor(input))
+            return input;
+    }
+    chat_input_close(input);
+    (void)error_no_memory(err, "the line editor");
+    return NULL;
+}
+
+void chat_input_close(struct chat_input *input)
+{
+    if (input && input->editor) {
+        output_control(stderr, STOP_MARKING_PASTES);
+        el_end(input->editor);
+    }
+    if (input && input->history)
+        history_end(input->history);
+    free(input);
+}
+
+bool chat_input_is_terminal(const struct chat_input *input)
+{
+    return input->editor != NULL;
+}
+
+/* Each of these appends a line with its newline, or nothing at the end of the input. */
+
+static bool read_edited(struct chat_input *input, struct buffer *line)
+{
+    output_control(stderr, MARK_PASTES); /* each time, since a shell may have had the terminal meanwhile */
+    atomic_store(&interrupt_received, false);
+    interrupt_catch(SIGINT);
+    int count;
+    const char *text = el_gets(input->editor, &count);
+    if (text) {
+        buffer_append_text(line, text);
+    } else if (atomic_load(&interrupt_received)) {
+        fputs("^C (Ctrl-D leaves)\n", stderr);
+        buffer_append_text(line, "\n");
+    } else {
+        fputc('\n', stderr);
+    }
+    return count >= 0 || line->length;
+}
+
+static bool read_piped(struct buffer *line)
+{
+    for (int byte = 0; byte != '\n' && (byte = getchar()) != EOF;)
+        buffer_append(line, &(char){(char)byte}, 1);
+    return !ferror(stdin);
+}
+
+bool chat_input_read(struct chat_input *input, struct buffer *message, struct error *err)
+{
+    do {
+        message->length = 0;
+        if (!(input->editor ? read_edited(input, message) : read_piped(message)))
+            return error_set(err, ERROR_IO, "cannot read standard input: %s", strerror(errno));
+        if (message->failed)
+            return error_no_memory(err, "the message");
+        if (!message->length)
+            return true;
+    } while (strspn(message->data, " \t\r\n") == message->length);
+    while (message->data[message->length - 1] == '\n' || message->data[message->length - 1] == '\r')
+        message->data[--message->length] = '\0';
+    if (input->editor)
+        remember(input, message->data);
+    return true;
+}

@@ -1,0 +1,141 @@
+#include "cli/chat_reply.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "chat/reply.h"
+#include "cli/interrupt.h"
+#include "cli/output.h"
+
+#define DIM "\033[2m"
+#define NORMAL "\033[22m"
+
+struct printer {
+    struct reply reply;
+    struct progress progress;
+    struct buffer reasoning, answer;
+    FILE *last;     /* the stream that was written to last, or NULL */
+    bool line_open; /* there */
+    bool quiet;
+};
+
+/* On a terminal, the model's text must not act as an escape sequence. */
+static void write_text(FILE *stream, const char *text, size_t length)
+{
+    const bool terminal = isatty(fileno(stream));
+    for (size_t i = 0; i < length; i++) {
+        const unsigned char byte = text[i];
+        if (terminal && byte == 0xC2 && i + 1 < length && (unsigned char)text[i + 1] < 0xA0)
+            i++; /* U+0080 to U+009F */
+        else if (!terminal || byte >= ' ' || byte == '\n' || byte == '\t')
+            fputc(byte, stream);
+    }
+    fflush(stream);
+}
+
+static void write_aside(const char *text, size_t length)
+{
+    output_control(stderr, DIM);
+    write_text(stderr, text, length);
+    output_control(stderr, NORMAL);
+}
+
+static void end_line(struct printer *printer)
+{
+    if (printer->line_open)
+        write_text(printer->last, "\n", 1);
+    printer->line_open = false;
+}
+
+static void print_event(void *context, enum reply_event event, const char *text, size_t length)
+{
+    struct printer *printer = context;
+    const bool reasoning = event == REPLY_REASONING;
+    FILE *stream = reasoning ? stderr : stdout;
+    buffer_append(reasoning ? &printer->reasoning : &printer->answer, text, length);
+    if (reasoning && printer->quiet)
+        return;
+    if (printer->last && printer->last != stream) {
+        end_line(printer);
+        fputc('\n', stderr);
+    }
+    if (reasoning)
+        write_aside(text, length);
+    else
+        write_text(stdout, text, length);
+    printer->last = stream;
+    printer->line_open = text[length - 1] != '\n';
+}
+
+static bool show_progress(void *context, size_t done, size_t total)
+{
+    struct printer *printer = context;
+    if (!printer->progress.label)
+        printer->progress = progress_start("reading the prompt", "tokens", done, total);
+    progress_update(&printer->progress, done);
+    return !atomic_load(&interrupt_received);
+}
+
+static bool add_token(void *context, int32_t id, const char *text, size_t length)
+{
+    (void)text, (void)length;
+    struct printer *printer = context;
+    progress_finish(&printer->progress);
+    return reply_add_token(&printer->reply, id) && !ferror(stdout) && !atomic_load(&interrupt_received);
+}
+
+static void print_summary(const struct generation_result *result)
+{
+    static const char *const endings[] = {
+        [FINISH_END_TOKEN] = "",
+        [FINISH_STOP_STRING] = "",
+        [FINISH_MAX_TOKENS] = "; cut short by --max-tokens",
+        [FINISH_CONTEXT_FULL] = "",
+        [FINISH_CANCELLED] = "; stopped",
+    };
+    char line[160];
+    snprintf(line, sizeof line, "[%zu tokens, %.1f tok/s; prompt: %zu read, %zu cached%s]\n\n", result->generated,
+             phase_speed(&result->decode), result->prompt.tokens, result->cached, endings[result->finish]);
+    write_aside(line, strlen(line));
+}
+
+static bool keep(struct conversation *conversation, const struct printer *printer, struct error *err)
+{
+    if (printer->reasoning.failed || printer->answer.failed)
+        return error_no_memory(err, "the reply");
+    if (printer->reasoning.length)
+        conversation_add_reasoning(conversation, printer->reasoning.data, printer->reasoning.length);
+    if (printer->answer.length)
+        conversation_add(conversation, "assistant", printer->answer.data, printer->answer.length);
+    return true;
+}
+
+bool chat_reply(struct chat *chat, struct error *err)
+{
+    struct printer printer = {.quiet = chat->options.quiet};
+    printer.reply.parser = (struct reply_parser){
+        .template = &chat->template, .conversation = &chat->conversation, .on_event = print_event, .context = &printer};
+    struct generation request = {
+        .reply = chat->options.reply,
+        .use_cache = true,
+        .on_prompt = show_progress,
+        .on_token = add_token,
+        .context = &printer,
+    };
+    struct generation_result result;
+    bool ok = reply_open(&printer.reply, NULL, &request, err) &&
+              generate_reply(chat->scheduler, &request, &result, err) && reply_end(&printer.reply, &result, err);
+    progress_finish(&printer.progress);
+    end_line(&printer);
+    ok = ok && keep(&chat->conversation, &printer, err) && output_flush_standard(err);
+    if (ok && result.finish == FINISH_CONTEXT_FULL)
+        log_warning("the context is full; start again with /new, or raise --ctx");
+    if (ok && !printer.quiet)
+        print_summary(&result);
+    reply_close(&printer.reply);
+    buffer_free(&printer.reasoning);
+    buffer_free(&printer.answer);
+    return ok;
+}

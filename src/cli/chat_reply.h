@@ -1,0 +1,17 @@
+/* Shows one reply of `strata chat` as it is written. The answer goes to standard output, and the rest, dimmed on a
+ * terminal, to standard error. */
+#pragma once
+
+#include "chat/template.h"
+#include "engine/scheduler.h"
+
+struct chat {
+    struct options options; /* /set changes the reply options */
+    struct scheduler *scheduler;
+    struct chat_template template;
+    struct conversation conversation;
+    bool left;
+};
+
+/* Answers the conversation and adds what was written to it, which after Ctrl-C or a failure may be nothing. */
+bool chat_reply(struct chat *chat, struct error *err);

@@ -1,0 +1,7 @@
+/* What a user needs once the server is ready. */
+#pragma once
+
+#include "base/options.h"
+
+/* Prints the page's address and, for each coding agent, a command that starts it on this server. No key is shown. */
+void connect_print_lines(const struct options *options, const char *url, int context);
