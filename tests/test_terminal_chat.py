@@ -91,8 +91,8 @@ def test_ctrl_c_stops_a_reply_or_drops_a_line_and_the_chat_goes_on(chat):
             terminal.enter("/undo")
         terminal.send("never mind")
         terminal.expect_exact("mind")
-        terminal.sendintr()
-        terminal.await_prompt()
+        terminal.send("\x03")
+        assert "Not sent" in terminal.await_prompt()
         terminal.enter("hello")
         assert terminal.conversation() == exchanges("hello")
 

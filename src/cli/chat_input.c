@@ -41,6 +41,15 @@ static unsigned char insert_newline(EditLine *editor, int key)
     return el_insertstr(editor, "\n") == 0 ? CC_REFRESH : CC_ERROR;
 }
 
+/* While editing, Ctrl-C is a key: a signal that came just before the editor's read would go unnoticed. */
+static unsigned char drop_line(EditLine *editor, int key)
+{
+    (void)key;
+    atomic_store(&interrupt_received, true);
+    el_push(editor, "\n");
+    return CC_NORM;
+}
+
 static unsigned char insert_paste(EditLine *editor, int key)
 {
     (void)key;
@@ -111,6 +120,9 @@ static bool open_editor(struct chat_input *input)
     el_source(input->editor, NULL);
     el_set(input->editor, EL_ADDFN, "insert-newline", "Start a new line of the message", insert_newline);
     el_set(input->editor, EL_ADDFN, "insert-paste", "Insert pasted text", insert_paste);
+    el_set(input->editor, EL_ADDFN, "drop-line", "Start the message again", drop_line);
+    el_set(input->editor, EL_SETTY, "-d", "-intr", NULL);
+    el_set(input->editor, EL_BIND, "^C", "drop-line", NULL);
     el_set(input->editor, EL_BIND, "\033\n", "insert-newline", NULL);
     el_set(input->editor, EL_BIND, "\033\r", "insert-newline", NULL);
     el_set(input->editor, EL_BIND, PASTE_START, "insert-paste", NULL);
@@ -155,11 +167,11 @@ static bool read_edited(struct chat_input *input, struct buffer *line)
     interrupt_catch(SIGINT);
     int count;
     const char *text = el_gets(input->editor, &count);
-    if (text) {
-        buffer_append_text(line, text);
-    } else if (atomic_load(&interrupt_received)) {
-        fputs("^C (Ctrl-D leaves)\n", stderr);
+    if (atomic_load(&interrupt_received)) {
+        fputs("Not sent. Ctrl-D leaves.\n", stderr);
         buffer_append_text(line, "\n");
+    } else if (text) {
+        buffer_append_text(line, text);
     } else {
         fputc('\n', stderr);
     }

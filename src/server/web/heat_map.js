@@ -21,35 +21,45 @@ function drawScale() {
   });
 }
 
-function drawCells(canvas, cells, layers, experts) {
-  const [width, height] = [Math.ceil(WIDTH / experts), Math.ceil(HEIGHT / layers)];
-  const [gapX, gapY] = [width, height].map((side) => (side >= 8 ? 2 : 0));
-  Object.assign(canvas, { width: width * experts, height: height * layers });
-  const context = canvas.getContext("2d");
-  const absent = getComputedStyle(canvas).color;
-  cells.forEach((heat, i) => {
-    context.fillStyle = heat ? COLOURS[heat] : absent;
-    context.fillRect((i % experts) * width, Math.floor(i / experts) * height, width - gapX, height - gapY);
+// For each layer, its cells in the order in which they are drawn. Sorted rows show each layer's share of the cache.
+function arrange(heats, layers) {
+  const experts = heats.length / layers;
+  return Array.from({ length: layers }, (_, layer) => {
+    const own = heats.subarray(layer * experts, (layer + 1) * experts);
+    const row = Array.from(own, (heat, expert) => ({ layer, expert, heat }));
+    return byId("sort-experts").checked ? row.sort((a, b) => b.heat - a.heat) : row;
   });
 }
 
-function describeCell(event, cells, layers, experts) {
-  const index = (offset, side, count) => Math.max(0, Math.min(count - 1, Math.floor((offset / side) * count)));
-  const layer = index(event.offsetY, event.target.clientHeight, layers);
-  const expert = index(event.offsetX, event.target.clientWidth, experts);
-  return `layer ${layer}, expert ${expert}: ${cells[layer * experts + expert] ? "in VRAM" : "not in VRAM"}`;
+function drawCells(canvas, rows) {
+  const [width, height] = [Math.ceil(WIDTH / rows[0].length), Math.ceil(HEIGHT / rows.length)];
+  const [gapX, gapY] = [width, height].map((side) => (side >= 8 ? 2 : 0));
+  Object.assign(canvas, { width: width * rows[0].length, height: height * rows.length });
+  const context = canvas.getContext("2d");
+  const absent = getComputedStyle(canvas).color;
+  rows.forEach((row, y) => row.forEach(({ heat }, x) => {
+    context.fillStyle = heat ? COLOURS[heat] : absent;
+    context.fillRect(x * width, y * height, width - gapX, height - gapY);
+  }));
 }
 
-// `cells` is empty if there is no cache.
-export function showHeatMap(cells, layers) {
-  byId("experts").hidden = !cells.length;
-  byId("no-experts").hidden = cells.length > 0;
-  if (!cells.length) return;
-  const experts = cells.length / layers;
+function describeCell({ offsetX, offsetY, target }, rows) {
+  const pick = (items, share) => items[Math.max(0, Math.min(items.length - 1, Math.floor(share * items.length)))];
+  const { layer, expert } = pick(pick(rows, offsetY / target.clientHeight), offsetX / target.clientWidth);
+  return `expert ${expert} of layer ${layer}`;
+}
+
+// `heats` is empty if there is no cache.
+export function showHeatMap(heats, layers) {
+  byId("experts").hidden = !heats.length;
+  byId("no-experts").hidden = heats.length > 0;
+  if (!heats.length) return;
   const canvas = byId("heat-map");
+  const rows = arrange(heats, layers);
   drawScale();
-  drawCells(canvas, cells, layers, experts);
-  byId("expert-count").textContent = `${format.count(cells.filter(Boolean).length)} of ${format.count(cells.length)}`;
-  canvas.onpointermove = (event) => (byId("expert-detail").textContent = describeCell(event, cells, layers, experts));
+  drawCells(canvas, rows);
+  byId("expert-count").textContent = `${format.count(heats.filter(Boolean).length)} of ${format.count(heats.length)}`;
+  byId("sort-experts").onchange = () => showHeatMap(heats, layers);
+  canvas.onpointermove = (event) => (byId("expert-detail").textContent = describeCell(event, rows));
   canvas.onpointerleave = () => (byId("expert-detail").textContent = "expert");
 }

@@ -10,7 +10,7 @@ const POLL_MILLISECONDS = 1000;
 
 function showState({ model, stages, running, waiting }) {
   byId("model").textContent = model;
-  if (stages.some((stage) => stage.away)) setBadge(byId("state"), "A stage is away", "bad");
+  if (stages.some((stage) => stage.away)) setBadge(byId("state"), "Stage away", "bad");
   else if (running) setBadge(byId("state"), `${running} running${waiting ? `, ${waiting} waiting` : ""}`, "busy");
   else setBadge(byId("state"), "Ready", "good");
 }

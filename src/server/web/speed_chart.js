@@ -12,7 +12,7 @@ function svgElement(tag, attributes, ...children) {
   return node;
 }
 
-// The first round number above `value`.
+// The first round number from `value` on.
 function ceiling(value) {
   const power = 10 ** Math.floor(Math.log10(value));
   return power * [1.5, 2, 3, 4, 6, 8, 10].find((step) => step * power >= value);
@@ -30,8 +30,9 @@ export function speedChart(phase, history, span) {
     return `M${span - sample.age},${top}v${-height}h${-width}v${height}z`;
   });
   const recent = samples.length ? format.speed(speedOf(samples.slice(-RECENT_SAMPLES))) : "–";
+  const scale = samples.length ? top.toLocaleString("en") : "";
   return element("figure", { className: `chart ${phase}` },
-    element("figcaption", {}, element("b", {}, recent), phase, element("small", {}, samples.length ? top : "")),
+    element("figcaption", {}, element("b", {}, recent), phase, element("small", {}, scale)),
     svgElement("svg", { viewBox: `0 0 ${span} ${top}`, preserveAspectRatio: "none", "aria-hidden": true },
       svgElement("path", { d: bars.join("") })));
 }
