@@ -105,13 +105,15 @@ static struct gguf_string take_notes(struct history *h)
     return notes;
 }
 
+/* Whether it holds nothing but marked notes. */
 static bool is_note(struct gguf_string text)
 {
-    const char *last_tag = strrchr(text.data, '<');
-    if (!begins_with(text.data + strspn(text.data, WHITE_SPACE), NOTE_OPEN) || !begins_with(last_tag, NOTE_CLOSE))
-        return false;
-    const char *rest = last_tag + strlen(NOTE_CLOSE);
-    return rest + strspn(rest, WHITE_SPACE) == text.data + text.length;
+    const char *rest = text.data + strspn(text.data, WHITE_SPACE), *close = NULL;
+    while (begins_with(rest, NOTE_OPEN) && (close = strstr(rest, NOTE_CLOSE))) {
+        rest = close + strlen(NOTE_CLOSE);
+        rest += strspn(rest, WHITE_SPACE);
+    }
+    return close && rest == text.data + text.length;
 }
 
 /* A turn of its own would count as a new question, before which templates drop the reasoning. */

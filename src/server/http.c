@@ -99,17 +99,6 @@ void http_send_json(struct http_request *request, enum http_status status, json_
     free(text);
 }
 
-void http_append_event(struct buffer *events, json_t *value)
-{
-    char *text = json_dumps(value, JSON_STYLE);
-    json_decref(value);
-    if (text)
-        buffer_printf(events, "data: %s\n\n", text);
-    else
-        events->failed = true;
-    free(text);
-}
-
 static ssize_t read_stream(void *context, uint64_t position, char *destination, size_t room)
 {
     (void)position;

@@ -69,6 +69,3 @@ struct http_stream {
 };
 
 void http_send_stream(struct http_request *request, struct http_stream stream);
-
-/* Takes over `value`, and appends it as one event. */
-void http_append_event(struct buffer *events, json_t *value);

@@ -1,5 +1,6 @@
 #include "server/queue.h"
 
+#include <string.h>
 #include <time.h>
 
 /* How soon a waiting thread notices what cannot wake it: a signal's flag, or a client that left. */
@@ -28,23 +29,76 @@ void queue_destroy(struct queue *queue)
     pthread_mutex_destroy(&queue->lock);
 }
 
+static void move_bytes(struct buffer *to, struct buffer *from)
+{
+    buffer_append(to, from->data, from->length);
+    to->failed |= from->failed;
+    from->length = 0;
+}
+
+/* In a buffer, each event is followed by its text. */
+static void add_event(void *context, enum reply_event kind, const char *text, size_t length)
+{
+    struct job *job = context;
+    buffer_append(&job->fresh_events, &(struct job_event){.kind = kind, .length = length}, sizeof(struct job_event));
+    buffer_append(&job->fresh_events, text, length);
+}
+
+bool job_read_event(const struct buffer *events, size_t *offset, struct job_event *event)
+{
+    if (*offset == events->length)
+        return false;
+    memcpy(event, events->data + *offset, sizeof *event);
+    event->text = events->data + *offset + sizeof *event;
+    *offset += sizeof *event + event->length;
+    return true;
+}
+
 /* Returns whether the job is still wanted. */
-static bool publish(struct job *job, const char *text, size_t length)
+static bool publish(struct job *job, bool with_logprobs)
 {
     pthread_mutex_lock(&job->queue->lock);
-    if (length) {
-        buffer_append(&job->text, text, length);
+    if (with_logprobs)
+        buffer_append(&job->logprobs, &job->fresh_logprobs, sizeof job->fresh_logprobs);
+    if (job->fresh_events.length)
         pthread_cond_signal(&job->changed);
-    }
+    move_bytes(&job->events, &job->fresh_events);
     const bool wanted = !job->cancelled && !atomic_load(job->queue->stop);
     pthread_mutex_unlock(&job->queue->lock);
     return wanted;
 }
 
+static void on_logprobs(void *context, const struct logprobs *logprobs)
+{
+    struct job *job = context;
+    job->fresh_logprobs = *logprobs;
+}
+
 static bool on_token(void *context, int32_t id, const char *text, size_t length)
 {
-    (void)id;
-    return publish(context, text, length);
+    struct job *job = context;
+    if (!job->reply && length)
+        add_event(job, REPLY_TEXT, text, length);
+    const bool goes_on = !job->reply || reply_add_token(job->reply, id);
+    return publish(job, job->wants_logprobs && (!job->reply || job->reply->token_is_text)) && goes_on;
+}
+
+static void connect_job(struct job *job)
+{
+    job->task.request.on_token = on_token;
+    job->task.request.on_logprobs = job->wants_logprobs ? on_logprobs : NULL;
+    job->task.request.context = job;
+    if (job->reply) {
+        job->reply->parser.on_event = add_event;
+        job->reply->parser.context = job;
+    }
+}
+
+static void end_reply(struct job *job)
+{
+    if (!reply_end(job->reply, &job->task.result, &job->task.failure))
+        job->task.state = TASK_FAILED;
+    publish(job, false);
 }
 
 /* The jobs that the scheduler has: no more than it can run, so that a waiting one can leave without its help. */
@@ -80,8 +134,7 @@ static struct job *take_job(struct queue *queue, bool wait)
 static void start_jobs(struct queue *queue, struct scheduler *scheduler, struct running *running, int limit)
 {
     for (struct job *job; running->count < limit && (job = take_job(queue, running->count == 0));) {
-        job->task.request.on_token = on_token;
-        job->task.request.context = job;
+        connect_job(job);
         if (scheduler_submit(scheduler, &job->task, &job->task.failure))
             running->jobs[running->count++] = job;
         else
@@ -94,8 +147,10 @@ static void end_jobs(struct scheduler *scheduler, struct running *running, const
 {
     for (int i = running->count - 1; i >= 0; i--) {
         struct job *job = running->jobs[i];
-        if (!publish(job, NULL, 0))
+        if (!publish(job, false))
             scheduler_cancel(scheduler, &job->task);
+        if (job->task.state == TASK_DONE && job->reply)
+            end_reply(job);
         monitor_count(job->queue->monitor, &job->task, &job->counted);
         if (job->task.state == TASK_UNFINISHED)
             continue;
@@ -156,17 +211,16 @@ static void drop_if_waiting(struct job *job)
     job->state = JOB_DROPPED;
 }
 
-enum job_state job_poll(struct job *job, struct buffer *text)
+enum job_state job_poll(struct job *job, struct buffer *events, struct buffer *logprobs)
 {
     struct queue *queue = job->queue;
     pthread_mutex_lock(&queue->lock);
-    if (job->state <= JOB_RUNNING && job->text.length == 0)
+    if (job->state <= JOB_RUNNING && job->events.length == 0)
         wait_briefly(&job->changed, &queue->lock);
     if (atomic_load(queue->stop))
         drop_if_waiting(job);
-    buffer_append(text, job->text.data, job->text.length);
-    text->failed |= job->text.failed;
-    job->text.length = 0;
+    move_bytes(events, &job->events);
+    move_bytes(logprobs, &job->logprobs);
     const enum job_state state = job->state;
     pthread_mutex_unlock(&queue->lock);
     return state;
@@ -184,5 +238,7 @@ void job_release(struct job *job)
         pthread_cond_wait(&job->changed, &queue->lock);
     pthread_mutex_unlock(&queue->lock);
     pthread_cond_destroy(&job->changed);
-    buffer_free(&job->text);
+    buffer_free(&job->fresh_events);
+    buffer_free(&job->events);
+    buffer_free(&job->logprobs);
 }

@@ -1,10 +1,11 @@
 /* Generations on their way to the scheduler, first come first served. Connections' threads submit and read them, and
- * one thread runs them. The engine never waits for a slow client: text piles up in the job. */
+ * one thread runs them. The engine never waits for a slow client: events pile up in the job. */
 #pragma once
 
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "chat/reply.h"
 #include "engine/scheduler.h"
 #include "server/monitor.h"
 
@@ -19,17 +20,23 @@ struct queue {
 
 enum job_state { JOB_WAITING, JOB_RUNNING, JOB_DONE, JOB_FAILED, JOB_DROPPED /* the server is stopping */ };
 
-/* The submitter zeroes it and fills in the task's request, less the callbacks. */
+/* The submitter zeroes it and fills in the task's request, the reply and the wish for logprobs, less the callbacks. */
 struct job {
-    struct task task;     /* has its result once JOB_DONE, and its failure once JOB_FAILED */
+    struct task task;    /* has its result once JOB_DONE, and its failure once JOB_FAILED */
+    struct reply *reply; /* NULL if every token is text. It runs on the engine's thread, so as to stop in time */
+    bool wants_logprobs;
+
+    /* The engine thread's */
     struct tally counted; /* what the monitor knows of it */
+    struct buffer fresh_events;
+    struct logprobs fresh_logprobs;
 
     /* Under the queue's lock */
     struct queue *queue;
     struct job *next;
     pthread_cond_t changed;
     enum job_state state;
-    struct buffer text; /* not yet taken */
+    struct buffer events, logprobs; /* not yet taken */
     bool cancelled;
 };
 
@@ -45,8 +52,18 @@ struct queue_load queue_load(struct queue *queue);
 
 void queue_submit(struct queue *queue, struct job *job);
 
-/* Waits briefly for news, moves any new text to the end of `text`, and returns the state. */
-enum job_state job_poll(struct job *job, struct buffer *text);
+/* Waits briefly for news, moves it to the ends of the buffers, and returns the state. `logprobs` gets a struct logprobs
+ * for each token of the text. */
+enum job_state job_poll(struct job *job, struct buffer *events, struct buffer *logprobs);
+
+struct job_event {
+    enum reply_event kind;
+    const char *text;
+    size_t length;
+};
+
+/* Reads the event at `*offset` of what job_poll gave, and moves past it. Returns false at the end. */
+bool job_read_event(const struct buffer *events, size_t *offset, struct job_event *event);
 
 /* Cancels the job if need be, and returns once the engine has let go of it. Accepts one that was never submitted. */
 void job_release(struct job *job);

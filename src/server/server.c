@@ -1,12 +1,13 @@
 #include "server/server.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
 #include "base/numbers.h"
 #include "server/access.h"
-#include "server/openai.h"
+#include "server/api/refusal.h"
 #include "server/page.h"
 #include "server/service.h"
 
@@ -43,13 +44,19 @@ static const struct route {
     {"GET", "/metrics", metrics_answer, NEEDS_KEY},
     {"GET", "/monitor", monitor_answer, NEEDS_KEY},
     {"GET", "/monitor/experts", monitor_answer_experts, NEEDS_KEY},
+    {"GET", "/v1/models", models_list, NEEDS_KEY},
+    {"GET", "/v1/models/*", models_describe, NEEDS_KEY},
     {"POST", "/v1/completions", completions_answer, NEEDS_QUEUE},
+    {"POST", "/v1/chat/completions", chat_completions_answer, NEEDS_QUEUE},
+    {"POST", "/v1/responses", responses_answer, NEEDS_QUEUE},
+    {"POST", "/v1/messages", messages_answer, NEEDS_QUEUE},
+    {"POST", "/v1/messages/count_tokens", messages_count_tokens, NEEDS_KEY},
 };
 
 static const struct route *find_route(const char *path)
 {
     for (size_t i = 0; i < COUNT_OF(routes); i++)
-        if (strcmp(routes[i].path, path) == 0)
+        if (fnmatch(routes[i].path, path, 0) == 0)
             return &routes[i];
     static const struct route page = {"GET", "the page", page_answer, NEEDS_NOTHING};
     return page_find(path) ? &page : NULL;
@@ -108,7 +115,7 @@ static void refuse(struct http_request *request, enum http_status status, const 
         http_add_header(request, "WWW-Authenticate", "Bearer");
     if (status == HTTP_UNAVAILABLE)
         http_add_header(request, "Retry-After", "5");
-    openai_send_error(request, status, status == HTTP_UNAUTHORIZED ? "invalid_api_key" : NULL, message);
+    refusal_send(request, &(struct refusal){status, status == HTTP_UNAUTHORIZED ? "invalid_api_key" : NULL, message});
 }
 
 static void route_request(void *context, struct http_request *request)
@@ -159,14 +166,8 @@ const struct listener *server_listener(const struct server *server)
 
 bool server_attach(struct server *server, struct engine *engine, struct error *err)
 {
-    struct service *service = &server->service;
-    service->info = engine_info(engine);
-    service->tokenizer = engine_tokenizer(engine, err);
-    if (!service->tokenizer)
+    if (!service_attach(&server->service, engine, err))
         return false;
-    service->model_name = openai_text(basename(gguf_path(service->info->gguf)));
-    if (!service->model_name)
-        return error_no_memory(err, "the model's name");
     atomic_store(&server->ready, true);
     return true;
 }
@@ -183,6 +184,6 @@ void server_close(struct server *server)
     queue_destroy(&server->service.queue);
     monitor_destroy(&server->service.monitor);
     access_free(&server->access);
-    json_decref(server->service.model_name);
+    service_detach(&server->service);
     free(server);
 }

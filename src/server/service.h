@@ -1,6 +1,7 @@
-/* What the APIs share. Each API is a file that translates between its wire format and a job, and a route in server.c.
- */
+/* What the APIs share. Each has its files in api/, and its routes in server.c. */
 #pragma once
+
+#include <time.h>
 
 #include "server/http.h"
 #include "server/queue.h"
@@ -10,15 +11,31 @@ struct service {
     const struct options *options; /* its reply options are the defaults of a request */
     const struct engine_info *info;
     const struct tokenizer *tokenizer;
+    struct token_trie *trie;
+    struct chat_template template;
+    struct error template_failure; /* ERROR_NONE unless the model can only complete text */
     json_t *model_name;
+    time_t loaded;
     struct queue queue;
     struct monitor monitor;
 };
+
+/* Fills in what comes from the model. service_detach may be called whether or not this was. */
+bool service_attach(struct service *service, struct engine *engine, struct error *err);
+void service_detach(struct service *service);
 
 /* GET /metrics, /monitor and /monitor/experts */
 void metrics_answer(struct service *service, struct http_request *request);
 void monitor_answer(struct service *service, struct http_request *request);
 void monitor_answer_experts(struct service *service, struct http_request *request);
 
-/* POST /v1/completions */
+/* GET /v1/models and /v1/models/NAME */
+void models_list(struct service *service, struct http_request *request);
+void models_describe(struct service *service, struct http_request *request);
+
+/* POST /v1/completions, /v1/chat/completions, /v1/responses, /v1/messages and /v1/messages/count_tokens */
 void completions_answer(struct service *service, struct http_request *request);
+void chat_completions_answer(struct service *service, struct http_request *request);
+void responses_answer(struct service *service, struct http_request *request);
+void messages_answer(struct service *service, struct http_request *request);
+void messages_count_tokens(struct service *service, struct http_request *request);

@@ -21,11 +21,15 @@ size_t call_skip_space(const struct call *call, size_t offset)
     return offset + strspn(call->source.data + offset, " \t\r\n");
 }
 
+bool call_name_is_valid(const char *name, size_t length)
+{
+    return length > 0 && length <= LONGEST_NAME && strcspn(name, "\n\"<>{}\\") == length;
+}
+
 void call_set_name(struct call *call, const char *name, size_t length)
 {
     buffer_append(&call->name, name, length);
-    const bool valid =
-        length > 0 && length <= LONGEST_NAME && !call->name.failed && strcspn(call->name.data, "\n\"<>{}\\") == length;
+    const bool valid = !call->name.failed && call_name_is_valid(call->name.data, length);
     call->status = valid ? CALL_NAMED : CALL_INVALID;
     if (valid)
         call->tool = conversation_find_tool(call->conversation, call->name.data);

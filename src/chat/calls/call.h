@@ -35,6 +35,9 @@ struct call {
     size_t early_arguments; /* where in `source` they are, if they came before the name */
 };
 
+/* Whether both forms can spell it. */
+bool call_name_is_valid(const char *name, size_t length);
+
 void call_read(struct call *call, const char *text, size_t length);
 
 /* The model ended its reply: completes a call that lacks only its closing tags. */

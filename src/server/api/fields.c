@@ -1,10 +1,14 @@
-#include "server/fields.h"
+#include "server/api/fields.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/reply_text.h"
+
 #define NESTING_LIMIT 128
+#define DECODING (JSON_ALLOW_NUL | JSON_DECODE_ANY)
 #define ESCAPE_LENGTH 6 /* of \uXXXX */
 
 enum surrogate { SURROGATE_NONE, SURROGATE_HIGH, SURROGATE_LOW };
@@ -51,6 +55,27 @@ static bool nests_too_deep(const char *json)
     return depth > NESTING_LIMIT;
 }
 
+/* Schemas give 2^64 as a maximum, for which Jansson would refuse the whole request. Such numbers become reals. */
+static json_t *load_with_huge_integers(const struct buffer *body, json_error_t *cause)
+{
+    struct buffer text = {0};
+    bool in_string = false;
+    for (const char *at = body->data; *at;) {
+        const size_t number = in_string ? 0 : strspn(at, "0123456789+-.eE");
+        const size_t length = number ? number : *at == '\\' && at[1] ? 2 : 1;
+        in_string ^= *at == '"';
+        buffer_append(&text, at, length);
+        char *end = NULL;
+        errno = 0;
+        if (number && strtoll(at, &end, 10) && errno == ERANGE && end == at + number)
+            buffer_append_text(&text, ".0");
+        at += length;
+    }
+    json_t *root = text.failed ? NULL : json_loadb(text.data, text.length, DECODING, cause);
+    buffer_free(&text);
+    return root;
+}
+
 json_t *fields_parse(struct buffer *body, struct error *err)
 {
     if (nests_too_deep(body->data)) {
@@ -59,7 +84,9 @@ json_t *fields_parse(struct buffer *body, struct error *err)
     }
     replace_lone_surrogates(body->data);
     json_error_t cause;
-    json_t *root = json_loadb(body->data, body->length, JSON_ALLOW_NUL | JSON_DECODE_ANY, &cause);
+    json_t *root = json_loadb(body->data, body->length, DECODING, &cause);
+    if (!root && json_error_code(&cause) == json_error_numeric_overflow)
+        root = load_with_huge_integers(body, &cause);
     if (json_is_object(root))
         return root;
     if (root)
@@ -70,10 +97,59 @@ json_t *fields_parse(struct buffer *body, struct error *err)
     return NULL;
 }
 
+json_t *fields_parse_object(const char *text, size_t length)
+{
+    struct buffer copy = {0};
+    struct error err;
+    buffer_append(&copy, text, length);
+    json_t *object = copy.failed ? NULL : fields_parse(&copy, &err);
+    buffer_free(&copy);
+    return object;
+}
+
 json_t *fields_get(const json_t *object, const char *name)
 {
     json_t *value = json_object_get(object, name);
     return json_is_null(value) ? NULL : value;
+}
+
+bool fields_is(const json_t *object, const char *name, const char *text)
+{
+    const char *found = json_string_value(json_object_get(object, name));
+    return found && strcmp(found, text) == 0;
+}
+
+bool fields_read(const json_t *object, const char *name, json_type type, json_t **value, struct error *err)
+{
+    static const char *const names[] = {
+        [JSON_OBJECT] = "an object", [JSON_ARRAY] = "an array", [JSON_STRING] = "a string"};
+    *value = fields_get(object, name);
+    return !*value || json_typeof(*value) == type || error_set(err, ERROR_USAGE, "%s must be %s", name, names[type]);
+}
+
+bool fields_read_text(const json_t *object, const char *name, const char **text, struct error *err)
+{
+    json_t *field;
+    const bool ok = fields_read(object, name, JSON_STRING, &field, err);
+    *text = json_string_value(field);
+    return ok;
+}
+
+bool fields_require_text(const json_t *object, const char *name, const char **text, struct error *err)
+{
+    return fields_read_text(object, name, text, err) &&
+           (*text || error_set(err, ERROR_USAGE, "%s is required, as a string", name));
+}
+
+bool fields_read_integer(const json_t *object, const char *name, int low, int high, int *value, struct error *err)
+{
+    const json_t *field = fields_get(object, name);
+    if (!field)
+        return true;
+    if (!json_is_integer(field) || json_integer_value(field) < low || json_integer_value(field) > high)
+        return error_set(err, ERROR_USAGE, "%s must be a whole number from %d to %d", name, low, high);
+    *value = (int)json_integer_value(field);
+    return true;
 }
 
 bool fields_read_bool(const json_t *object, const char *name, bool *value, struct error *err)
@@ -124,4 +200,23 @@ bool fields_read_option(const json_t *object, const char *name, const char *opti
         return true;
     return row->kind == OPTION_LIST ? read_list(field, name, row, options, err)
                                     : read_number(field, name, row, options, err);
+}
+
+json_t *fields_any_text(const char *text, size_t length)
+{
+    struct reply_text valid = {.stops = &(struct option_list){.count = 0}};
+    struct error err;
+    json_t *string =
+        reply_text_add(&valid, text, length, true, &err) ? json_stringn(valid.text.data, valid.ready) : NULL;
+    reply_text_free(&valid);
+    return string;
+}
+
+bool fields_append(json_t **array, json_t *item)
+{
+    if (json_array_append_new(*array, item) == 0)
+        return true;
+    json_decref(*array);
+    *array = NULL;
+    return false;
 }

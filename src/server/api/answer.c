@@ -1,0 +1,299 @@
+#include "server/api/answer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <time.h>
+
+#include "base/clock.h"
+#include "chat/prompt.h"
+#include "server/api/fields.h"
+#include "server/api/sampling.h"
+
+/* Clients give up on a stream after minutes of silence, and Claude Code shows a notice after 20 s. */
+#define KEEP_ALIVE_SECONDS 5.0
+
+/* A tool's arguments must arrive with every digit. */
+#define JSON_STYLE (JSON_COMPACT | JSON_REAL_PRECISION(17))
+
+json_t *answer_id(const struct answer *answer, const char *prefix, const struct part *part)
+{
+    return part ? json_sprintf("%s%s%td", prefix, answer->id, part - answer->parts)
+                : json_sprintf("%s%s", prefix, answer->id);
+}
+
+json_t *answer_text(const struct buffer *text)
+{
+    return json_stringn(text->length ? text->data : "", text->length);
+}
+
+bool answer_cut_short(const struct answer *answer)
+{
+    const enum finish finish = answer->job.task.result.finish;
+    return answer->finished && (finish == FINISH_MAX_TOKENS || finish == FINISH_CONTEXT_FULL);
+}
+
+void answer_send_data(struct answer *answer, json_t *value)
+{
+    char *text = json_dumps(value, JSON_STYLE);
+    json_decref(value);
+    if (text)
+        buffer_printf(answer->events, "data: %s\n\n", text);
+    answer->failed |= !text;
+    answer->event_count++;
+    free(text);
+}
+
+void answer_send_event(struct answer *answer, json_t *value)
+{
+    if (value)
+        buffer_printf(answer->events, "event: %s\n", json_string_value(json_object_get(value, "type")));
+    answer_send_data(answer, value);
+}
+
+static struct part *last_part(const struct answer *answer)
+{
+    return answer->part_count ? &answer->parts[answer->part_count - 1] : NULL;
+}
+
+static void close_part(struct answer *answer)
+{
+    if (answer->stream && answer->part_count && answer->api->close)
+        answer->api->close(answer, last_part(answer));
+}
+
+static struct part *open_part(struct answer *answer, const struct job_event *event)
+{
+    close_part(answer);
+    struct part *parts = realloc(answer->parts, (answer->part_count + 1) * sizeof *parts);
+    if (!parts)
+        return NULL;
+    answer->parts = parts;
+    struct part *part = &parts[answer->part_count++];
+    *part = (struct part){.kind = event->kind};
+    buffer_append(&part->name, event->text, event->kind == REPLY_CALL ? event->length : 0);
+    if (answer->stream && answer->api->open && !part->name.failed)
+        answer->api->open(answer, part);
+    return part->name.failed ? NULL : part;
+}
+
+static void add_event(struct answer *answer, const struct job_event *event)
+{
+    struct part *part = last_part(answer);
+    if (!part || event->kind == REPLY_CALL || (event->kind != REPLY_ARGUMENTS && event->kind != part->kind))
+        part = open_part(answer, event);
+    if (part && event->kind != REPLY_CALL) {
+        buffer_append(&part->text, event->text, event->length);
+        if (answer->stream)
+            answer->api->extend(answer, part, json_stringn(event->text, event->length));
+    }
+    answer->failed |= !part || part->text.failed;
+}
+
+/* Waits briefly for more of the reply. */
+static enum job_state take_news(struct answer *answer)
+{
+    struct buffer events = {0};
+    const enum job_state state = job_poll(&answer->job, &events, &answer->logprobs);
+    answer->failed |= events.failed || answer->logprobs.failed;
+    struct job_event event;
+    for (size_t offset = 0; !answer->failed && job_read_event(&events, &offset, &event);)
+        add_event(answer, &event);
+    buffer_free(&events);
+    answer->finished = state == JOB_DONE;
+    return state;
+}
+
+static struct refusal refusal_of(const struct error *err)
+{
+    /* Clients repeat a request that got a 5xx, which is no use with a template that cannot work. */
+    const bool hopeless = err->code == ERROR_USAGE || err->code == ERROR_BAD_MODEL;
+    return (struct refusal){hopeless ? HTTP_BAD_REQUEST : HTTP_FAILED, NULL, err->message};
+}
+
+static struct refusal job_refusal(const struct answer *answer, enum job_state state)
+{
+    if (state == JOB_DROPPED)
+        return (struct refusal){HTTP_UNAVAILABLE, NULL, "the server is shutting down"};
+    return refusal_of(&answer->job.task.failure);
+}
+
+static bool overflows(const struct answer *answer)
+{
+    return answer->job.task.request.prompt.count > (size_t)answer->service->info->context;
+}
+
+static struct refusal overflow_refusal(const struct answer *answer, struct error *err)
+{
+    answer->api->describe_overflow(answer->job.task.request.prompt.count, answer->service->info->context, err);
+    return (struct refusal){HTTP_BAD_REQUEST, OVERFLOW_CODE, err->message};
+}
+
+/* Returns whether there is more to come. */
+static bool continue_stream(struct answer *answer)
+{
+    const struct api *api = answer->api;
+    struct error err;
+    struct refusal refusal;
+    if (overflows(answer)) {
+        refusal = overflow_refusal(answer, &err);
+        api->fail(answer, &refusal);
+        return false;
+    }
+    const enum job_state state = take_news(answer);
+    if (state == JOB_DONE) {
+        close_part(answer);
+        api->end(answer);
+    } else if (state > JOB_DONE) {
+        refusal = job_refusal(answer, state);
+        api->fail(answer, &refusal);
+    } else if (!answer->events->length && clock_seconds() - answer->last_event >= KEEP_ALIVE_SECONDS) {
+        api->keep_alive(answer);
+    }
+    return state <= JOB_RUNNING;
+}
+
+static bool produce_events(void *context, struct buffer *events)
+{
+    struct answer *answer = context;
+    const bool first = !answer->events;
+    answer->events = events;
+    if (first && answer->api->begin)
+        answer->api->begin(answer);
+    const bool more = first || continue_stream(answer);
+    if (first || events->length)
+        answer->last_event = clock_seconds();
+    events->failed |= answer->failed;
+    return more;
+}
+
+static void send_whole(struct answer *answer, struct http_request *request)
+{
+    enum job_state state;
+    while ((state = take_news(answer)) <= JOB_RUNNING)
+        if (answer->failed || http_client_left(request))
+            return;
+    if (state != JOB_DONE) {
+        const struct refusal refusal = job_refusal(answer, state);
+        refusal_send(request, &refusal);
+        return;
+    }
+    json_t *whole = answer->api->whole(answer);
+    char *text = json_dumps(whole, JSON_STYLE);
+    if (text && !answer->failed)
+        http_send_bytes(request, HTTP_OK, "application/json", text, strlen(text));
+    free(text);
+    json_decref(whole);
+}
+
+static void release(void *context)
+{
+    struct answer *answer = context;
+    job_release(&answer->job);
+    reply_close(&answer->reply);
+    for (size_t i = 0; i < answer->part_count; i++) {
+        buffer_free(&answer->parts[i].name);
+        buffer_free(&answer->parts[i].text);
+    }
+    free(answer->parts);
+    free(answer->biases);
+    constraint_destroy(answer->raw_constraint);
+    buffer_free(&answer->logprobs);
+    token_list_free(&answer->raw_prompt);
+    conversation_free(&answer->conversation);
+    json_decref(answer->notes);
+    json_decref(answer->body);
+    free(answer);
+}
+
+static struct answer *create(struct service *service, const struct api *api)
+{
+    uint8_t random[12];
+    struct answer *answer = getentropy(random, sizeof random) == 0 ? malloc(sizeof *answer) : NULL;
+    if (!answer)
+        return NULL;
+    *answer = (struct answer){.service = service, .api = api, .created = time(NULL)};
+    for (size_t i = 0; i < sizeof random; i++)
+        snprintf(answer->id + 2 * i, 3, "%02x", random[i]);
+    return answer;
+}
+
+static bool read_body(struct answer *answer, struct http_request *request, struct error *err)
+{
+    if (!answer->api->raw && answer->service->template_failure.code != ERROR_NONE) {
+        *err = answer->service->template_failure;
+        return false;
+    }
+    answer->body = fields_parse(&request->body, err);
+    return answer->body && answer->api->read(answer, err);
+}
+
+static bool prepare_raw(struct answer *answer, struct generation *generation, struct error *err)
+{
+    generation->prompt = answer->raw_prompt;
+    if (!answer->conversation.schema)
+        return true;
+    const struct constraint_request wanted = {.schema = answer->conversation.schema, .reasoning_budget = OPTION_AUTO};
+    answer->raw_constraint = constraint_create(answer->service->trie, &wanted, err);
+    if (answer->raw_constraint)
+        generation->guide = constraint_guide(answer->raw_constraint);
+    return answer->raw_constraint != NULL;
+}
+
+static bool prepare_job(struct answer *answer, struct error *err)
+{
+    struct service *service = answer->service;
+    struct generation *generation = &answer->job.task.request;
+    if (!fields_read_bool(answer->body, "stream", &answer->stream, err) ||
+        !sampling_read(answer->body, service, generation, &answer->biases, err))
+        return false;
+    if (answer->api->raw)
+        return prepare_raw(answer, generation, err);
+    answer->reply.parser = (struct reply_parser){.template = &service->template, .conversation = &answer->conversation};
+    answer->job.reply = &answer->reply;
+    return reply_open(&answer->reply, service->trie, generation, err);
+}
+
+static void refuse(struct answer *answer, struct http_request *request, struct error *err)
+{
+    const struct refusal refusal = overflows(answer) ? overflow_refusal(answer, err) : refusal_of(err);
+    refusal_send(request, &refusal);
+    release(answer);
+}
+
+void answer_request(struct service *service, struct http_request *request, const struct api *api)
+{
+    struct answer *answer = create(service, api);
+    struct error err;
+    if (!answer)
+        return;
+    if (read_body(answer, request, &err) && prepare_job(answer, &err) &&
+        generate_check_prompt(service->info, &answer->job.task.request.prompt, &err)) {
+        queue_submit(&service->queue, &answer->job);
+    } else if (!(overflows(answer) && answer->stream && api->streams_overflow)) {
+        refuse(answer, request, &err);
+        return;
+    }
+    if (answer->stream) {
+        http_send_stream(request, (struct http_stream){produce_events, release, answer});
+        return;
+    }
+    send_whole(answer, request);
+    release(answer);
+}
+
+void answer_token_count(struct service *service, struct http_request *request, const struct api *api)
+{
+    struct answer *answer = create(service, api);
+    struct error err;
+    if (!answer)
+        return;
+    if (!read_body(answer, request, &err) ||
+        !prompt_encode(&service->template, &answer->conversation, &answer->raw_prompt, &err)) {
+        refuse(answer, request, &err);
+        return;
+    }
+    http_send_json(request, HTTP_OK, json_pack("{s:I}", "input_tokens", (json_int_t)answer->raw_prompt.count));
+    release(answer);
+}

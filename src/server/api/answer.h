@@ -1,0 +1,80 @@
+/* One request to a generating API, from its body to its last event. An API only translates: it reads the body into a
+ * conversation, and writes the reply's parts in its own format. Everything here runs on the connection's thread. */
+#pragma once
+
+#include "server/api/refusal.h"
+#include "server/service.h"
+
+/* A stretch of reasoning or of text, or one call. */
+struct part {
+    enum reply_event kind; /* never REPLY_ARGUMENTS */
+    struct buffer name;    /* of a call */
+    struct buffer text;    /* for a call, its arguments */
+};
+
+struct answer {
+    struct service *service;
+    const struct api *api;
+    json_t *body;
+    char id[25]; /* random, so that the ids of calls stay unique across restarts */
+    json_int_t created;
+    bool stream;
+
+    /* The API's `read` fills in the conversation, or else the raw prompt. */
+    struct conversation conversation;
+    struct token_list raw_prompt;
+    json_t *notes; /* whatever it wants to keep for writing */
+
+    struct logit_bias *biases;
+    struct constraint *raw_constraint;
+    struct reply reply;
+    struct job job;
+
+    /* The reply so far */
+    struct part *parts;
+    size_t part_count;
+    struct buffer logprobs;                /* struct logprobs, for each token of the text */
+    size_t logprobs_sent, characters_sent; /* tokens, and their text */
+    bool finished;                         /* the job's result can be read */
+    bool failed;                           /* for want of memory */
+
+    /* The stream */
+    struct buffer *events;
+    int event_count;
+    double last_event;
+};
+
+struct api {
+    bool raw; /* it has a prompt instead of a conversation */
+    bool (*read)(struct answer *answer, struct error *err);
+    void (*describe_overflow)(size_t tokens, int context, struct error *err);
+    json_t *(*whole)(struct answer *answer);
+
+    /* A stream is `begin`, then for each part in turn `open`, `extend`... and `close`, then `end`. `keep_alive` may
+     * come between any two, and `fail` instead of the rest. The part is the answer's last. */
+    void (*begin)(struct answer *answer);                                          /* or NULL */
+    void (*open)(struct answer *answer, const struct part *part);                  /* or NULL */
+    void (*extend)(struct answer *answer, const struct part *part, json_t *piece); /* takes over `piece` */
+    void (*close)(struct answer *answer, const struct part *part);                 /* or NULL */
+    void (*keep_alive)(struct answer *answer);
+    void (*end)(struct answer *answer);
+    void (*fail)(struct answer *answer, const struct refusal *refusal);
+    bool streams_overflow; /* a prompt that is too long fails inside a stream that has begun */
+};
+
+void answer_request(struct service *service, struct http_request *request, const struct api *api);
+
+/* Reads the request as answer_request would, and answers with the prompt's length. */
+void answer_token_count(struct service *service, struct http_request *request, const struct api *api);
+
+/* Take over `value`. The second names the event after the value's "type". */
+void answer_send_data(struct answer *answer, json_t *value);
+void answer_send_event(struct answer *answer, json_t *value);
+
+/* The answer's id, or that of one of its parts, after a prefix such as "call_". */
+json_t *answer_id(const struct answer *answer, const char *prefix, const struct part *part);
+
+json_t *answer_text(const struct buffer *text);
+
+/* Whether the limit on tokens, or the context, ended the finished reply. */
+bool answer_cut_short(const struct answer *answer);

@@ -1,0 +1,137 @@
+/* OpenAI's text completions: a prompt is continued as it is, with no chat template. */
+#include "base/numbers.h"
+#include "server/api/fields.h"
+#include "server/api/openai.h"
+
+static const struct openai_kind kind = {"cmpl-", "text_completion"};
+
+static const struct unsupported_field unsupported[] = {
+    {"n", "1"},         {"best_of", "1"},    {"echo", "false"},     {"n_probs", "0"},
+    {"suffix", "\"\""}, {"grammar", "\"\""}, {"json_schema", "{}"},
+};
+
+static bool read_ids(const json_t *array, struct token_list *prompt, struct error *err)
+{
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        const json_t *item = json_array_get(array, i);
+        const json_int_t id = json_integer_value(item);
+        if (!json_is_integer(item) || id < 0 || id > INT32_MAX)
+            return error_set(err, ERROR_USAGE, "prompt[%zu] is not a token id; send one string or one array of ids", i);
+        if (!token_list_append(prompt, (int32_t)id, err))
+            return false;
+    }
+    return true;
+}
+
+static bool read_prompt(const json_t *field, const struct tokenizer *tokenizer, struct token_list *prompt,
+                        struct error *err)
+{
+    const json_t *first = json_array_get(field, 0);
+    if (json_array_size(field) == 1 && (json_is_string(first) || json_is_array(first)))
+        field = first; /* a batch of one */
+    if (json_is_string(field))
+        return tokenizer_encode(tokenizer, json_string_value(field), json_string_length(field),
+                                ENCODE_SPECIAL | ENCODE_BOS, prompt, err);
+    if (json_is_array(field))
+        return read_ids(field, prompt, err);
+    return error_set(err, ERROR_USAGE, "prompt is required, as a string or an array of token ids");
+}
+
+static bool read_request(struct answer *answer, struct error *err)
+{
+    const json_t *body = answer->body, *logprobs = fields_get(body, "logprobs");
+    return openai_check_supported(body, unsupported, COUNT_OF(unsupported), err) &&
+           (!logprobs || json_is_false(logprobs) || openai_want_logprobs(answer, "logprobs", err)) &&
+           openai_read_format(fields_get(body, "response_format"), &answer->conversation, err) &&
+           read_prompt(fields_get(body, "prompt"), answer->service->tokenizer, &answer->raw_prompt, err);
+}
+
+static json_t *token_text(const struct answer *answer, int32_t id)
+{
+    const struct gguf_string piece = tokenizer_piece(answer->service->tokenizer, id);
+    return fields_any_text(piece.data, piece.length);
+}
+
+/* Tokens that end inside a character may look alike, and then the likeliest stands. */
+static json_t *alternatives(const struct answer *answer, const struct logprobs *token)
+{
+    json_t *object = json_object();
+    for (int rank = 0; rank <= token->top_count; rank++) {
+        const struct logprob *entry = rank < token->top_count ? &token->top[rank] : &token->chosen;
+        json_t *text = token_text(answer, entry->id);
+        const char *key = json_string_value(text);
+        if (key && !json_object_getn(object, key, json_string_length(text)))
+            json_object_setn_new(object, key, json_string_length(text), openai_logprob(entry->value));
+        json_decref(text);
+    }
+    return object;
+}
+
+static size_t count_characters(struct gguf_string text)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < text.length; i++)
+        count += (text.data[i] & 0xC0) != 0x80;
+    return count;
+}
+
+static json_t *logprobs_of(struct answer *answer)
+{
+    if (!answer->job.wants_logprobs)
+        return json_null();
+    size_t count;
+    const struct logprobs *tokens = openai_take_logprobs(answer, &count);
+    json_t *texts = json_array(), *values = json_array(), *tops = json_array(), *offsets = json_array();
+    for (size_t i = 0; i < count; i++) {
+        fields_append(&texts, token_text(answer, tokens[i].chosen.id));
+        fields_append(&values, openai_logprob(tokens[i].chosen.value));
+        fields_append(&tops, alternatives(answer, &tokens[i]));
+        fields_append(&offsets, json_integer((json_int_t)answer->characters_sent));
+        answer->characters_sent += count_characters(tokenizer_piece(answer->service->tokenizer, tokens[i].chosen.id));
+    }
+    return json_pack("{s:o, s:o, s:o, s:o}", "tokens", texts, "token_logprobs", values, "top_logprobs", tops,
+                     "text_offset", offsets);
+}
+
+static json_t *choices(struct answer *answer, json_t *text, const char *finish_reason)
+{
+    return json_pack("[{s:i, s:o, s:o, s:s?}]", "index", 0, "text", text, "logprobs", logprobs_of(answer),
+                     "finish_reason", finish_reason);
+}
+
+static json_t *whole(struct answer *answer)
+{
+    json_t *text = answer->part_count ? answer_text(&answer->parts[0].text) : json_string("");
+    return openai_envelope(answer, kind, choices(answer, text, openai_finish_reason(answer)), true);
+}
+
+static void extend(struct answer *answer, const struct part *part, json_t *piece)
+{
+    (void)part;
+    answer_send_data(answer, openai_envelope(answer, kind, choices(answer, piece, NULL), false));
+}
+
+static void keep_alive(struct answer *answer)
+{
+    extend(answer, NULL, json_string(""));
+}
+
+static void end(struct answer *answer)
+{
+    openai_end_stream(answer, kind, choices(answer, json_string(""), openai_finish_reason(answer)));
+}
+
+void completions_answer(struct service *service, struct http_request *request)
+{
+    static const struct api api = {
+        .raw = true,
+        .read = read_request,
+        .describe_overflow = openai_describe_overflow,
+        .whole = whole,
+        .extend = extend,
+        .keep_alive = keep_alive,
+        .end = end,
+        .fail = openai_fail_stream,
+    };
+    answer_request(service, request, &api);
+}

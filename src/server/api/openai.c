@@ -1,0 +1,222 @@
+#include "server/api/openai.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "server/api/fields.h"
+
+#define END_OF_STREAM "data: [DONE]\n\n"
+#define LOWEST_LOGPROB (-9999.0) /* JSON has no infinity */
+
+bool openai_check_supported(const json_t *body, const struct unsupported_field *fields, size_t count, struct error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        const json_t *value = fields_get(body, fields[i].name);
+        if (!value)
+            continue;
+        json_t *neutral = json_loads(fields[i].neutral, JSON_DECODE_ANY, NULL);
+        const bool harmless = json_equal(value, neutral);
+        json_decref(neutral);
+        if (!harmless)
+            return error_set(err, ERROR_USAGE, "the field '%s' is not supported with this value; leave it out",
+                             fields[i].name);
+    }
+    return true;
+}
+
+static bool read_tool_choice(const json_t *body, struct conversation *conversation, struct error *err)
+{
+    const json_t *choice = fields_get(body, "tool_choice"), *function = fields_get(choice, "function");
+    if (!choice || fields_is(body, "tool_choice", "auto"))
+        return true;
+    conversation->tool_choice = fields_is(body, "tool_choice", "none") ? TOOLS_NONE : TOOLS_REQUIRED;
+    conversation->required_tool = json_string_value(fields_get(function ? function : choice, "name"));
+    return conversation->tool_choice == TOOLS_NONE || conversation->required_tool ||
+           fields_is(body, "tool_choice", "required") ||
+           error_set(err, ERROR_USAGE, "tool_choice must be \"auto\", \"none\", \"required\" or name one function");
+}
+
+static bool read_effort(const json_t *object, const char *name, struct conversation *conversation, struct error *err)
+{
+    const char *word;
+    if (!fields_read_text(object, name, &word, err))
+        return false;
+    if (word) { /* a level that is unknown, as clients coin them, is left to the template */
+        conversation->thinking = THINKING_ON;
+        conversation_set_effort(conversation, word);
+    }
+    return true;
+}
+
+static bool read_budget(const json_t *object, const char *name, struct conversation *conversation, struct error *err)
+{
+    int budget = -1;
+    if (!fields_read_integer(object, name, -1, INT_MAX, &budget, err))
+        return false;
+    if (budget >= 0) {
+        conversation->limits_thinking = true;
+        conversation->thinking_budget = budget;
+    }
+    return true;
+}
+
+static bool read_reasoning(const json_t *body, struct conversation *conversation, struct error *err)
+{
+    json_t *reasoning;
+    if (!fields_read(body, "reasoning", JSON_OBJECT, &reasoning, err) ||
+        !fields_read(body, "chat_template_kwargs", JSON_OBJECT, &conversation->variables, err) ||
+        !read_effort(conversation->variables, "reasoning_effort", conversation, err) ||
+        !read_effort(reasoning, "effort", conversation, err) ||
+        !read_effort(body, "reasoning_effort", conversation, err))
+        return false;
+    bool enabled = true;
+    if (!fields_read_bool(conversation->variables, "enable_thinking", &enabled, err))
+        return false;
+    if (!enabled)
+        conversation->thinking = THINKING_OFF;
+    return read_budget(reasoning, "max_tokens", conversation, err) &&
+           read_budget(body, "thinking_budget_tokens", conversation, err);
+}
+
+bool openai_read_choices(const json_t *body, struct conversation *conversation, struct error *err)
+{
+    bool parallel = true;
+    const bool ok = fields_read_bool(body, "parallel_tool_calls", &parallel, err);
+    conversation->one_call = !parallel;
+    return ok && read_tool_choice(body, conversation, err) && read_reasoning(body, conversation, err);
+}
+
+bool openai_read_format(const json_t *format, struct conversation *conversation, struct error *err)
+{
+    if (!format || fields_is(format, "type", "text"))
+        return true;
+    const json_t *inner = fields_get(format, "json_schema");
+    json_t *schema = fields_get(inner ? inner : format, "schema");
+    if (!fields_is(format, "type", "json_object") && !(schema && fields_is(format, "type", "json_schema")))
+        return error_set(err, ERROR_USAGE, "the format's type must be text, json_object, or json_schema with a schema");
+    conversation->schema = schema ? json_incref(schema) : json_pack("{s:s}", "type", "object");
+    return conversation->schema || error_no_memory(err, "the schema");
+}
+
+bool openai_want_logprobs(struct answer *answer, const char *name, struct error *err)
+{
+    answer->job.wants_logprobs = true;
+    return fields_read_integer(answer->body, name, 0, MAX_TOP_LOGPROBS, &answer->job.task.request.top_logprobs, err);
+}
+
+const struct logprobs *openai_take_logprobs(struct answer *answer, size_t *count)
+{
+    const size_t first = answer->logprobs_sent;
+    answer->logprobs_sent = answer->logprobs.length / sizeof(struct logprobs);
+    *count = answer->logprobs_sent - first;
+    return *count ? (const struct logprobs *)answer->logprobs.data + first : NULL;
+}
+
+json_t *openai_logprob(float value)
+{
+    return json_real(value > LOWEST_LOGPROB ? value : LOWEST_LOGPROB);
+}
+
+/* Takes over `alternatives`, which may be NULL. */
+static json_t *describe_token(const struct tokenizer *tokenizer, struct logprob token, json_t *alternatives)
+{
+    const struct gguf_string piece = tokenizer_piece(tokenizer, token.id);
+    json_t *bytes = json_array();
+    for (size_t i = 0; i < piece.length; i++)
+        fields_append(&bytes, json_integer((uint8_t)piece.data[i]));
+    return json_pack("{s:o, s:o, s:o, s:o*}", "token", fields_any_text(piece.data, piece.length), "logprob",
+                     openai_logprob(token.value), "bytes", bytes, "top_logprobs", alternatives);
+}
+
+json_t *openai_logprob_list(const struct answer *answer, const struct logprobs *tokens, size_t count)
+{
+    const struct tokenizer *tokenizer = answer->service->tokenizer;
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++) {
+        json_t *alternatives = json_array();
+        for (int rank = 0; rank < tokens[i].top_count; rank++)
+            fields_append(&alternatives, describe_token(tokenizer, tokens[i].top[rank], NULL));
+        fields_append(&list, alternatives ? describe_token(tokenizer, tokens[i].chosen, alternatives) : NULL);
+    }
+    return list;
+}
+
+/* Clients recognise an overflow by this wording. */
+void openai_describe_overflow(size_t tokens, int context, struct error *err)
+{
+    error_record(err, ERROR_USAGE,
+                 "This model's maximum context length is %d tokens. The prompt has %zu tokens; shorten it, or start "
+                 "the server with a larger --ctx.",
+                 context, tokens);
+}
+
+const char *openai_finish_reason(const struct answer *answer)
+{
+    if (!answer->finished)
+        return NULL;
+    if (answer_cut_short(answer))
+        return "length";
+    return answer->reply.parser.calls ? "tool_calls" : "stop";
+}
+
+static json_t *usage(const struct answer *answer)
+{
+    const struct task *task = &answer->job.task;
+    const json_int_t prompt = (json_int_t)task->request.prompt.count, generated = (json_int_t)task->result.generated;
+    // clang-format off
+    return json_pack("{s:I, s:I, s:I, s:{s:I}, s:{s:I}}",
+                     "prompt_tokens", prompt,
+                     "completion_tokens", generated,
+                     "total_tokens", prompt + generated,
+                     "prompt_tokens_details", "cached_tokens", (json_int_t)task->result.cached,
+                     "completion_tokens_details", "reasoning_tokens", (json_int_t)answer->reply.parser.reasoning_tokens);
+    // clang-format on
+}
+
+static json_t *timings(const struct engine_info *info, const struct generation_result *result)
+{
+    const struct phase *prompt = &result->prompt, *decode = &result->decode;
+    // clang-format off
+    return json_pack("{s:I, s:I, s:f, s:f, s:I, s:f, s:f, s:I, s:I, s:o*}",
+                     "cache_n", (json_int_t)result->cached,
+                     "prompt_n", (json_int_t)prompt->tokens,
+                     "prompt_ms", 1000 * prompt->seconds,
+                     "prompt_per_second", phase_speed(prompt),
+                     "predicted_n", (json_int_t)result->generated,
+                     "predicted_ms", 1000 * decode->seconds,
+                     "predicted_per_second", phase_speed(decode),
+                     "draft_n", (json_int_t)result->drafted,
+                     "draft_n_accepted", (json_int_t)result->accepted,
+                     "expert_hit_rate", info->has_expert_cache ? json_real(phase_hit_rate(decode)) : NULL);
+    // clang-format on
+}
+
+json_t *openai_envelope(const struct answer *answer, struct openai_kind kind, json_t *choices, bool totals)
+{
+    // clang-format off
+    return json_pack("{s:o, s:s, s:I, s:O, s:o, s:o*, s:o*}",
+                     "id", answer_id(answer, kind.id_prefix, NULL),
+                     "object", kind.object,
+                     "created", answer->created,
+                     "model", answer->service->model_name,
+                     "choices", choices,
+                     "usage", totals ? usage(answer) : NULL,
+                     "timings", totals ? timings(answer->service->info, &answer->job.task.result) : NULL);
+    // clang-format on
+}
+
+void openai_end_stream(struct answer *answer, struct openai_kind kind, json_t *choices)
+{
+    const bool usage_chunk = json_is_true(fields_get(fields_get(answer->body, "stream_options"), "include_usage"));
+    answer_send_data(answer, openai_envelope(answer, kind, choices, !usage_chunk));
+    if (usage_chunk)
+        answer_send_data(answer, openai_envelope(answer, kind, json_array(), true));
+    buffer_append_text(answer->events, END_OF_STREAM);
+}
+
+void openai_fail_stream(struct answer *answer, const struct refusal *refusal)
+{
+    answer_send_data(answer, refusal_for_openai(refusal));
+    buffer_append_text(answer->events, END_OF_STREAM);
+}

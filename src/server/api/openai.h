@@ -1,0 +1,44 @@
+/* What OpenAI's APIs have in common, and llama-server's timings. */
+#pragma once
+
+#include "server/api/answer.h"
+
+/* Refuses fields that would change the answer if they were honoured, unless their value asks for nothing. */
+struct unsupported_field {
+    const char *name, *neutral; /* as JSON */
+};
+bool openai_check_supported(const json_t *body, const struct unsupported_field *fields, size_t count,
+                            struct error *err);
+
+/* tool_choice, parallel_tool_calls, and the several ways to ask for reasoning. */
+bool openai_read_choices(const json_t *body, struct conversation *conversation, struct error *err);
+
+/* {type: "text", "json_object" or "json_schema"}, with the schema in it or in its json_schema. Accepts NULL. */
+bool openai_read_format(const json_t *format, struct conversation *conversation, struct error *err);
+
+/* Asks for logprobs, with as many alternatives as the field `name` says. */
+bool openai_want_logprobs(struct answer *answer, const char *name, struct error *err);
+
+/* Returns those that have not been sent, and counts them as sent. */
+const struct logprobs *openai_take_logprobs(struct answer *answer, size_t *count);
+json_t *openai_logprob(float value);
+
+/* [{token, logprob, bytes, top_logprobs}] */
+json_t *openai_logprob_list(const struct answer *answer, const struct logprobs *tokens, size_t count);
+
+void openai_describe_overflow(size_t tokens, int context, struct error *err);
+
+/* The rest is for completions and chat completions. */
+struct openai_kind {
+    const char *id_prefix, *object;
+};
+
+/* A reply or a chunk, which takes over `choices`. One with `totals` has usage and timings. */
+json_t *openai_envelope(const struct answer *answer, struct openai_kind kind, json_t *choices, bool totals);
+
+/* Sends the chunk with the finish reason, and what follows it. */
+void openai_end_stream(struct answer *answer, struct openai_kind kind, json_t *choices);
+void openai_fail_stream(struct answer *answer, const struct refusal *refusal);
+
+/* NULL until the reply is finished. */
+const char *openai_finish_reason(const struct answer *answer);

@@ -1,0 +1,45 @@
+#include "server/api/refusal.h"
+
+#include <string.h>
+
+#include "server/api/fields.h"
+
+#define ANTHROPIC_PATH "/v1/messages"
+
+json_t *refusal_for_openai(const struct refusal *refusal)
+{
+    const char *type = refusal->status >= HTTP_FAILED ? "server_error" : "invalid_request_error";
+    return json_pack("{s:{s:o, s:s, s:n, s:s?}}", "error", "message",
+                     fields_any_text(refusal->message, strlen(refusal->message)), "type", type, "param", "code",
+                     refusal->code);
+}
+
+static const char *anthropic_type(enum http_status status)
+{
+    switch (status) {
+    case HTTP_UNAUTHORIZED:
+        return "authentication_error";
+    case HTTP_FORBIDDEN:
+        return "permission_error";
+    case HTTP_NOT_FOUND:
+        return "not_found_error";
+    case HTTP_TOO_LARGE:
+        return "request_too_large";
+    case HTTP_UNAVAILABLE:
+        return "overloaded_error";
+    default:
+        return status >= HTTP_FAILED ? "api_error" : "invalid_request_error";
+    }
+}
+
+json_t *refusal_for_anthropic(const struct refusal *refusal)
+{
+    return json_pack("{s:s, s:{s:s, s:o}}", "type", "error", "error", "type", anthropic_type(refusal->status),
+                     "message", fields_any_text(refusal->message, strlen(refusal->message)));
+}
+
+void refusal_send(struct http_request *request, const struct refusal *refusal)
+{
+    const bool anthropic = strstr(request->path, ANTHROPIC_PATH) || http_header(request, "anthropic-version");
+    http_send_json(request, refusal->status, anthropic ? refusal_for_anthropic(refusal) : refusal_for_openai(refusal));
+}

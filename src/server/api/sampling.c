@@ -1,0 +1,88 @@
+#include "server/api/sampling.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "server/api/fields.h"
+
+#define LARGEST_BIAS 100
+
+static const struct reply_field {
+    const char *name, *option;
+    const char *minus_one; /* what other servers mean by -1, as the option's value */
+} reply_fields[] = {
+    {"max_tokens", "max-tokens", "auto"},
+    {"max_completion_tokens", "max-tokens", "auto"},
+    {"max_output_tokens", "max-tokens", "auto"},
+    {"stop", "stop", NULL},
+    {"stop_sequences", "stop", NULL},
+    {"temperature", "temp", NULL},
+    {"top_k", "top-k", "0"},
+    {"top_p", "top-p", NULL},
+    {"min_p", "min-p", NULL},
+    {"repeat_penalty", "repeat-penalty", NULL},
+    {"repetition_penalty", "repeat-penalty", NULL},
+    {"presence_penalty", "presence-penalty", NULL},
+    {"frequency_penalty", "frequency-penalty", NULL},
+    {"repeat_last_n", "repeat-last-n", "2147483647"},
+    {"seed", "seed", NULL},
+};
+
+static bool read_reply_options(const json_t *body, const struct options *defaults, struct reply_options *reply,
+                               struct error *err)
+{
+    struct options options = *defaults;
+    if (fields_get(body, "stop") || fields_get(body, "stop_sequences"))
+        options.reply.stops.count = 0;
+    for (size_t i = 0; i < COUNT_OF(reply_fields); i++) {
+        const struct reply_field *field = &reply_fields[i];
+        const bool ok = field->minus_one && json_integer_value(fields_get(body, field->name)) == -1
+                            ? options_set(&options, OPTIONS_REPLY, field->option, field->minus_one, err)
+                            : fields_read_option(body, field->name, field->option, &options, err);
+        if (!ok)
+            return false;
+    }
+    *reply = options.reply;
+    return fields_read_bool(body, "ignore_eos", &reply->ignore_eos, err);
+}
+
+static bool read_bias(const char *key, const json_t *amount, int vocabulary, struct logit_bias *bias, struct error *err)
+{
+    const long long id = strtoll(key, NULL, 10);
+    if (!*key || key[strspn(key, "0123456789")] || id >= vocabulary)
+        return error_set(err, ERROR_USAGE, "logit_bias has the key '%.40s'; use token ids below %d", key, vocabulary);
+    if (!json_is_number(amount) || fabs(json_number_value(amount)) > LARGEST_BIAS)
+        return error_set(err, ERROR_USAGE, "logit_bias for token %lld must be a number from -%d to %d", id,
+                         LARGEST_BIAS, LARGEST_BIAS);
+    *bias = (struct logit_bias){(int32_t)id, (float)json_number_value(amount)};
+    return true;
+}
+
+static bool read_biases(const json_t *body, int vocabulary, struct generation *generation, struct logit_bias **biases,
+                        struct error *err)
+{
+    json_t *field;
+    if (!fields_read(body, "logit_bias", JSON_OBJECT, &field, err))
+        return false;
+    if (json_object_size(field) == 0)
+        return true;
+    generation->biases = *biases = calloc(json_object_size(field), sizeof **biases);
+    if (!*biases)
+        return error_no_memory(err, "the logit biases");
+    for (void *item = json_object_iter(field); item; item = json_object_iter_next(field, item))
+        if (!read_bias(json_object_iter_key(item), json_object_iter_value(item), vocabulary,
+                       &(*biases)[generation->bias_count++], err))
+            return false;
+    return true;
+}
+
+bool sampling_read(const json_t *body, const struct service *service, struct generation *generation,
+                   struct logit_bias **biases, struct error *err)
+{
+    generation->use_cache = true;
+    return fields_read_bool(body, "cache_prompt", &generation->use_cache, err) &&
+           read_reply_options(body, service->options, &generation->reply, err) &&
+           read_biases(body, service->info->vocabulary, generation, biases, err);
+}

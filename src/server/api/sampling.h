@@ -1,0 +1,9 @@
+/* The fields that steer sampling and end a reply. Every API takes all of them, under any of their names. */
+#pragma once
+
+#include "server/service.h"
+
+/* Lays the request's fields over the server's defaults. Stop strings are borrowed from `body`. The generation borrows
+ * `*biases`, which the caller frees whether or not this succeeds. */
+bool sampling_read(const json_t *body, const struct service *service, struct generation *generation,
+                   struct logit_bias **biases, struct error *err);
