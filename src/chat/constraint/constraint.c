@@ -1,22 +1,226 @@
 #include "chat/constraint/constraint.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+#include "chat/constraint/answer.h"
+#include "chat/constraint/matcher.h"
+#include "chat/constraint/token_trie.h"
+
+/* A list that takes more of the matcher's work than this ends early. Only very ambiguous schemas get there. */
+#define MAX_LIST_WORK 4000000
+
+/* A spent budget waits for this many tokens at most, for a character to end. */
+#define BUDGET_GRACE 3
+
+_Static_assert(LONGEST_TOKEN <= MAX_TRIAL, "a whole token must fit on trial");
+
+enum phase { MAY_REASON, REASONING, ANSWERING };
+
+struct constraint {
+    const struct token_trie *trie;
+    struct grammar grammar;
+    struct matcher *matcher; /* NULL if the answer is free */
+    enum phase first_phase, phase;
+    int budget;
+    int64_t thought;   /* tokens of reasoning */
+    int missing_bytes; /* of its last character */
+};
+
+static bool is_marker(const struct constraint *c, int32_t id, enum marker marker)
+{
+    return id == c->trie->markers[marker];
+}
+
+static bool is_ending(const struct constraint *c, int32_t id)
+{
+    for (size_t i = 0; i < c->trie->endings.count; i++)
+        if (c->trie->endings.ids[i] == id)
+            return true;
+    return false;
+}
+
+static bool is_spent(const struct constraint *c)
+{
+    return c->budget != OPTION_AUTO && c->thought - (c->missing_bytes ? BUDGET_GRACE : 0) >= c->budget;
+}
+
+/* Before a constrained answer, the only way out of the reasoning is its closing tag. */
+static bool may_think(const struct constraint *c, int32_t id)
+{
+    if (is_marker(c, id, MARKER_THINK_END))
+        return true;
+    const struct gguf_string text = c->trie->texts[id];
+    return !is_spent(c) && (!c->matcher || (text.length && (uint8_t)text.data[0] < FIRST_MARKER_BYTE));
+}
+
+/* Leaves the token on trial if it fits. */
+static bool try_token(struct constraint *c, int32_t id)
+{
+    const struct gguf_string text = c->trie->texts[id];
+    for (size_t i = 0; i < text.length; i++) {
+        if (!matcher_push(c->matcher, (uint8_t)text.data[i])) {
+            matcher_pop(c->matcher, i);
+            return false;
+        }
+    }
+    return text.length > 0;
+}
+
+static bool allows(void *context, int32_t id)
+{
+    struct constraint *c = context;
+    if (c->phase == REASONING)
+        return may_think(c, id);
+    if (!c->matcher || (c->phase == MAY_REASON && is_marker(c, id, MARKER_THINK)))
+        return true;
+    if (is_ending(c, id))
+        return matcher_is_complete(c->matcher);
+    if (!try_token(c, id))
+        return false;
+    matcher_pop(c->matcher, c->trie->texts[id].length);
+    return true;
+}
+
+struct walk {
+    const struct trie_node *nodes;
+    struct matcher *matcher;
+    uint64_t last_work;
+    int32_t *ids;
+    int count;
+};
+
+static void list_below(struct walk *walk, const struct trie_node *node)
+{
+    const struct trie_node *child = walk->nodes + node->first_child, *end = child + node->child_count;
+    for (; child < end && (!walk->count || matcher_work(walk->matcher) < walk->last_work); child++) {
+        if (!matcher_push(walk->matcher, child->byte))
+            continue;
+        if (child->token >= 0)
+            walk->ids[walk->count++] = child->token;
+        list_below(walk, child);
+        matcher_pop(walk->matcher, 1);
+    }
+}
+
+static int list_by_asking(struct constraint *c, int32_t *ids)
+{
+    int count = 0;
+    for (int32_t id = 0; id < c->trie->vocabulary; id++)
+        if (allows(c, id))
+            ids[count++] = id;
+    return count;
+}
+
+static int list(void *context, int32_t *ids)
+{
+    struct constraint *c = context;
+    if (c->phase == REASONING || !c->matcher)
+        return list_by_asking(c, ids);
+    struct walk walk = {c->trie->nodes, c->matcher, matcher_work(c->matcher) + MAX_LIST_WORK, .ids = ids};
+    if (c->phase == MAY_REASON)
+        ids[walk.count++] = c->trie->markers[MARKER_THINK];
+    for (size_t i = 0; i < c->trie->endings.count && matcher_is_complete(c->matcher); i++)
+        ids[walk.count++] = c->trie->endings.ids[i];
+    list_below(&walk, walk.nodes);
+    return walk.count;
+}
+
+static void begin(struct constraint *c, enum phase phase)
+{
+    c->phase = phase;
+    c->thought = c->missing_bytes = 0;
+    if (c->matcher)
+        matcher_reset(c->matcher);
+}
+
+static void think(struct constraint *c, int32_t id)
+{
+    const struct gguf_string text = c->trie->texts[id];
+    c->thought++;
+    for (size_t i = 0; i < text.length; i++) {
+        const uint8_t byte = (uint8_t)text.data[i];
+        const int after_lead = byte >= FIRST_MARKER_BYTE ? 0 : (byte >= 0xC0) + (byte >= 0xE0) + (byte >= 0xF0);
+        c->missing_bytes = byte >> 6 == 2 && c->missing_bytes ? c->missing_bytes - 1 : after_lead;
+    }
+    /* A model may begin a call without closing its reasoning, and a tag forced into the call would spoil it. */
+    if (is_marker(c, id, MARKER_THINK_END) || is_marker(c, id, MARKER_CALL))
+        c->phase = ANSWERING;
+}
+
+static bool is_blank(struct gguf_string text)
+{
+    for (size_t i = 0; i < text.length; i++)
+        if (text.data[i] != ' ' && text.data[i] != '\n')
+            return false;
+    return true;
+}
+
+static bool write_answer(struct constraint *c, int32_t id, struct error *err)
+{
+    if (!is_blank(c->trie->texts[id]))
+        c->phase = ANSWERING;
+    if (!c->matcher)
+        return true;
+    if (!try_token(c, id))
+        return error_set(err, ERROR_USAGE, "token %d does not continue the required format", id);
+    matcher_commit(c->matcher);
+    return true;
+}
+
+static bool advance(void *context, int32_t id, struct error *err)
+{
+    struct constraint *c = context;
+    if (is_ending(c, id))
+        begin(c, c->first_phase);
+    else if (c->phase == REASONING)
+        think(c, id);
+    else if (c->phase == MAY_REASON && is_marker(c, id, MARKER_THINK))
+        begin(c, REASONING);
+    else
+        return write_answer(c, id, err);
+    return true;
+}
+
+static bool prepare(struct constraint *c, const struct constraint_request *request, struct error *err)
+{
+    const bool can_close = c->trie->markers[MARKER_THINK_END] >= 0;
+    if (request->reasoning == CONSTRAINT_REASONING_OPEN && !can_close)
+        return error_set(err, ERROR_USAGE, "this model has no </think> token to end its reasoning; turn thinking off");
+    if (request->reasoning == CONSTRAINT_REASONING_OPEN)
+        c->first_phase = REASONING;
+    else if (request->reasoning == CONSTRAINT_REASONING_OPTIONAL && can_close && c->trie->markers[MARKER_THINK] >= 0)
+        c->first_phase = MAY_REASON;
+    c->phase = c->first_phase;
+    if (!request->schema && !request->tool_count)
+        return true;
+    const struct rule *start = answer_compile(&c->grammar, c->trie, request, err);
+    c->matcher = start ? matcher_create(start, err) : NULL;
+    return c->matcher;
+}
 
 struct constraint *constraint_create(const struct token_trie *trie, const struct constraint_request *request,
                                      struct error *err)
 {
-    (void)trie;
-    (void)request;
-    error_record(err, ERROR_USAGE, "this build cannot constrain a reply; leave out the schema or the tool choice");
+    struct constraint *c = malloc(sizeof *c);
+    if (c)
+        *c = (struct constraint){trie, .first_phase = ANSWERING, .budget = request->reasoning_budget};
+    if (c ? prepare(c, request, err) : error_no_memory(err, "the constraint"))
+        return c;
+    constraint_destroy(c);
     return NULL;
 }
 
 void constraint_destroy(struct constraint *constraint)
 {
+    if (!constraint)
+        return;
+    matcher_destroy(constraint->matcher);
+    arena_free(&constraint->grammar.arena);
     free(constraint);
 }
 
 struct guide constraint_guide(struct constraint *constraint)
 {
-    return (struct guide){.context = constraint};
+    return (struct guide){allows, list, advance, constraint};
 }

@@ -5,11 +5,6 @@
 
 #include "base/numbers.h"
 
-/* It bounds the depth of a walk. Longer tokens are runs of one character, which shorter ones can spell. */
-#define LONGEST_TOKEN 128
-
-#define FIRST_MARKER_BYTE 0xF8
-
 static const struct {
     const char *spelling, *byte;
 } markers[MARKER_COUNT] = {
@@ -113,7 +108,7 @@ struct token_trie *token_trie_open(const struct tokenizer *tokenizer, int vocabu
 {
     struct token_trie *trie = malloc(sizeof *trie);
     if (trie)
-        *trie = (struct token_trie){tokenizer, .texts = calloc((size_t)vocabulary, sizeof *trie->texts)};
+        *trie = (struct token_trie){tokenizer, vocabulary, .texts = calloc((size_t)vocabulary, sizeof *trie->texts)};
     int32_t *ids = malloc((size_t)vocabulary * sizeof *ids);
     const bool ok = trie && trie->texts && ids
                         ? find_markers(trie, vocabulary, err) && build(trie, ids, vocabulary, err)

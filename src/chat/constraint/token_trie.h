@@ -4,6 +4,11 @@
 
 #include "chat/constraint/constraint.h"
 
+/* It bounds the depth of a walk. Longer tokens are runs of one character, which shorter ones can spell. */
+#define LONGEST_TOKEN 128
+
+#define FIRST_MARKER_BYTE 0xF8
+
 enum marker { MARKER_THINK, MARKER_THINK_END, MARKER_CALL, MARKER_CALL_END, MARKER_CALL_LIST, MARKER_COUNT };
 
 struct trie_node {
@@ -15,6 +20,7 @@ struct trie_node {
 
 struct token_trie {
     const struct tokenizer *tokenizer;
+    int vocabulary;
     int32_t markers[MARKER_COUNT]; /* -1 where the model spells it with ordinary tokens */
     struct gguf_string *texts;     /* by id; empty for a token that no grammar can use */
     struct trie_node *nodes;       /* the root first */

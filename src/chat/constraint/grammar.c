@@ -1,0 +1,141 @@
+#include "chat/constraint/grammar.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+
+struct rule *grammar_rule(struct grammar *grammar)
+{
+    struct rule *rule = ARENA_NEW(&grammar->arena, struct rule, 1);
+    if (rule) {
+        *rule = (struct rule){.depth = IMPOSSIBLE, .next_in_grammar = grammar->rules};
+        grammar->rules = rule;
+    }
+    return rule;
+}
+
+struct rule *grammar_add(struct grammar *grammar, struct rule *rule, const struct shape *shape)
+{
+    struct shape *copy = ARENA_NEW(&grammar->arena, struct shape, 1);
+    if (!copy)
+        return NULL;
+    *copy = *shape;
+    copy->next = rule->shapes;
+    rule->shapes = copy;
+    return rule;
+}
+
+struct rule *grammar_add_literal(struct grammar *grammar, struct rule *rule, const char *text, const struct rule *then)
+{
+    struct literal *literal = ARENA_NEW(&grammar->arena, struct literal, 1);
+    if (!literal)
+        return NULL;
+    *literal = (struct literal){arena_copy(&grammar->arena, text, strlen(text)), strlen(text), .then = then};
+    return grammar_add(grammar, rule, &(struct shape){SHAPE_LITERALS, .literals = {literal, 1}});
+}
+
+struct rule *grammar_literal(struct grammar *grammar, const char *text, const struct rule *then)
+{
+    return grammar_add_literal(grammar, grammar_rule(grammar), text, then);
+}
+
+struct rule *grammar_pair(struct grammar *grammar, const struct rule *first, const struct rule *second)
+{
+    return grammar_add(grammar, grammar_rule(grammar), &(struct shape){SHAPE_PAIR, .pair = {first, second}});
+}
+
+static int compare_literals(const void *left, const void *right)
+{
+    const struct literal *a = left, *b = right;
+    const int order = memcmp(a->text, b->text, MIN(a->length, b->length));
+    return order ? order : (a->length > b->length) - (a->length < b->length);
+}
+
+static void sort(struct literals *literals)
+{
+    qsort(literals->items, literals->count, sizeof *literals->items, compare_literals);
+}
+
+/* One shape for all of a rule's literals, so that a thousand of them are one reading and not a thousand. */
+static void merge_literals(struct grammar *grammar, struct rule *rule)
+{
+    size_t total = 0;
+    for (const struct shape *shape = rule->shapes; shape; shape = shape->next)
+        total += shape->kind == SHAPE_LITERALS ? shape->literals.count : 0;
+    struct literals all = {ARENA_NEW(&grammar->arena, struct literal, total), 0};
+    for (struct shape **link = &rule->shapes; all.items && *link;) {
+        const struct shape *shape = *link;
+        if (shape->kind != SHAPE_LITERALS) {
+            link = &(*link)->next;
+            continue;
+        }
+        memcpy(all.items + all.count, shape->literals.items, shape->literals.count * sizeof *all.items);
+        all.count += shape->literals.count;
+        *link = shape->next;
+    }
+    if (all.count) {
+        sort(&all);
+        grammar_add(grammar, rule, &(struct shape){SHAPE_LITERALS, .literals = all});
+    }
+}
+
+static bool tidy(struct grammar *grammar, struct rule *rule)
+{
+    merge_literals(grammar, rule);
+    size_t count = 0;
+    for (struct shape *shape = rule->shapes; shape; shape = shape->next, count++)
+        if (shape->kind == SHAPE_OBJECT)
+            sort(&shape->object.members);
+    if (count > MAX_ALTERNATIVES)
+        return arena_fail(&grammar->arena, "a value has %zu alternatives, but at most %d can be enforced; use fewer",
+                          count, MAX_ALTERNATIVES);
+    return !grammar->arena.failed;
+}
+
+static int depth_of(struct grammar *grammar, const struct shape *shape)
+{
+    int inner = 0;
+    arena_spend(&grammar->arena, 1);
+    switch (shape->kind) {
+    case SHAPE_PAIR:
+        return MAX(shape->pair[0]->depth, shape->pair[1]->depth);
+    case SHAPE_ARRAY:
+        arena_spend(&grammar->arena, shape->array.positions);
+        for (uint32_t i = 0; i < MIN(shape->array.fewest, shape->array.positions + 1); i++)
+            inner = MAX(inner, shape->array.items[i]->depth);
+        return inner + 1;
+    case SHAPE_OBJECT:
+        arena_spend(&grammar->arena, shape->object.members.count);
+        for (uint32_t i = 0; i < shape->object.members.count; i++)
+            if (shape->object.members.items[i].required)
+                inner = MAX(inner, shape->object.members.items[i].then->depth);
+        return inner + 1;
+    default:
+        return 0;
+    }
+}
+
+/* Depths fall from IMPOSSIBLE until they settle. What no finite value fits stays there, and is never begun. */
+static bool lower_depths(struct grammar *grammar)
+{
+    bool changed = false;
+    for (struct rule *rule = grammar->rules; rule; rule = rule->next_in_grammar) {
+        for (struct shape *shape = rule->shapes; shape; shape = shape->next) {
+            shape->depth = depth_of(grammar, shape);
+            changed |= shape->depth < rule->depth;
+            rule->depth = MIN(rule->depth, shape->depth);
+        }
+    }
+    return changed;
+}
+
+bool grammar_finish(struct grammar *grammar)
+{
+    for (struct rule *rule = grammar->rules; rule; rule = rule->next_in_grammar)
+        if (grammar->arena.failed || !tidy(grammar, rule))
+            return false;
+    while (!grammar->arena.failed && lower_depths(grammar))
+        continue;
+    return !grammar->arena.failed;
+}

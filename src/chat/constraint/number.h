@@ -1,0 +1,37 @@
+/* JSON numbers within bounds, read a byte at a time. A byte is taken only if some allowed number begins that way. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* A decimal in units of 10^-18, which holds every 64-bit integer. */
+typedef __int128 decimal;
+
+struct number_rule {
+    decimal low, high; /* inclusive */
+    decimal step;      /* every number is a multiple of it */
+    bool bounded;      /* then no exponent is written */
+};
+
+struct number_rule number_rule(bool integer);
+void number_raise_minimum(struct number_rule *rule, const json_t *bound, bool exclusive);
+void number_lower_maximum(struct number_rule *rule, const json_t *bound, bool exclusive);
+void number_require_multiple(struct number_rule *rule, int64_t factor);
+
+bool number_is_possible(const struct number_rule *rule);
+bool number_admits(const struct number_rule *rule, const json_t *value);
+
+/* The fewest significant digits that read back as this value. */
+int number_shortest_digits(double value);
+
+/* Start from {0}. */
+struct number_cursor {
+    uint64_t whole, fraction;
+    uint8_t phase, digits; /* of the fraction or the exponent */
+    bool negative;
+};
+
+/* After false the cursor is spoilt. */
+bool number_feed(const struct number_rule *rule, struct number_cursor *cursor, int byte);
+bool number_may_end(const struct number_rule *rule, const struct number_cursor *cursor);
