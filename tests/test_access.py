@@ -9,6 +9,7 @@ import sys
 import time
 import tomllib
 
+import anthropic
 import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -80,10 +81,21 @@ def test_keys(locked, headers, status):
     locked.ask(HELLO, status, headers=headers)
 
 
+def test_the_anthropic_client_knows_a_wrong_key(locked):
+    def ask(**key):
+        with anthropic.Anthropic(base_url=f"http://127.0.0.1:{locked.port}", **key) as client:
+            return client.messages.create(model="any", max_tokens=99, messages=[{"role": "user", "content": "?"}])
+
+    assert ask(api_key="laptop-key").content == ask(auth_token="laptop-key").content
+    with pytest.raises(anthropic.AuthenticationError) as caught:
+        ask(api_key="guess")
+    assert (caught.value.body["type"], caught.value.body["error"]["type"]) == ("error", "authentication_error")
+
+
 def test_the_openai_client_knows_a_wrong_key(locked):
     url = f"http://127.0.0.1:{locked.port}/v1"
     with openai.OpenAI(base_url=url, api_key="guess") as client, pytest.raises(openai.AuthenticationError) as caught:
-        client.post("/completions", body=HELLO, cast_to=object)
+        client.models.list()
     assert caught.value.code == "invalid_api_key"
     assert "guess" not in caught.value.message
 
@@ -188,6 +200,7 @@ def test_queue_limit(strata, parrot):
             refusal = fetch(server, HELLO)
             assert (refusal.status, refusal.headers["Retry-After"]) == (503, "5")
             assert f"{QUEUE_LIMIT} requests" in refusal.text
+            assert server.ask({}, 503, path="/v1/messages")["error"]["type"] == "overloaded_error"
             live = metrics(server)
             assert (live["strata_requests_running",], live["strata_requests_waiting",]) == (1, QUEUE_LIMIT)
             wait_until(lambda: metrics(server)["strata_reply_tokens_total",] > live["strata_reply_tokens_total",])
@@ -214,8 +227,8 @@ def test_metrics_are_the_sums_of_the_replies(strata, parrot):
 def test_the_printed_commands_point_each_agent_at_the_server(strata, parrot, capfd):
     """A shell runs them, with a function in each agent's place that reports what it was given."""
     with serve(strata, parrot, "--ctx=1000", "--api-key=secret-key") as server:
-        server.ask(None, method="GET", path="/health")
-    printed, url = capfd.readouterr().err, f"http://127.0.0.1:{server.port}"
+        url = f"http://127.0.0.1:{server.port}"
+    printed = capfd.readouterr().err
     assert "secret-key" not in printed
     report = "import json, os, sys; print(json.dumps([dict(os.environ), sys.argv[1:]]))"
     script = [f'{agent}() {{ "{sys.executable}" -c "{report}" "$@"; }}' for agent in AGENTS]
