@@ -53,6 +53,16 @@ def gpu(strata, build_dir, pytestconfig):
     return Device(strata, "cuda:0", env={"LD_LIBRARY_PATH": str(driver)}, emulated=True)
 
 
+@pytest.fixture(scope="session")
+def cpu_split(cpu):
+    return cpu.split(1)
+
+
+@pytest.fixture(scope="session")
+def gpu_split(gpu):
+    return gpu.split(1)
+
+
 @pytest.fixture
 def device(request):
     """The Device whose fixture a test names in an indirect parameter."""

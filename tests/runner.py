@@ -3,7 +3,7 @@
 import os
 import subprocess
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -44,11 +44,19 @@ class Device:
     name: str
     env: dict = field(default_factory=dict, hash=False)
     emulated: bool = False
+    layer_split: str = ""
 
     @property
     def options(self):
         """What puts a model on this device."""
-        return ("--devices", self.name)
+        return ("--devices", self.name, *(("--layer-split", self.layer_split) if self.layer_split else ()))
+
+    def split(self, *layers, env=None):
+        """A stage from each of these layers on. Each gets an emulated GPU of its own; real stages share this device."""
+        names = [f"cuda:{i}" if self.emulated else self.name for i in range(len(layers) + 1)]
+        cards = {"CUDA_EMU_DEVICES": str(len(names))} if self.emulated else {}
+        layer_split = ",".join(map(str, layers))
+        return replace(self, name=",".join(names), layer_split=layer_split, env=self.env | cards | (env or {}))
 
     def __call__(self, command, model, *options, env=None, **keywords):
         arguments = (command, "-m", model.path, *self.options, *options)
@@ -72,3 +80,11 @@ class Device:
 
 def id_text(tokens):
     return " ".join(map(str, tokens))
+
+
+def long_input(model, length):
+    return np.random.default_rng(length).integers(0, model.logits.shape[1], length).tolist()
+
+
+def same_bits(got, want):
+    return np.isfinite(want).all() and np.array_equal(got.view(np.uint32), want.view(np.uint32))

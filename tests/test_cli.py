@@ -44,7 +44,6 @@ def test_every_command_has_help(strata):
         ("run -m x.gguf -p x --raw --system s", "--system needs the chat template"),
         ("run -m x.gguf -p two words", "unexpected argument 'words'"),
         ("plan -m x.gguf --vrma 1G", "did you mean --vram?"),
-        ("plan -m x.gguf --devices cuda:0,cuda:1", "one device"),
         ("logits -m x.gguf --tokens t", "--out FILE is required"),
         ("bench -m x.gguf --prompts 64,", "--prompts must be"),
     ],

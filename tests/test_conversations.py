@@ -51,9 +51,19 @@ def test_evictions_cost_only_time(walk, cpu, name, seed, batch, prefill):
     assert min(counts["restored"], counts["forgotten"]) > 0
 
 
-@pytest.mark.parametrize("name", ["qwen4exp", "qwen35moe", "qwen3"])
-def test_a_walk_on_the_gpu(walk, gpu, tmp_path, name):
-    counts = walk(gpu, name, 5, 14, TINY, "--batch=2", "--prefill=64", "--cache-dir", tmp_path)
+@pytest.mark.parametrize(("room", "prefill"), [(AMPLE, 24), (TINY, 48)])
+def test_a_walk_through_a_pipeline(walk, cpu, tmp_path, room, prefill):
+    options = ("--batch=2", "--prefill", prefill, "--cache-dir", tmp_path)
+    counts = walk(cpu.split(1, 2, 3), "qwen4exp-odd", 6, 60, room, *options)
+    assert min(counts["restored"], counts["recalled"], counts["cancelled"]) > 0
+    assert room == TINY or counts["forgotten"] == 0
+
+
+@pytest.mark.parametrize(
+    ("device", "name"), [("gpu_split", "qwen4exp"), ("gpu", "qwen35moe"), ("gpu", "qwen3")], indirect=["device"]
+)
+def test_a_walk_on_the_gpu(walk, device, tmp_path, name):
+    counts = walk(device, name, 5, 14, TINY, "--batch=2", "--prefill=64", "--cache-dir", tmp_path)
     assert min(counts["restored"], counts["recalled"]) > 0
 
 
@@ -73,7 +83,8 @@ def ask(server, prompt, **fields):
     ("device", "name"),
     [
         *(("cpu", name) for name in ("qwen4exp", "qwen35moe", "qwen3")),
-        pytest.param("gpu", "qwen4exp-odd", marks=pytest.mark.full),
+        ("cpu_split", "qwen4exp-odd"),
+        *(pytest.param(device, "qwen4exp-odd", marks=pytest.mark.full) for device in ("gpu", "gpu_split")),
     ],
     indirect=["device"],
 )
@@ -101,6 +112,31 @@ def test_side_requests_do_not_displace_a_conversation(strata, device, models, tm
         again, cached = ask(server, second)
         assert (again, cached >= len(second) - WINDOW) == (text, True)
         assert ask(server, second, cache_prompt=False) == (text, 0)
+
+
+@pytest.mark.parametrize("ceilings", ["256,0,512", "0,256,0"])
+def test_checkpoints_fall_anywhere_in_a_capped_stage(strata, cpu, models, ceilings):
+    """Each place that the prompt is edited at gets a checkpoint, so these lie at and around the end of a piece."""
+    model, split = models("qwen4exp-odd"), cpu.split(1, 3)
+    prompt = turn(model, 1, 800)
+    with serve(strata, model, "--exact", "--prefill=640", "--prefill-max", ceilings, device=split) as server:
+        ask(server, prompt)
+        for place in (250, 256, 260, 300):
+            prompt = turn(model, place, 800)
+            for letter in b"AB":
+                ask(server, [*prompt[:place], letter, *prompt[place + 1 :]])
+            text, cached = ask(server, prompt)
+            assert (text, cached) == (ask(server, prompt, cache_prompt=False)[0], place)
+
+
+def test_another_split_reads_the_same_folder(strata, cpu, models, tmp_path):
+    model = models("qwen4exp-odd")
+    prompt = turn(model, 1, 300) + turn(model, 0, 3)
+    replies = []
+    for device in (cpu.split(2), cpu, cpu.split(1, 3)):
+        with serve(strata, model, "--exact", "--cache-dir", tmp_path, device=device) as server:
+            replies.append(ask(server, prompt))
+    assert replies[1] == replies[2] == (replies[0][0], len(prompt) - 2)
 
 
 @pytest.mark.parametrize(

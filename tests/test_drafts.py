@@ -24,7 +24,7 @@ NEW_TOKENS = 16
 
 def placement(device):
     """On a GPU most experts miss the cache, so the CPU takes part."""
-    return ("--threads", 1) if device.name == "cpu" else ("--threads", 1, "--expert-cache", 5)
+    return ("--threads", 1) if "cuda" not in device.name else ("--threads", 1, "--expert-cache", 5)
 
 
 def walk(device, model, batch, *options):
@@ -42,7 +42,9 @@ def walk(device, model, batch, *options):
         ("cpu", "qwen4exp", 3, "q4_0"),
         ("cpu", "qwen35moe", 1, "q8_0"),
         ("cpu", "granitemoe", 4, "f16"),
+        ("cpu_split", "qwen4exp-odd", 4, "f16"),
         ("gpu", "qwen35moe", 2, "q8_0"),
+        ("gpu_split", "qwen35moe", 3, "f16"),
         pytest.param("gpu", "qwen4exp-odd", 3, "f16", marks=pytest.mark.full),
         pytest.param("gpu", "qwen4exp", 4, "q4_0", marks=pytest.mark.full),
         pytest.param("gpu", "granitemoe", 8, "f16", marks=pytest.mark.full),
@@ -55,7 +57,11 @@ def test_rejected_rows_leave_no_trace(device, models, name, batch, kv):
 
 @pytest.mark.parametrize(
     ("device", "name"),
-    [*(("cpu", name) for name in (*FAMILIES, "golden/qwen4exp")), ("gpu", "qwen4exp-odd")],
+    [
+        *(("cpu", name) for name in (*FAMILIES, "golden/qwen4exp")),
+        ("gpu", "qwen4exp-odd"),
+        ("cpu_split", "qwen4exp-odd"),
+    ],
     indirect=["device"],
 )
 def test_guesses_leave_no_trace_in_the_draft_layer(device, models, name):
@@ -121,14 +127,19 @@ def lettered_prompts():
 
 
 def cases(*quick_on_gpu):
-    """Both devices, both families and both ways of sampling."""
-    every = [(device, name, way) for device in ("cpu", "gpu") for name in FAMILIES for way in SAMPLING]
-    quick = [case for case in every if case[0] == "cpu" or case[1:] in quick_on_gpu]
+    """Both devices, whole and split, both families and both ways of sampling."""
+    every = [
+        (device, name, way)
+        for device in ("cpu", "cpu_split", "gpu", "gpu_split")
+        for name in FAMILIES
+        for way in SAMPLING
+    ]
+    quick = [case for case in every if "cpu" in case[0] or case in quick_on_gpu]
     marked = [pytest.param(*case, marks=() if case in quick else pytest.mark.full) for case in every]
     return pytest.mark.parametrize(("device", "name", "sampling"), marked, indirect=["device"])
 
 
-@cases(("qwen4exp-odd", "seeded"), ("qwen35moe", "greedy"))
+@cases(("gpu", "qwen4exp-odd", "seeded"), ("gpu_split", "qwen35moe", "greedy"))
 @pytest.mark.parametrize(
     "options", [(), ("--batch", 3), ("--batch", 2, "--mtp", "off")], ids=["alone", "batch", "lookup in a batch"]
 )
@@ -140,7 +151,7 @@ def test_drafts_change_no_token(device, altered, name, sampling, options):
     assert total(plain, "drafted") == 0 < total(drafted, "accepted") < total(drafted, "drafted")
 
 
-@cases(("qwen4exp-odd", "seeded"))
+@cases(("gpu", "qwen4exp-odd", "seeded"))
 def test_a_batch_without_drafts_changes_no_token(device, altered, name, sampling):
     model, prompts = altered(name, with_four_letters), lettered_prompts()
     alone = replies(device, model, prompts, *SAMPLING[sampling], "--spec", 1)
@@ -150,7 +161,7 @@ def test_a_batch_without_drafts_changes_no_token(device, altered, name, sampling
     assert len(set.intersection(*(set(reply.steps) for reply in together))) > NEW_TOKENS / 2
 
 
-@cases(("qwen4exp-odd", "greedy"))
+@cases(("gpu", "qwen4exp-odd", "greedy"))
 @pytest.mark.parametrize("batch", [1, 2])
 def test_drafts_that_are_always_wrong_change_no_token(device, models, altered, name, sampling, batch):
     model = altered(name, with_a_silent_draft_head)
@@ -161,7 +172,7 @@ def test_drafts_that_are_always_wrong_change_no_token(device, models, altered, n
     assert total(wrong, "accepted") == 0 < total(wrong, "drafted")
 
 
-@pytest.mark.parametrize("device", ["cpu", "gpu"], indirect=True)
+@pytest.mark.parametrize("device", ["cpu", "cpu_split", "gpu"], indirect=True)
 def test_a_long_prompt_yields_to_those_who_decode(device, altered):
     model, chunks = altered("qwen4exp-odd", with_four_letters), 8
     prompts = [LETTERS, random.Random(1).choices(LETTERS, k=chunks * 16)]

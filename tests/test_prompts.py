@@ -5,13 +5,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from runner import id_text
+from runner import id_text, long_input, same_bits
 
 SLOTS = ("--expert-cache", 6)
-
-
-def long_input(model, length):
-    return np.random.default_rng(length).integers(0, model.logits.shape[1], length).tolist()
 
 
 def read_prompt(gpu, model, tokens, *options, env=None):
@@ -19,10 +15,6 @@ def read_prompt(gpu, model, tokens, *options, env=None):
     log = gpu("run", model, "--tokens", "-", "-n", 1, *options, stdin=id_text(tokens), env=env).stderr
     found = re.search(r"(\d+) picks cached, (\d+) fetched .*, (\d+) on the CPU; (\d+) chunks streamed", log)
     return SimpleNamespace(**dict(zip(["cached", "fetched", "cpu", "streamed"], map(int, found.groups()), strict=True)))
-
-
-def same_bits(got, want):
-    return np.isfinite(want).all() and np.array_equal(got.view(np.uint32), want.view(np.uint32))
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +37,26 @@ def test_the_share_changes_no_bit(gpu, narrow, resident_run, share, store):
     options = (*resident_run.options, "--expert-cache", 30, "--prefill-cpu-share", share, *store)
     got = gpu.logits(narrow, resident_run.tokens, *options, env={"CUDA_EMU_JITTER": "1"})
     assert same_bits(got, resident_run.logits)
+
+
+@pytest.mark.parametrize(("share", "store"), [(0.5, ("--mmap-experts",)), ("auto", ())])
+def test_the_share_changes_no_bit_on_a_split(gpu_split, narrow, resident_run, share, store):
+    options = (*resident_run.options, "--expert-cache", 15, "--prefill-cpu-share", share, *store)
+    got = gpu_split.logits(narrow, resident_run.tokens, *options, env={"CUDA_EMU_JITTER": "2"})
+    assert same_bits(got, resident_run.logits)
+
+
+def test_every_stage_of_a_split_has_the_share(gpu_split, narrow):
+    counts = read_prompt(gpu_split, narrow, long_input(narrow, 200), "--expert-cache", 0, "--prefill-cpu-share", 1)
+    assert (counts.fetched, counts.cpu) == (0, 200 * 2 * 3)
+
+
+def test_a_stage_that_finds_the_pool_taken_goes_on_without_it(gpu_split, narrow):
+    """The stages overlap for all chunks but the first and the last, and one of them always has the pool."""
+    options = ("--expert-cache", 0, "--prefill-cpu-share", 1, "--prefill", 64)
+    counts = read_prompt(gpu_split, narrow, long_input(narrow, 20 * 64), *options)
+    assert counts.fetched > 0 < counts.cpu
+    assert counts.fetched + counts.cpu == 20 * 64 * 2 * 3
 
 
 @pytest.mark.parametrize("share", ["off", 0.5])
@@ -120,7 +132,7 @@ def test_the_automatic_chunk_is_the_largest_that_the_cache_can_fund(gpu, models)
     options = ("--vram", "11M", "--ctx", 1024)
     chunk = int(re.search(r"Chunk +(\d+) tokens, the most that", gpu("plan", model, *options).stdout)[1])
     assert "as --prefill says" in gpu("plan", model, *options, "--prefill", chunk).stdout
-    assert "too little VRAM" in gpu("plan", model, *options, "--prefill", chunk + 256, status=1).stderr
+    assert f"so it reads {chunk} tokens a step" in gpu("plan", model, *options, "--prefill", chunk + 256).stderr
 
 
 def test_bench_compares_shares(gpu, narrow):

@@ -13,17 +13,23 @@
 #define FILE_INTERVAL 5.0
 
 static enum log_level current_level = LOG_WARNINGS;
+static const char *current_name = "strata";
 
 void log_set_level(enum log_level level)
 {
     current_level = level;
 }
 
+void log_set_name(const char *name)
+{
+    current_name = name;
+}
+
 __attribute__((format(printf, 2, 0))) static void write_line(const char *prefix, const char *format, va_list arguments)
 {
     char line[2048];
     vsnprintf(line, sizeof line, format, arguments);
-    fprintf(stderr, "strata: %s%s\n", prefix, line);
+    fprintf(stderr, "%s: %s%s\n", current_name, prefix, line);
 }
 
 void log_info(const char *format, ...)

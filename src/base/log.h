@@ -8,6 +8,10 @@ enum log_level { LOG_WARNINGS, LOG_NORMAL };
 
 /* The library starts at LOG_WARNINGS, which also hides progress. */
 void log_set_level(enum log_level level);
+
+/* What each line begins with, "strata" at first. `name` must last. */
+void log_set_name(const char *name);
+
 void log_info(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void log_warning(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

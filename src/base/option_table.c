@@ -10,12 +10,15 @@
 const struct option_row option_table[] = {
     {"model", "MODEL", FIELD(model), "A GGUF file, any one of its shards, or OWNER/REPO[:QUANT] on Hugging Face.",
      .group = OPTIONS_LOADING, .kind = OPTION_NAME, .letter = 'm', .required = true},
-    {"devices", "DEVICE", FIELD(device), "Where the model runs: cpu, cuda or cuda:N. auto is the first GPU, or the "
-     "CPU if there is none.",
-     .group = OPTIONS_LOADING, .kind = OPTION_DEVICE, .initial = "auto"},
-    {"vram", "SIZE", FIELD(vram), "Use at most this much GPU memory, as in 12G, 1.5GiB or 512M (binary units). "
-     "Without it, what is free is used.",
-     .group = OPTIONS_LOADING, .kind = OPTION_SIZE},
+    {"devices", "DEVICE,...", FIELD(devices), "Where each stage of the model runs: cpu, cuda or cuda:N. A device may "
+     "repeat. auto is the GPUs in order, the last one repeated as needed, or the CPU if there is none.",
+     .group = OPTIONS_LOADING, .kind = OPTION_DEVICES, .initial = "auto"},
+    {"layer-split", "K,...|auto", FIELD(layer_split), "The first layer of each stage after the first. auto divides the "
+     "layers by what each device can hold, and leaves out one that would only slow the model.",
+     .group = OPTIONS_LOADING, .kind = OPTION_LAYERS, .initial = "auto", .low = 1, .high = INT_MAX},
+    {"vram", "SIZE,...", FIELD(vram), "The most GPU memory that each stage uses, as in 12G or 1.5GiB,512M (binary "
+     "units). The last size also goes for later stages. Without it, what is free is used.",
+     .group = OPTIONS_LOADING, .kind = OPTION_SIZES},
     {"threads", "N|auto", FIELD(threads), "CPU threads. auto is one for each fast core that the process may use.",
      .group = OPTIONS_LOADING, .kind = OPTION_AUTO_INT, .initial = "auto", .low = 1, .high = 1024},
     {"ctx", "N|auto", FIELD(context), "Tokens of context, prompt and reply together. auto fits the model and the "
@@ -32,6 +35,10 @@ const struct option_row option_table[] = {
     {"prefill", "N|auto", FIELD(prefill), "The most prompt tokens read in one step. auto is the most that the "
      "expert cache can lend the buffers for.",
      .group = OPTIONS_LOADING, .kind = OPTION_AUTO_INT, .initial = "auto", .low = 1, .high = MAX_TOKENS},
+    {"prefill-max", "N,...", FIELD(prefill_max), "A ceiling on each stage's chunk: a multiple of 256, or 0 for none. "
+     "The other stages keep the larger chunk.",
+     .group = OPTIONS_LOADING, .kind = OPTION_CEILINGS, .variable = "STRATA_PREFILL_MAX",
+     .synonym = "STRATA_GLM_PREFILL_MAX", .high = MAX_TOKENS},
     {"prefill-cpu-share", "auto|F|off", FIELD(cpu_share), "The fraction of a short prompt's absent experts that the "
      "CPU computes instead of sending them to the GPU. auto measures both sides. It never changes the output.",
      .group = OPTIONS_LOADING, .kind = OPTION_SHARE, .initial = "auto", .variable = "STRATA_PREFILL_CPU_SHARE"},
@@ -54,7 +61,7 @@ const struct option_row option_table[] = {
      .group = OPTIONS_LOADING, .kind = OPTION_NAME},
     {"cache-disk", "SIZE", FIELD(cache_disk), "The most that --cache-dir may hold.",
      .group = OPTIONS_LOADING, .kind = OPTION_SIZE, .initial = "32G"},
-    {"link-limit", "GB/s", FIELD(link_limit), "Pace all traffic to the GPU at this rate, to reproduce a narrow PCIe "
+    {"link-limit", "GB/s", FIELD(link_limit), "Pace all traffic to a stage's GPU at this rate, to reproduce a narrow PCIe "
      "link; 0 for no limit.",
      .group = OPTIONS_LOADING, .kind = OPTION_REAL, .initial = "0", .high = 10000},
     {"cpu-tier", "reference|avx2|avx512", FIELD(cpu_tier), "Use these CPU kernels instead of the best that the CPU "

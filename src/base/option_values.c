@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <locale.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,6 +11,7 @@
 #include "base/options.h"
 
 #define DIGITS "0123456789"
+#define LONGEST_ITEM 63
 
 /* What the user wrote, and under which name. */
 struct setting {
@@ -119,12 +121,6 @@ static double unit_bytes(const char *unit)
     return 0;
 }
 
-static bool refuse_several(struct setting s, struct error *err)
-{
-    return error_set(err, ERROR_USAGE, "%s takes one value, not '%s': this version runs a model on one device", s.label,
-                     s.text);
-}
-
 static bool parse_share(struct setting s, double *field, struct error *err)
 {
     double value = has_word("auto", s.text) ? SHARE_AUTO : SHARE_OFF;
@@ -140,8 +136,6 @@ static bool parse_share(struct setting s, double *field, struct error *err)
 
 static bool parse_size(struct setting s, size_t *field, struct error *err)
 {
-    if (strchr(s.text, ','))
-        return refuse_several(s, err);
     const bool may_be_auto = s.row->kind == OPTION_AUTO_SIZE;
     if (may_be_auto && has_word("auto|0", s.text)) {
         *field = *s.text == '0' ? 0 : SIZE_MAX;
@@ -158,19 +152,58 @@ static bool parse_size(struct setting s, size_t *field, struct error *err)
     return true;
 }
 
-static bool parse_device(struct setting s, int *field, struct error *err)
+static bool parse_device(struct setting s, int64_t *device, struct error *err)
 {
-    int64_t device = 0;
-    if (strchr(s.text, ','))
-        return refuse_several(s, err);
-    if (strcmp(s.text, "auto") == 0)
-        device = OPTION_AUTO;
-    else if (strcmp(s.text, "cpu") == 0)
-        device = DEVICE_CPU;
-    else if (strcmp(s.text, "cuda") != 0 &&
-             (strncmp(s.text, "cuda:", 5) != 0 || !read_integer(s.text + 5, &device) || device < 0 || device > INT_MAX))
-        return error_set(err, ERROR_USAGE, "%s must be cpu, cuda or cuda:N, not '%s'", s.label, s.text);
-    *field = (int)device;
+    *device = strcmp(s.text, "cpu") == 0 ? DEVICE_CPU : 0;
+    return *device == DEVICE_CPU || strcmp(s.text, "cuda") == 0 ||
+           (strncmp(s.text, "cuda:", 5) == 0 && read_integer(s.text + 5, device) && *device >= 0 &&
+            *device <= INT_MAX) ||
+           error_set(err, ERROR_USAGE, "%s must be cpu, cuda or cuda:N, not '%s'", s.label, s.text);
+}
+
+/* Adds one item to a list that has room for it. */
+static bool parse_stage_value(struct setting s, struct stage_values *list, struct error *err)
+{
+    int64_t *value = &list->items[list->count++];
+    if (s.row->kind == OPTION_DEVICES)
+        return parse_device(s, value, err);
+    if (s.row->kind == OPTION_SIZES) {
+        size_t bytes = 0;
+        const bool parsed = parse_size(s, &bytes, err);
+        *value = (int64_t)bytes;
+        return parsed;
+    }
+    int number = 0;
+    if ((*s.text || s.row->kind != OPTION_CEILINGS) && !parse_int(s, &number, err))
+        return false;
+    *value = number;
+    if (s.row->kind == OPTION_CEILINGS && number % CHUNK_UNIT)
+        return error_set(err, ERROR_USAGE, "%s must hold multiples of %d, or 0 for no ceiling, not %d", s.label,
+                         CHUNK_UNIT, number);
+    if (s.row->kind == OPTION_LAYERS && list->count > 1 && number <= value[-1])
+        return error_set(err, ERROR_USAGE, "%s must be rising, but %d follows %d", s.label, number, (int)value[-1]);
+    return true;
+}
+
+static bool parse_stage_values(struct setting s, struct stage_values *field, struct error *err)
+{
+    struct stage_values list = {0};
+    const bool is_auto = s.row->initial && strcmp(s.text, "auto") == 0;
+    for (const char *next = is_auto ? NULL : s.text; next;) {
+        const char *start = next + strspn(next, " \t"), *end = strchrnul(start, ',');
+        next = *end ? end + 1 : NULL;
+        while (end > start && strchr(" \t\r", end[-1]))
+            end--;
+        if (list.count + (s.row->kind == OPTION_LAYERS) == MAX_STAGES)
+            return error_set(err, ERROR_USAGE, "%s is too long: a model has at most %d stages", s.label, MAX_STAGES);
+        char item[LONGEST_ITEM + 1];
+        if (end - start > LONGEST_ITEM)
+            return error_set(err, ERROR_USAGE, "%s has an entry that is too long: '%s'", s.label, start);
+        snprintf(item, sizeof item, "%.*s", (int)(end - start), start);
+        if (!parse_stage_value((struct setting){s.row, s.label, item}, &list, err))
+            return false;
+    }
+    *field = list;
     return true;
 }
 
@@ -196,8 +229,11 @@ bool option_parse(const struct option_row *row, const char *label, const char *t
     case OPTION_SIZE:
     case OPTION_AUTO_SIZE:
         return parse_size(setting, field, err);
-    case OPTION_DEVICE:
-        return parse_device(setting, field, err);
+    case OPTION_DEVICES:
+    case OPTION_SIZES:
+    case OPTION_LAYERS:
+    case OPTION_CEILINGS:
+        return parse_stage_values(setting, field, err);
     case OPTION_TEXT:
     case OPTION_NAME:
     case OPTION_CHOICE:

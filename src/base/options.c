@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/nearest.h"
+#include "base/numbers.h"
 
 #define LONGEST_FLAG 64
 
@@ -64,9 +65,12 @@ bool options_set(struct options *options, unsigned groups, const char *name, con
 bool options_read_environment(struct options *options, unsigned groups, struct error *err)
 {
     for (const struct option_row *row = option_table; row->name; row++) {
-        const char *text = row->group & groups && row->variable ? getenv(row->variable) : NULL;
-        if (text && *text && !option_parse(row, row->variable, text, options, err))
-            return false;
+        const char *const variables[] = {row->synonym, row->variable};
+        for (size_t i = 0; row->group & groups && i < COUNT_OF(variables); i++) {
+            const char *text = variables[i] ? getenv(variables[i]) : NULL;
+            if (text && *text && !option_parse(row, variables[i], text, options, err))
+                return false;
+        }
     }
     return true;
 }

@@ -10,7 +10,18 @@
 /* The value of a whole-number option that is `auto` or was not given. */
 #define OPTION_AUTO (-1)
 
-enum { DEVICE_CPU = -2 }; /* beside OPTION_AUTO and CUDA ordinals from 0 */
+enum { DEVICE_CPU = -2 }; /* beside CUDA ordinals from 0 */
+
+#define MAX_STAGES 16
+
+/* Ceilings on chunks are multiples of this, and so are automatic chunks that are not smaller. */
+#define CHUNK_UNIT 256
+
+/* One value for each stage, in the order of the layers. Empty if it is `auto` or was not given. */
+struct stage_values {
+    int64_t items[MAX_STAGES];
+    int count;
+};
 
 /* The values of a share that is no fraction. */
 #define SHARE_AUTO (-1.0)
@@ -40,21 +51,22 @@ struct reply_options {
 
 struct options {
     /* Loading a model */
-    const char *model;     /* a path to a GGUF file */
-    int device;            /* --devices */
-    size_t vram;           /* 0 for no cap */
-    int threads;           /* or OPTION_AUTO */
-    int context;           /* or OPTION_AUTO */
-    int expert_cache;      /* slots, or OPTION_AUTO */
-    int prefill;           /* rows in a prompt chunk, or OPTION_AUTO */
-    double cpu_share;      /* of a prompt's absent experts: a fraction, SHARE_AUTO or SHARE_OFF */
-    int cpu_share_max;     /* only a chunk with fewer rows is shared */
-    const char *kv;        /* the type of the attention cache */
-    const char *mtp;       /* a path, "auto" or "off" */
-    int spec;              /* the most rows of one sequence in a window, or OPTION_AUTO; 1 for no drafts */
-    int batch;             /* sequences */
-    size_t cache_ram;      /* for the conversation cache; SIZE_MAX for auto */
-    const char *cache_dir; /* or NULL */
+    const char *model; /* a path to a GGUF file */
+    struct stage_values devices, vram;
+    struct stage_values layer_split; /* for each stage but the first */
+    struct stage_values prefill_max; /* 0 for no ceiling */
+    int threads;                     /* or OPTION_AUTO */
+    int context;                     /* or OPTION_AUTO */
+    int expert_cache;                /* slots, or OPTION_AUTO */
+    int prefill;                     /* rows in a prompt chunk, or OPTION_AUTO */
+    double cpu_share;                /* of a prompt's absent experts: a fraction, SHARE_AUTO or SHARE_OFF */
+    int cpu_share_max;               /* only a chunk with fewer rows is shared */
+    const char *kv;                  /* the type of the attention cache */
+    const char *mtp;                 /* a path, "auto" or "off" */
+    int spec;                        /* the most rows of one sequence in a window, or OPTION_AUTO; 1 for no drafts */
+    int batch;                       /* sequences */
+    size_t cache_ram;                /* for the conversation cache; SIZE_MAX for auto */
+    const char *cache_dir;           /* or NULL */
     size_t cache_disk;
     const char *cpu_tier; /* NULL for the best that the CPU has */
     double link_limit;    /* GB/s; 0 for none */
@@ -102,7 +114,12 @@ enum option_kind {
     OPTION_SHARE,     /* double */
     OPTION_SIZE,      /* size_t */
     OPTION_AUTO_SIZE, /* size_t, which may be 0; SIZE_MAX for auto */
-    OPTION_DEVICE,    /* int */
+
+    /* struct stage_values, written with commas */
+    OPTION_DEVICES,
+    OPTION_SIZES,
+    OPTION_LAYERS,
+    OPTION_CEILINGS,
 };
 
 struct option_row {
@@ -112,6 +129,7 @@ struct option_row {
     const char *help;
     const char *initial;  /* the default, as a user would write it; NULL if it is unset */
     const char *variable; /* in the environment */
+    const char *synonym;  /* another variable, which the first overrides */
     double low, high;     /* of a number */
     enum option_group group;
     enum option_kind kind;

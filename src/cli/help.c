@@ -36,10 +36,12 @@ static struct row_text row_text(const struct option_row *row)
     const char letter[] = {'-', row->letter, ',', ' ', '\0'};
     snprintf(text.flags, sizeof text.flags, "%s--%s%s%s", row->letter ? letter : "", row->name, row->value ? " " : "",
              row->value ? row->value : "");
-    char initial[64] = "", variable[64] = "";
+    char initial[64] = "", variable[96] = "";
     if (row->initial)
         snprintf(initial, sizeof initial, " Default: %s.", row->initial);
-    if (row->variable)
+    if (row->synonym)
+        snprintf(variable, sizeof variable, " Also %s=... or %s=....", row->variable, row->synonym);
+    else if (row->variable)
         snprintf(variable, sizeof variable, " Also %s=%s.", row->variable, row->value ? "..." : "1");
     snprintf(text.help, sizeof text.help, "%s%s%s%s", row->help, initial, variable, row->required ? " Required." : "");
     return text;

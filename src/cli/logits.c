@@ -38,7 +38,8 @@ static bool write_step(struct dump *dump, size_t first, size_t count, struct pro
 {
     const struct engine_info *info = engine_info(dump->engine);
     const int32_t *ids = dump->tokens.ids + first;
-    const struct feed feed = {.tokens = ids, .count = (int)count, .upcoming = dump->tokens.count - first - count};
+    const struct feed feed = {
+        .tokens = ids, .count = (int)count, .upcoming = dump->tokens.count - first - count, .every_row = true};
     if (!engine_step(dump->engine, &feed, err))
         return false;
     for (size_t row = 0; row < count; row++) {

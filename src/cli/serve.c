@@ -1,5 +1,6 @@
 #include <signal.h>
 
+#include "base/log.h"
 #include "cli/command.h"
 #include "cli/connect.h"
 #include "cli/interrupt.h"
@@ -25,6 +26,7 @@ static bool announce_and_run(struct server *server, struct engine *engine, struc
 
 static bool serve(struct options *options, struct error *err)
 {
+    log_set_name("strata serve");
     struct server *server = server_open(options, &interrupt_received, err);
     if (!server)
         return false;

@@ -17,6 +17,10 @@ struct conversations {
     struct archive *archive; /* NULL without --cache-dir */
     struct turn_marks marks;
     void **pages; /* one checkpoint's, for the engine */
+
+    /* The checkpoints of steps that later stages may still be reading. */
+    struct checkpoint *pending[MAX_CHECKPOINTS];
+    int pending_count, pending_sequence;
 };
 
 static bool open_archive(struct conversations *cache, const struct options *options, struct error *err)
@@ -224,35 +228,78 @@ static struct planned_step plan_step(const struct conversations *cache, const st
     return (struct planned_step){.end = end, .keep_end = keeps && end == reading->prompt.count};
 }
 
-int conversations_read(struct conversations *cache, struct reading *reading, struct error *err)
+/* Gives the pending checkpoints their pages, or drops them if their steps failed. */
+static void settle_pending(struct conversations *cache, bool read)
 {
-    const struct planned_step step = plan_step(cache, reading);
+    for (int i = 0; i < cache->pending_count; i++)
+        settle(cache, cache->pending[i], read && fill(cache, cache->pending_sequence, cache->pending[i], false));
+    cache->pending_count = 0;
+}
+
+bool conversations_settle(struct conversations *cache, struct error *err)
+{
+    const bool read = engine_settle(cache->engine, err);
+    settle_pending(cache, read);
+    return read;
+}
+
+/* Returns how many of the step's positions got a checkpoint, whose states are to be its snapshots. */
+static int reserve_snapshots(struct conversations *cache, const struct reading *reading,
+                             const struct planned_step *step, struct snapshot *snapshots)
+{
     struct checkpoint *reserved[MAX_SNAPSHOTS];
-    struct snapshot snapshots[MAX_SNAPSHOTS];
     /* From the last one back, so that the others can share its pages. */
-    int first = MAX_SNAPSHOTS;
-    for (int i = step.snapshot_count; i-- > 0;) {
-        struct checkpoint *checkpoint = reserve(cache, reading->prompt.ids, step.snapshots[i]);
-        if (checkpoint) {
-            reserved[--first] = checkpoint;
-            snapshots[first] = (struct snapshot){(int)(checkpoint->length - reading->done), checkpoint->state};
-        }
+    for (int i = step->snapshot_count; i-- > 0;)
+        reserved[i] = reserve(cache, reading->prompt.ids, step->snapshots[i]);
+    int count = 0;
+    for (int i = 0; i < step->snapshot_count; i++) {
+        if (!reserved[i])
+            continue;
+        snapshots[count++] = (struct snapshot){(int)(reserved[i]->length - reading->done), reserved[i]->state};
+        cache->pending[cache->pending_count++] = reserved[i];
     }
+    cache->pending_sequence = reading->sequence;
+    return count;
+}
+
+/* Pending checkpoints cannot be evicted, so they must not crowd out the later ones, which are worth more. */
+static bool pending_is_full(const struct conversations *cache, size_t tokens)
+{
+    const struct engine_info *info = cache->info;
+    const size_t bytes = cache->pending_count * info->state_bytes + tokens / PAGE_TOKENS * info->page_bytes;
+    return cache->pending_count >= MAX_CHECKPOINTS / 2 || (cache->pending_count && bytes > info->cache_ram / 2);
+}
+
+int conversations_read(struct conversations *cache, struct reading *reading, bool may_lag, struct error *err)
+{
+    struct planned_step step = plan_step(cache, reading);
+    if (pending_is_full(cache, step.end) && !conversations_settle(cache, err))
+        return 0;
+    const bool lags = may_lag && cache->info->stages > 1 && reading->prompt.count - step.end > WINDOW_ROWS &&
+                      step.snapshot_count + step.keep_end <= MAX_SNAPSHOTS;
+    if (lags && step.keep_end)
+        step.snapshots[step.snapshot_count++] = step.end;
+    struct snapshot snapshots[MAX_SNAPSHOTS];
     const struct feed feed = {
         .sequence = reading->sequence,
         .tokens = reading->prompt.ids + reading->done,
         .count = (int)(step.end - reading->done),
         .upcoming = reading->prompt.count - step.end,
-        .snapshots = snapshots + first,
-        .snapshot_count = MAX_SNAPSHOTS - first,
+        .snapshots = snapshots,
+        .snapshot_count = reserve_snapshots(cache, reading, &step, snapshots),
+        .may_lag = lags,
     };
-    const bool ok = engine_step(cache->engine, &feed, err);
-    for (int i = first; i < MAX_SNAPSHOTS; i++)
-        settle(cache, reserved[i], ok && fill(cache, reading->sequence, reserved[i], false));
-    if (!ok)
+    const bool read = engine_step(cache->engine, &feed, err);
+    if (!read) {
+        struct error second_failure;
+        engine_settle(cache->engine, &second_failure);
+    }
+    if (!read || !lags)
+        settle_pending(cache, read);
+    if (!read)
         return 0;
     reading->done = step.end;
-    if (step.keep_end)
+    if (step.keep_end && !lags)
         conversations_keep(cache, reading);
     return feed.count;
 }

@@ -26,8 +26,12 @@ struct reading {
 bool conversations_resume(struct conversations *cache, struct reading *reading, unsigned idle, struct error *err);
 
 /* Runs one engine_step of the prompt, and keeps the checkpoints that fall within it or at its end. Returns the step's
- * rows, or 0 on failure. After the last step, engine_logits and engine_draft can still be called. */
-int conversations_read(struct conversations *cache, struct reading *reading, struct error *err);
+ * rows, or 0 on failure. After the last step, engine_logits and engine_draft can still be called.
+ *
+ * With `may_lag`, the later stages of a split may still be reading the step when it returns. Then the next call must be
+ * this one for the same prompt, or conversations_settle, whose failure is that prompt's. */
+int conversations_read(struct conversations *cache, struct reading *reading, bool may_lag, struct error *err);
+bool conversations_settle(struct conversations *cache, struct error *err);
 
 /* Keeps a checkpoint of all that the sequence holds: after a reply, a cancelled prompt, or while a long reply goes on.
  * What does not fit is skipped. */

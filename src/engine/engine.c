@@ -1,58 +1,12 @@
 #include "engine/internals.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/machine.h"
-#include "device/cpu/cpu.h"
+#include "base/numbers.h"
 
-static bool open_cpu(struct engine *engine, const struct options *options, struct error *err)
-{
-    enum cpu_tier tier;
-    if (!cpu_tier_parse(options->cpu_tier, &tier, err))
-        return false;
-    engine->devices.pool =
-        pool_open(options->threads == OPTION_AUTO ? machine_default_threads() : options->threads, err);
-    if (engine->devices.pool)
-        engine->devices.cpu = cpu_open(engine->devices.pool, tier, err);
-    return engine->devices.cpu;
-}
-
-static void close_gpu(struct engine *engine)
-{
-    if (engine->devices.gpu)
-        gpu_device(engine->devices.gpu)->ops->close(gpu_device(engine->devices.gpu));
-    engine->devices.gpu = NULL;
-}
-
-static bool plan_for_gpu(struct engine *engine, const struct options *options, int ordinal, struct error *err)
-{
-    struct gpu *gpu = engine->devices.gpu = gpu_open(ordinal, err);
-    return gpu &&
-           plan_make(&engine->plan, engine->model, options,
-                     (struct resources){machine_available_memory(), gpu_device(gpu)->name, gpu_memory(gpu)}, err);
-}
-
-/* With no word about devices or VRAM, a GPU that cannot run the model gives way to the CPU. */
-static bool make_plan(struct engine *engine, const struct options *options, struct error *err)
-{
-    if (options->device >= 0)
-        return plan_for_gpu(engine, options, options->device, err);
-    struct error why;
-    if (options->device == OPTION_AUTO && gpu_count(&why) > 0) {
-        if (plan_for_gpu(engine, options, 0, err))
-            return true;
-        if (err->code == ERROR_USAGE || options->vram || options->expert_cache != OPTION_AUTO)
-            return false;
-        log_warning("running on the CPU alone: %s", err->message);
-        close_gpu(engine);
-    } else if (options->device == OPTION_AUTO) {
-        log_info("running on the CPU alone: %s", why.message);
-    }
-    return plan_make(&engine->plan, engine->model, options, (struct resources){.ram = machine_available_memory()}, err);
-}
-
-/* An engine that has everything but its stage. */
+/* An engine that has everything but its stages. */
 static struct engine *prepare(const struct options *options, struct error *err)
 {
     struct engine *engine = calloc(1, sizeof *engine);
@@ -61,8 +15,10 @@ static struct engine *prepare(const struct options *options, struct error *err)
         return NULL;
     }
     engine->model = model_open(options->model, options->spec == 1 ? "off" : options->mtp, err);
-    if (engine->model && open_cpu(engine, options, err) && make_plan(engine, options, err))
+    if (engine->model && rig_open(&engine->rig, engine->model, options, err)) {
+        plan_warn(&engine->rig.plan, options);
         return engine;
+    }
     engine_close(engine);
     return NULL;
 }
@@ -72,57 +28,88 @@ bool engine_describe_plan(const struct options *options, struct buffer *text, st
     struct engine *engine = prepare(options, err);
     if (!engine)
         return false;
-    plan_describe(&engine->plan, engine->model, engine->devices.cpu->name, text);
+    plan_describe(&engine->rig.plan, engine->model, text);
     engine_close(engine);
     return !text->failed || error_no_memory(err, "the plan");
 }
 
-static void announce(const struct engine *engine)
+__attribute__((format(printf, 3, 4))) static void append(char *text, size_t capacity, const char *format, ...)
 {
-    const struct stage_plan *plan = &engine->plan.stage;
-    const struct expert_set *experts = &engine->model->weights.experts;
-    log_info("%s on %s; context of %d tokens", engine->model->config.architecture->name, engine->info.device,
-             plan->context);
-    log_info("prompt chunk: %s", plan_chunk_text(&engine->plan, engine->model).text);
-    if (engine->info.has_draft_layer)
-        log_info("drafts come from the layer in %s",
-                 gguf_path(engine->model->sidecar ? engine->model->sidecar : engine->model->gguf));
-    if (plan->resident)
-        log_info("all %d experts are in VRAM", plan->slots);
-    else if (engine->info.has_expert_cache)
-        log_info("%d of %d experts are cached in VRAM (%s); misses go to the link and the %s", plan->slots,
-                 expert_set_count(experts), size_text(expert_slots_bytes(experts, plan->slots)).text,
-                 engine->devices.cpu->name);
-    if (plan->store == STORE_PAGED && !plan->resident)
-        log_warning("the model does not fit the %s of RAM that is available, so the disk is read while it runs; a "
-                    "smaller quantisation would be faster",
-                    size_text(engine->plan.resources.ram).text);
+    const size_t length = strlen(text);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text + length, capacity - length, format, arguments);
+    va_end(arguments);
+}
+
+/* The two kinds of device lay their state out differently. Where the layers are divided among one kind is all the same.
+ */
+static void name_layout(struct engine *engine)
+{
+    const struct plan *plan = &engine->rig.plan;
+    for (int i = 0; i < plan->count; i++) {
+        const struct budget *budget = &plan->stages[i];
+        const char *kind = budget->stage.on_gpu ? "cuda" : "cpu";
+        if (i == 0)
+            append(engine->state_layout, sizeof engine->state_layout, "%s, ", kind);
+        else if (budget->stage.on_gpu != budget[-1].stage.on_gpu)
+            append(engine->state_layout, sizeof engine->state_layout, "%s from %d, ", kind,
+                   budget->site.model->config.span.first);
+        append(engine->device, sizeof engine->device, "%s%s", i ? " + " : "", budget->site.name);
+    }
+    append(engine->state_layout, sizeof engine->state_layout, "%s, %d layers, pages of %d", plan_kv_name(plan),
+           engine->model->config.blocks, PAGE_TOKENS);
+}
+
+static bool open_chain(struct engine *engine, struct error *err)
+{
+    const struct model_config *config = &engine->model->config;
+    const struct rig *rig = &engine->rig;
+    struct chain *chain = &engine->chain;
+    chain->setup.chunk = rig->plan.chunk;
+    chain->setup.row_values = (size_t)config->streams * config->width;
+    engine->status = (struct engine_status){.layers = config->layers, .experts = config->ffn.experts};
+    for (int i = 0; i < rig->count; i++) {
+        const struct site *site = &rig->sites[i];
+        const struct stage_plan *plan = &rig->plan.stages[i].stage;
+        engine->head = engine->stages[i] = stage_open(site->model, plan, rig->devices[i], err);
+        if (!engine->head)
+            return false;
+        chain_add(chain, stage_verbs(engine->head), plan->chunk);
+        if (!chain->setup.pinner)
+            chain->setup.pinner = rig->devices[i].gpu;
+        engine->status.stages[engine->status.count++] = (struct stage_status){
+            site->name, site->model->config.span.first, .end_layer = site->model->config.span.end};
+    }
+    return chain_start(chain, err) && stages_pin_experts(engine->stages, rig->count, err);
 }
 
 static bool load(struct engine *engine, struct error *err)
 {
     const struct model_config *config = &engine->model->config;
-    const struct stage_plan *plan = &engine->plan.stage;
+    const struct stage_plan *plan = &engine->rig.plan.stages[0].stage;
+    plan_announce(&engine->rig.plan, engine->model);
+    if (!open_chain(engine, err))
+        return false;
+    name_layout(engine);
     engine->info = (struct engine_info){
         .gguf = engine->model->gguf,
-        .device = plan->on_gpu ? engine->plan.resources.gpu : engine->devices.cpu->name,
+        .device = engine->device,
         .vocabulary = config->vocabulary,
         .context = plan->context,
-        .chunk = plan->chunk,
+        .chunk = engine->rig.plan.chunk,
+        .stages = engine->chain.setup.count,
         .width = config->width,
         .sublayers = 2 * config->layers,
-        .has_expert_cache = plan->on_gpu && config->ffn.experts,
+        .has_expert_cache = engine->chain.setup.pinner && config->ffn.experts,
         .sequences = plan->sequences,
         .window = plan->window,
         .has_draft_layer = config->blocks > config->layers,
-        .page_bytes = engine->plan.sizes.page,
-        .state_bytes = engine->plan.sizes.recurrent,
+        .page_bytes = engine->chain.page_bytes,
+        .state_bytes = engine->chain.state_bytes,
         .state_layout = engine->state_layout,
-        .cache_ram = engine->plan.cache_ram,
+        .cache_ram = engine->rig.plan.cache_ram,
     };
-    snprintf(engine->state_layout, sizeof engine->state_layout, "%s, %s, %d layers, pages of %d",
-             plan->on_gpu ? "cuda" : "cpu", plan_kv_name(&engine->plan), config->blocks, PAGE_TOKENS);
-    announce(engine);
     for (int i = 0; i < plan->sequences; i++) {
         engine->tokens[i] =
             (struct token_list){.ids = calloc(plan->context, sizeof(int32_t)), .capacity = plan->context};
@@ -133,8 +120,7 @@ static bool load(struct engine *engine, struct error *err)
     if (!engine->greedy)
         return false;
     engine->tokenizer = tokenizer_open(engine->model->gguf, &engine->tokenizer_error);
-    engine->stage = stage_open(engine->model, plan, engine->devices, err);
-    return engine->stage;
+    return true;
 }
 
 struct engine *engine_open(const struct options *options, struct error *err)
@@ -150,12 +136,8 @@ void engine_close(struct engine *engine)
 {
     if (!engine)
         return;
-    stage_close(engine->stage);
-    close_gpu(engine);
-    if (engine->devices.cpu)
-        engine->devices.cpu->ops->close(engine->devices.cpu);
-    if (engine->devices.pool)
-        pool_close(engine->devices.pool);
+    chain_close(&engine->chain);
+    rig_close(&engine->rig);
     if (engine->tokenizer)
         tokenizer_close(engine->tokenizer);
     sampler_destroy(engine->greedy);
@@ -179,10 +161,12 @@ const struct tokenizer *engine_tokenizer(const struct engine *engine, struct err
 
 void engine_set_cpu_share(struct engine *engine, double share)
 {
-    stage_set_cpu_share(engine->stage, share);
+    struct error shown_by_its_empty_sequence;
+    engine_settle(engine, &shown_by_its_empty_sequence);
+    chain_set_cpu_share(&engine->chain, share);
 }
 
-struct expert_counts engine_expert_counts(const struct engine *engine)
+struct expert_counts engine_expert_counts(struct engine *engine)
 {
-    return stage_expert_counts(engine->stage);
+    return chain_count_experts(&engine->chain);
 }

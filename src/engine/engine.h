@@ -28,6 +28,7 @@ struct engine_info {
     int vocabulary;
     int context;
     int chunk; /* the most tokens in one step */
+    int stages;
     int width, sublayers;
     bool has_expert_cache;
 
@@ -53,8 +54,6 @@ const struct token_list *engine_tokens(const struct engine *engine, int sequence
  * model that has it keeps all or none. Pages that are no longer needed go back to the expert cache. */
 size_t engine_truncate(struct engine *engine, int sequence, size_t count);
 
-#define MAX_SNAPSHOTS 8
-
 /* Tokens for the end of a sequence. */
 struct feed {
     int sequence;
@@ -66,14 +65,24 @@ struct feed {
     size_t upcoming;
 
     /* A chunk can copy out its recurrent state on the way, which costs far less than ending there. Each stretch between
-     * the chunk's start, the snapshots and its end must be longer than WINDOW_ROWS. */
+     * the chunk's start, the snapshots and its end must be longer than WINDOW_ROWS, but the last snapshot may lie at
+     * the end. */
     const struct snapshot *snapshots;
     int snapshot_count;
+
+    /* The step may return once the first stage has read it, so that the next step overlaps with it. Its snapshots are
+     * then not complete until engine_settle. */
+    bool may_lag;
+
+    bool every_row; /* the logits of more than its last row will be asked for, in rising order */
 };
 
 /* Appends 1 to `chunk` tokens in one step. An id outside the vocabulary or a full context is ERROR_USAGE and changes
  * nothing. After any other failure of a step, its sequences are empty. */
 bool engine_step(struct engine *engine, const struct feed *feed, struct error *err);
+
+/* Waits for the stages that lag, and reports their failure. Any call but a further step does so too. */
+bool engine_settle(struct engine *engine, struct error *err);
 
 /* Runs the tokens of different sequences as one window, of at most WINDOW_ROWS rows in the order given. A row has the
  * same bits in any window. The next call that changes the engine must be engine_commit, which keeps the first
@@ -121,4 +130,4 @@ void engine_watch_sublayers(struct engine *engine, sublayer_fn *watcher, void *c
 void engine_set_cpu_share(struct engine *engine, double share);
 
 /* Since the engine was opened; all zero without an expert cache. */
-struct expert_counts engine_expert_counts(const struct engine *engine);
+struct expert_counts engine_expert_counts(struct engine *engine);

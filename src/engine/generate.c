@@ -50,12 +50,7 @@ void phase_add(struct phase *sum, const struct phase *part)
     sum->seconds += part->seconds;
     sum->own_seconds += part->own_seconds;
     sum->disk_bytes += part->disk_bytes;
-    sum->experts.hits += part->experts.hits;
-    sum->experts.fetched += part->experts.fetched;
-    sum->experts.computed += part->experts.computed;
-    sum->experts.link_bytes += part->experts.link_bytes;
-    sum->experts.link_seconds += part->experts.link_seconds;
-    sum->experts.streamed_chunks += part->experts.streamed_chunks;
+    expert_counts_add(&sum->experts, &part->experts);
 }
 
 double phase_speed(const struct phase *phase)

@@ -1,17 +1,20 @@
-/* Shared by engine.c, which opens an engine, and sequences.c, which runs it. */
+/* Shared by engine.c, which opens an engine, sequences.c, which runs it, and status.c. */
 #pragma once
 
-#include "engine/engine.h"
-#include "engine/plan.h"
+#include "engine/chain.h"
+#include "engine/rig.h"
 #include "engine/sampler.h"
+#include "engine/status.h"
 
 struct engine {
     struct model *model;
-    struct stage_devices devices;
-    struct plan plan;
-    struct stage *stage;
+    struct rig rig;
+    struct local_stage *stages[MAX_STAGES]; /* the rig's */
+    struct local_stage *head;               /* the last of them */
+    struct chain chain;
+    struct engine_status status;
     struct engine_info info;
-    char state_layout[96];
+    char device[256], state_layout[256];
 
     struct tokenizer *tokenizer;
     struct error tokenizer_error;

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/machine.h"
 
-struct meter meter_start(const struct engine *engine)
+struct meter meter_start(struct engine *engine)
 {
     return (struct meter){engine, clock_seconds(), engine_expert_counts(engine), machine_disk_bytes_read()};
 }

@@ -4,13 +4,13 @@
 #include "engine/generate.h"
 
 struct meter {
-    const struct engine *engine;
+    struct engine *engine;
     double started; /* moved on by time that should not count */
     struct expert_counts experts;
     size_t disk_bytes;
 };
 
-struct meter meter_start(const struct engine *engine);
+struct meter meter_start(struct engine *engine);
 double meter_seconds(const struct meter *meter);
 
 /* The cost so far, as a phase without tokens, of work that served this many conversations. */

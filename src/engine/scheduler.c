@@ -24,6 +24,7 @@ struct scheduler {
     struct slot slots[WINDOW_ROWS];
     struct turns turns;
     struct draft_policy policy;
+    struct slot *lagging; /* whose prompt the later stages may still be reading */
 };
 
 struct scheduler *scheduler_open(struct engine *engine, const struct options *options, struct error *err)
@@ -60,11 +61,28 @@ bool scheduler_submit(struct scheduler *scheduler, struct task *task, struct err
     return true;
 }
 
+/* Waits for the prompt that lags, whose cost that is. */
+static void settle(struct scheduler *scheduler)
+{
+    struct slot *slot = scheduler->lagging;
+    if (!slot)
+        return;
+    scheduler->lagging = NULL;
+    struct writer *writer = &slot->decoder.writer;
+    const struct meter meter = meter_start(scheduler->engine);
+    struct error err;
+    if (!conversations_settle(scheduler->cache, &err))
+        writer_fail(writer, &err);
+    const struct phase cost = meter_read(&meter, 1);
+    phase_add(&writer->task->result.prompt, &cost);
+}
+
 /* Frees the sequence of a reply that is over. */
 static void retire(struct scheduler *scheduler, int sequence)
 {
     struct slot *slot = &scheduler->slots[sequence];
     struct writer *writer = &slot->decoder.writer;
+    settle(scheduler);
     if (!writer->failed)
         conversations_keep(scheduler->cache, &slot->reading);
     writer_close(writer);
@@ -100,10 +118,14 @@ void scheduler_close(struct scheduler *scheduler)
     free(scheduler);
 }
 
+static unsigned busy_sequences(const struct scheduler *scheduler)
+{
+    return turns_mask(&scheduler->turns, WINDOW_ROWS, READING) | turns_mask(&scheduler->turns, WINDOW_ROWS, DECODING);
+}
+
 bool scheduler_busy(const struct scheduler *scheduler)
 {
-    const struct turns *turns = &scheduler->turns;
-    return scheduler->waiting || turns_mask(turns, WINDOW_ROWS, READING) || turns_mask(turns, WINDOW_ROWS, DECODING);
+    return scheduler->waiting || busy_sequences(scheduler);
 }
 
 static bool should_wait(const struct scheduler *scheduler, const struct generation *request)
@@ -117,6 +139,7 @@ static bool should_wait(const struct scheduler *scheduler, const struct generati
 
 static void start(struct scheduler *scheduler, struct task *task, unsigned idle)
 {
+    settle(scheduler);
     const struct meter meter = meter_start(scheduler->engine);
     struct reading reading = {task->request.prompt, .use_cache = task->request.use_cache};
     if (!conversations_resume(scheduler->cache, &reading, idle, &task->failure)) {
@@ -169,13 +192,18 @@ static double read_chunk(struct scheduler *scheduler, struct slot *slot)
     struct writer *writer = &slot->decoder.writer;
     struct reading *reading = &slot->reading;
     const struct generation *request = &writer->task->request;
+    if (writer->over)
+        return 0;
     if (request->on_prompt && !request->on_prompt(request->context, reading->done, reading->prompt.count)) {
         writer_finish(writer, FINISH_CANCELLED);
         return 0;
     }
     struct meter meter = meter_start(scheduler->engine);
     struct error err;
-    const int rows = conversations_read(scheduler->cache, reading, &err);
+    /* A window needs every stage, so a prompt is pipelined only while nobody else is waiting for one. */
+    const bool alone = busy_sequences(scheduler) == 1U << reading->sequence;
+    const int rows = conversations_read(scheduler->cache, reading, alone, &err);
+    scheduler->lagging = rows && alone && reading->done < reading->prompt.count ? slot : NULL;
     if (!rows)
         writer_fail(writer, &err);
     else if (reading->done == reading->prompt.count)

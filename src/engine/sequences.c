@@ -10,9 +10,12 @@ const struct token_list *engine_tokens(const struct engine *engine, int sequence
 size_t engine_truncate(struct engine *engine, int sequence, size_t count)
 {
     struct token_list *held = &engine->tokens[sequence];
+    struct error shown_by_its_empty_sequence;
+    if (count < held->count)
+        engine_settle(engine, &shown_by_its_empty_sequence);
     if (count < held->count) {
         held->count = engine->info.state_bytes ? 0 : count;
-        stage_truncate(engine->stage, sequence, (int)held->count);
+        chain_truncate(&engine->chain, sequence, (int)held->count);
     }
     return held->count;
 }
@@ -25,6 +28,11 @@ static bool abandon_step(struct engine *engine)
     engine->last.count = 0;
     engine->uncommitted = false;
     return false;
+}
+
+bool engine_settle(struct engine *engine, struct error *err)
+{
+    return pipeline_settle(engine->chain.pipeline, err) || abandon_step(engine);
 }
 
 static bool check_id(const struct engine *engine, int32_t id, struct error *err)
@@ -50,11 +58,12 @@ static bool check_feed(const struct engine *engine, const struct feed *feed, int
     return true;
 }
 
-/* Its upcoming tokens lie in the list beyond its count. */
-static void append_feed(struct engine *engine, const struct feed *feed, int upcoming)
+/* Its upcoming tokens lie in the list beyond its count. The first `known` are there already. */
+static void append_feed(struct engine *engine, const struct feed *feed, int known, int upcoming)
 {
     struct token_list *held = &engine->tokens[feed->sequence];
-    memmove(held->ids + held->count, feed->tokens, (feed->count + upcoming) * sizeof *held->ids);
+    memmove(held->ids + held->count + known, feed->tokens + known,
+            (feed->count + upcoming - known) * sizeof *held->ids);
     engine->last.parts[engine->last.count++] =
         (struct stage_part){feed->sequence, held->ids, (int)held->count, feed->count};
     held->count += feed->count;
@@ -68,20 +77,57 @@ static int count_upcoming(const struct engine *engine, const struct feed *feed)
     return count && check_id(engine, feed->tokens[feed->count], &reported_in_its_turn) ? count : 0;
 }
 
+/* How many of these tokens the last step announced; 0 unless they go on from it. Lagging stages may be reading them. */
+static int count_announced(const struct engine *engine, const struct feed *feed, int count)
+{
+    const struct token_list *held = &engine->tokens[feed->sequence];
+    const struct stage_part *last = &engine->last.parts[0];
+    const int announced = MIN(engine->last.upcoming, count);
+    const bool goes_on = engine->last.count == 1 && last->sequence == feed->sequence &&
+                         (size_t)last->position + last->rows == held->count;
+    return goes_on && memcmp(held->ids + held->count, feed->tokens, announced * sizeof *held->ids) == 0 ? announced : 0;
+}
+
+static bool start_watching(struct engine *engine, int rows, struct error *err)
+{
+    for (int i = 0; i < engine->rig.count; i++) {
+        const int most = stage_most_rows(&engine->rig.plan.stages[i].stage);
+        if (rows > most)
+            return error_set(err, ERROR_USAGE,
+                             "a stage shows its sublayers only in steps that it takes whole; use --step %d", most);
+        if (!stage_watch(engine->stages[i], err))
+            return false;
+    }
+    return true;
+}
+
+static void show_sublayers(const struct engine *engine, int rows)
+{
+    for (int i = 0; i < engine->rig.count; i++) {
+        const struct model_config *config = &engine->rig.sites[i].model->config;
+        for (int sublayer = 0; sublayer < 2 * config->layers; sublayer++)
+            engine->watcher(engine->watcher_context, 2 * config->span.first + sublayer,
+                            stage_sublayer(engine->stages[i], sublayer), rows);
+    }
+}
+
 bool engine_step(struct engine *engine, const struct feed *feed, struct error *err)
 {
-    if (!check_feed(engine, feed, stage_most_rows(&engine->plan.stage), err) ||
-        (engine->watcher && !stage_watch(engine->stage, err)))
+    if (!check_feed(engine, feed, MAX(engine->info.chunk, WINDOW_ROWS), err))
         return false;
-    if (!stage_catch_up(engine->stage, err))
-        return abandon_step(engine);
+    const int upcoming = count_upcoming(engine, feed);
+    const int known = engine->watcher ? 0 : count_announced(engine, feed, feed->count + upcoming);
+    if ((!known && !engine_settle(engine, err)) || (engine->watcher && !start_watching(engine, feed->count, err)))
+        return false;
     engine->last = (struct stage_input){
-        .upcoming = count_upcoming(engine, feed), .snapshots = feed->snapshots, .snapshot_count = feed->snapshot_count};
-    append_feed(engine, feed, engine->last.upcoming);
-    if (!stage_run(engine->stage, &engine->last, err))
+        .upcoming = upcoming, .snapshots = feed->snapshots, .snapshot_count = feed->snapshot_count};
+    append_feed(engine, feed, known, upcoming);
+    const bool lags = feed->may_lag && !engine->watcher;
+    const enum run_until until = feed->every_row ? UNTIL_ASKED : lags ? UNTIL_HANDED_ON : UNTIL_FINISHED;
+    if (!pipeline_run(engine->chain.pipeline, &engine->last, until, err))
         return abandon_step(engine);
-    for (int sublayer = 0; engine->watcher && sublayer < engine->info.sublayers; sublayer++)
-        engine->watcher(engine->watcher_context, sublayer, stage_sublayer(engine->stage, sublayer), feed->count);
+    if (engine->watcher)
+        show_sublayers(engine, feed->count);
     return true;
 }
 
@@ -91,13 +137,13 @@ bool engine_verify(struct engine *engine, const struct feed *feeds, int count, s
     for (int i = 0; i < count; rows += feeds[i++].count)
         if (!check_feed(engine, &feeds[i], MIN(engine->info.window, WINDOW_ROWS - rows), err))
             return false;
-    if (!stage_catch_up(engine->stage, err))
-        return abandon_step(engine);
+    if (!engine_settle(engine, err))
+        return false;
     engine->last = (struct stage_input){.tentative = rows > count};
     for (int i = 0; i < count; i++)
-        append_feed(engine, &feeds[i], 0);
+        append_feed(engine, &feeds[i], 0, 0);
     engine->uncommitted = true;
-    return stage_run(engine->stage, &engine->last, err) || abandon_step(engine);
+    return pipeline_run(engine->chain.pipeline, &engine->last, UNTIL_FINISHED, err) || abandon_step(engine);
 }
 
 bool engine_commit(struct engine *engine, const int *kept, struct error *err)
@@ -107,12 +153,18 @@ bool engine_commit(struct engine *engine, const int *kept, struct error *err)
     engine->uncommitted = false;
     for (int i = 0; i < engine->last.count; i++)
         engine->tokens[engine->last.parts[i].sequence].count = engine->last.parts[i].position + kept[i];
-    return !engine->last.tentative || stage_commit(engine->stage, kept, err) || abandon_step(engine);
+    return !engine->last.tentative || chain_commit(&engine->chain, kept, err) || abandon_step(engine);
+}
+
+/* Makes `row` one of the last stage's last step. */
+static bool reach_row(struct engine *engine, int *row, struct error *err)
+{
+    return pipeline_reach(engine->chain.pipeline, row, err) || abandon_step(engine);
 }
 
 const float *engine_logits(struct engine *engine, int row, struct error *err)
 {
-    return stage_logits(engine->stage, row, err);
+    return reach_row(engine, &row, err) ? stage_logits(engine->head, row, err) : NULL;
 }
 
 /* Takes each drafting part's guess at this depth from its row of `logits`. Returns how many go on, and lists them. */
@@ -134,7 +186,9 @@ static int pick_guesses(struct engine *engine, struct draft *drafts, int *parts,
 
 bool engine_draft(struct engine *engine, struct draft *drafts, struct error *err)
 {
-    const bool possible = engine->info.has_draft_layer && stage_has_step(engine->stage);
+    if (!engine_settle(engine, err))
+        return false;
+    const bool possible = engine->info.has_draft_layer && stage_has_step(engine->head);
     int32_t tokens[WINDOW_ROWS];
     int parts[WINDOW_ROWS], count = engine->last.count, wanted = 0;
     for (int i = 0; i < count; i++) {
@@ -147,22 +201,24 @@ bool engine_draft(struct engine *engine, struct draft *drafts, struct error *err
             return false;
     }
     if (!wanted)
-        return !possible || stage_follow(engine->stage, tokens, err) || abandon_step(engine);
+        return !possible || stage_follow(engine->head, tokens, err) || abandon_step(engine);
     for (int depth = 0; count; depth++) {
         const float *logits =
-            depth ? stage_draft_next(engine->stage, tokens, err) : stage_draft_first(engine->stage, tokens, err);
+            depth ? stage_draft_next(engine->head, tokens, err) : stage_draft_first(engine->head, tokens, err);
         if (!logits)
             return abandon_step(engine);
         count = pick_guesses(engine, drafts, parts, count, depth, logits, tokens);
     }
-    stage_draft_end(engine->stage);
+    stage_draft_end(engine->head);
     return true;
 }
 
 const float *engine_draft_logits(struct engine *engine, int row, int32_t next, struct error *err)
 {
     if (engine->info.has_draft_layer)
-        return check_id(engine, next, err) ? stage_draft_row(engine->stage, row, next, err) : NULL;
+        return check_id(engine, next, err) && reach_row(engine, &row, err)
+                   ? stage_draft_row(engine->head, row, next, err)
+                   : NULL;
     error_record(err, ERROR_USAGE, "%s has no draft layer; give a side-car with --mtp", gguf_path(engine->info.gguf));
     return NULL;
 }
@@ -170,7 +226,8 @@ const float *engine_draft_logits(struct engine *engine, int row, int32_t next, s
 bool engine_save(struct engine *engine, int sequence, void *state, int first, int count, void *const *pages,
                  struct error *err)
 {
-    return stage_save(engine->stage, sequence, state, first, count, pages, err);
+    const struct stage_saving saving = {sequence, state, first, count, .pages = pages};
+    return engine_settle(engine, err) && chain_save(&engine->chain, &saving, err);
 }
 
 /* The sequence that has the most of these tokens' whole pages; `preferred` wins a tie. */
@@ -205,9 +262,11 @@ bool engine_restore(struct engine *engine, int sequence, const int32_t *tokens, 
     if (count > (size_t)engine->info.context)
         return error_set(err, ERROR_USAGE, "%zu tokens do not fit the context of %d; raise --ctx", count,
                          engine->info.context);
+    if (!engine_settle(engine, err))
+        return false;
     struct stage_restoration saved = {.sequence = sequence, .count = (int)count, .state = state, .pages = pages};
     saved.source = find_holder(engine, tokens, count, sequence, &saved.shared_pages);
-    const bool restored = stage_restore(engine->stage, &saved, err);
+    const bool restored = chain_restore(&engine->chain, &saved, err);
     memmove(engine->tokens[sequence].ids, tokens, count * sizeof *tokens);
     engine->tokens[sequence].count = count;
     if (!restored)

@@ -278,3 +278,11 @@ int expert_cache_refill(struct expert_cache *cache, int *ids)
     qsort(ids, count, sizeof *ids, compare_ids);
     return count;
 }
+
+uint8_t expert_cache_warmth(const struct expert_cache *cache, int id, uint64_t clock)
+{
+    if (cache->places[id] == PLACE_ABSENT)
+        return 0;
+    const double uses = exp2(cache->heat[id] - (double)clock / HALF_LIFE_TOKENS), most = HALF_LIFE_TOKENS / M_LN2;
+    return (uint8_t)(1 + 254 * fmin(log1p(uses) / log1p(most), 1));
+}

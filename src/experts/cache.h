@@ -20,6 +20,9 @@ const int32_t *expert_cache_places(const struct expert_cache *cache);
  * the next layer is recorded. */
 void expert_cache_record(struct expert_cache *cache, int layer, const int32_t *chosen, int rows, uint64_t clock);
 
+/* For people: 0 if absent, and otherwise from 1 for no recent use to 255 for a use by every token. */
+uint8_t expert_cache_warmth(const struct expert_cache *cache, int id, uint64_t clock);
+
 /* Puts some of a layer's experts in order, hottest first. */
 void expert_cache_rank(struct expert_cache *cache, int layer, int *experts, int count);
 

@@ -109,9 +109,12 @@ void chunk_service_close(struct chunk_service *service)
 enum chunk_way chunk_choose_way(struct chunk_service *service, int rows)
 {
     struct offload *offload = service->offload;
-    if (rows > offload->setup.shared_rows)
+    if (rows > offload->setup.shared_rows || !pool_try_hold(offload->setup.pool))
         return chunk_plain_way(rows);
-    return chunk_policy_choose(&offload->policy, rows, offload->uplink.seconds_per_byte);
+    const enum chunk_way way = chunk_policy_choose(&offload->policy, rows, offload->uplink.seconds_per_byte);
+    if (way != CHUNK_SHARED)
+        pool_release(offload->setup.pool);
+    return way;
 }
 
 struct expert_runner chunk_begin(struct chunk_service *service, struct chunk_space space)

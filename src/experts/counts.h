@@ -14,3 +14,13 @@ struct expert_counts {
     double link_seconds;
     uint64_t streamed_chunks;
 };
+
+static inline void expert_counts_add(struct expert_counts *sum, const struct expert_counts *part)
+{
+    sum->hits += part->hits;
+    sum->fetched += part->fetched;
+    sum->computed += part->computed;
+    sum->link_bytes += part->link_bytes;
+    sum->link_seconds += part->link_seconds;
+    sum->streamed_chunks += part->streamed_chunks;
+}

@@ -48,7 +48,6 @@ struct offload *offload_open(const struct offload_setup *setup, struct error *er
     offload->kept = SIZE_MAX;
     offload->policy.share = setup->cpu_share;
     offload->largest_slot = expert_largest_slot(setup->set);
-    /* The store is last, since it may page-lock all that the driver allows. */
     if (uplink_init(&offload->uplink, setup->gpu, setup->set, setup->pacer, err) && window_service_open(offload, err) &&
         chunk_service_open(offload, err) && fill_cache(offload, err) && open_host(offload, err))
         return offload;

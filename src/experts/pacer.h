@@ -6,6 +6,13 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 
+/* A guess until the first measurement, in bytes a second. `limit` is 0 for none. */
+static inline double likely_link_rate(double limit)
+{
+    const double usual = 25e9;
+    return limit > 0 ? MIN(limit, usual) : usual;
+}
+
 struct pacer {
     double rate;    /* 0 for no limit */
     double free_at; /* when all that was booked will have crossed */

@@ -9,6 +9,7 @@
 struct shelf {
     const uint8_t *data, *pinned; /* of expert 0, for the CPU and for kernels */
     size_t stride, extent;
+    struct expert_store *store;
 };
 
 struct expert_store {
@@ -42,6 +43,7 @@ static void arrange_shelves(struct expert_store *store)
         const struct expert_layer *layer = &set->layers[i];
         for (int part = 0; part < EXPERT_PARTS; part++) {
             struct shelf *shelf = &store->shelves[i][part];
+            shelf->store = store;
             shelf->data = store->arena ? store->arena + offset + layer->shape.offsets[part] : layer->sources[part].data;
             shelf->stride = store->arena ? layer->shape.slot_bytes : layer->sources[part].stride;
             shelf->extent = (set->per_layer - 1) * shelf->stride + expert_part_range(layer, 0, part).bytes;
@@ -85,7 +87,7 @@ static int compare_addresses(const void *left, const void *right)
 }
 
 /* A page can be pinned only once, so shelves that share one are pinned as a run. Returns the bytes left unpinned. */
-static size_t pin_runs(struct expert_store *store, struct shelf **sorted, int count, struct error *refusal)
+static size_t pin_runs(struct expert_store *first_store, struct shelf **sorted, int count, struct error *refusal)
 {
     struct progress progress = progress_start("page-locking experts", "tensors", 0, count);
     size_t unpinned = 0;
@@ -94,31 +96,44 @@ static size_t pin_runs(struct expert_store *store, struct shelf **sorted, int co
         size_t bytes = pages_through(start, sorted[first]);
         for (end = first + 1; end < count && (uintptr_t)sorted[end]->data < (uintptr_t)start + bytes; end++)
             bytes = MAX(bytes, pages_through(start, sorted[end]));
-        const uint8_t *pinned = unpinned ? NULL : gpu_pin(store->gpu, start, bytes, !store->arena, refusal);
-        if (!pinned) {
+        const bool in_file = !sorted[first]->store->arena;
+        struct expert_store *owner = in_file ? first_store : sorted[first]->store;
+        if (unpinned || !gpu_pin(owner->gpu, start, bytes, in_file, refusal)) {
             unpinned += bytes;
             continue;
         }
-        store->pins[store->pin_count++] = start;
+        owner->pins[owner->pin_count++] = start;
         for (int i = first; i < end; i++)
-            sorted[i]->pinned = pinned + (sorted[i]->data - start);
+            sorted[i]->pinned = gpu_reach(sorted[i]->store->gpu, sorted[i]->data);
         progress_update(&progress, end);
     }
     progress_finish(&progress);
     return unpinned;
 }
 
-static bool pin(struct expert_store *store, struct error *err)
+bool expert_stores_pin(struct expert_store *const *stores, int count, struct error *err)
 {
-    const int count = store->set->layer_count * EXPERT_PARTS;
-    struct shelf **sorted = calloc(count, sizeof(struct shelf *));
+    int shelves = 0;
+    for (int i = 0; i < count; i++)
+        if (stores[i]->mode != STORE_PAGED)
+            shelves += stores[i]->set->layer_count * EXPERT_PARTS;
+    if (!shelves)
+        return true;
+    for (int i = 0; i < count; i++) {
+        stores[i]->pins = calloc(shelves, sizeof *stores[i]->pins);
+        if (!stores[i]->pins)
+            return error_no_memory(err, "the list of experts");
+    }
+    struct shelf **sorted = calloc(shelves, sizeof(struct shelf *));
     if (!sorted)
         return error_no_memory(err, "the list of experts");
+    struct shelf **next = sorted;
     for (int i = 0; i < count; i++)
-        sorted[i] = &store->shelves[i / EXPERT_PARTS][i % EXPERT_PARTS];
-    qsort(sorted, count, sizeof(struct shelf *), compare_addresses);
+        for (int j = 0; stores[i]->mode != STORE_PAGED && j < stores[i]->set->layer_count * EXPERT_PARTS; j++)
+            *next++ = &stores[i]->shelves[j / EXPERT_PARTS][j % EXPERT_PARTS];
+    qsort(sorted, shelves, sizeof(struct shelf *), compare_addresses);
     struct error refusal;
-    const size_t unpinned = pin_runs(store, sorted, count, &refusal);
+    const size_t unpinned = pin_runs(stores[0], sorted, shelves, &refusal);
     if (unpinned)
         log_warning("%s of experts could not be page-locked (%s); they reach the GPU several times more slowly, and "
                     "the CPU computes all their misses",
@@ -130,13 +145,12 @@ static bool pin(struct expert_store *store, struct error *err)
 static bool stock(struct expert_store *store, struct pool *pool, struct error *err)
 {
     store->shelves = calloc(store->set->layer_count, sizeof *store->shelves);
-    store->pins = calloc(store->set->layer_count * EXPERT_PARTS, sizeof *store->pins);
-    if (!store->shelves || !store->pins)
+    if (!store->shelves)
         return error_no_memory(err, "the list of experts");
     if (store->mode == STORE_ARENA && !fill_arena(store, pool, err))
         return false;
     arrange_shelves(store);
-    return !store->gpu || store->mode == STORE_PAGED || pin(store, err);
+    return true;
 }
 
 struct expert_store *expert_store_open(const struct expert_set *set, enum store_mode mode, struct pool *pool,

@@ -11,10 +11,14 @@ enum store_mode {
 
 struct expert_store;
 
-/* `gpu` may be NULL. What the driver refuses to page-lock stays usable, with a warning. */
+/* `gpu` may be NULL. */
 struct expert_store *expert_store_open(const struct expert_set *set, enum store_mode mode, struct pool *pool,
                                        struct gpu *gpu, struct error *err);
 void expert_store_close(struct expert_store *store);
+
+/* For stores with a GPU. What the driver refuses to page-lock stays usable, with a warning. The first store holds
+ * the locks on the files for all. */
+bool expert_stores_pin(struct expert_store *const *stores, int count, struct error *err);
 
 size_t expert_store_arena_bytes(const struct expert_set *set);
 

@@ -1,8 +1,5 @@
 #include "experts/uplink.h"
 
-/* A guess until the first measurement, in bytes a second. */
-#define LIKELY_LINK_RATE 25e9
-
 /* A measurement of this many bytes counts as much as all before it. */
 #define MEAN_BYTES (256.0 * MIB)
 
@@ -16,7 +13,7 @@ bool uplink_init(struct uplink *uplink, struct gpu *gpu, const struct expert_set
         .pacer = pacer,
         .meter = {.timer = device->ops->allocate(device, sizeof(struct link_timer), "the link's timer", err),
                   .busy_nanoseconds = gpu_allocate_host(gpu, sizeof(uint64_t), "the link's timer", err)},
-        .seconds_per_byte = 1 / (pacer->rate > 0 ? fmin(pacer->rate, LIKELY_LINK_RATE) : LIKELY_LINK_RATE),
+        .seconds_per_byte = 1 / likely_link_rate(pacer->rate),
     };
     return uplink->meter.timer && uplink->meter.busy_nanoseconds;
 }

@@ -16,7 +16,7 @@ static struct tensor_name full_name(const struct binder *binder, const char *nam
     if (binder->layer < 0)
         snprintf(full.text, sizeof full.text, "%s%s", name, ending);
     else
-        snprintf(full.text, sizeof full.text, "blk.%d.%s%s", binder->layer, name, ending);
+        snprintf(full.text, sizeof full.text, "blk.%d.%s%s", binder->first_layer + binder->layer, name, ending);
     return full;
 }
 

@@ -7,8 +7,9 @@
 struct binder {
     const struct gguf *gguf;
     struct weights *weights;
-    bool *bound; /* by the index of a tensor; may be NULL */
-    int layer;   /* -1 for global tensors */
+    bool *bound;     /* by the index of a tensor; may be NULL */
+    int layer;       /* -1 for global tensors */
+    int first_layer; /* the file's number for layer 0 */
     struct error *err;
     bool failed;
 };

@@ -204,6 +204,7 @@ bool config_read(struct model_config *config, const struct gguf *gguf, struct er
     read_indexer(config, &keys);
     read_ffn(config, &keys);
     read_ngram(config, &keys);
+    config->span = (struct layer_span){0, config->layers, .has_embedding = true, .has_head = true};
     return !keys.failed;
 }
 
@@ -228,4 +229,16 @@ bool config_add_draft_layer(struct model_config *config, const struct gguf *sour
             (int)metadata_element(&keys, ratios, config->layers, 0, config->attention.indexer_tokens);
     config->blocks = config->layers + 1;
     return !keys.failed;
+}
+
+void config_narrow(struct model_config *config, struct layer_span span)
+{
+    const int draft_layers = span.has_head ? config->blocks - config->layers : 0;
+    config->span = span;
+    config->layers = span.end - span.first;
+    config->blocks = config->layers + draft_layers;
+    memmove(config->layer, config->layer + span.first, config->blocks * sizeof *config->layer);
+    config->ngram.layer -= span.first;
+    if (config->ngram.layer < 0 || config->ngram.layer >= config->layers)
+        config->ngram = (struct ngram_config){.layer = -1};
 }

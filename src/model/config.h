@@ -51,8 +51,16 @@ struct ngram_config {
     uint64_t head_rows[MAX_NGRAM_HEADS], head_offsets[MAX_NGRAM_HEADS];
 };
 
+/* A part of a model's trunk. It may have no layers, and only the embedding or the head. */
+struct layer_span {
+    int first, end;
+    bool has_embedding, has_head;
+};
+
+/* Of a whole model or of a slice, whose layers are numbered from 0 too. */
 struct model_config {
     const struct architecture *architecture;
+    struct layer_span span;
     int layers; /* of the trunk, without a draft layer */
     int blocks; /* with it, if there is one: it is layer number `layers` */
     int width, vocabulary, trained_context;
@@ -73,3 +81,6 @@ bool config_read(struct model_config *config, const struct gguf *gguf, struct er
 
 /* Adds the draft layer of `source`, which is the model's own file or a side-car. */
 bool config_add_draft_layer(struct model_config *config, const struct gguf *source, struct error *err);
+
+/* Makes a whole model's configuration that of a slice. The draft layer goes with the head. */
+void config_narrow(struct model_config *config, struct layer_span span);

@@ -68,9 +68,11 @@ void forward_layers(const struct pass *pass)
 {
     const struct model_config *config = &pass->model->config;
     struct residual_op update = residual_update(pass, pass->space->residual);
-    update.branch = pass->space->branch;
-    update.scale = config->embedding_scale;
-    update.restart = true;
+    if (config->span.has_embedding) {
+        update.branch = pass->space->branch;
+        update.scale = config->embedding_scale;
+        update.restart = true;
+    }
     for (int layer = 0; layer < config->layers; layer++) {
         if (layer == config->ngram.layer) {
             RUN(pass, residual, update);

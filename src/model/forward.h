@@ -23,7 +23,8 @@ struct pass {
     void *observer;
 };
 
-/* From the embeddings in space->branch and the rows in space->ngram_rows, to space->residual and space->hidden. */
+/* From the rows in space->ngram_rows and the embeddings in space->branch, or in a later slice from space->residual, to
+ * space->residual and space->hidden. */
 void forward_layers(const struct pass *pass);
 
 /* From step.rows rows of `residual`, which need not be this workspace's, to their logits before logit_divisor. */

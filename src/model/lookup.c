@@ -59,7 +59,8 @@ static void read_task(void *context, int task, int thread)
     struct error error;
     bool read;
     if (head == heads) {
-        read = read_row(lookup->embedding, lookup->tokens[position], lookup->embeddings + row * config->width, &error);
+        read = !lookup->embedding ||
+               read_row(lookup->embedding, lookup->tokens[position], lookup->embeddings + row * config->width, &error);
     } else {
         uint64_t ids[MAX_NGRAM_HEADS] = {0};
         lookup_ngram_ids(&config->ngram, lookup->tokens, position, ids);
@@ -92,6 +93,8 @@ void lookup_prefetch(const struct model *model, struct pool *pool, const int32_t
 bool lookup_rows(const struct model *model, struct pool *pool, const struct lookup *lookup, struct error *err)
 {
     struct job job = {.model = model, .lookup = lookup, .err = err};
-    pool_run(pool, read_task, &job, lookup->rows * (lookup->ngram_rows ? model->config.ngram.heads + 1 : 1));
+    const int heads = lookup->ngram_rows ? model->config.ngram.heads : 0;
+    if (heads || lookup->embedding)
+        pool_run(pool, read_task, &job, lookup->rows * (heads + 1));
     return !job.failed;
 }

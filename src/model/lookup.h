@@ -7,8 +7,8 @@
 void lookup_ngram_ids(const struct ngram_config *ngram, const int32_t *tokens, int position, uint64_t *ids);
 
 struct lookup {
-    const struct gguf_tensor *embedding;
-    const int32_t *tokens; /* the whole sequence, up to the step's end */
+    const struct gguf_tensor *embedding; /* NULL if it is not wanted */
+    const int32_t *tokens;               /* the whole sequence, up to the step's end */
     int position, rows;
     float *embeddings; /* [rows][width] */
     float *ngram_rows; /* [rows][heads * head_width]; NULL if they are not wanted */

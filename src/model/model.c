@@ -41,6 +41,12 @@ static bool find_draft_layer(struct model *model, const char *mtp, struct error 
     return true;
 }
 
+static bool bind_weights(struct model *model, struct error *err)
+{
+    return weights_bind(&model->weights, model->gguf, model->sidecar ? model->sidecar : model->gguf, &model->config,
+                        !model->borrows_files, err);
+}
+
 struct model *model_open(const char *path, const char *mtp, struct error *err)
 {
     struct model *model = calloc(1, sizeof *model);
@@ -50,9 +56,24 @@ struct model *model_open(const char *path, const char *mtp, struct error *err)
     }
     model->gguf = gguf_open(path, err);
     if (model->gguf && config_read(&model->config, model->gguf, err) && find_draft_layer(model, mtp, err) &&
-        weights_bind(&model->weights, model->gguf, model->sidecar ? model->sidecar : model->gguf, &model->config, err))
+        bind_weights(model, err))
         return model;
     model_close(model);
+    return NULL;
+}
+
+struct model *model_slice(const struct model *whole, struct layer_span span, struct error *err)
+{
+    struct model *slice = malloc(sizeof *slice);
+    if (!slice) {
+        (void)error_no_memory(err, "the model");
+        return NULL;
+    }
+    *slice = (struct model){whole->gguf, whole->sidecar, whole->config, .borrows_files = true};
+    config_narrow(&slice->config, span);
+    if (bind_weights(slice, err))
+        return slice;
+    model_close(slice);
     return NULL;
 }
 
@@ -61,9 +82,10 @@ void model_close(struct model *model)
     if (!model)
         return;
     weights_free(&model->weights);
-    if (model->gguf)
+    if (!model->borrows_files) {
         gguf_close(model->gguf);
-    gguf_close(model->sidecar);
+        gguf_close(model->sidecar);
+    }
     free(model);
 }
 

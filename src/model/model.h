@@ -8,10 +8,15 @@ struct model {
     struct gguf *sidecar; /* or NULL */
     struct model_config config;
     struct weights weights;
+    bool borrows_files; /* a slice does */
 };
 
 /* `mtp` is a side-car's path, "auto" or "off". With "auto", a draft layer that cannot be used is only a warning. */
 struct model *model_open(const char *path, const char *mtp, struct error *err);
+
+/* A part of a whole model, with weights of its own to load. The whole must outlive it. */
+struct model *model_slice(const struct model *whole, struct layer_span span, struct error *err);
+
 void model_close(struct model *model);
 
 /* Of the dense weights. A GPU needs a copy of the matrices; the CPU reads them in the file. */

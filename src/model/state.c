@@ -1,10 +1,15 @@
 #include "model/state.h"
 
+/* In the order of the layers, so that the states of slices join into that of the whole. */
 static void lay_out_recurrent(struct sequence_state *state, const struct model_config *config, struct layout *layout)
 {
     const struct delta_config *delta = &config->delta;
+    const struct ngram_config *ngram = &config->ngram;
     for (int i = 0; i < config->blocks; i++) {
         struct layer_state *layer = &state->layer[i];
+        if (i == ngram->layer)
+            state->ngram_history =
+                layout_floats(layout, (ngram->taps - 1) * ngram->size, config->streams * config->width);
         if (config->layer[i].recurrent) {
             layer->convolution = layout_floats(layout, delta->taps - 1, delta->channels);
             layer->delta = layout_floats(layout, delta->value_heads, delta->key_width * delta->value_width);
@@ -12,9 +17,6 @@ static void lay_out_recurrent(struct sequence_state *state, const struct model_c
             layer->open_block = layout_floats(layout, 1, config->attention.indexer_width);
         }
     }
-    const struct ngram_config *ngram = &config->ngram;
-    if (ngram->layer >= 0)
-        state->ngram_history = layout_floats(layout, (ngram->taps - 1) * ngram->size, config->streams * config->width);
 }
 
 static size_t take_offset(struct layout *page, size_t bytes)

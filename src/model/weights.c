@@ -150,6 +150,8 @@ static void bind_globals(struct binder *binder, const struct model_config *confi
         weights->ngram_table = bind_ngram_table(binder, &config->ngram);
     if (binder_find(binder, "rope_freqs"))
         weights->rope_divisors = bind_tensor(binder, "rope_freqs", config->attention.rope_pairs, 1, 1);
+    if (!config->span.has_head)
+        return;
     bind_reader(binder, config, &weights->head_reader, "output_hc", "output_norm", false);
     bind_linear(binder, &weights->head, binder_find(binder, "output") ? "output" : "token_embd", config->width,
                 config->vocabulary);
@@ -173,7 +175,8 @@ static bool bind_draft(struct weights *weights, const struct gguf *trunk, const 
                        const struct model_config *config, struct error *err)
 {
     struct draft_weights *draft = &weights->draft;
-    struct binder binder = {.gguf = source, .weights = weights, .layer = -1, .err = err};
+    struct binder binder = {
+        .gguf = source, .weights = weights, .layer = -1, .first_layer = config->span.first, .err = err};
     const int width = config->width;
     draft->embedding = binder_find(&binder, "token_embd")
                            ? bind_tensor(&binder, "token_embd", width, config->vocabulary, 1)
@@ -192,8 +195,8 @@ static bool bind_draft(struct weights *weights, const struct gguf *trunk, const 
 static bool allocate_layers(struct weights *weights, const struct model_config *config, struct error *err)
 {
     *weights = (struct weights){
-        .layers = calloc(config->blocks, sizeof *weights->layers),
-        .experts = {.layers = calloc(config->blocks, sizeof *weights->experts.layers),
+        .layers = calloc(MAX(config->blocks, 1), sizeof *weights->layers),
+        .experts = {.layers = calloc(MAX(config->blocks, 1), sizeof *weights->experts.layers),
                     .layer_count = config->ffn.experts ? config->blocks : 0,
                     .per_layer = config->ffn.experts,
                     .trunk_layers = config->layers},
@@ -211,7 +214,7 @@ bool weights_check_draft(const struct gguf *gguf, const struct gguf *draft_sourc
 }
 
 bool weights_bind(struct weights *weights, const struct gguf *gguf, const struct gguf *draft_source,
-                  const struct model_config *config, struct error *err)
+                  const struct model_config *config, bool report_leftovers, struct error *err)
 {
     if (!allocate_layers(weights, config, err))
         return false;
@@ -219,13 +222,14 @@ bool weights_bind(struct weights *weights, const struct gguf *gguf, const struct
                             .weights = weights,
                             .bound = calloc(gguf_tensor_count(gguf), sizeof(bool)),
                             .layer = -1,
+                            .first_layer = config->span.first,
                             .err = err};
     if (!binder.bound)
         return error_no_memory(err, "the list of tensors");
     bind_globals(&binder, config);
     for (binder.layer = 0; binder.layer < config->layers; binder.layer++)
         bind_layer(&binder, config, &weights->layers[binder.layer]);
-    if (!binder.failed)
+    if (!binder.failed && report_leftovers)
         binder_report_leftovers(&binder, config->layers);
     free(binder.bound);
     return !binder.failed && (config->blocks == config->layers || bind_draft(weights, gguf, draft_source, config, err));

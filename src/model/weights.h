@@ -82,7 +82,7 @@ struct weights {
 /* The files must outlive the weights, and the struct must not move. `draft_source` has the draft layer, if the
  * configuration has one. Call weights_free whatever the result. */
 bool weights_bind(struct weights *weights, const struct gguf *gguf, const struct gguf *draft_source,
-                  const struct model_config *config, struct error *err);
+                  const struct model_config *config, bool report_leftovers, struct error *err);
 void weights_free(struct weights *weights);
 
 /* Whether the draft layer alone could be bound. */

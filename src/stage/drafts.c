@@ -4,19 +4,19 @@
 
 #include "model/lookup.h"
 
-static size_t hidden_values(const struct stage *stage)
+static size_t hidden_values(const struct local_stage *stage)
 {
     return (size_t)stage->model->config.streams * stage->model->config.width;
 }
 
-static void copy_hidden(struct stage *stage, float *destination, int to, const float *source, int from, int rows)
+static void copy_hidden(struct local_stage *stage, float *destination, int to, const float *source, int from, int rows)
 {
     const size_t values = hidden_values(stage);
     stage->device->ops->copy(stage->device, destination + to * values, source + from * values,
                              sizeof(float) * rows * values);
 }
 
-static bool embed(struct stage *stage, const int32_t *tokens, int rows, struct error *err)
+static bool embed(struct local_stage *stage, const int32_t *tokens, int rows, struct error *err)
 {
     const struct lookup lookup = {stage->model->weights.draft.embedding, tokens, 0, rows, stage->host.embeddings, NULL};
     pacer_wait(&stage->pacer, row_bytes(rows, stage->model->config.width));
@@ -31,7 +31,8 @@ struct draft_window {
 };
 
 /* Adds rows [first, end) of a part of the last step; `next` follows the last of them. */
-static void add_step_rows(struct stage *stage, struct draft_window *window, int part, int first, int end, int32_t next)
+static void add_step_rows(struct local_stage *stage, struct draft_window *window, int part, int first, int end,
+                          int32_t next)
 {
     const struct segment *kept = &stage->step.segments[part];
     const int32_t *tokens = stage->input.parts[part].tokens + kept->position + 1;
@@ -43,14 +44,14 @@ static void add_step_rows(struct stage *stage, struct draft_window *window, int 
         window->tokens[window->rows++] = row + 1 < end ? tokens[row] : next;
 }
 
-static bool follow_window(struct stage *stage, const struct draft_window *window, struct error *err)
+static bool follow_window(struct local_stage *stage, const struct draft_window *window, struct error *err)
 {
     return embed(stage, window->tokens, window->rows, err) &&
            window_start(stage, WINDOW_FOLLOW, &window->cursor, window->rows, err) && window_finish(stage, err);
 }
 
 /* All of a chunk's rows but the last, which then goes the way of a window's. */
-static bool follow_chunk(struct stage *stage, struct error *err)
+static bool follow_chunk(struct local_stage *stage, struct error *err)
 {
     const struct stage_part *part = &stage->input.parts[0];
     const int first = stage->followed, rows = stage->rows - 1 - first;
@@ -73,7 +74,7 @@ static bool follow_chunk(struct stage *stage, struct error *err)
 }
 
 /* Of the rows that the draft layer has yet to see. One that it saw with a guess is shown again. */
-static bool gather_step(struct stage *stage, struct draft_window *window, const int32_t *next, struct error *err)
+static bool gather_step(struct local_stage *stage, struct draft_window *window, const int32_t *next, struct error *err)
 {
     if (!follow_chunk(stage, err))
         return false;
@@ -85,13 +86,13 @@ static bool gather_step(struct stage *stage, struct draft_window *window, const 
     return true;
 }
 
-bool stage_follow(struct stage *stage, const int32_t *next, struct error *err)
+bool stage_follow(struct local_stage *stage, const int32_t *next, struct error *err)
 {
     struct draft_window window = {0};
     return gather_step(stage, &window, next, err) && follow_window(stage, &window, err);
 }
 
-bool stage_catch_up(struct stage *stage, struct error *err)
+bool stage_catch_up(struct local_stage *stage, struct error *err)
 {
     if (!stage->rows || stage->caught_up || stage->model->config.blocks == stage->model->config.layers)
         return true;
@@ -104,7 +105,7 @@ bool stage_catch_up(struct stage *stage, struct error *err)
 }
 
 /* Runs the whole layer, and the head on each segment's last row. */
-static const float *run_draft_window(struct stage *stage, const struct draft_window *window, struct error *err)
+static const float *run_draft_window(struct local_stage *stage, const struct draft_window *window, struct error *err)
 {
     const struct cursor *cursor = &window->cursor;
     if (!embed(stage, window->tokens, window->rows, err) ||
@@ -121,7 +122,7 @@ static const float *run_draft_window(struct stage *stage, const struct draft_win
 }
 
 /* Guesses must not stay in the indexer's open block. What they append to the caches is simply written over. */
-static void keep_open_blocks(struct stage *stage, bool restore)
+static void keep_open_blocks(struct local_stage *stage, bool restore)
 {
     const struct model_config *config = &stage->model->config;
     const int width = config->attention.indexer_width;
@@ -133,7 +134,7 @@ static void keep_open_blocks(struct stage *stage, bool restore)
     }
 }
 
-const float *stage_draft_first(struct stage *stage, const int32_t *next, struct error *err)
+const float *stage_draft_first(struct local_stage *stage, const int32_t *next, struct error *err)
 {
     struct draft_window window = {0};
     const float *logits = gather_step(stage, &window, next, err) ? run_draft_window(stage, &window, err) : NULL;
@@ -141,7 +142,7 @@ const float *stage_draft_first(struct stage *stage, const int32_t *next, struct 
     return logits;
 }
 
-const float *stage_draft_next(struct stage *stage, const int32_t *guesses, struct error *err)
+const float *stage_draft_next(struct local_stage *stage, const int32_t *guesses, struct error *err)
 {
     struct draft_window window = {0};
     for (int i = 0; i < stage->guesses.segment_count; i++) {
@@ -157,12 +158,12 @@ const float *stage_draft_next(struct stage *stage, const int32_t *guesses, struc
     return run_draft_window(stage, &window, err);
 }
 
-void stage_draft_end(struct stage *stage)
+void stage_draft_end(struct local_stage *stage)
 {
     keep_open_blocks(stage, true);
 }
 
-const float *stage_draft_row(struct stage *stage, int row, int32_t next, struct error *err)
+const float *stage_draft_row(struct local_stage *stage, int row, int32_t next, struct error *err)
 {
     if (row != stage->followed || row >= stage->rows || stage->caught_up) {
         error_record(err, ERROR_USAGE, "the draft layer takes a step's %d rows in turn, so not row %d now", stage->rows,

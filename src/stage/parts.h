@@ -1,12 +1,12 @@
 /* Shared by the files of a stage: setup.c loads it, steps.c runs the trunk, drafts.c the draft layer, windows.c records
- * and replays, and sequences.c looks after pages and saved state. */
+ * and replays, sequences.c looks after pages and saved state, and report.c tells how it is doing. */
 #pragma once
 
 #include "experts/chunk_service.h"
 #include "experts/window_service.h"
 #include "model/forward.h"
+#include "stage/local.h"
 #include "stage/pages.h"
-#include "stage/stage.h"
 
 enum window_kind {
     WINDOW_TRUNK,
@@ -45,7 +45,8 @@ struct host_space {
     float *embeddings, *ngram_rows, *logits;
 };
 
-struct stage {
+struct local_stage {
+    struct stage verbs;
     struct model *model;
     struct stage_plan plan;
     struct stage_devices devices;
@@ -81,23 +82,40 @@ struct stage {
     size_t sublayer_bytes;
 };
 
+static inline struct local_stage *stage_of(struct stage *verbs)
+{
+    return (struct local_stage *)verbs;
+}
+
+bool stage_run(struct stage *verbs, const struct stage_input *input, struct error *err);
+bool stage_commit(struct stage *verbs, const int *kept, struct error *err);
+void stage_truncate(struct stage *verbs, int sequence, int count);
+bool stage_save(struct stage *verbs, const struct stage_saving *saving, struct error *err);
+bool stage_restore(struct stage *verbs, const struct stage_restoration *saved, struct error *err);
+struct expert_counts stage_count_experts(struct stage *verbs);
+void stage_report(struct stage *verbs, struct stage_report *report, uint8_t *heat);
+
+/* Shows the last step to the draft layer, with a guess at what follows it, unless the layer has seen it. */
+bool stage_catch_up(struct local_stage *stage, struct error *err);
+
 static inline size_t row_bytes(int rows, int width)
 {
     return sizeof(float) * rows * width;
 }
 
-struct pass stage_make_pass(struct stage *stage, const struct workspace *space, int rows);
-void stage_upload_embeddings(struct stage *stage, const struct pass *pass);
-void stage_queue_trunk(struct stage *stage, const struct pass *pass);
-void stage_download_logits(struct stage *stage, int rows);
+struct pass stage_make_pass(struct local_stage *stage, const struct workspace *space, int rows);
+void stage_upload_embeddings(struct local_stage *stage, const struct pass *pass);
+void stage_queue_trunk(struct local_stage *stage, const struct pass *pass);
+void stage_download_logits(struct local_stage *stage, int rows);
 
 /* Queues a window, from a graph on a GPU, and answers its misses. Until window_finish the host's inputs are in use. */
-bool window_start(struct stage *stage, enum window_kind kind, const struct cursor *cursor, int rows, struct error *err);
-bool window_finish(struct stage *stage, struct error *err);
+bool window_start(struct local_stage *stage, enum window_kind kind, const struct cursor *cursor, int rows,
+                  struct error *err);
+bool window_finish(struct local_stage *stage, struct error *err);
 
 /* Gives a part's rows, and the drafts after them, pages of their own. */
-void stage_reserve_pages(struct stage *stage, const struct stage_part *part);
-void stage_upload_page_table(struct stage *stage);
+void stage_reserve_pages(struct local_stage *stage, const struct stage_part *part);
+void stage_upload_page_table(struct local_stage *stage);
 
 /* What the pages leave of the arena. */
-size_t stage_unpaged_bytes(const struct stage *stage);
+size_t stage_unpaged_bytes(const struct local_stage *stage);

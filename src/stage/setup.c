@@ -9,12 +9,17 @@ static struct workspace_shape workspace_shape(const struct stage_plan *plan, int
 
 static bool has_offload(const struct model *model, const struct stage_plan *plan)
 {
-    return plan->on_gpu && model->config.ffn.experts;
+    return plan->on_gpu && model->weights.experts.layer_count;
 }
 
 static int table_width(const struct stage_plan *plan)
 {
     return DIVIDE_UP(plan->context, PAGE_TOKENS);
+}
+
+static int logit_rows(const struct model_config *config)
+{
+    return config->span.has_head ? WINDOW_ROWS : 0;
 }
 
 static void lay_out_window(struct window_space *window, const struct model *model, const struct stage_plan *plan,
@@ -24,7 +29,7 @@ static void lay_out_window(struct window_space *window, const struct model *mode
     workspace_lay_out(&window->workspace, config, workspace_shape(plan, WINDOW_ROWS), layout);
     window->cursor = layout_take(layout, 1, sizeof *window->cursor);
     window->page_numbers = layout_take(layout, plan->sequences, table_width(plan) * sizeof(int32_t));
-    window->logits = layout_floats(layout, WINDOW_ROWS, config->vocabulary);
+    window->logits = layout_floats(layout, logit_rows(config), config->vocabulary);
     if (plan->window > 1)
         journal_lay_out(&window->journal, config, layout);
     if (config->blocks > config->layers) {
@@ -41,9 +46,10 @@ static size_t lay_out_host(struct host_space *host, const struct model *model, c
     struct layout layout = {.base = base};
     host->cursors = layout_take(&layout, WINDOW_KINDS, sizeof *host->cursors);
     host->page_numbers = layout_take(&layout, plan->sequences, table_width(plan) * sizeof(int32_t));
-    host->embeddings = layout_floats(&layout, stage_most_rows(plan), config->width);
+    const bool embeds = config->span.has_embedding || config->blocks > config->layers;
+    host->embeddings = layout_floats(&layout, embeds ? stage_most_rows(plan) : 0, config->width);
     host->ngram_rows = layout_floats(&layout, stage_most_rows(plan), config->ngram.heads * config->ngram.head_width);
-    host->logits = layout_floats(&layout, WINDOW_ROWS, config->vocabulary);
+    host->logits = layout_floats(&layout, logit_rows(config), config->vocabulary);
     return layout.used;
 }
 
@@ -93,13 +99,13 @@ struct stage_sizes stage_sizes(const struct model *model, const struct stage_pla
     return sizes;
 }
 
-static void *allocate_host(struct stage *stage, size_t bytes, const char *what, struct error *err)
+static void *allocate_host(struct local_stage *stage, size_t bytes, const char *what, struct error *err)
 {
     return stage->devices.gpu ? gpu_allocate_host(stage->devices.gpu, bytes, what, err)
                               : stage->device->ops->allocate(stage->device, bytes, what, err);
 }
 
-static void free_host(struct stage *stage, void *memory, size_t bytes)
+static void free_host(struct local_stage *stage, void *memory, size_t bytes)
 {
     if (stage->devices.gpu)
         gpu_free_host(stage->devices.gpu, memory);
@@ -108,7 +114,7 @@ static void free_host(struct stage *stage, void *memory, size_t bytes)
 }
 
 /* Returns the size; the weights come first. */
-static size_t lay_out_device(struct stage *stage, size_t weight_bytes)
+static size_t lay_out_device(struct local_stage *stage, size_t weight_bytes)
 {
     struct layout layout = {stage->memory, weight_bytes};
     state_lay_out(&stage->state, &stage->model->config, stage->plan.sequences, stage->plan.kv, &layout);
@@ -117,7 +123,7 @@ static size_t lay_out_device(struct stage *stage, size_t weight_bytes)
     return layout.used;
 }
 
-static bool allocate(struct stage *stage, struct error *err)
+static bool allocate(struct local_stage *stage, struct error *err)
 {
     const struct stage_sizes sizes = stage_sizes(stage->model, &stage->plan);
     stage->memory_bytes = lay_out_device(stage, sizes.weights);
@@ -132,7 +138,7 @@ static bool allocate(struct stage *stage, struct error *err)
                                                  table_width(&stage->plan), err);
 }
 
-static bool load_dense_weights(struct stage *stage, struct error *err)
+static bool load_dense_weights(struct local_stage *stage, struct error *err)
 {
     if (!model_load_vectors(stage->model, stage->device, stage->memory, err))
         return false;
@@ -143,7 +149,7 @@ static bool load_dense_weights(struct stage *stage, struct error *err)
     return true;
 }
 
-static bool load_experts(struct stage *stage, struct error *err)
+static bool load_experts(struct local_stage *stage, struct error *err)
 {
     const struct expert_set *set = &stage->model->weights.experts;
     const struct stage_plan *plan = &stage->plan;
@@ -173,26 +179,7 @@ static bool load_experts(struct stage *stage, struct error *err)
     return stage->offload;
 }
 
-struct stage *stage_open(struct model *model, const struct stage_plan *plan, struct stage_devices devices,
-                         struct error *err)
-{
-    struct stage *stage = calloc(1, sizeof *stage);
-    if (!stage) {
-        (void)error_no_memory(err, "the model");
-        return NULL;
-    }
-    stage->model = model;
-    stage->plan = *plan;
-    stage->devices = devices;
-    stage->device = devices.gpu ? gpu_device(devices.gpu) : devices.cpu;
-    stage->pacer.rate = devices.gpu ? plan->link_rate : 0;
-    if (allocate(stage, err) && load_dense_weights(stage, err) && load_experts(stage, err))
-        return stage;
-    stage_close(stage);
-    return NULL;
-}
-
-static void forget_graphs(struct stage *stage)
+static void forget_graphs(struct local_stage *stage)
 {
     for (int kind = 0; kind < WINDOW_KINDS; kind++)
         for (int i = 0; i < WINDOW_ROWS; i++)
@@ -200,10 +187,9 @@ static void forget_graphs(struct stage *stage)
     memset(stage->graphs, 0, sizeof stage->graphs);
 }
 
-void stage_close(struct stage *stage)
+static void stage_close(struct stage *verbs)
 {
-    if (!stage)
-        return;
+    struct local_stage *stage = stage_of(verbs);
     struct error already_reported;
     stage->device->ops->wait(stage->device, &already_reported);
     forget_graphs(stage);
@@ -216,7 +202,61 @@ void stage_close(struct stage *stage)
     free(stage);
 }
 
-bool stage_watch(struct stage *stage, struct error *err)
+static void set_cpu_share(struct stage *verbs, double share)
+{
+    if (stage_of(verbs)->offload)
+        stage_of(verbs)->offload->policy.share = share;
+}
+
+static const struct stage_ops local_ops = {
+    .run = stage_run,
+    .commit = stage_commit,
+    .truncate = stage_truncate,
+    .save = stage_save,
+    .restore = stage_restore,
+    .set_cpu_share = set_cpu_share,
+    .count_experts = stage_count_experts,
+    .report = stage_report,
+    .close = stage_close,
+};
+
+struct local_stage *stage_open(struct model *model, const struct stage_plan *plan, struct stage_devices devices,
+                               struct error *err)
+{
+    struct local_stage *stage = calloc(1, sizeof *stage);
+    if (!stage) {
+        (void)error_no_memory(err, "the model");
+        return NULL;
+    }
+    stage->model = model;
+    stage->plan = *plan;
+    stage->devices = devices;
+    stage->device = devices.gpu ? gpu_device(devices.gpu) : devices.cpu;
+    stage->pacer.rate = devices.gpu ? plan->link_rate : 0;
+    if (!allocate(stage, err) || !load_dense_weights(stage, err) || !load_experts(stage, err)) {
+        stage_close(&stage->verbs);
+        return NULL;
+    }
+    stage->verbs = (struct stage){&local_ops, stage->state.recurrent_bytes, stage->state.page_bytes};
+    return stage;
+}
+
+struct stage *stage_verbs(struct local_stage *stage)
+{
+    return &stage->verbs;
+}
+
+bool stages_pin_experts(struct local_stage *const *stages, int count, struct error *err)
+{
+    struct expert_store *stores[MAX_STAGES];
+    int store_count = 0;
+    for (int i = 0; i < count; i++)
+        if (stages[i] && stages[i]->offload && stages[i]->offload->host.store)
+            stores[store_count++] = stages[i]->offload->host.store;
+    return expert_stores_pin(stores, store_count, err);
+}
+
+bool stage_watch(struct local_stage *stage, struct error *err)
 {
     if (stage->sublayers)
         return true;
@@ -225,15 +265,4 @@ bool stage_watch(struct stage *stage, struct error *err)
     stage->sublayer_bytes = sizeof(float) * 2 * config->layers * stage_most_rows(&stage->plan) * config->width;
     stage->sublayers = allocate_host(stage, stage->sublayer_bytes, "the sublayers' outputs", err);
     return stage->sublayers;
-}
-
-void stage_set_cpu_share(struct stage *stage, double share)
-{
-    if (stage->offload)
-        stage->offload->policy.share = share;
-}
-
-struct expert_counts stage_expert_counts(const struct stage *stage)
-{
-    return stage->offload ? offload_counts(stage->offload) : (struct expert_counts){0};
 }

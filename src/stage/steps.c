@@ -2,12 +2,12 @@
 
 #include "model/lookup.h"
 
-static float *sublayer_rows(const struct stage *stage, int sublayer)
+static float *sublayer_rows(const struct local_stage *stage, int sublayer)
 {
     return stage->sublayers + (size_t)sublayer * stage_most_rows(&stage->plan) * stage->model->config.width;
 }
 
-const float *stage_sublayer(const struct stage *stage, int sublayer)
+const float *stage_sublayer(const struct local_stage *stage, int sublayer)
 {
     return sublayer_rows(stage, sublayer);
 }
@@ -15,7 +15,7 @@ const float *stage_sublayer(const struct stage *stage, int sublayer)
 /* The host has time once a layer is queued, so each asks the disk for a part of the next chunk's n-gram rows. */
 static void after_sublayer(void *context, const struct pass *pass, int sublayer)
 {
-    const struct stage *stage = context;
+    const struct local_stage *stage = context;
     const struct stage_input *input = &stage->input;
     const int layer = sublayer / 2, layers = stage->model->config.layers;
     if (stage->sublayers)
@@ -28,7 +28,7 @@ static void after_sublayer(void *context, const struct pass *pass, int sublayer)
     lookup_prefetch(stage->model, stage->devices.pool, part->tokens, part->position + part->rows + first, end - first);
 }
 
-struct pass stage_make_pass(struct stage *stage, const struct workspace *space, int rows)
+struct pass stage_make_pass(struct local_stage *stage, const struct workspace *space, int rows)
 {
     const struct stage_plan *plan = &stage->plan;
     const size_t page_bytes = stage->state.page_bytes;
@@ -50,33 +50,34 @@ struct pass stage_make_pass(struct stage *stage, const struct workspace *space, 
     };
 }
 
-static int ngram_width(const struct stage *stage)
+static int ngram_width(const struct local_stage *stage)
 {
     return stage->model->config.ngram.heads * stage->model->config.ngram.head_width;
 }
 
-void stage_upload_embeddings(struct stage *stage, const struct pass *pass)
+void stage_upload_embeddings(struct local_stage *stage, const struct pass *pass)
 {
     stage->device->ops->upload(stage->device, pass->space->branch, stage->host.embeddings,
                                row_bytes(pass->step.rows, stage->model->config.width));
 }
 
-void stage_queue_trunk(struct stage *stage, const struct pass *pass)
+void stage_queue_trunk(struct local_stage *stage, const struct pass *pass)
 {
-    stage_upload_embeddings(stage, pass);
+    if (stage->model->config.span.has_embedding)
+        stage_upload_embeddings(stage, pass);
     if (ngram_width(stage))
         stage->device->ops->upload(stage->device, pass->space->ngram_rows, stage->host.ngram_rows,
                                    row_bytes(pass->step.rows, ngram_width(stage)));
     forward_layers(pass);
 }
 
-void stage_download_logits(struct stage *stage, int rows)
+void stage_download_logits(struct local_stage *stage, int rows)
 {
     stage->device->ops->download(stage->device, stage->host.logits, stage->window.logits,
                                  row_bytes(rows, stage->model->config.vocabulary));
 }
 
-static void accept_logits(struct stage *stage, int first, int count)
+static void accept_logits(struct local_stage *stage, int first, int count)
 {
     const struct model_config *config = &stage->model->config;
     stage->logits_first = first;
@@ -86,30 +87,56 @@ static void accept_logits(struct stage *stage, int first, int count)
             stage->host.logits[i] /= config->logit_divisor;
 }
 
-static bool run_window(struct stage *stage, int rows, struct error *err)
+static size_t residual_bytes(const struct local_stage *stage, int rows)
+{
+    return row_bytes(rows, stage->model->config.streams * stage->model->config.width);
+}
+
+static void receive_residual(struct local_stage *stage, int rows)
+{
+    if (!stage->input.incoming)
+        return;
+    pacer_wait(&stage->pacer, residual_bytes(stage, rows));
+    stage->device->ops->upload(stage->device, stage->space->residual, stage->input.incoming,
+                               residual_bytes(stage, rows));
+}
+
+static void hand_on_residual(struct local_stage *stage, int rows)
+{
+    if (stage->input.outgoing)
+        stage->device->ops->download(stage->device, stage->input.outgoing, stage->space->residual,
+                                     residual_bytes(stage, rows));
+}
+
+static bool run_window(struct local_stage *stage, int rows, struct error *err)
 {
     stage->space = &stage->window.workspace;
-    if ((stage->offload && !offload_reclaim(stage->offload, stage_unpaged_bytes(stage), err)) ||
-        !window_start(stage, stage->input.tentative ? WINDOW_VERIFY : WINDOW_TRUNK, &stage->step, rows, err) ||
-        !window_finish(stage, err))
+    if (stage->offload && !offload_reclaim(stage->offload, stage_unpaged_bytes(stage), err))
         return false;
-    accept_logits(stage, 0, rows);
+    receive_residual(stage, rows);
+    if (!window_start(stage, stage->input.tentative ? WINDOW_VERIFY : WINDOW_TRUNK, &stage->step, rows, err))
+        return false;
+    hand_on_residual(stage, rows);
+    if (!window_finish(stage, err))
+        return false;
+    if (stage->model->config.span.has_head)
+        accept_logits(stage, 0, rows);
     return true;
 }
 
 /* The draft layer follows the chunk later, so a snapshot has only an empty open block for it. That costs the key of one
  * block of drafts. */
-static void clear_draft_state(const struct stage *stage)
+static void clear_draft_state(const struct local_stage *stage)
 {
     const struct model_config *config = &stage->model->config;
-    const float *open_block = stage->state.layer[config->layers].open_block;
+    const float *open_block = config->blocks > config->layers ? stage->state.layer[config->layers].open_block : NULL;
     for (int i = 0; open_block && i < stage->input.snapshot_count; i++)
         memset((uint8_t *)stage->input.snapshots[i].state + ((const uint8_t *)open_block - stage->state.recurrent), 0,
                row_bytes(1, config->attention.indexer_width));
 }
 
 /* The loan lasts until the trunk's next window, so the chunks of one prompt empty its slots only once. */
-static bool run_chunk(struct stage *stage, int rows, struct error *err)
+static bool run_chunk(struct local_stage *stage, int rows, struct error *err)
 {
     struct offload *offload = stage->offload;
     struct loan *loan = &stage->loan;
@@ -123,11 +150,17 @@ static bool run_chunk(struct stage *stage, int rows, struct error *err)
     pass.snapshots = stage->input.snapshots;
     pass.snapshot_count = stage->input.snapshot_count;
     clear_draft_state(stage);
+    receive_residual(stage, rows);
     if (offload) {
         offload_lend(offload, kept);
         pass.experts = chunk_begin(offload->chunks, loan->experts);
     }
+    if (!stage->devices.gpu)
+        pool_hold(stage->devices.pool);
     stage_queue_trunk(stage, &pass);
+    if (!stage->devices.gpu || way == CHUNK_SHARED)
+        pool_release(stage->devices.pool);
+    hand_on_residual(stage, rows);
     if (!stage->device->ops->wait(stage->device, err))
         return false;
     if (offload)
@@ -136,32 +169,37 @@ static bool run_chunk(struct stage *stage, int rows, struct error *err)
 }
 
 /* Whether the last chunk asked the disk for this part's n-gram rows. */
-static bool was_announced(const struct stage *stage, const struct stage_part *part)
+static bool was_announced(const struct local_stage *stage, const struct stage_part *part)
 {
     const struct stage_part *last = &stage->input.parts[0];
     return last->rows > WINDOW_ROWS && last->sequence == part->sequence &&
            last->position + last->rows == part->position && stage->input.upcoming >= part->rows;
 }
 
-static bool read_part(struct stage *stage, const struct stage_part *part, size_t first_row, struct error *err)
+static bool read_part(struct local_stage *stage, const struct stage_part *part, size_t first_row, struct error *err)
 {
     const struct model *model = stage->model;
     if (!was_announced(stage, part))
         lookup_prefetch(model, stage->devices.pool, part->tokens, part->position, part->rows);
-    const struct lookup lookup = {model->weights.embedding,
+    const bool embeds = model->config.span.has_embedding;
+    const struct lookup lookup = {embeds ? model->weights.embedding : NULL,
                                   part->tokens,
                                   part->position,
                                   part->rows,
                                   stage->host.embeddings + first_row * model->config.width,
                                   stage->host.ngram_rows + first_row * ngram_width(stage)};
-    pacer_wait(&stage->pacer, row_bytes(part->rows, model->config.width + ngram_width(stage)));
+    pacer_wait(&stage->pacer, row_bytes(part->rows, (embeds ? model->config.width : 0) + ngram_width(stage)));
     return lookup_rows(model, stage->devices.pool, &lookup, err);
 }
 
-bool stage_run(struct stage *stage, const struct stage_input *input, struct error *err)
+bool stage_run(struct stage *verbs, const struct stage_input *input, struct error *err)
 {
+    struct local_stage *stage = stage_of(verbs);
+    const bool caught_up = stage_catch_up(stage, err);
     stage->rows = stage->logits_count = stage->followed = 0;
     stage->caught_up = false;
+    if (!caught_up)
+        return false;
     stage->step.segment_count = input->count;
     int rows = 0;
     for (int i = 0; i < input->count; rows += input->parts[i++].rows) {
@@ -179,20 +217,21 @@ bool stage_run(struct stage *stage, const struct stage_input *input, struct erro
     return true;
 }
 
-bool stage_commit(struct stage *stage, const int *kept, struct error *err)
+bool stage_commit(struct stage *verbs, const int *kept, struct error *err)
 {
+    struct local_stage *stage = stage_of(verbs);
     for (int i = 0; i < stage->step.segment_count; i++)
         stage->step.segments[i].rows = kept[i];
     return !stage->state.recurrent_bytes || window_start(stage, WINDOW_COMMIT, &stage->step, stage->rows, err);
 }
 
-bool stage_has_step(const struct stage *stage)
+bool stage_has_step(const struct local_stage *stage)
 {
     return stage->rows;
 }
 
 /* The head always runs as a window, so a chunk needs no room for all its logits. */
-const float *stage_logits(struct stage *stage, int row, struct error *err)
+const float *stage_logits(struct local_stage *stage, int row, struct error *err)
 {
     const struct model_config *config = &stage->model->config;
     if (row < 0 || row >= stage->rows) {

@@ -1,13 +1,15 @@
 #include "stage/parts.h"
 
-static void queue_trunk_window(struct stage *stage, struct pass *pass)
+static void queue_trunk_window(struct local_stage *stage, struct pass *pass)
 {
     stage_queue_trunk(stage, pass);
+    if (!stage->model->config.span.has_head)
+        return;
     forward_head(pass, pass->space->residual, stage->window.logits);
     stage_download_logits(stage, pass->step.rows);
 }
 
-static void queue_window(struct stage *stage, enum window_kind kind, int rows)
+static void queue_window(struct local_stage *stage, enum window_kind kind, int rows)
 {
     struct window_space *window = &stage->window;
     struct pass pass = stage_make_pass(stage, &window->workspace, rows);
@@ -32,7 +34,7 @@ static void queue_window(struct stage *stage, enum window_kind kind, int rows)
 }
 
 /* The layers whose experts a window needs. */
-static struct layer_range expert_layers(const struct stage *stage, enum window_kind kind)
+static struct layer_range expert_layers(const struct local_stage *stage, enum window_kind kind)
 {
     const struct model_config *config = &stage->model->config;
     if (!stage->offload || !(kind == WINDOW_TRUNK || kind == WINDOW_VERIFY || kind == WINDOW_DRAFT))
@@ -41,7 +43,8 @@ static struct layer_range expert_layers(const struct stage *stage, enum window_k
                                 : (struct layer_range){0, config->layers};
 }
 
-bool window_start(struct stage *stage, enum window_kind kind, const struct cursor *cursor, int rows, struct error *err)
+bool window_start(struct local_stage *stage, enum window_kind kind, const struct cursor *cursor, int rows,
+                  struct error *err)
 {
     struct gpu *gpu = stage->devices.gpu;
     stage->host.cursors[kind] = *cursor;
@@ -65,7 +68,7 @@ bool window_start(struct stage *stage, enum window_kind kind, const struct curso
     return !layers.end || window_serve(stage->offload->windows, layers, rows, stage->tickets, err);
 }
 
-bool window_finish(struct stage *stage, struct error *err)
+bool window_finish(struct local_stage *stage, struct error *err)
 {
     return stage->device->ops->wait(stage->device, err) &&
            (!stage->offload || window_conclude(stage->offload->windows, err));

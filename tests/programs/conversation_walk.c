@@ -187,7 +187,13 @@ static bool advance(struct walk *w, struct chat *chat)
         end(w, chat, false);
         return true;
     }
-    const int rows = conversations_read(w->cache, &chat->reading, &w->err);
+    /* On a split, several steps are under way at once. */
+    int rows;
+    do
+        rows = conversations_read(w->cache, &chat->reading, true, &w->err);
+    while (rows && chat->reading.done < chat->prompt && below(w, 4));
+    if (!conversations_settle(w->cache, &w->err))
+        return false;
     if (!rows || chat->reading.done < chat->prompt)
         return rows;
     if (!compare(w, chat, rows - 1) || !reply(w, chat))
@@ -225,7 +231,8 @@ static bool restart(struct walk *w)
 static bool prepare(struct walk *w, size_t room)
 {
     struct options fresh = w->options;
-    fresh.device = DEVICE_CPU;
+    fresh.devices = (struct stage_values){{DEVICE_CPU}, 1};
+    fresh.layer_split = fresh.prefill_max = fresh.vram = (struct stage_values){0};
     fresh.prefill = fresh.expert_cache = OPTION_AUTO;
     w->fresh = engine_open(&fresh, &w->err);
     const struct tokenizer *tokenizer = w->fresh ? engine_tokenizer(w->fresh, &w->err) : NULL;

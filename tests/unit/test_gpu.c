@@ -265,9 +265,10 @@ static void test_kernels_reach_pinned_pages(void **state)
     (void)state;
     uint32_t *pages = pages_allocate(page_size());
     pages[1] = 42;
-    const uint8_t *address = gpu_pin(gpu, pages, page_size(), false, &err);
+    assert_true(gpu_pin(gpu, pages, page_size(), false, &err));
+    const uint8_t *address = gpu_reach(gpu, pages);
     assert_non_null(address);
-    assert_null(gpu_pin(gpu, pages, page_size(), false, &err));
+    assert_false(gpu_pin(gpu, pages, page_size(), false, &err));
     run("probe_load_vector", 1, QUEUE_MAIN, (struct probe){words, .input = address});
     fetch_words();
     assert_int_equal(host[0], 42);
@@ -326,11 +327,11 @@ static void test_the_emulator_limits_pins_and_copies(void **state)
     need_emulator();
     const size_t page = page_size();
     uint8_t *pages = mmap(NULL, 3 * page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    assert_null(gpu_pin(gpu, pages, page, false, &err));
-    assert_non_null(gpu_pin(gpu, pages, page, true, &err));
-    assert_non_null(gpu_pin(gpu, pages + page, page, true, &err));
+    assert_false(gpu_pin(gpu, pages, page, false, &err));
+    assert_true(gpu_pin(gpu, pages, page, true, &err));
+    assert_true(gpu_pin(gpu, pages + page, page, true, &err));
     setenv("CUDA_EMU_PIN_LIMIT", "8192", 1);
-    assert_null(gpu_pin(gpu, pages + 2 * page, page, true, &err));
+    assert_false(gpu_pin(gpu, pages + 2 * page, page, true, &err));
     unsetenv("CUDA_EMU_PIN_LIMIT");
     assert_true(gpu_is_healthy(gpu));
 

@@ -51,17 +51,13 @@ static void defaults_leave_the_choice_open(void **state)
 {
     (void)state;
     options_init(&options);
-    const int automatic[] = {options.device,
-                             options.threads,
-                             options.context,
-                             options.prefill,
-                             options.reply.max_tokens,
-                             options.expert_cache,
-                             options.reply.sampling.top_k};
+    const int automatic[] = {options.threads,          options.context,      options.prefill,
+                             options.reply.max_tokens, options.expert_cache, options.reply.sampling.top_k};
     for (size_t i = 0; i < COUNT_OF(automatic); i++)
         assert_int_equal(automatic[i], OPTION_AUTO);
     assert_true(isnan(options.reply.sampling.temperature));
-    assert_true(options.vram == 0 && options.link_limit == 0 && !options.cpu_tier && !options.exact);
+    assert_true(!options.vram.count && !options.devices.count && !options.layer_split.count &&
+                options.link_limit == 0 && !options.cpu_tier && !options.exact);
     assert_refused(options_check_required(&options, GROUPS, &err), "--model");
 }
 
@@ -74,13 +70,13 @@ static void every_spelling_is_read(void **state)
     assert_string_equal(options.model, "a=b.gguf");
     assert_string_equal(options.prompt, "--ctx");
     assert_string_equal(options.operand, "operand");
-    assert_true(options.context == 4096 && options.expert_cache == 0 && options.exact && options.device == 3);
+    assert_true(options.context == 4096 && options.expert_cache == 0 && options.exact && options.devices.items[0] == 3);
     assert_true(options.link_limit == 6.5 && options.reply.sampling.presence_penalty == -1);
     assert_int_equal(options.reply.sampling.seed, 9007199254740993);
     assert_int_equal(options.reply.stops.count, 2);
     assert_string_equal(options.reply.stops.items[1], "b=c");
-    assert_true(PARSE("--devices=cpu") && options.device == DEVICE_CPU);
-    assert_true(PARSE("--devices=cuda") && options.device == 0);
+    assert_true(PARSE("--devices=cpu") && options.devices.items[0] == DEVICE_CPU);
+    assert_true(PARSE("--devices=cuda") && options.devices.items[0] == 0);
     assert_true(PARSE("--prefill", "64", "--prefill", "auto") && options.prefill == OPTION_AUTO);
 }
 
@@ -94,7 +90,7 @@ static void sizes_have_binary_units(void **state)
                  {"512M", 512 * MIB}, {"1.5G", 1536 * MIB}, {"1048576", MIB}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_true(PARSE("--vram", cases[i].text));
-        assert_int_equal(options.vram, cases[i].bytes);
+        assert_int_equal(options.vram.items[0], cases[i].bytes);
     }
 }
 
@@ -125,7 +121,7 @@ static void malformed_values_name_their_flag(void **state)
         {"--devices", "gpu"},
         {"--devices", "cuda:"},
         {"--devices", "cuda:-2"},
-        {"--devices", "cuda:0,cpu"},
+        {"--devices", "cuda:0,,cpu"},
         {"--cpu-tier", "sse"},
         {"-m", ""},
         {"--seed", "99999999999999999999"},

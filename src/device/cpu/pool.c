@@ -32,6 +32,9 @@ struct pool {
 
     alignas(APART) struct counter finished; /* tasks of all jobs so far */
 
+    alignas(APART) pthread_mutex_t turn; /* of the callers */
+    atomic_int holders;
+
     alignas(APART) int threads;
     double spin_seconds;
     struct worker *workers; /* [threads]; the first stands for the caller of pool_run */
@@ -81,6 +84,7 @@ struct pool *pool_open(int threads, struct error *err)
     }
     *pool = (struct pool){
         .threads = 1, .spin_seconds = threads <= machine_usable_cpus() ? SPIN_SECONDS : 0, .workers = workers};
+    pthread_mutex_init(&pool->turn, NULL);
     for (int i = 0; i < threads; i++)
         workers[i] = (struct worker){.pool = pool};
     for (; pool->threads < threads; pool->threads++) {
@@ -101,6 +105,7 @@ void pool_close(struct pool *pool)
     counter_add(&pool->calls, 1);
     for (int i = 1; i < pool->threads; i++)
         pthread_join(pool->workers[i].thread, NULL);
+    pthread_mutex_destroy(&pool->turn);
     free(pool->workers);
     free(pool);
 }
@@ -117,6 +122,7 @@ void pool_run(struct pool *pool, pool_task_fn *function, void *context, int task
             function(context, task, 0);
         return;
     }
+    pthread_mutex_lock(&pool->turn);
     const unsigned goal = atomic_load(&pool->finished.value) + (unsigned)tasks;
     pool->function = function;
     pool->context = context;
@@ -130,10 +136,27 @@ void pool_run(struct pool *pool, pool_task_fn *function, void *context, int task
     run_tasks(pool, 0);
     for (unsigned finished = atomic_load(&pool->finished.value); finished != goal;)
         finished = counter_await(&pool->finished, finished, pool->spin_seconds);
+    pthread_mutex_unlock(&pool->turn);
 }
 
 void pool_rouse(struct pool *pool)
 {
     if (pool->spin_seconds > 0)
         counter_add(&pool->calls, 1);
+}
+
+void pool_hold(struct pool *pool)
+{
+    atomic_fetch_add(&pool->holders, 1);
+}
+
+bool pool_try_hold(struct pool *pool)
+{
+    int nobody = 0;
+    return atomic_compare_exchange_strong(&pool->holders, &nobody, 1);
+}
+
+void pool_release(struct pool *pool)
+{
+    atomic_fetch_sub(&pool->holders, 1);
 }

@@ -14,8 +14,14 @@ void pool_close(struct pool *pool);
 int pool_threads(const struct pool *pool);
 
 /* Returns when every task has run. Tasks go to whichever thread is free, so a slow or sleeping one holds up nothing
- * but a task that it has begun. Neighbouring tasks mostly run in order on one thread. One caller at a time. */
+ * but a task that it has begun. Neighbouring tasks mostly run in order on one thread. Callers take turns. */
 void pool_run(struct pool *pool, pool_task_fn *function, void *context, int tasks);
 
 /* Has the threads spin for a moment again, because a job is likely to come. Cheap if they are awake. */
 void pool_rouse(struct pool *pool);
+
+/* Says that the caller will keep the pool busy until pool_release, so that work which can do without it stays away.
+ * pool_try_hold does so only if nobody else has. Neither waits. */
+void pool_hold(struct pool *pool);
+bool pool_try_hold(struct pool *pool);
+void pool_release(struct pool *pool);

@@ -16,7 +16,8 @@ struct device *gpu_device(struct gpu *gpu);
 
 struct gpu_memory {
     size_t total, free;
-    size_t driver; /* what this process held once the GPU was open: its context and the kernels */
+    double bandwidth; /* bytes a second, by its data sheet */
+    size_t driver;    /* what this process held once the GPU was open: its context and the kernels */
 };
 struct gpu_memory gpu_memory(struct gpu *gpu);
 
@@ -24,10 +25,12 @@ struct gpu_memory gpu_memory(struct gpu *gpu);
 void *gpu_allocate_host(struct gpu *gpu, size_t bytes, const char *what, struct error *err);
 void gpu_free_host(struct gpu *gpu, void *memory);
 
-/* Page-locks whole pages, and returns the address at which kernels reach them. A refusal returns NULL and leaves the
- * GPU usable. A mapped file needs `read_only`. */
-const uint8_t *gpu_pin(struct gpu *gpu, const void *pages, size_t bytes, bool read_only, struct error *err);
+/* Page-locks whole pages, for every GPU. A refusal leaves the GPU usable. A mapped file needs `read_only`. */
+bool gpu_pin(struct gpu *gpu, const void *pages, size_t bytes, bool read_only, struct error *err);
 void gpu_unpin(struct gpu *gpu, const void *pages);
+
+/* The address at which this GPU's kernels reach page-locked memory; NULL if they cannot. */
+const uint8_t *gpu_reach(struct gpu *gpu, const void *pinned);
 
 enum gpu_queue { QUEUE_MAIN, QUEUE_SIDE, QUEUE_BACKGROUND, QUEUE_COUNT };
 

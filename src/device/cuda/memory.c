@@ -7,7 +7,9 @@
 
 struct gpu_memory gpu_memory(struct gpu *gpu)
 {
-    struct gpu_memory memory = {.driver = gpu->driver_bytes};
+    const double kilohertz = cuda_attribute(gpu->driver, gpu->card, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
+    const double bus_bits = cuda_attribute(gpu->driver, gpu->card, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);
+    struct gpu_memory memory = {.bandwidth = 2 * 1e3 * kilohertz * bus_bits / 8, .driver = gpu->driver_bytes};
     if (gpu_enter(gpu))
         gpu_check(gpu, gpu->driver->cuMemGetInfo_v2(&memory.free, &memory.total), "reading its free memory");
     return memory;
@@ -71,25 +73,23 @@ void gpu_free_host(struct gpu *gpu, void *memory)
     gpu_check(gpu, gpu->driver->cuMemFreeHost(memory), "freeing page-locked memory");
 }
 
-const uint8_t *gpu_pin(struct gpu *gpu, const void *pages, size_t bytes, bool read_only, struct error *err)
+bool gpu_pin(struct gpu *gpu, const void *pages, size_t bytes, bool read_only, struct error *err)
 {
-    if (!gpu_enter(gpu)) {
-        gpu_report(gpu, err);
-        return NULL;
-    }
+    if (!gpu_enter(gpu))
+        return gpu_report(gpu, err);
     const unsigned flags =
         CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP | (read_only ? CU_MEMHOSTREGISTER_READ_ONLY : 0);
-    int status = gpu->driver->cuMemHostRegister_v2((void *)pages, bytes, flags);
-    if (status == CUDA_SUCCESS) {
-        void *address = NULL;
-        status = gpu->driver->cuMemHostGetDevicePointer_v2(&address, (void *)pages, 0);
-        if (status == CUDA_SUCCESS)
-            return address;
-        gpu->driver->cuMemHostUnregister((void *)pages);
-    }
-    error_record(err, ERROR_MEMORY, "the NVIDIA driver refuses to page-lock %s (%s)", size_text(bytes).text,
-                 cuda_status_name(gpu->driver, status));
-    return NULL;
+    const int status = gpu->driver->cuMemHostRegister_v2((void *)pages, bytes, flags);
+    return status == CUDA_SUCCESS || error_set(err, ERROR_MEMORY, "the NVIDIA driver refuses to page-lock %s (%s)",
+                                               size_text(bytes).text, cuda_status_name(gpu->driver, status));
+}
+
+const uint8_t *gpu_reach(struct gpu *gpu, const void *pinned)
+{
+    void *address = NULL;
+    const bool reached =
+        gpu_enter(gpu) && gpu->driver->cuMemHostGetDevicePointer_v2(&address, (void *)pinned, 0) == CUDA_SUCCESS;
+    return reached ? address : NULL;
 }
 
 void gpu_unpin(struct gpu *gpu, const void *pages)

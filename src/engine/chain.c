@@ -1,0 +1,85 @@
+#include "engine/chain.h"
+
+static struct stage *stage_at(const struct chain *chain, int index)
+{
+    return chain->setup.stages[index].stage;
+}
+
+void chain_add(struct chain *chain, struct stage *stage, int piece)
+{
+    chain->setup.stages[chain->setup.count++] =
+        (struct pipeline_stage){stage, piece, chain->state_bytes, chain->page_bytes};
+    chain->state_bytes += stage->state_bytes;
+    chain->page_bytes += stage->page_bytes;
+}
+
+bool chain_start(struct chain *chain, struct error *err)
+{
+    chain->pipeline = pipeline_open(&chain->setup, err);
+    return chain->pipeline;
+}
+
+void chain_close(struct chain *chain)
+{
+    pipeline_close(chain->pipeline);
+    for (int i = chain->setup.count; i-- > 0;)
+        stage_at(chain, i)->ops->close(stage_at(chain, i));
+}
+
+bool chain_commit(struct chain *chain, const int *kept, struct error *err)
+{
+    for (int i = 0; i < chain->setup.count; i++)
+        if (!stage_at(chain, i)->ops->commit(stage_at(chain, i), kept, err))
+            return false;
+    return true;
+}
+
+void chain_truncate(struct chain *chain, int sequence, int count)
+{
+    for (int i = 0; i < chain->setup.count; i++)
+        stage_at(chain, i)->ops->truncate(stage_at(chain, i), sequence, count);
+}
+
+bool chain_save(struct chain *chain, const struct stage_saving *saving, struct error *err)
+{
+    for (int i = 0; i < chain->setup.count; i++) {
+        const struct pipeline_stage *member = &chain->setup.stages[i];
+        struct stage_saving part = *saving;
+        part.state = saving->state ? (uint8_t *)saving->state + member->state_offset : NULL;
+        part.page_offset += member->page_offset;
+        if (!member->stage->ops->save(member->stage, &part, err))
+            return false;
+    }
+    return true;
+}
+
+bool chain_restore(struct chain *chain, const struct stage_restoration *saved, struct error *err)
+{
+    for (int i = 0; i < chain->setup.count; i++) {
+        const struct pipeline_stage *member = &chain->setup.stages[i];
+        struct stage_restoration part = *saved;
+        part.state = saved->state ? (const uint8_t *)saved->state + member->state_offset : NULL;
+        part.page_offset += member->page_offset;
+        if (!member->stage->ops->restore(member->stage, &part, err))
+            return false;
+    }
+    return true;
+}
+
+void chain_set_cpu_share(struct chain *chain, double share)
+{
+    for (int i = 0; i < chain->setup.count; i++)
+        stage_at(chain, i)->ops->set_cpu_share(stage_at(chain, i), share);
+}
+
+struct expert_counts chain_count_experts(struct chain *chain)
+{
+    if (!pipeline_is_settled(chain->pipeline))
+        return chain->counts;
+    chain->counts = (struct expert_counts){0};
+    for (int i = 0; i < chain->setup.count; i++) {
+        const struct expert_counts part = stage_at(chain, i)->ops->count_experts(stage_at(chain, i));
+        expert_counts_add(&chain->counts, &part);
+    }
+    return chain->counts;
+}

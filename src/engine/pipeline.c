@@ -1,0 +1,310 @@
+#include "engine/pipeline.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/machine.h"
+#include "base/numbers.h"
+#include "base/thread.h"
+
+/* Between two stages: one chunk that the later is reading, and one that the earlier is writing. */
+#define HAND_OFFS 2
+#define JOBS_IN_FLIGHT (HAND_OFFS * MAX_STAGES)
+
+struct job {
+    struct stage_input input;
+    struct snapshot snapshots[MAX_SNAPSHOTS];
+    int rows;
+};
+
+struct worker {
+    struct pipeline *pipeline;
+    pthread_t thread;
+    size_t jobs_done;
+    int rows_done;  /* of the next job */
+    int last_piece; /* its first row */
+};
+
+struct pipeline {
+    struct pipeline_setup setup;
+    float *hand_offs;
+    int threads;
+    bool settled;
+
+    pthread_mutex_t lock; /* of all that follows */
+    pthread_cond_t changed;
+    struct worker workers[MAX_STAGES];
+    struct job jobs[JOBS_IN_FLIGHT];
+    size_t job_count;
+    int asked_row;
+    bool failed, closing;
+    struct error failure;
+};
+
+static size_t hand_off_values(int chunk, size_t row_values)
+{
+    return MAX(chunk, WINDOW_ROWS) * row_values;
+}
+
+size_t pipeline_host_bytes(int stages, int chunk, size_t row_values)
+{
+    return sizeof(float) * HAND_OFFS * (stages - 1) * hand_off_values(chunk, row_values);
+}
+
+/* What stage `hop` hands to the next. */
+static float *hand_off(const struct pipeline *pipeline, int hop, size_t job)
+{
+    const struct pipeline_setup *setup = &pipeline->setup;
+    return pipeline->hand_offs +
+           ((size_t)hop * HAND_OFFS + job % HAND_OFFS) * hand_off_values(setup->chunk, setup->row_values);
+}
+
+/* A stage cannot take a snapshot near either end of a piece, so there the piece ends at the snapshot. */
+static int piece_end(const struct job *job, int first, int piece)
+{
+    const int end = MIN(first + MAX(piece, WINDOW_ROWS), job->rows);
+    for (int i = 0; i < job->input.snapshot_count; i++) {
+        const int at = job->snapshots[i].rows;
+        if (at > first && at <= end && (at - first <= WINDOW_ROWS || end - at <= WINDOW_ROWS))
+            return at;
+    }
+    return end;
+}
+
+static bool run_piece(struct pipeline *pipeline, int index, size_t number, int first, int end, struct error *err)
+{
+    const struct pipeline_setup *setup = &pipeline->setup;
+    const struct pipeline_stage *member = &setup->stages[index];
+    const struct job *job = &pipeline->jobs[number % JOBS_IN_FLIGHT];
+    struct stage_input piece = job->input;
+    if (end - first < job->rows) {
+        piece.parts[0].position += first;
+        piece.parts[0].rows = end - first;
+    }
+    piece.upcoming = MIN(job->rows - end + job->input.upcoming, member->piece);
+
+    const float *incoming = index ? hand_off(pipeline, index - 1, number) : job->input.incoming;
+    float *outgoing = index + 1 < setup->count ? hand_off(pipeline, index, number) : job->input.outgoing;
+    piece.incoming = incoming ? incoming + first * setup->row_values : NULL;
+    piece.outgoing = outgoing ? outgoing + first * setup->row_values : NULL;
+
+    struct snapshot snapshots[MAX_SNAPSHOTS];
+    struct stage_saving at_end = {.sequence = piece.parts[0].sequence};
+    piece.snapshots = snapshots;
+    piece.snapshot_count = 0;
+    for (int i = 0; i < job->input.snapshot_count; i++) {
+        void *state = (uint8_t *)job->snapshots[i].state + member->state_offset;
+        if (job->snapshots[i].rows == end)
+            at_end.state = state;
+        else if (job->snapshots[i].rows > first && job->snapshots[i].rows < end)
+            snapshots[piece.snapshot_count++] = (struct snapshot){job->snapshots[i].rows - first, state};
+    }
+    struct stage *stage = member->stage;
+    return stage->ops->run(stage, &piece, err) && (!at_end.state || stage->ops->save(stage, &at_end, err));
+}
+
+static bool has_done(const struct worker *worker, size_t job, int rows)
+{
+    return worker->jobs_done > job || (worker->jobs_done == job && worker->rows_done >= rows);
+}
+
+/* The end of the worker's next piece, or 0 if it has to wait. */
+static int find_work(const struct pipeline *pipeline, int index)
+{
+    const struct worker *worker = &pipeline->workers[index];
+    const size_t job = worker->jobs_done;
+    if (job == pipeline->job_count)
+        return 0;
+    const int end =
+        piece_end(&pipeline->jobs[job % JOBS_IN_FLIGHT], worker->rows_done, pipeline->setup.stages[index].piece);
+    const bool has_input = index == 0 || has_done(worker - 1, job, end);
+    const bool has_room = index + 1 < pipeline->setup.count ? worker[1].jobs_done + HAND_OFFS > job
+                                                            : worker->rows_done <= pipeline->asked_row;
+    return has_input && has_room ? end : 0;
+}
+
+/* After a failure the remaining pieces are passed on unread, so that nobody waits for ever. */
+static void *work(void *argument)
+{
+    struct worker *worker = argument;
+    struct pipeline *pipeline = worker->pipeline;
+    const int index = (int)(worker - pipeline->workers);
+    pthread_mutex_lock(&pipeline->lock);
+    while (!pipeline->closing) {
+        const int end = find_work(pipeline, index), first = worker->rows_done;
+        if (!end) {
+            pthread_cond_wait(&pipeline->changed, &pipeline->lock);
+            continue;
+        }
+        const size_t job = worker->jobs_done;
+        if (!pipeline->failed) {
+            struct error err;
+            pthread_mutex_unlock(&pipeline->lock);
+            const bool ran = run_piece(pipeline, index, job, first, end, &err);
+            pthread_mutex_lock(&pipeline->lock);
+            if (!ran && !pipeline->failed) {
+                pipeline->failed = true;
+                pipeline->failure = err;
+            }
+        }
+        const bool is_last = end == pipeline->jobs[job % JOBS_IN_FLIGHT].rows;
+        worker->last_piece = first;
+        worker->jobs_done += is_last;
+        worker->rows_done = is_last ? 0 : end;
+        pthread_cond_broadcast(&pipeline->changed);
+    }
+    pthread_mutex_unlock(&pipeline->lock);
+    return NULL;
+}
+
+/* Lets the last stage get to `asked_row`, and waits until a stage has done these rows of the last job. */
+static bool await(struct pipeline *pipeline, int index, int asked_row, int rows)
+{
+    pthread_mutex_lock(&pipeline->lock);
+    pipeline->asked_row = asked_row;
+    pthread_cond_broadcast(&pipeline->changed);
+    while (!has_done(&pipeline->workers[index], pipeline->job_count - 1, rows))
+        pthread_cond_wait(&pipeline->changed, &pipeline->lock);
+    const bool failed = pipeline->failed;
+    pthread_mutex_unlock(&pipeline->lock);
+    return !failed;
+}
+
+bool pipeline_settle(struct pipeline *pipeline, struct error *err)
+{
+    if (pipeline->settled)
+        return true;
+    pipeline->settled = true;
+    if (await(pipeline, pipeline->setup.count - 1, INT_MAX, INT_MAX))
+        return true;
+    pthread_mutex_lock(&pipeline->lock);
+    pipeline->failed = false;
+    *err = pipeline->failure;
+    pthread_mutex_unlock(&pipeline->lock);
+    return false;
+}
+
+bool pipeline_is_settled(const struct pipeline *pipeline)
+{
+    return pipeline->settled;
+}
+
+bool pipeline_reach(struct pipeline *pipeline, int *row, struct error *err)
+{
+    const int last = pipeline->setup.count - 1;
+    const bool stepwise = !pipeline->settled && pipeline->asked_row < INT_MAX;
+    if (!(stepwise && await(pipeline, last, MAX(*row, pipeline->asked_row), *row + 1)) &&
+        !pipeline_settle(pipeline, err))
+        return false;
+    *row -= pipeline->workers[last].last_piece;
+    return true;
+}
+
+static bool fits_whole(const struct pipeline_setup *setup, int rows)
+{
+    for (int i = 0; i < setup->count; i++)
+        if (rows > MAX(setup->stages[i].piece, WINDOW_ROWS))
+            return false;
+    return true;
+}
+
+static void write_job(struct pipeline *pipeline, const struct stage_input *input)
+{
+    struct job *job = &pipeline->jobs[pipeline->job_count % JOBS_IN_FLIGHT];
+    job->input = *input;
+    job->rows = stage_input_rows(input);
+    for (int i = 0; i < input->snapshot_count; i++)
+        job->snapshots[i] = input->snapshots[i];
+}
+
+/* Where nothing could overlap, the caller's thread does it all: a window cannot afford to wake others. */
+static bool run_here(struct pipeline *pipeline, const struct stage_input *input, struct error *err)
+{
+    write_job(pipeline, input);
+    pipeline->workers[pipeline->setup.count - 1].last_piece = 0;
+    for (int i = 0; i < pipeline->setup.count; i++)
+        if (!run_piece(pipeline, i, pipeline->job_count, 0, stage_input_rows(input), err))
+            return false;
+    return true;
+}
+
+bool pipeline_run(struct pipeline *pipeline, const struct stage_input *input, enum run_until until, struct error *err)
+{
+    const int rows = stage_input_rows(input);
+    const bool is_window = rows <= WINDOW_ROWS;
+    const bool lags = until == UNTIL_HANDED_ON && !is_window && pipeline->setup.count > 1;
+    if ((is_window || until == UNTIL_ASKED || pipeline->asked_row < INT_MAX) && !pipeline_settle(pipeline, err))
+        return false;
+    if (pipeline->settled && !lags && fits_whole(&pipeline->setup, rows))
+        return run_here(pipeline, input, err);
+
+    pthread_mutex_lock(&pipeline->lock);
+    write_job(pipeline, input);
+    pipeline->job_count++;
+    pipeline->asked_row = until == UNTIL_ASKED ? 0 : INT_MAX;
+    pthread_mutex_unlock(&pipeline->lock);
+    pipeline->settled = false;
+    if (until == UNTIL_ASKED)
+        return pipeline_reach(pipeline, &(int){0}, err);
+    return (lags && await(pipeline, 0, INT_MAX, INT_MAX)) || pipeline_settle(pipeline, err);
+}
+
+static bool start(struct pipeline *pipeline, struct error *err)
+{
+    const struct pipeline_setup *setup = &pipeline->setup;
+    const size_t bytes = pipeline_host_bytes(setup->count, setup->chunk, setup->row_values);
+    if (bytes) {
+        const char *what = "the hand-offs between stages";
+        pipeline->hand_offs =
+            setup->pinner ? gpu_allocate_host(setup->pinner, bytes, what, err) : pages_allocate(bytes);
+        if (!pipeline->hand_offs)
+            return !setup->pinner && error_set(err, ERROR_MEMORY, "out of memory for %s; lower --prefill", what);
+    }
+    const bool needs_threads = setup->count > 1 || !fits_whole(setup, setup->chunk);
+    for (; needs_threads && pipeline->threads < setup->count; pipeline->threads++) {
+        struct worker *worker = &pipeline->workers[pipeline->threads];
+        worker->pipeline = pipeline;
+        if (!thread_start(&worker->thread, "strata-stage", work, worker, err))
+            return false;
+    }
+    return true;
+}
+
+struct pipeline *pipeline_open(const struct pipeline_setup *setup, struct error *err)
+{
+    struct pipeline *pipeline = calloc(1, sizeof *pipeline);
+    if (!pipeline) {
+        (void)error_no_memory(err, "the chain of stages");
+        return NULL;
+    }
+    pipeline->setup = *setup;
+    pipeline->settled = true;
+    pipeline->asked_row = INT_MAX;
+    pthread_mutex_init(&pipeline->lock, NULL);
+    pthread_cond_init(&pipeline->changed, NULL);
+    if (start(pipeline, err))
+        return pipeline;
+    pipeline_close(pipeline);
+    return NULL;
+}
+
+void pipeline_close(struct pipeline *pipeline)
+{
+    if (!pipeline)
+        return;
+    pthread_mutex_lock(&pipeline->lock);
+    pipeline->closing = true;
+    pthread_cond_broadcast(&pipeline->changed);
+    pthread_mutex_unlock(&pipeline->lock);
+    for (int i = 0; i < pipeline->threads; i++)
+        pthread_join(pipeline->workers[i].thread, NULL);
+    const struct pipeline_setup *setup = &pipeline->setup;
+    if (setup->pinner)
+        gpu_free_host(setup->pinner, pipeline->hand_offs);
+    else if (pipeline->hand_offs)
+        pages_free(pipeline->hand_offs, pipeline_host_bytes(setup->count, setup->chunk, setup->row_values));
+    pthread_cond_destroy(&pipeline->changed);
+    pthread_mutex_destroy(&pipeline->lock);
+    free(pipeline);
+}

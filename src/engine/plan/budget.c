@@ -1,0 +1,208 @@
+#include "engine/plan/budget.h"
+
+#include "base/layout.h"
+#include "engine/engine.h"
+
+/* Where no experts cross the link, more rows than the preferred numbers are no faster. */
+#define PREFERRED_RESIDENT_CHUNK 4096
+#define PREFERRED_CPU_CHUNK 512
+
+/* Left free for the desktop. */
+#define MOST_SPARE_VRAM (512 * MIB)
+
+static size_t fixed_bytes(const struct stage_sizes *sizes)
+{
+    return sizes->weights + sizes->state + sizes->buffers;
+}
+
+static size_t loan_bytes(const struct budget *budget)
+{
+    return stage_loan_bytes(budget->site.model, &budget->stage);
+}
+
+/* The CPU's buffers lie in the same memory as everything else. */
+size_t budget_device_room(const struct budget *budget)
+{
+    return budget->stage.on_gpu ? bytes_left(budget->vram_limit, budget->driver_bytes)
+                                : bytes_left(budget->ram, budget->sizes.host_buffers);
+}
+
+size_t budget_arena_room(const struct budget *budget)
+{
+    const size_t room = bytes_left(budget_device_room(budget), fixed_bytes(&budget->sizes) + budget->sizes.pages);
+    return room / LAYOUT_ALIGNMENT * LAYOUT_ALIGNMENT;
+}
+
+/* Kernels may read a little past the last slot. */
+static size_t slots_bytes(const struct budget *budget, int slots)
+{
+    return expert_slots_bytes(&budget->site.model->weights.experts, slots) + LAYOUT_ALIGNMENT;
+}
+
+void budget_set_shape(struct budget *budget, int context, int chunk)
+{
+    budget->stage.context = context;
+    budget->stage.chunk = MAX(MIN(chunk, context), 1);
+    budget->sizes = stage_sizes(budget->site.model, &budget->stage);
+}
+
+/* What the stages on one card ask of it. */
+struct demand {
+    size_t context;  /* the largest of their drivers' */
+    size_t drivers;  /* all of those */
+    size_t capped;   /* by those with a cap */
+    size_t uncapped; /* the least that the others need */
+    int shares;      /* in which the others divide the rest */
+};
+
+static size_t least_bytes(const struct budget *budget)
+{
+    return budget->site.vram.driver + fixed_bytes(&budget->sizes) + loan_bytes(budget);
+}
+
+static int shares_of(const struct budget *budget)
+{
+    return 1 + 16 * budget->site.model->config.blocks;
+}
+
+static struct demand add_up_demand(const struct budget *budgets, int count, int device)
+{
+    struct demand demand = {0};
+    for (const struct budget *budget = budgets; budget < budgets + count; budget++) {
+        if (budget->site.device != device)
+            continue;
+        demand.context = MAX(demand.context, budget->site.vram.driver);
+        demand.drivers += budget->site.vram.driver;
+        demand.capped += budget->site.cap;
+        demand.uncapped += budget->site.cap ? 0 : least_bytes(budget);
+        demand.shares += budget->site.cap ? 0 : shares_of(budget);
+    }
+    return demand;
+}
+
+static size_t part_of(size_t bytes, size_t part, size_t whole)
+{
+    return part == whole ? bytes : (size_t)((double)bytes * (double)part / (double)whole);
+}
+
+void budgets_limit_vram(struct budget *budgets, int count)
+{
+    for (struct budget *budget = budgets; budget < budgets + count; budget++) {
+        const struct site *site = &budget->site;
+        if (!budget->stage.on_gpu)
+            continue;
+        const struct demand demand = add_up_demand(budgets, count, site->device);
+        const size_t card = demand.drivers + site->vram.free - MIN(site->vram.free / 16, MOST_SPARE_VRAM);
+        const size_t needed = demand.capped + demand.uncapped, own = site->cap ? site->cap : least_bytes(budget);
+        budget->driver_bytes = site->vram.driver + demand.context / 8;
+        if (needed > card)
+            budget->vram_limit = part_of(card, own, needed);
+        else
+            budget->vram_limit = own + (site->cap ? 0 : part_of(card - needed, shares_of(budget), demand.shares));
+    }
+}
+
+/* An automatic context leaves the experts, or the file's pages, as much as it takes itself. */
+void budget_choose_context(struct budget *budget, int context)
+{
+    const bool shares_memory = budget->site.model->config.ffn.experts || !budget->stage.on_gpu;
+    budget_set_shape(budget, context, SMALLEST_CHUNK);
+    while (budget->stage.context >= 2 * SMALLEST_CONTEXT &&
+           budget_arena_room(budget) < MAX(loan_bytes(budget), shares_memory ? budget->sizes.pages : 0))
+        budget_set_shape(budget, budget->stage.context / 2, SMALLEST_CHUNK);
+}
+
+/* A chunk pays for the absent experts whatever its length, so with a cache it is as long as the cache can fund. */
+static int preferred_chunk(const struct budget *budget)
+{
+    if (!budget->stage.on_gpu)
+        return PREFERRED_CPU_CHUNK;
+    const size_t all = slots_bytes(budget, expert_set_count(&budget->site.model->weights.experts));
+    return budget_arena_room(budget) < all ? LARGEST_CHUNK : PREFERRED_RESIDENT_CHUNK;
+}
+
+/* It does not depend on --expert-cache or the CPU share, which must not change the output. */
+void budget_choose_chunk(struct budget *budget, int chunk)
+{
+    const bool given = chunk != OPTION_AUTO;
+    const int context = budget->stage.context, ceiling = budget->site.ceiling;
+    const int wanted = given ? chunk : preferred_chunk(budget);
+    const bool capped = ceiling && ceiling < MIN(wanted, context);
+    budget_set_shape(budget, context, capped ? ceiling : wanted);
+    budget->chunk_limit = capped             ? CHUNK_BY_CEILING
+                          : context < wanted ? CHUNK_BY_CONTEXT
+                          : given            ? CHUNK_AS_GIVEN
+                                             : CHUNK_PREFERRED;
+    for (int rows; (rows = budget->stage.chunk) > SMALLEST_CHUNK;) {
+        if (loan_bytes(budget) > budget_arena_room(budget))
+            budget->chunk_limit = CHUNK_BY_DEVICE_MEMORY;
+        else if (!given && budget->sizes.host_buffers > budget->ram / HOST_BUFFER_DIVISOR)
+            budget->chunk_limit = CHUNK_BY_RAM;
+        else
+            return;
+        const int smaller = rows > CHUNK_UNIT ? (rows - 1) / CHUNK_UNIT * CHUNK_UNIT : rows / 2;
+        budget_set_shape(budget, context, MAX(smaller, SMALLEST_CHUNK));
+    }
+}
+
+static bool check_fit(const struct budget *budget, struct error *err)
+{
+    const struct stage_sizes *sizes = &budget->sizes;
+    const size_t buffers = sizes->buffers + loan_bytes(budget);
+    const size_t state = sizes->state + sizes->pages, needed = sizes->weights + state + buffers;
+    if (needed <= budget_device_room(budget))
+        return true;
+    if (!budget->stage.on_gpu)
+        return error_set(
+            err, ERROR_MEMORY,
+            "too little RAM: %s is needed (%s for a context of %d tokens, %s of buffers for chunks of %d), "
+            "but %s is available; lower --ctx, or close other programs",
+            size_text(needed + sizes->host_buffers).text, size_text(state).text, budget->stage.context,
+            size_text(buffers).text, budget->stage.chunk, size_text(budget->ram).text);
+    const bool capped = budget->site.cap == budget->vram_limit;
+    return error_set(err, ERROR_MEMORY,
+                     "too little VRAM on %s: %s is needed (%s of dense weights, %s for a context of %d tokens, %s of "
+                     "buffers for chunks of %d, %s for the driver), but %s %s; %s, lower --ctx, or give layers to "
+                     "another device with --devices",
+                     budget->site.name, size_text(needed + budget->driver_bytes).text, size_text(sizes->weights).text,
+                     size_text(state).text, budget->stage.context, size_text(buffers).text, budget->stage.chunk,
+                     size_text(budget->driver_bytes).text, capped ? "--vram allows" : "the card can give",
+                     size_text(budget->vram_limit).text, capped ? "raise --vram" : "close other programs");
+}
+
+bool budget_size_arena(struct budget *budget, const struct options *options, struct error *err)
+{
+    if (!check_fit(budget, err))
+        return false;
+    struct stage_plan *stage = &budget->stage;
+    const struct expert_set *experts = &budget->site.model->weights.experts;
+    const int all = expert_set_count(experts);
+    const size_t pages = budget->sizes.pages, room = budget_arena_room(budget) + pages;
+    stage->arena_bytes = loan_bytes(budget) + pages;
+    if (!stage->on_gpu || !all)
+        return true;
+
+    const int affordable = expert_slots_within(experts, bytes_left(room, LAYOUT_ALIGNMENT));
+    stage->slots = options->expert_cache == OPTION_AUTO ? affordable : MIN(options->expert_cache, all);
+    if (stage->slots > affordable)
+        return error_set(err, ERROR_MEMORY,
+                         "too little VRAM on %s: %d expert slots need %s, but %s is left, enough for %d; lower "
+                         "--expert-cache or leave it at auto",
+                         budget->site.name, stage->slots, size_text(slots_bytes(budget, stage->slots)).text,
+                         size_text(room).text, affordable);
+    stage->resident = true; /* to price a loan that has no ring */
+    const size_t resident_bytes = slots_bytes(budget, all) + loan_bytes(budget) + pages;
+    stage->resident = stage->slots == all && resident_bytes <= room;
+    stage->arena_bytes = stage->resident
+                             ? resident_bytes
+                             : MAX(stage->arena_bytes, MIN(slots_bytes(budget, stage->slots) + pages, room));
+    stage->cpu_share = options->cpu_share;
+    budget->sizes = stage_sizes(budget->site.model, stage);
+    return true;
+}
+
+size_t budget_host_bytes(const struct budget *budget)
+{
+    return budget->sizes.host_buffers +
+           (budget->stage.on_gpu ? 0 : fixed_bytes(&budget->sizes) + budget->stage.arena_bytes);
+}

@@ -1,0 +1,11 @@
+/* Which layers each device gets: as --layer-split says, or as they would decode fastest. */
+#pragma once
+
+#include "engine/plan/plan.h"
+
+/* How many stages the options ask for within `span`; 0 if that is left open. Refuses options that disagree. */
+bool division_count_stages(const struct options *options, struct layer_span span, int *count, struct error *err);
+
+/* Gives the layer after each site's last; a site may get none. The sites' models are not used. */
+bool division_choose(const struct model *whole, struct layer_span span, const struct site *sites, int count,
+                     const struct options *options, struct host host, int ends[MAX_STAGES], struct error *err);

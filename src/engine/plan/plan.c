@@ -1,0 +1,169 @@
+#include "engine/plan/plan.h"
+
+#include <strings.h>
+
+#include "base/numbers.h"
+#include "engine/engine.h"
+#include "engine/pipeline.h"
+#include "engine/plan/pace.h"
+
+/* Left free for the rest of the system. */
+#define SPARE_RAM (2 * GIB)
+
+#define PREFERRED_CACHE_RAM (8 * GIB)
+
+/* The prompt for which a chain's chunk is chosen. */
+#define LONG_PROMPT 32768
+
+static enum kv_format choose_kv_format(const struct options *options)
+{
+    if (options->exact)
+        return KV_F32;
+    return strcasecmp(options->kv, "q8_0") == 0 ? KV_Q8_0 : strcasecmp(options->kv, "q4_0") == 0 ? KV_Q4_0 : KV_F16;
+}
+
+static bool check_options(const struct model *model, const struct options *options, struct error *err)
+{
+    if (options->context > model->config.trained_context)
+        return error_set(err, ERROR_USAGE, "--ctx %d is more than the model's context of %d tokens; lower it",
+                         options->context, model->config.trained_context);
+    if (options->prefill > LARGEST_CHUNK)
+        return error_set(err, ERROR_USAGE, "--prefill %d is more than the largest chunk, %d tokens; lower it",
+                         options->prefill, LARGEST_CHUNK);
+    return true;
+}
+
+struct budget plan_first_budget(const struct site *site, const struct options *options, size_t ram)
+{
+    struct budget budget = {
+        .site = *site,
+        .stage = {.on_gpu = site->device != DEVICE_CPU,
+                  .exact = options->exact,
+                  .kv = choose_kv_format(options),
+                  .sequences = options->batch,
+                  .window = options->spec == OPTION_AUTO ? WINDOW_ROWS : options->spec,
+                  .cpu_share = SHARE_OFF,
+                  .share_limit = MAX(options->cpu_share_max, STAGING_LIMIT),
+                  .link_rate = options->link_limit * 1e9},
+        .ram = ram,
+    };
+    budget_set_shape(&budget, MIN(plan_wanted_context(site->model, options), SMALLEST_CONTEXT), SMALLEST_CHUNK);
+    return budget;
+}
+
+int plan_wanted_context(const struct model *model, const struct options *options)
+{
+    return options->context == OPTION_AUTO ? MIN(model->config.trained_context, PREFERRED_CONTEXT) : options->context;
+}
+
+static void choose_context(struct plan *plan, const struct options *options)
+{
+    plan->context = plan_wanted_context(plan->stages[0].site.model, options);
+    for (int i = 0; options->context == OPTION_AUTO && i < plan->count; i++) {
+        budget_choose_context(&plan->stages[i], plan->context);
+        plan->context = plan->stages[i].stage.context;
+    }
+    for (int i = 0; i < plan->count; i++)
+        budget_set_shape(&plan->stages[i], plan->context, SMALLEST_CHUNK);
+}
+
+static size_t hand_off_bytes(const struct plan *plan)
+{
+    const struct model_config *config = &plan->stages[0].site.model->config;
+    return pipeline_host_bytes(plan->count, plan->chunk, (size_t)config->streams * config->width);
+}
+
+/* The largest chunk streams the experts least often, and a smaller one lets the stages overlap sooner. */
+static void choose_chain_chunk(struct plan *plan, const struct pace *paces, int tokens)
+{
+    for (const struct budget *budget = plan->stages; budget < plan->stages + plan->count; budget++) {
+        if (budget->stage.chunk > plan->chunk) {
+            plan->chunk = budget->stage.chunk;
+            plan->chunk_limit = budget->chunk_limit;
+        }
+    }
+    while (plan->chunk > CHUNK_UNIT && hand_off_bytes(plan) > plan->host.ram / HOST_BUFFER_DIVISOR) {
+        plan->chunk = (plan->chunk - 1) / CHUNK_UNIT * CHUNK_UNIT;
+        plan->chunk_limit = CHUNK_BY_RAM;
+    }
+    const int fastest = plan->count > 1 ? pace_choose_chunk(paces, plan->count, plan->chunk, tokens) : plan->chunk;
+    if (fastest < plan->chunk) {
+        plan->chunk = fastest;
+        plan->chunk_limit = CHUNK_BY_PACE;
+    }
+}
+
+static void choose_chunks(struct plan *plan, const struct options *options)
+{
+    struct pace paces[MAX_STAGES];
+    for (int i = 0; i < plan->count; i++) {
+        budget_choose_chunk(&plan->stages[i], options->prefill);
+        paces[i] = pace_of_budget(&plan->stages[i]);
+    }
+    const int tokens = MIN(plan->context, LONG_PROMPT);
+    if (options->prefill == OPTION_AUTO) {
+        choose_chain_chunk(plan, paces, tokens);
+    } else {
+        plan->chunk = MIN(options->prefill, plan->context);
+        plan->chunk_limit = plan->chunk < options->prefill ? CHUNK_BY_CONTEXT : CHUNK_AS_GIVEN;
+    }
+    int smallest = plan->chunk;
+    for (struct budget *budget = plan->stages; budget < plan->stages + plan->count; budget++) {
+        budget_set_shape(budget, plan->context, MIN(budget->stage.chunk, plan->chunk));
+        smallest = MIN(smallest, budget->stage.chunk);
+    }
+    plan->gain_of_pieces = pace_prompt_seconds(paces, plan->count, smallest, tokens) /
+                           pace_prompt_seconds(paces, plan->count, plan->chunk, tokens);
+    plan->hand_off_bytes = hand_off_bytes(plan);
+}
+
+/* The model comes first, and the conversation cache gets a part of what it leaves. */
+static bool divide_ram(struct plan *plan, const struct options *options, struct error *err)
+{
+    size_t buffers = plan->hand_off_bytes, needed = 0;
+    for (const struct budget *budget = plan->stages; budget < plan->stages + plan->count; budget++) {
+        const struct model *model = budget->site.model;
+        buffers += budget_host_bytes(budget);
+        needed += (budget->stage.resident ? 0 : expert_store_arena_bytes(&model->weights.experts)) +
+                  (budget->stage.on_gpu ? 0 : model_matrix_bytes(model));
+    }
+    const size_t ram = plan->host.ram, given = options->cache_ram == SIZE_MAX ? 0 : options->cache_ram;
+    if (given > ram || buffers > ram - given)
+        return error_set(err, ERROR_MEMORY,
+                         "too little RAM: buffers need %s and --cache-ram %s, but %s is available; lower --prefill or "
+                         "--cache-ram, or close other programs",
+                         size_text(buffers).text, size_text(given).text, size_text(ram).text);
+    const size_t room = bytes_left(ram, buffers + given + MIN(SPARE_RAM, ram / 8));
+    for (int i = 0; i < plan->count; i++) {
+        struct stage_plan *stage = &plan->stages[i].stage;
+        stage->store = needed > room                             ? STORE_PAGED
+                       : stage->on_gpu && !options->mmap_experts ? STORE_ARENA
+                                                                 : STORE_MAPPED;
+    }
+
+    /* A model that is read from disk anyway loses little to a cache, and gains the most from one. */
+    const size_t spare = needed > room ? room / HOST_BUFFER_DIVISOR : (room - needed) / 2;
+    plan->cache_ram = options->cache_ram == SIZE_MAX ? MIN(spare, PREFERRED_CACHE_RAM) : given;
+    return true;
+}
+
+bool plan_make(struct plan *plan, const struct site *sites, int count, const struct options *options, struct host host,
+               struct error *err)
+{
+    *plan = (struct plan){.count = count, .host = host};
+    if (!check_options(sites[0].model, options, err))
+        return false;
+    for (int i = 0; i < count; i++)
+        plan->stages[i] = plan_first_budget(&sites[i], options, host.ram);
+    budgets_limit_vram(plan->stages, count);
+    choose_context(plan, options);
+    choose_chunks(plan, options);
+    for (int i = 0; i < count; i++) {
+        if (!budget_size_arena(&plan->stages[i], options, err)) {
+            if (count > 1)
+                error_prefix(err, plan_stage_name(plan, i).text);
+            return false;
+        }
+    }
+    return divide_ram(plan, options, err);
+}

@@ -1,0 +1,276 @@
+/* The plan in words. */
+#include "engine/plan/plan.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/numbers.h"
+
+__attribute__((format(printf, 1, 2))) static struct phrase say(const char *format, ...)
+{
+    struct phrase phrase;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(phrase.text, sizeof phrase.text, format, arguments);
+    va_end(arguments);
+    return phrase;
+}
+
+static void add_row(struct buffer *text, const char *name, size_t bytes, struct phrase note)
+{
+    buffer_printf(text, "  %-16s %10s  %s\n", name, size_text(bytes).text, note.text);
+}
+
+static const struct expert_set *experts_of(const struct budget *budget)
+{
+    return &budget->site.model->weights.experts;
+}
+
+static size_t loan_bytes(const struct budget *budget)
+{
+    return stage_loan_bytes(budget->site.model, &budget->stage);
+}
+
+static bool borrows(const struct budget *budget)
+{
+    return budget->stage.slots && !budget->stage.resident;
+}
+
+static struct phrase device_label(const struct budget *budget)
+{
+    return budget->stage.on_gpu ? say("CUDA%d", budget->site.device) : say("CPU");
+}
+
+struct phrase plan_stage_name(const struct plan *plan, int index)
+{
+    const struct layer_span span = plan->stages[index].site.model->config.span;
+    if (span.first == span.end)
+        return say("stage %d (the %s)", index, span.has_head ? "head" : "embedding");
+    return span.first + 1 == span.end ? say("stage %d (layer %d)", index, span.first)
+                                      : say("stage %d (layers %d to %d)", index, span.first, span.end - 1);
+}
+
+const char *plan_kv_name(const struct plan *plan)
+{
+    static const char *const names[] = {[KV_F16] = "f16", [KV_Q8_0] = "q8_0", [KV_Q4_0] = "q4_0", [KV_F32] = "f32"};
+    return names[plan->stages[0].stage.kv];
+}
+
+static const char *chunk_reason(enum chunk_limit limit, bool on_loan)
+{
+    const char *const reasons[] = {
+        [CHUNK_AS_GIVEN] = "as --prefill says",
+        [CHUNK_PREFERRED] = on_loan ? "the largest there is" : "beyond which nothing is gained",
+        [CHUNK_BY_CONTEXT] = "the whole context",
+        [CHUNK_BY_DEVICE_MEMORY] = on_loan ? "the most that the expert cache can fund" : "the most that fits",
+        [CHUNK_BY_RAM] = "the most that RAM has room for",
+        [CHUNK_BY_CEILING] = "as STRATA_PREFILL_MAX says",
+        [CHUNK_BY_PACE] = "at which the stages overlap best",
+    };
+    return reasons[limit];
+}
+
+static struct phrase chunk_text(const struct plan *plan)
+{
+    bool on_loan = false, shared = false;
+    size_t loans = 0;
+    for (const struct budget *budget = plan->stages; budget < plan->stages + plan->count; budget++) {
+        on_loan = on_loan || borrows(budget);
+        shared = shared || stage_shared_rows(budget->site.model, &budget->stage);
+        loans += loan_bytes(budget);
+    }
+    return say("%d tokens, %s; its buffers %s %s%s", plan->chunk, chunk_reason(plan->chunk_limit, on_loan),
+               on_loan ? "borrow up to" : "take", size_text(loans).text,
+               shared ? say("; the CPU shares chunks of under %d", plan->stages[0].stage.share_limit).text : "");
+}
+
+static struct phrase pieces_text(const struct plan *plan, int index)
+{
+    const struct budget *budget = &plan->stages[index];
+    return say("%s on %s reads it %d tokens a step, %s", plan_stage_name(plan, index).text, device_label(budget).text,
+               budget->stage.chunk, chunk_reason(budget->chunk_limit, borrows(budget)));
+}
+
+static void describe_chunks(const struct plan *plan, struct buffer *text)
+{
+    int smallest = plan->chunk;
+    buffer_printf(text, "Chunk    %s\n", chunk_text(plan).text);
+    for (int i = 0; i < plan->count; i++) {
+        smallest = MIN(smallest, plan->stages[i].stage.chunk);
+        if (plan->stages[i].stage.chunk < plan->chunk)
+            buffer_printf(text, "         %s\n", pieces_text(plan, i).text);
+    }
+    if (smallest < plan->chunk && plan->count > 1)
+        buffer_printf(text, "         by estimate, %.2f times as fast as with every stage at %d\n",
+                      plan->gain_of_pieces, smallest);
+}
+
+static const char *draft_path(const struct model *model)
+{
+    return gguf_path(model->sidecar ? model->sidecar : model->gguf);
+}
+
+static void describe_model(const struct plan *plan, const struct model *model, struct buffer *text)
+{
+    const struct model_config *config = &model->config;
+    buffer_printf(text, "Model    %s\n         %s, %d layers of width %d", gguf_path(model->gguf),
+                  config->architecture->name, config->layers, config->width);
+    if (config->ffn.experts)
+        buffer_printf(text, ", %d of %d experts a layer", config->ffn.used, config->ffn.experts);
+    if (config->blocks > config->layers)
+        buffer_printf(text, "\nDrafts   from the layer in %s", draft_path(model));
+    buffer_printf(text, "\nContext  %d of the model's %d tokens\n", plan->context, config->trained_context);
+    describe_chunks(plan, text);
+}
+
+static void describe_state(const struct budget *budget, struct buffer *text)
+{
+    add_row(text, "recurrent state", budget->sizes.state, say("for %d conversation(s)", budget->stage.sequences));
+    add_row(text, "decode buffers", budget->sizes.buffers, say("for up to %d tokens a step", WINDOW_ROWS));
+}
+
+/* What the pages and a chunk's buffers add to the slots; they take the rest from the cache. */
+static void describe_arena(const struct budget *budget, const char *kv, size_t cache, struct buffer *text)
+{
+    const size_t extra = budget->stage.arena_bytes - cache, pages = MIN(extra, budget->sizes.pages);
+    add_row(text, "keys and values", pages,
+            pages < budget->sizes.pages ? say("%s; they take up to %s from the cache as the context grows", kv,
+                                              size_text(budget->sizes.pages - pages).text)
+                                        : say("%s, for the whole context", kv));
+    add_row(text, "prompt buffers", extra - pages,
+            extra - pages < loan_bytes(budget)
+                ? say("a whole chunk needs %s, and borrows it from the cache", size_text(loan_bytes(budget)).text)
+                : say("for one chunk"));
+}
+
+static void describe_gpu(const struct plan *plan, int index, struct buffer *text)
+{
+    const struct budget *budget = &plan->stages[index];
+    const struct stage_sizes *sizes = &budget->sizes;
+    const int slots = budget->stage.slots, experts = expert_set_count(experts_of(budget));
+    const size_t cache = expert_slots_bytes(experts_of(budget), slots);
+    buffer_printf(text, "\n%s%s\n", budget->site.name,
+                  plan->count > 1 ? say(", %s", plan_stage_name(plan, index).text).text : "");
+    add_row(text, "driver", budget->driver_bytes, say("context, kernels and graphs"));
+    add_row(text, "dense weights", sizes->weights, say("everything but routed experts and lookup tables"));
+    describe_state(budget, text);
+    if (experts)
+        add_row(text, "expert cache", cache, say("%d of %d experts (%.1f%%)", slots, experts, 100.0 * slots / experts));
+    describe_arena(budget, plan_kv_name(plan), cache, text);
+    add_row(text, "total",
+            budget->driver_bytes + sizes->weights + sizes->state + sizes->buffers + budget->stage.arena_bytes,
+            say("of %s allowed; the card has %s", size_text(budget->vram_limit).text,
+                size_text(budget->site.vram.total).text));
+}
+
+/* Returns the bytes of its rows, and of its transfer buffers. */
+static size_t describe_stage_ram(const struct plan *plan, int index, struct buffer *text)
+{
+    static const char *const stores[] = {
+        [STORE_ARENA] = "in a page-locked arena",
+        [STORE_MAPPED] = "in the mapped file",
+        [STORE_PAGED] = "in the mapped file; RAM cannot hold it all, so the disk is read while running",
+    };
+    const struct budget *budget = &plan->stages[index];
+    const struct stage_plan *stage = &budget->stage;
+    const struct phrase place = say(
+        "%s%s", plan->count > 1 ? say("of %s, ", plan_stage_name(plan, index).text).text : "", stores[stage->store]);
+    const size_t matrices = stage->on_gpu ? 0 : model_matrix_bytes(budget->site.model);
+    const size_t experts =
+        stage->resident ? 0 : expert_slots_bytes(experts_of(budget), expert_set_count(experts_of(budget)));
+    if (!stage->on_gpu) {
+        add_row(text, "dense weights", matrices + budget->sizes.weights, place);
+        describe_state(budget, text);
+        describe_arena(budget, plan_kv_name(plan), 0, text);
+    }
+    if (experts)
+        add_row(text, "experts", experts, place);
+    return budget_host_bytes(budget) + matrices + experts;
+}
+
+static void describe_ram(const struct plan *plan, struct buffer *text)
+{
+    size_t total = plan->hand_off_bytes + plan->cache_ram, transfers = 0;
+    buffer_printf(text, "\n%s\n", plan->host.cpu);
+    for (int i = 0; i < plan->count; i++) {
+        total += describe_stage_ram(plan, i, text);
+        transfers += plan->stages[i].sizes.host_buffers;
+    }
+    add_row(text, "transfer buffers", transfers, say("embeddings, logits and the CPU's share of prompts"));
+    if (plan->hand_off_bytes)
+        add_row(text, "hand-offs", plan->hand_off_bytes, say("two chunks between each stage and the next"));
+    add_row(text, "conversations", plan->cache_ram, say("at most, for their cache"));
+    add_row(text, "total", total, say("of %s available", size_text(plan->host.ram).text));
+}
+
+void plan_describe(const struct plan *plan, const struct model *whole, struct buffer *text)
+{
+    describe_model(plan, whole, text);
+    for (int i = 0; i < plan->count; i++)
+        if (plan->stages[i].stage.on_gpu)
+            describe_gpu(plan, i, text);
+    describe_ram(plan, text);
+    buffer_append_text(text, "\nLeft in the file\n");
+    add_row(text, "embedding", whole->weights.embedding->bytes, say("1 row read for each token"));
+    if (whole->weights.ngram_table)
+        add_row(text, "n-gram table", whole->weights.ngram_table->bytes,
+                say("%d rows read for each token", whole->config.ngram.heads));
+}
+
+static struct phrase cache_text(const struct plan *plan, const struct budget *budget)
+{
+    const int slots = budget->stage.slots;
+    if (budget->stage.resident)
+        return say("all %d experts are in VRAM", slots);
+    return say("%d of %d experts are cached in VRAM (%s); misses go to the link and the %s", slots,
+               expert_set_count(experts_of(budget)), size_text(expert_slots_bytes(experts_of(budget), slots)).text,
+               plan->host.cpu);
+}
+
+static void announce_stage(const struct plan *plan, int index)
+{
+    const struct budget *budget = &plan->stages[index];
+    const bool has_cache = budget->stage.on_gpu && experts_of(budget)->layer_count;
+    const int ceiling = budget->site.ceiling;
+    if (plan->count > 1)
+        log_info("%s on %s%s", plan_stage_name(plan, index).text, budget->site.name,
+                 has_cache ? say(": %s", cache_text(plan, budget).text).text : "");
+    else if (has_cache)
+        log_info("%s", cache_text(plan, budget).text);
+    if (ceiling)
+        log_info("prompt chunk: %s reads %d tokens a step (STRATA_PREFILL_MAX %d)%s", device_label(budget).text,
+                 budget->stage.chunk, ceiling, ceiling < plan->chunk ? ", inside a larger chain chunk" : "");
+    else if (budget->stage.chunk < plan->chunk)
+        log_info("prompt chunk: %s", pieces_text(plan, index).text);
+}
+
+void plan_announce(const struct plan *plan, const struct model *whole)
+{
+    log_info("%s %s; context of %d tokens", whole->config.architecture->name,
+             plan->count > 1 ? say("in %d stages", plan->count).text : say("on %s", plan->stages[0].site.name).text,
+             plan->context);
+    log_info("prompt chunk: %s", chunk_text(plan).text);
+    if (whole->config.blocks > whole->config.layers)
+        log_info("drafts come from the layer in %s", draft_path(whole));
+    bool paged = false;
+    for (int i = 0; i < plan->count; i++) {
+        announce_stage(plan, i);
+        paged = paged || (plan->stages[i].stage.store == STORE_PAGED && !plan->stages[i].stage.resident);
+    }
+    if (paged)
+        log_warning("the model does not fit the %s of RAM that is available, so the disk is read while it runs; a "
+                    "smaller quantisation would be faster",
+                    size_text(plan->host.ram).text);
+}
+
+void plan_warn(const struct plan *plan, const struct options *options)
+{
+    for (int i = 0; options->prefill != OPTION_AUTO && i < plan->count; i++) {
+        const struct budget *budget = &plan->stages[i];
+        if (budget->chunk_limit == CHUNK_BY_DEVICE_MEMORY)
+            log_warning("%s on %s cannot fund --prefill %d from its %d expert slots and %s of room, so it reads %d "
+                        "tokens a step; give it a ceiling in STRATA_PREFILL_MAX, or more memory",
+                        plan_stage_name(plan, i).text, device_label(budget).text, options->prefill, budget->stage.slots,
+                        size_text(budget_arena_room(budget)).text, budget->stage.chunk);
+    }
+}

@@ -1,0 +1,86 @@
+/* A stage on a device of this machine. The one that has the head also gives logits and drafts. */
+#pragma once
+
+#include "experts/chunk_policy.h"
+#include "experts/store.h"
+#include "model/model.h"
+#include "stage/stage.h"
+
+/* What the memory plan settles. */
+struct stage_plan {
+    bool on_gpu, exact;
+    enum kv_format kv;
+    int context, sequences;
+    int window;       /* the most rows of one sequence in a window with drafts */
+    int chunk;        /* the most rows in a step */
+    double cpu_share; /* a fraction, SHARE_AUTO or SHARE_OFF */
+    int share_limit;  /* only a chunk with fewer rows may be shared */
+
+    /* The arena holds the expert cache's slots. The sequences' pages take its end as they grow, and a chunk borrows
+     * its buffers from just before them. */
+    size_t arena_bytes;
+    int slots;
+    bool resident; /* every expert has a slot that no loan or page touches */
+    enum store_mode store;
+    double link_rate; /* bytes a second; 0 for no limit */
+};
+
+/* What a stage allocates besides its arena and its store. Of the arena's fields, only `resident` matters. */
+struct stage_sizes {
+    size_t weights, state, buffers; /* on its device */
+    size_t host_buffers;
+    size_t pages;           /* in the arena, once every sequence is full */
+    size_t page, recurrent; /* one page, and one sequence's recurrent state */
+};
+struct stage_sizes stage_sizes(const struct model *model, const struct stage_plan *plan);
+
+/* The most that a chunk borrows. */
+size_t stage_loan_bytes(const struct model *model, const struct stage_plan *plan);
+
+/* The most rows in a chunk that the CPU shares; 0 if it shares none. */
+int stage_shared_rows(const struct model *model, const struct stage_plan *plan);
+
+struct stage_devices {
+    struct pool *pool;
+    struct device *cpu;
+    struct gpu *gpu; /* NULL unless plan.on_gpu */
+};
+
+struct local_stage;
+
+/* Loads the weights of `model`, a slice. It and the devices must outlive the stage, which is closed by its verb. */
+struct local_stage *stage_open(struct model *model, const struct stage_plan *plan, struct stage_devices devices,
+                               struct error *err);
+struct stage *stage_verbs(struct local_stage *stage);
+
+/* Page-locks the experts of all the stages, once they are open: this may take all that the driver allows, and
+ * neighbours share pages of a mapped file. The first stage must be the last to close. */
+bool stages_pin_experts(struct local_stage *const *stages, int count, struct error *err);
+
+/* Of any step. */
+static inline int stage_most_rows(const struct stage_plan *plan)
+{
+    return plan->chunk > WINDOW_ROWS ? plan->chunk : WINDOW_ROWS;
+}
+
+/* Whether the last step's results are still there; truncating and restoring end that. */
+bool stage_has_step(const struct local_stage *stage);
+
+/* The logits of a row of the last step, valid until the next call. */
+const float *stage_logits(struct local_stage *stage, int row, struct error *err);
+
+/* Shows the last step to the draft layer, given the token that follows each part. */
+bool stage_follow(struct local_stage *stage, const int32_t *next, struct error *err);
+
+/* Like stage_follow, but returns a row of the draft layer's logits for each part. stage_draft_next goes on with a guess
+ * for each of those rows, or -1 to drop it. stage_draft_end undoes the guesses. */
+const float *stage_draft_first(struct local_stage *stage, const int32_t *next, struct error *err);
+const float *stage_draft_next(struct local_stage *stage, const int32_t *guesses, struct error *err);
+void stage_draft_end(struct local_stage *stage);
+
+/* The draft layer's logits for each row of a step of one part, in turn. */
+const float *stage_draft_row(struct local_stage *stage, int row, int32_t next, struct error *err);
+
+/* While watching, stage_sublayer gives each sublayer's output in the last step, [rows][width]. */
+bool stage_watch(struct local_stage *stage, struct error *err);
+const float *stage_sublayer(const struct local_stage *stage, int sublayer);

@@ -1,0 +1,42 @@
+#include "stage/parts.h"
+
+struct expert_counts stage_count_experts(struct stage *verbs)
+{
+    const struct offload *offload = stage_of(verbs)->offload;
+    return offload ? offload_counts(offload) : (struct expert_counts){0};
+}
+
+static void count_cached_experts(const struct offload *offload, struct stage_report *report)
+{
+    const struct expert_set *set = offload->setup.set;
+    const int32_t *places = expert_cache_places(offload->cache);
+    for (int id = 0; id < report->experts; id++) {
+        if (places[id] != PLACE_ABSENT) {
+            report->cached_experts++;
+            report->vram[MEMORY_EXPERTS] += set->layers[id / set->per_layer].shape.slot_bytes;
+        }
+    }
+}
+
+void stage_report(struct stage *verbs, struct stage_report *report, uint8_t *heat)
+{
+    const struct local_stage *stage = stage_of(verbs);
+    const struct expert_set *set = &stage->model->weights.experts;
+    const struct stage_sizes sizes = stage_sizes(stage->model, &stage->plan);
+    *report = (struct stage_report){.experts = expert_set_count(set), .ram[MEMORY_BUFFERS] = sizes.host_buffers};
+    if (stage->offload)
+        count_cached_experts(stage->offload, report);
+
+    const size_t pages = stage->plan.arena_bytes - stage_unpaged_bytes(stage);
+    size_t *own = stage->plan.on_gpu ? report->vram : report->ram;
+    own[MEMORY_WEIGHTS] = model_vector_bytes(stage->model) + model_matrix_bytes(stage->model);
+    own[MEMORY_CONTEXT] = sizes.state + pages;
+    const size_t taken = MIN(stage->plan.arena_bytes, pages + report->vram[MEMORY_EXPERTS]);
+    own[MEMORY_BUFFERS] += sizes.buffers + (stage->plan.on_gpu ? stage->plan.arena_bytes - taken
+                                                               : stage_loan_bytes(stage->model, &stage->plan));
+    if (!stage->plan.resident)
+        report->ram[MEMORY_EXPERTS] = expert_slots_bytes(set, report->experts);
+
+    for (int id = 0; heat && id < set->trunk_layers * set->per_layer; id++)
+        heat[id] = stage->offload ? expert_cache_warmth(stage->offload->cache, id, stage->offload->clock) : 0;
+}
