@@ -14,6 +14,7 @@ import sys
 import tempfile
 import threading
 import time
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from http.client import HTTPException
 from pathlib import Path
@@ -109,10 +110,20 @@ def write_files(folder: Path, cases: list[Case]) -> None:
     shape, *options = cases[0].model.split()
     shares = {case.acceptance for case in cases if case.acceptance is not None}
     outputs = [[str(folder / MODEL)], *([str(sidecar_path(folder, p)), "--acceptance", str(p)] for p in shares)]
-    writers = [subprocess.Popen([sys.executable, BENCH / "synth_model.py", shape, *out, *options]) for out in outputs]
+    missing = [out for out in outputs if not Path(out[0]).exists()]
+    writers = [subprocess.Popen([sys.executable, BENCH / "synth_model.py", shape, *out, *options]) for out in missing]
     statuses = [writer.wait() for writer in writers]
     if any(statuses):
         raise SystemExit(f"synth_model.py {cases[0].model} failed")
+
+
+def model_folder(name: str, args: argparse.Namespace) -> AbstractContextManager[str]:
+    """For the model of this case."""
+    if not args.keep:
+        return tempfile.TemporaryDirectory(dir=args.folder)
+    folder = Path(args.folder) / next(first for first, case in CASES.items() if case.model == CASES[name].model)
+    folder.mkdir(exist_ok=True)
+    return nullcontext(str(folder))
 
 
 def measure(server: subprocess.Popen[bytes], log: Path, idle_vram: int, clients: int, args: argparse.Namespace) -> None:
@@ -158,6 +169,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="+", type=matching_cases, metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--strata", default=BENCH.parent / "build" / "strata")
     parser.add_argument("--folder", default="/dev/shm", help="where the models are written")
+    parser.add_argument("--keep", action="store_true", help="leave them there, as in flash/model.gguf, and reuse them")
     drive.add_arguments(parser)
     words = sys.argv[1:]
     own = list(itertools.takewhile(lambda word: word != "--", words))
@@ -168,7 +180,7 @@ def main() -> None:
         by_model.setdefault(CASES[name].model, []).append(name)
     failed = []
     for names in by_model.values():
-        with tempfile.TemporaryDirectory(dir=args.folder) as folder:
+        with model_folder(names[0], args) as folder:
             write_files(Path(folder), [CASES[name] for name in names])
             failed += [name for name in names if not run_case(name, Path(folder), args)]
     if failed:

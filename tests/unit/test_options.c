@@ -104,7 +104,7 @@ static void malformed_values_name_their_flag(void **state)
         {"--vram", "12X"},
         {"--vram", "1e30G"},
         {"--vram", "0x10G"},
-        {"--vram", "12G,8G"},
+        {"--vram", "12G,8"},
         {"--ctx", "0"},
         {"--ctx", "-1"},
         {"--ctx", "4k"},
