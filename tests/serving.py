@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import subprocess
+import time
 from dataclasses import dataclass
 
 from runner import Device
@@ -31,6 +32,13 @@ class Server:
 
     def text(self, **body):
         return self.ask(body)["choices"][0]["text"]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,6 @@ import json
 import socket
 import subprocess
 import sys
-import time
 import tomllib
 
 import anthropic
@@ -15,7 +14,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from runner import Device
 from scripted import CONTEXT, REPLY
-from serving import TIMEOUT_SECONDS, serve
+from serving import serve, wait_until
 
 HELLO = {"prompt": "\n"}
 ENDLESS = {"prompt": [2000], "temperature": 0, "stream": True}
@@ -49,13 +48,6 @@ def fetch(server, body, **keywords):
 def metrics(server):
     families = text_string_to_metric_families(fetch(server, None, method="GET", path="/metrics").text)
     return {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + TIMEOUT_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @pytest.mark.parametrize(
@@ -221,7 +213,10 @@ def test_metrics_are_the_sums_of_the_replies(strata, parrot):
     assert found["strata_reply_tokens_total",] == found["llamacpp:tokens_predicted_total",] == total["predicted_n"]
     assert found["strata_prompt_seconds_total",] == pytest.approx(total["prompt_ms"] / 1000)
     assert found["strata_decode_seconds_total",] == pytest.approx(total["predicted_ms"] / 1000)
-    assert found["strata_requests_running",] == 0
+    assert (found["strata_requests_running",], found["strata_stage_ready", "0"]) == (0, 1)
+    assert (
+        found["strata_memory_bytes", "0", "vram", "weights"] == 0 < found["strata_memory_bytes", "0", "ram", "weights"]
+    )
 
 
 def test_the_printed_commands_point_each_agent_at_the_server(strata, parrot, capfd):

@@ -7,7 +7,7 @@ import pytest
 import talker
 from playwright.sync_api import Error, expect, sync_playwright
 from scripted import CONTEXT, REPLY
-from serving import TIMEOUT_SECONDS, serve
+from serving import TIMEOUT_SECONDS, serve, wait_until
 
 CODE = 'if a < b:\n    print("<b>&amp;</b>")'
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script> [run](javascript:alert(3))"
@@ -204,3 +204,35 @@ def test_on_a_phone_in_the_dark(visit, server):
     page.get_by_role("button", name="Settings").tap()
     page.get_by_label("Theme").select_option("Light")
     assert brightness() > 200
+
+
+# The cells whose middle is not the colour of an absent expert.
+COLOURED_CELLS = """(canvas, [layers, experts]) => {
+  const colour = (i) => {
+    const [x, y] = [((i % experts) + 0.5) / experts, (Math.floor(i / experts) + 0.5) / layers];
+    const pixel = canvas.getContext("2d").getImageData(x * canvas.width, y * canvas.height, 1, 1).data;
+    return `rgb(${pixel.slice(0, 3).join(", ")})`;
+  };
+  return [...Array(layers * experts).keys()].filter((i) => colour(i) !== getComputedStyle(canvas).color);
+}"""
+
+
+def test_the_monitor_shows_stages_memory_and_the_expert_cache(visit, strata, models, gpu):
+    model = models("granitemoe")
+    options = ("--devices=cuda:0,cuda:0", "--layer-split=1", "--expert-cache=5", "--quiet")
+    with serve(strata, model, *options, device=gpu) as server:
+        server.ask({"prompt": model.tokens[:4], "max_tokens": 3, "ignore_eos": True})
+        page = visit(server)
+        layers = server.ask(None, method="GET", path="/monitor")["expert_layers"]
+        expect(page.locator("#stages li")).to_have_text([re.compile("layer 0Ready"), re.compile("layers? 1.*Ready")])
+        expect(page.locator(".tier:visible p")).to_have_text([re.compile(r"^VRAM\d"), re.compile(r"^RAM\d")])
+        expect(page.locator("#figures")).to_contain_text(re.compile(r"Tokens written3.*Expert hits[\d.]+%"))
+        expect(page.locator("#expert-count")).to_contain_text("10 of")
+
+        def drawn_as_cached():
+            with server.send(None, method="GET", path="/monitor/experts") as connection:
+                cells = connection.getresponse().read()
+            drawn = page.locator("#heat-map").evaluate(COLOURED_CELLS, [layers, len(cells) // layers])
+            return drawn == [i for i, heat in enumerate(cells) if heat]
+
+        wait_until(drawn_as_cached)

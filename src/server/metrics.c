@@ -33,6 +33,28 @@ static void add_metric(struct buffer *text, const struct metric_label *label, bo
     add_value(text, name, type, label->help, value);
 }
 
+static void add_memory(struct buffer *text, int stage, const char *tier, const size_t *bytes)
+{
+    for (int use = 0; use < MEMORY_USES; use++)
+        buffer_printf(text, "strata_memory_bytes{stage=\"%d\",tier=\"%s\",use=\"%s\"} %zu\n", stage, tier,
+                      memory_use_names[use], bytes[use]);
+}
+
+static void add_stages(struct buffer *text, const struct engine_status *status)
+{
+    add_heading(text, "strata_stage_ready", "gauge", "1 if the stage is ready, and 0 while it is away.");
+    for (int i = 0; i < status->count; i++)
+        buffer_printf(text, "strata_stage_ready{stage=\"%d\"} %d\n", i, !status->stages[i].away);
+    add_heading(text, "strata_cached_experts", "gauge", "Experts in the stage's VRAM.");
+    for (int i = 0; i < status->count; i++)
+        buffer_printf(text, "strata_cached_experts{stage=\"%d\"} %d\n", i, status->stages[i].report.cached_experts);
+    add_heading(text, "strata_memory_bytes", "gauge", "What the stage holds. A mapped file counts as RAM.");
+    for (int i = 0; i < status->count; i++) {
+        add_memory(text, i, "vram", status->stages[i].report.vram);
+        add_memory(text, i, "ram", status->stages[i].report.ram);
+    }
+}
+
 void metrics_answer(struct service *service, struct http_request *request)
 {
     struct monitor_view view;
@@ -44,6 +66,7 @@ void metrics_answer(struct service *service, struct http_request *request)
     add_metric(&text, &running, false, load.running);
     add_metric(&text, &waiting, false, load.waiting);
     add_metric(&text, &context, false, service->info->context);
+    add_stages(&text, &view.engine);
     if (!text.failed)
         http_send_bytes(request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", text.data, text.length);
     buffer_free(&text);

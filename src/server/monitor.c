@@ -1,8 +1,18 @@
 #include "server/monitor.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
+
+#define REFRESH_SECONDS 1.0
+
+const char *const memory_use_names[MEMORY_USES] = {
+    [MEMORY_WEIGHTS] = "weights",
+    [MEMORY_EXPERTS] = "experts",
+    [MEMORY_CONTEXT] = "context",
+    [MEMORY_BUFFERS] = "buffers",
+};
 
 // clang-format off
 const struct metric_label tally_labels[TALLY_ITEMS] = {
@@ -33,6 +43,36 @@ void monitor_init(struct monitor *monitor)
 void monitor_destroy(struct monitor *monitor)
 {
     pthread_mutex_destroy(&monitor->lock);
+    free(monitor->expert_map);
+    free(monitor->next_map);
+}
+
+static size_t map_bytes(const struct monitor *monitor)
+{
+    return (size_t)monitor->view.engine.layers * monitor->view.engine.experts;
+}
+
+bool monitor_attach(struct monitor *monitor, struct engine *engine, struct error *err)
+{
+    monitor->engine = engine;
+    engine_status(engine, &monitor->view.engine);
+    monitor->expert_map = calloc(map_bytes(monitor) + 1, 1);
+    monitor->next_map = calloc(map_bytes(monitor) + 1, 1);
+    return (monitor->expert_map && monitor->next_map) || error_no_memory(err, "the map of experts");
+}
+
+void monitor_refresh(struct monitor *monitor)
+{
+    if (clock_seconds() < monitor->refreshed + REFRESH_SECONDS)
+        return;
+    monitor->refreshed = clock_seconds();
+    struct engine_status status;
+    engine_status(monitor->engine, &status);
+    engine_expert_map(monitor->engine, monitor->next_map);
+    pthread_mutex_lock(&monitor->lock);
+    monitor->view.engine = status;
+    memcpy(monitor->expert_map, monitor->next_map, map_bytes(monitor));
+    pthread_mutex_unlock(&monitor->lock);
 }
 
 /* Conversations that decode together share a step's time, so that the sums give the whole server's speed. */
@@ -79,5 +119,12 @@ void monitor_read(struct monitor *monitor, struct monitor_view *view)
 {
     pthread_mutex_lock(&monitor->lock);
     *view = monitor->view;
+    pthread_mutex_unlock(&monitor->lock);
+}
+
+void monitor_read_expert_map(struct monitor *monitor, struct buffer *cells)
+{
+    pthread_mutex_lock(&monitor->lock);
+    buffer_append(cells, monitor->expert_map, map_bytes(monitor));
     pthread_mutex_unlock(&monitor->lock);
 }

@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "engine/generate.h"
+#include "engine/status.h"
 
 enum tally_item {
     TALLY_FINISHED,
@@ -48,17 +49,33 @@ struct sample {
 struct monitor_view {
     struct tally total;
     struct sample history[HISTORY_SECONDS]; /* by second, modulo its length */
+    struct engine_status engine;
 };
 
 struct monitor {
     pthread_mutex_t lock;
     struct monitor_view view;
+    uint8_t *expert_map;
+    struct engine *engine;
+
+    /* Only for the engine's thread */
+    uint8_t *next_map;
+    double refreshed;
 };
+
+extern const char *const memory_use_names[MEMORY_USES];
 
 void monitor_init(struct monitor *monitor);
 void monitor_destroy(struct monitor *monitor);
+
+/* These three are for the engine's thread. monitor_refresh asks the engine at most once a second. */
+bool monitor_attach(struct monitor *monitor, struct engine *engine, struct error *err);
+void monitor_refresh(struct monitor *monitor);
 
 /* Adds what a task has done beyond `counted`, which starts from {0}. */
 void monitor_count(struct monitor *monitor, const struct task *task, struct tally *counted);
 
 void monitor_read(struct monitor *monitor, struct monitor_view *view);
+
+/* Appends the cells of engine_expert_map. */
+void monitor_read_expert_map(struct monitor *monitor, struct buffer *cells);

@@ -1,6 +1,9 @@
 /* The monitor's numbers for the web page. */
+#include <string.h>
+
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "server/api/fields.h"
 #include "server/service.h"
 
 /* Leaves out what is 0 unless `whole`. */
@@ -29,13 +32,39 @@ static json_t *history_json(const struct monitor_view *view)
     return samples;
 }
 
+static json_t *memory_json(const size_t *bytes)
+{
+    json_t *object = json_object();
+    for (int use = 0; use < MEMORY_USES; use++)
+        json_object_set_new(object, memory_use_names[use], json_integer((json_int_t)bytes[use]));
+    return object;
+}
+
+static json_t *stages_json(const struct engine_status *status)
+{
+    json_t *stages = json_array();
+    for (const struct stage_status *stage = status->stages; stage < status->stages + status->count; stage++) {
+        const char *reason = stage->reason.message;
+        // clang-format off
+        json_array_append_new(stages, json_pack("{s:o, s:i, s:i, s:o?, s:o, s:o}",
+                              "name", fields_any_text(stage->name, strlen(stage->name)),
+                              "first_layer", stage->first_layer,
+                              "layers", stage->end_layer - stage->first_layer,
+                              "away", stage->away ? fields_any_text(reason, strlen(reason)) : NULL,
+                              "vram", memory_json(stage->report.vram),
+                              "ram", memory_json(stage->report.ram)));
+        // clang-format on
+    }
+    return stages;
+}
+
 void monitor_answer(struct service *service, struct http_request *request)
 {
     struct monitor_view view;
     monitor_read(&service->monitor, &view);
     const struct queue_load load = queue_load(&service->queue);
     // clang-format off
-    http_send_json(request, HTTP_OK, json_pack("{s:O, s:i, s:i, s:i, s:o, s:i, s:o, s:o}",
+    http_send_json(request, HTTP_OK, json_pack("{s:O, s:i, s:i, s:i, s:o, s:i, s:o, s:o, s:i}",
                    "model", service->model_name,
                    "context", service->info->context,
                    "running", load.running,
@@ -43,12 +72,16 @@ void monitor_answer(struct service *service, struct http_request *request)
                    "total", tally_json(&view.total, true),
                    "history_seconds", HISTORY_SECONDS,
                    "history", history_json(&view),
-                   "stages", json_array()));
+                   "stages", stages_json(&view.engine),
+                   "expert_layers", view.engine.layers));
     // clang-format on
 }
 
 void monitor_answer_experts(struct service *service, struct http_request *request)
 {
-    (void)service;
-    http_send_bytes(request, HTTP_OK, "application/octet-stream", "", 0);
+    struct buffer cells = {0};
+    monitor_read_expert_map(&service->monitor, &cells);
+    if (!cells.failed)
+        http_send_bytes(request, HTTP_OK, "application/octet-stream", cells.data, cells.length);
+    buffer_free(&cells);
 }

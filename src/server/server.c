@@ -23,8 +23,11 @@ struct server {
 
 static void answer_health(struct service *service, struct http_request *request)
 {
-    (void)service;
-    http_send_json(request, HTTP_OK, json_pack("{s:s}", "status", "ok"));
+    struct error err;
+    if (engine_check_stages(service->monitor.engine, &err))
+        http_send_json(request, HTTP_OK, json_pack("{s:s}", "status", "ok"));
+    else
+        refusal_send(request, &(struct refusal){HTTP_UNAVAILABLE, "stage_away", err.message});
 }
 
 /* What a request must find before it is answered. Each includes those above it. */
@@ -166,7 +169,7 @@ const struct listener *server_listener(const struct server *server)
 
 bool server_attach(struct server *server, struct engine *engine, struct error *err)
 {
-    if (!service_attach(&server->service, engine, err))
+    if (!service_attach(&server->service, engine, err) || !monitor_attach(&server->service.monitor, engine, err))
         return false;
     atomic_store(&server->ready, true);
     return true;

@@ -49,16 +49,16 @@ function describeCell({ offsetX, offsetY, target }, rows) {
   return `expert ${expert} of layer ${layer}`;
 }
 
-// `heats` is empty if there is no cache.
 export function showHeatMap(heats, layers) {
-  byId("experts").hidden = !heats.length;
-  byId("no-experts").hidden = heats.length > 0;
-  if (!heats.length) return;
+  const cached = heats.filter(Boolean).length;
+  byId("expert-count").textContent = heats.length ? `${format.count(cached)} of ${format.count(heats.length)}` : "";
+  byId("experts").hidden = !cached;
+  byId("no-experts").hidden = cached > 0;
+  if (!cached) return;
   const canvas = byId("heat-map");
   const rows = arrange(heats, layers);
   drawScale();
   drawCells(canvas, rows);
-  byId("expert-count").textContent = `${format.count(heats.filter(Boolean).length)} of ${format.count(heats.length)}`;
   byId("sort-experts").onchange = () => showHeatMap(heats, layers);
   canvas.onpointermove = (event) => (byId("expert-detail").textContent = describeCell(event, rows));
   canvas.onpointerleave = () => (byId("expert-detail").textContent = "expert");

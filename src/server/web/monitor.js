@@ -30,9 +30,9 @@ function showFigures({ total, context }) {
 }
 
 // A use has the same colour in each tier.
-function tierNode(title, stages, tier, uses) {
-  const parts = uses
-    .map((use, i) => ({ use, colour: `use-${i}`, bytes: format.sum(stages.map((stage) => stage[tier][use] ?? 0)) }))
+function tierNode(title, stages, tier) {
+  const parts = Object.keys(stages[0][tier])
+    .map((use, i) => ({ use, colour: `use-${i}`, bytes: format.sum(stages.map((stage) => stage[tier][use])) }))
     .filter((part) => part.bytes > 0);
   const total = format.sum(parts.map((part) => part.bytes));
   const segments = parts.map(({ colour, bytes }) => {
@@ -41,16 +41,11 @@ function tierNode(title, stages, tier, uses) {
     return segment;
   });
   const legend = parts.map(({ use, colour, bytes }) =>
-    element("li", { className: `badge ${colour}` }, `${use.replaceAll("_", " ")} ${format.size(bytes)}`));
+    element("li", { className: `badge ${colour}` }, `${use} ${format.size(bytes)}`));
   return element("div", { className: "tier", hidden: !total },
     element("p", {}, element("span", {}, title), element("span", {}, format.size(total))),
     element("div", { className: "bar" }, ...segments),
     element("ul", {}, ...legend));
-}
-
-function showMemory({ stages }) {
-  const uses = [...new Set(stages.flatMap((stage) => Object.keys({ ...stage.vram, ...stage.ram })))];
-  byId("memory").replaceChildren(tierNode("VRAM", stages, "vram", uses), tierNode("RAM", stages, "ram", uses));
 }
 
 function stageNode({ name, first_layer: first, layers, away }) {
@@ -68,7 +63,7 @@ async function refresh() {
   byId("charts").replaceChildren(
     ...["decode", "prompt"].map((phase) => speedChart(phase, status.history, status.history_seconds)));
   showFigures(status);
-  showMemory(status);
+  byId("memory").replaceChildren(tierNode("VRAM", status.stages, "vram"), tierNode("RAM", status.stages, "ram"));
   byId("stages").replaceChildren(...status.stages.map(stageNode));
   showHeatMap(new Uint8Array(await (await request("monitor/experts")).arrayBuffer()), status.expert_layers);
 }
