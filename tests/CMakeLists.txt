@@ -34,3 +34,6 @@ foreach(name batch_replies conversation_walk draft_after_prompt window_walk)
     add_executable(${name} programs/${name}.c)
     target_link_libraries(${name} strata_core)
 endforeach()
+
+add_executable(constraint_cost programs/constraint_cost.c)
+target_link_libraries(constraint_cost strata_core)

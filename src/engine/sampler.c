@@ -14,9 +14,9 @@
 /* A million tokens that are each e^-30 times as likely as the best would together be drawn once in ten million. */
 #define NEGLIGIBLE_LOG_ODDS 30.0
 
-/* A guide is asked about this many tokens, one by one, before it must list all that it allows. A list is cheap where
- * few tokens are allowed, and where many are, some are among these. */
-#define FAVOURITES 256
+/* A guide is asked about so many of the best tokens, one by one, before it must list all that it allows. A list is
+ * cheap where few tokens are allowed, and where many are, some are among these. */
+static const int favourite_counts[] = {32, 256};
 
 struct candidate {
     int32_t id;
@@ -201,6 +201,15 @@ static float top_k_bound(struct sampler *sampler, int k)
     return sampler->candidates[keep_best(sampler->candidates, sampler->blocks, k) - 1].logit;
 }
 
+/* Without a branch, so that the compiler may use vectors. */
+static bool any_lane_reaches(const float *values, float lowest)
+{
+    int reached = 0;
+    for (int lane = 0; lane < LANES; lane++)
+        reached |= values[lane] >= lowest ? -1 : 0;
+    return reached;
+}
+
 /* Makes candidates of the best k tokens, or of all if k is 0, but of none below `lowest`. Needs the peaks. */
 static int gather(struct sampler *sampler, const float *logits, int k, float lowest)
 {
@@ -210,9 +219,13 @@ static int gather(struct sampler *sampler, const float *logits, int k, float low
         if (sampler->peaks[block] < lowest)
             continue;
         const int end = MIN((block + 1) * BLOCK, sampler->vocabulary);
-        for (int32_t id = block * BLOCK; id < end; id++)
-            if (logits[id] >= lowest)
-                sampler->candidates[count++] = (struct candidate){id, logits[id], 1};
+        for (int32_t first = block * BLOCK; first < end; first += LANES) {
+            if (first + LANES <= end && !any_lane_reaches(logits + first, lowest))
+                continue;
+            for (int32_t id = first; id < MIN(first + LANES, end); id++)
+                if (logits[id] >= lowest)
+                    sampler->candidates[count++] = (struct candidate){id, logits[id], 1};
+        }
     }
     return k ? keep_best(sampler->candidates, count, k) : count;
 }
@@ -296,9 +309,9 @@ int32_t sampler_pick(struct sampler *sampler, const float *logits, const struct 
     return pick_among_all(sampler, adjust(sampler, logits, history), history->count);
 }
 
-static int gather_allowed_favourites(struct sampler *sampler, const float *logits, const struct guide *guide)
+static int gather_allowed_favourites(struct sampler *sampler, const float *logits, int k, const struct guide *guide)
 {
-    const int favourites = gather(sampler, logits, FAVOURITES, -INFINITY);
+    const int favourites = gather(sampler, logits, k, -INFINITY);
     int count = 0;
     for (int i = 0; i < favourites; i++)
         if (guide->allows(guide->context, sampler->candidates[i].id))
@@ -323,7 +336,9 @@ int32_t sampler_pick_guided(struct sampler *sampler, const float *logits, const 
     const int32_t unguided = pick_among_all(sampler, logits, history->count);
     if (guide->allows(guide->context, unguided))
         return unguided;
-    int count = gather_allowed_favourites(sampler, logits, guide);
+    int count = 0;
+    for (size_t i = 0; !count && i < COUNT_OF(favourite_counts); i++)
+        count = gather_allowed_favourites(sampler, logits, favourite_counts[i], guide);
     if (!count)
         count = gather_allowed(sampler, logits, guide);
     return count ? pick_among_candidates(sampler, count, history->count) : -1;

@@ -47,8 +47,8 @@ bool sampler_set_biases(struct sampler *sampler, const struct logit_bias *biases
  * the lowest id ranks first, and a NaN ranks last. The ids in `history` must be in the vocabulary. */
 int32_t sampler_pick(struct sampler *sampler, const float *logits, const struct token_list *history);
 
-/* sampler_pick's token if the guide allows it. Otherwise the same draw among the allowed ones of the likeliest few
- * hundred or, failing those, among all that are allowed. -1 if none is. */
+/* sampler_pick's token if the guide allows it. Otherwise the same draw among the allowed ones of the 32
+ * likeliest; failing those, of the 256 likeliest; and then of all. -1 if none is. */
 int32_t sampler_pick_guided(struct sampler *sampler, const float *logits, const struct token_list *history,
                             const struct guide *guide);
 

@@ -194,6 +194,78 @@ static void seeds_give_unrelated_draws(void **state)
     assert_in_range(same, 0, 3);
 }
 
+/* A guide that allows the ids whose flags are set. */
+static bool is_flagged(void *flags, int32_t id)
+{
+    return ((const bool *)flags)[id];
+}
+
+static int list_flagged(void *flags, int32_t *ids)
+{
+    int count = 0;
+    for (int32_t id = 0; id < VOCABULARY; id++)
+        if (is_flagged(flags, id))
+            ids[count++] = id;
+    return count;
+}
+
+static int32_t pick_flagged(struct sampler *sampler, bool *flags, size_t position)
+{
+    const struct guide guide = {is_flagged, list_flagged, .context = flags};
+    return sampler_pick_guided(sampler, logits, &(struct token_list){.count = position}, &guide);
+}
+
+/* The allowed ids lie together at some rank, so each of the sampler's ways to find them must find all. */
+static void a_guide_draws_as_a_mask_would(void **state)
+{
+    (void)state;
+    static const int first_ranks[] = {0, 3, 100, 1400};
+    struct sampler *sampler = create(plain);
+    for (size_t i = 0; i < COUNT_OF(first_ranks); i++) {
+        bool flags[VOCABULARY] = {0};
+        float masked[VOCABULARY];
+        for (int rank = 0; rank < VOCABULARY; rank++) {
+            const int id = rank * 7 % VOCABULARY;
+            logits[id] = -0.3F * (float)rank;
+            flags[id] = rank >= first_ranks[i] && rank < first_ranks[i] + 10;
+            masked[id] = flags[id] ? logits[id] : -INFINITY;
+        }
+        for (size_t position = 0; position < 200; position++)
+            assert_int_equal(pick_flagged(sampler, flags, position),
+                             sampler_pick(sampler, masked, &(struct token_list){.count = position}));
+    }
+    bool flags[VOCABULARY] = {0};
+    assert_int_equal(pick_flagged(sampler, flags, 0), -1);
+    fill(NAN);
+    flags[700] = true;
+    assert_int_equal(pick_flagged(sampler, flags, 0), 700);
+    sampler_destroy(sampler);
+}
+
+static void biases_move_the_choice_but_not_the_logprobs(void **state)
+{
+    (void)state;
+    fill(-INFINITY);
+    for (int i = 0; i < LIKELY; i++)
+        logits[likely_ids[i]] = (float)log(likely_shares[i]) + 5;
+    struct sampler *sampler = create((struct sampling){.top_p = 1, .repeat_penalty = 1});
+    struct error err;
+    assert_false(sampler_set_biases(sampler, &(struct logit_bias){VOCABULARY, 1}, 1, &err));
+    const struct logit_bias biases[] = {{likely_ids[0], -INFINITY}, {likely_ids[2], 1}};
+    assert_true(sampler_set_biases(sampler, biases, COUNT_OF(biases), &err));
+    assert_int_equal(sampler_pick(sampler, logits, &(struct token_list){0}), likely_ids[2]);
+
+    const struct logprobs logprobs = sampler_logprobs(sampler, logits, likely_ids[2], LIKELY + 1);
+    assert_true(fabs(logprobs.chosen.value - log(likely_shares[2])) < 1e-6);
+    assert_int_equal(logprobs.top_count, LIKELY + 1);
+    for (int i = 0; i < LIKELY; i++) {
+        assert_int_equal(logprobs.top[i].id, likely_ids[i]);
+        assert_true(fabs(logprobs.top[i].value - log(likely_shares[i])) < 1e-6);
+    }
+    assert_true(logprobs.top[LIKELY].value == -9999);
+    sampler_destroy(sampler);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -203,6 +275,8 @@ int main(void)
         cmocka_unit_test(broken_logits_still_give_a_token),
         cmocka_unit_test(penalties_lower_recent_tokens),
         cmocka_unit_test(seeds_give_unrelated_draws),
+        cmocka_unit_test(a_guide_draws_as_a_mask_would),
+        cmocka_unit_test(biases_move_the_choice_but_not_the_logprobs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
