@@ -15,7 +15,8 @@
 
 _Static_assert(LONGEST_TOKEN <= MAX_TRIAL, "a whole token must fit on trial");
 
-enum phase { MAY_REASON, REASONING, ANSWERING };
+/* ANSWERING begins with the first token that is not white space. */
+enum phase { MAY_REASON, REASONING, HAS_REASONED, ANSWERING };
 
 struct constraint {
     const struct token_trie *trie;
@@ -72,7 +73,9 @@ static bool allows(void *context, int32_t id)
     struct constraint *c = context;
     if (c->phase == REASONING)
         return may_think(c, id);
-    if (!c->matcher || (c->phase == MAY_REASON && is_marker(c, id, MARKER_THINK)))
+    if (c->phase != ANSWERING && is_marker(c, id, MARKER_THINK))
+        return c->phase == MAY_REASON;
+    if (!c->matcher)
         return true;
     if (is_ending(c, id))
         return matcher_is_complete(c->matcher);
@@ -145,7 +148,7 @@ static void think(struct constraint *c, int32_t id)
     }
     /* A model may begin a call without closing its reasoning, and a tag forced into the call would spoil it. */
     if (is_marker(c, id, MARKER_THINK_END) || is_marker(c, id, MARKER_CALL))
-        c->phase = ANSWERING;
+        c->phase = HAS_REASONED;
 }
 
 static bool is_blank(struct gguf_string text)

@@ -10,7 +10,10 @@ static const struct openai_kind reply_kind = {"chatcmpl-", "chat.completion"};
 static const struct openai_kind chunk_kind = {"chatcmpl-", "chat.completion.chunk"};
 
 static const struct unsupported_field unsupported[] = {
-    {"n", "1"}, {"functions", "[]"}, {"grammar", "\"\""}, {"json_schema", "{}"}, {"modalities", "[\"text\"]"},
+    {"n", "1"},
+    {"functions", "[]"},
+    {"grammar", "\"\""},
+    {"modalities", "[\"text\"]"},
 };
 
 static bool read_tool(void *conversation, json_t *tool, struct error *err)
@@ -57,8 +60,7 @@ static bool read_request(struct answer *answer, struct error *err)
     return openai_check_supported(body, unsupported, COUNT_OF(unsupported), err) &&
            content_read_each(body, "tools", read_tool, conversation, err) &&
            content_read_each(body, "messages", read_message, conversation, err) &&
-           openai_read_choices(body, conversation, err) &&
-           openai_read_format(fields_get(body, "response_format"), conversation, err) &&
+           openai_read_choices(body, conversation, err) && openai_read_schema(body, conversation, err) &&
            fields_read_bool(body, "logprobs", &logprobs, err) &&
            (!logprobs || openai_want_logprobs(answer, "top_logprobs", err));
 }

@@ -6,8 +6,7 @@
 static const struct openai_kind kind = {"cmpl-", "text_completion"};
 
 static const struct unsupported_field unsupported[] = {
-    {"n", "1"},         {"best_of", "1"},    {"echo", "false"},     {"n_probs", "0"},
-    {"suffix", "\"\""}, {"grammar", "\"\""}, {"json_schema", "{}"},
+    {"n", "1"}, {"best_of", "1"}, {"echo", "false"}, {"n_probs", "0"}, {"suffix", "\"\""}, {"grammar", "\"\""},
 };
 
 static bool read_ids(const json_t *array, struct token_list *prompt, struct error *err)
@@ -42,7 +41,7 @@ static bool read_request(struct answer *answer, struct error *err)
     const json_t *body = answer->body, *logprobs = fields_get(body, "logprobs");
     return openai_check_supported(body, unsupported, COUNT_OF(unsupported), err) &&
            (!logprobs || json_is_false(logprobs) || openai_want_logprobs(answer, "logprobs", err)) &&
-           openai_read_format(fields_get(body, "response_format"), &answer->conversation, err) &&
+           openai_read_schema(body, &answer->conversation, err) &&
            read_prompt(fields_get(body, "prompt"), answer->service->tokenizer, &answer->raw_prompt, err);
 }
 

@@ -99,6 +99,18 @@ bool openai_read_format(const json_t *format, struct conversation *conversation,
     return conversation->schema || error_no_memory(err, "the schema");
 }
 
+bool openai_read_schema(const json_t *body, struct conversation *conversation, struct error *err)
+{
+    json_t *schema = fields_get(body, "json_schema");
+    if (!openai_read_format(fields_get(body, "response_format"), conversation, err))
+        return false;
+    if (schema && conversation->schema)
+        return error_set(err, ERROR_USAGE, "both json_schema and response_format give a schema; send one of them");
+    if (schema)
+        conversation->schema = json_incref(schema);
+    return true;
+}
+
 bool openai_want_logprobs(struct answer *answer, const char *name, struct error *err)
 {
     answer->job.wants_logprobs = true;

@@ -16,6 +16,9 @@ bool openai_read_choices(const json_t *body, struct conversation *conversation, 
 /* {type: "text", "json_object" or "json_schema"}, with the schema in it or in its json_schema. Accepts NULL. */
 bool openai_read_format(const json_t *format, struct conversation *conversation, struct error *err);
 
+/* A request's response_format, or llama-server's json_schema. */
+bool openai_read_schema(const json_t *body, struct conversation *conversation, struct error *err);
+
 /* Asks for logprobs, with as many alternatives as the field `name` says. */
 bool openai_want_logprobs(struct answer *answer, const char *name, struct error *err);
 

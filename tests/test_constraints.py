@@ -1,0 +1,232 @@
+"""Constrained replies, logprobs and logit biases, through the server.
+
+The model has random weights and little more than bytes for tokens, so it tries everything that a constraint allows.
+"""
+
+import contextlib
+import functools
+import json
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import gguf_files
+import jsonschema
+import numpy as np
+import pytest
+from fixtures.vocabulary import CONTROL, TEMPLATE, USER_DEFINED
+from fixtures.writer import write_file
+from serving import serve
+
+DRIVE = Path(__file__).resolve().parent.parent / "bench" / "drive.py"
+SEEDS = 10
+
+# Left to itself, a random model would seldom close anything.
+HURRY = {ord('"'): 4, ord("]"): 1, ord("}"): 1, ord(","): 1, ord(" "): -4, ord("\t"): -4}
+
+# The server finds a model's form of call by what its template mentions.
+TEMPLATES = {
+    "xml": "{# tools tool_calls <function= #}" + TEMPLATE + "<think>",
+    "json": "{# tools tool_calls #}" + TEMPLATE,
+    "list": "{# tools tool_calls <|tool_call|> #}" + TEMPLATE,
+}
+CALL_TOKENS = {"<tool_call>": USER_DEFINED, "</tool_call>": USER_DEFINED, "<|tool_call|>": CONTROL}
+
+
+def record(optional=(), **properties):
+    required = [name for name in properties if name not in optional]
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def text(**keywords):
+    return {"type": "string", **keywords}
+
+
+def several(items, fewest=2, most=4):
+    return {"type": "array", "items": items, "minItems": fewest, "maxItems": most}
+
+
+SCHEMAS = {
+    "any object": {"type": "object", "required": ["a"]},
+    "scalars": several({"type": ["null", "boolean", "integer", "number", "string"]}),
+    "lengths": several(text(minLength=3, maxLength=5)),
+    "integers": several({"type": "integer", "minimum": -17, "exclusiveMaximum": 230, "multipleOf": 7}),
+    "fractions": several({"type": "number", "exclusiveMinimum": 0.1, "maximum": 0.25}),
+    "listed": several({"enum": ["a", "ab", 'é"\n', 1, 12, 0.1, None, [1, {"k": 2}]]}),
+    "patterns": record(
+        code=text(pattern=r"^[A-Z]{2}-\d{3}(\.[α-ω😀]+)?$", maxLength=9),
+        inside=text(pattern="ab", minLength=4, maxLength=6),
+        ahead=text(pattern=r"^(?!.*aa)(?=.*c)[abc]{3,6}$"),
+    ),
+    "times": record(**{name: text(format=name) for name in ("date", "time", "date-time", "duration")}),
+    "addresses": record(**{name: text(format=name) for name in ("ipv4", "ipv6", "uuid")}),
+    "names": record(**{name: text(format=name, maxLength=20) for name in ("email", "hostname", "uri")}),
+    "optional": record(optional=("a", "ab", "中"), a=text(), ab={"type": "null"}, b={"const": 1}, 中={}),
+    "map": {"type": "object", "propertyNames": {"pattern": "^[xy]$"}, "additionalProperties": {"type": "boolean"}},
+    "others": {**record(optional=("e",), e={"const": 1}), "additionalProperties": {"const": 2}},
+    "tuple": {"type": "array", "prefixItems": [{"const": "at"}, {"type": "integer"}], "items": False, "minItems": 2},
+    "records": several(record(identifier={"type": "integer", "minimum": 0}, finished={"type": "boolean"}), 3, 3),
+    "tree": record(leaf={"enum": [0, 1]}, children=several({"$ref": "#"}, 0, 1)),
+    "expression": {
+        "$ref": "#/$defs/term",
+        "$defs": {"term": {"anyOf": [{"type": "integer"}, record(minus={"$ref": "#/$defs/term"})]}},
+    },
+    "union": {"oneOf": [record(kind={"const": "a"}, x=text()), record(kind={"const": "b"}, x={"type": "number"})]},
+    "overlap": several({"anyOf": [{"type": "integer", "maximum": 5}, {"type": "number", "minimum": 3}]}),
+    "merged": {
+        "allOf": [
+            {"type": "object", "properties": {"n": {"minimum": 40}}, "required": ["n"]},
+            {"properties": {"n": {"type": "integer", "maximum": 45}, "s": text(maxLength=2)}, "required": ["s"]},
+        ]
+    },
+}
+
+TOOLS = {
+    "edit": record(optional=("all",), path=text(minLength=1, maxLength=8), all={"type": "boolean"}),
+    "edit_many": record(lines=several({"type": "integer", "minimum": 1, "maximum": 99}), mode={"enum": ["1", "a b"]}),
+    "wait": record(),
+}
+ASKING = {"messages": [{"role": "user", "content": "Go on."}], "max_tokens": 2000, "temperature": 1}
+CALLING = ASKING | {
+    "tools": [{"type": "function", "function": {"name": name, "parameters": TOOLS[name]}} for name in TOOLS]
+}
+
+
+def validate(value, schema):
+    validator = jsonschema.Draft202012Validator
+    validator(schema, format_checker=validator.FORMAT_CHECKER).validate(value)
+
+
+@pytest.fixture(scope="module")
+def servers(strata, models, tmp_path_factory):
+    """`servers(form, *options)` serves the random model, with the markers of calls among its tokens."""
+    metadata, tensors = gguf_files.read(models("qwen35moe").path)
+    for token, (marker, kind) in enumerate(CALL_TOKENS.items(), len(metadata["tokenizer.ggml.tokens"]) - 8):
+        metadata["tokenizer.ggml.tokens"][token] = marker
+        metadata["tokenizer.ggml.token_type"][token] = kind
+    metadata["tokenizer.ggml.merges"] = metadata["tokenizer.ggml.merges"][: -len(CALL_TOKENS)]
+
+    @functools.cache
+    def start(form, *options):
+        path = tmp_path_factory.mktemp(form) / "model.gguf"
+        write_file(path, metadata | {"tokenizer.chat_template": TEMPLATES[form]}, tensors)
+        return stack.enter_context(serve(strata, SimpleNamespace(path=path), "--threads", 1, "--ctx", 4096, *options))
+
+    with contextlib.ExitStack() as stack:
+        yield start
+
+
+def complete(server, schema, seed):
+    body = {"prompt": f"Go on, {seed}", "json_schema": schema, "seed": seed, "temperature": 1, "logit_bias": HURRY}
+    return server.ask(body | {"max_tokens": 2000})
+
+
+def chat(server, body, **keywords):
+    return server.ask(body, path="/v1/chat/completions", **keywords)
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_every_reply_is_valid(servers, name):
+    texts = set()
+    for seed in range(SEEDS):
+        choice = complete(servers("json"), SCHEMAS[name], seed)["choices"][0]
+        assert choice["finish_reason"] == "stop"
+        validate(json.loads(choice["text"]), SCHEMAS[name])
+        texts.add(choice["text"])
+    assert len(texts) > 1
+
+
+def test_drafts_do_not_change_a_constrained_reply(servers):
+    drafted = accepted = 0
+    for seed in range(3):
+        plain, fast = (complete(s, SCHEMAS["records"], seed) for s in (servers("json", "--spec", n) for n in (1, 4)))
+        assert plain["choices"] == fast["choices"]
+        drafted += fast["timings"].get("draft_n", 0)
+        accepted += fast["timings"].get("draft_n_accepted", 0)
+    assert 0 < accepted < drafted
+
+
+def test_the_benchmark_driver_passes(strata, parrot):
+    with serve(strata, parrot) as server:
+        options = ("--port", str(server.port), "--prompts", "64", "--new", "32", "--rounds", "1", "--constrained")
+        assert subprocess.check_output([sys.executable, DRIVE, *options], text=True).count("constraint") == 3
+
+
+def calls_of(reply):
+    choice = reply["choices"][0]
+    assert (choice["finish_reason"], choice["message"]["content"] or "") == ("tool_calls", "")
+    calls = [call["function"] for call in choice["message"]["tool_calls"]]
+    for call in calls:
+        validate(json.loads(call["arguments"]), TOOLS[call["name"]])
+    return [call["name"] for call in calls]
+
+
+@pytest.mark.parametrize("form", TEMPLATES)
+def test_required_and_named_tools(servers, form):
+    def ask(seed, **fields):
+        body = CALLING | {"seed": seed, "temperature": 3, "thinking_budget_tokens": 3, "logit_bias": HURRY, **fields}
+        return calls_of(chat(servers(form), body))
+
+    parallel = [ask(seed, tool_choice="required") for seed in range(8)]
+    assert max(map(len, parallel)) > 1
+    assert ask(0, tool_choice="required", logit_bias=HURRY | {ord("w"): 50})[0] == "wait"
+    for seed, name in enumerate(TOOLS):
+        assert len(ask(seed, tool_choice="required", parallel_tool_calls=False)) == 1
+        assert ask(seed, tool_choice={"type": "function", "function": {"name": name}}) == [name]
+
+
+@pytest.mark.parametrize("form", ["xml", "json"], ids=["opened by the prompt", "opened by the model"])
+@pytest.mark.parametrize("schema", [None, SCHEMAS["tuple"]])
+@pytest.mark.parametrize("budget", [0, 6])
+def test_a_spent_budget_ends_the_reasoning(servers, models, form, schema, budget):
+    tokens = gguf_files.read(models("qwen35moe").path)[0]["tokenizer.ggml.tokens"]
+    biases = {tokens.index("<think>"): 50 if form == "json" else 0, tokens.index("</think>"): -50, ord("a"): 25}
+    body = ASKING | {"thinking_budget_tokens": budget, "logit_bias": biases, "json_schema": schema, "seed": 1}
+    reply = chat(servers(form), body | {"max_tokens": 2000 if schema else 20})
+    assert reply["usage"]["completion_tokens_details"]["reasoning_tokens"] == budget + 1  # with </think>
+    if schema:
+        message = reply["choices"][0]["message"]
+        assert message.get("reasoning_content", "") == "a" * budget
+        validate(json.loads(message["content"]), schema)
+
+
+def test_json_object(servers):
+    body = ASKING | {
+        "response_format": {"type": "json_object"},
+        "logit_bias": HURRY,
+        "thinking_budget_tokens": 3,
+        "seed": 1,
+    }
+    assert isinstance(json.loads(chat(servers("xml"), body)["choices"][0]["message"]["content"]), dict)
+
+
+def test_an_unsupported_keyword_is_named_unless_a_tool_is_lenient(servers):
+    schema = record(tags={"type": "array", "items": {"const": 1}, "uniqueItems": True})
+    named = "'uniqueItems' at #/properties/tags"
+    format_ = {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}
+    assert named in chat(servers("json"), ASKING | {"response_format": format_}, status=400)["error"]["message"]
+
+    def call(strict, status):
+        tool = {"type": "function", "function": {"name": "tag", "parameters": schema, "strict": strict}}
+        body = ASKING | {"tools": [tool], "tool_choice": "required", "parallel_tool_calls": False, "seed": 1}
+        return chat(servers("json"), body | {"thinking_budget_tokens": 0}, status=status)
+
+    assert f"tool 'tag': the schema keyword {named}" in call(True, 400)["error"]["message"]
+    assert call(False, 200)["choices"][0]["finish_reason"] == "tool_calls"
+
+
+def test_logprobs_are_the_models_own(strata, cpu, models):
+    """Neither the bias, the temperature nor the schema shows in them."""
+    model, word = models("qwen35moe"), b'"abca"'
+    body = {"prompt": model.tokens[:5], "json_schema": {"const": "abca"}, "logprobs": 5, "max_tokens": len(word)}
+    with serve(strata, model) as server:
+        reply = server.ask(body | {"logit_bias": dict.fromkeys(word, 50), "temperature": 0.5})["choices"][0]
+    assert reply["logprobs"]["tokens"] == list(word.decode())
+    logits = cpu.logits(model, [*body["prompt"], *word], "--step", 1)[4:-1].astype(np.float64)
+    expected = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+    assert reply["logprobs"]["token_logprobs"] == pytest.approx(expected[range(len(word)), list(word)], abs=1e-4)
+    for tops, row in zip(reply["logprobs"]["top_logprobs"], expected, strict=True):
+        assert max(tops.values()) == pytest.approx(row.max(), abs=1e-4)
+        known = np.sort(row)[-5:]
+        assert sum(np.abs(known - value).min() > 1e-4 for value in tops.values()) <= 1  # the chosen one
