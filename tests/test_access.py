@@ -204,6 +204,7 @@ def test_queue_limit(strata, parrot):
 def test_metrics_are_the_sums_of_the_replies(strata, parrot):
     with serve(strata, parrot) as server:
         timings = [server.ask({"prompt": "?" * 100 + "\n"})["timings"] for _ in range(2)]
+        wait_until(lambda: metrics(server)["strata_conversation_cache_bytes",] > 0)
         found = metrics(server)
     total = {name: sum(each[name] for each in timings) for name in timings[0]}
     assert total["cache_n"] > 0

@@ -303,3 +303,8 @@ int conversations_read(struct conversations *cache, struct reading *reading, boo
         conversations_keep(cache, reading);
     return feed.count;
 }
+
+size_t conversations_bytes(const struct conversations *cache)
+{
+    return tree_bytes(cache->tree);
+}

@@ -12,6 +12,9 @@ struct conversations *conversations_open(struct engine *engine, const struct opt
 /* Finishes writing to disk. Accepts NULL. */
 void conversations_close(struct conversations *cache);
 
+/* The RAM that it holds now. */
+size_t conversations_bytes(const struct conversations *cache);
+
 /* A prompt on its way into a sequence. */
 struct reading {
     struct token_list prompt; /* borrowed */

@@ -123,6 +123,11 @@ static unsigned busy_sequences(const struct scheduler *scheduler)
     return turns_mask(&scheduler->turns, WINDOW_ROWS, READING) | turns_mask(&scheduler->turns, WINDOW_ROWS, DECODING);
 }
 
+size_t scheduler_cache_bytes(const struct scheduler *scheduler)
+{
+    return conversations_bytes(scheduler->cache);
+}
+
 bool scheduler_busy(const struct scheduler *scheduler)
 {
     return scheduler->waiting || busy_sequences(scheduler);

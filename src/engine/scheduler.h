@@ -16,6 +16,9 @@ bool scheduler_submit(struct scheduler *scheduler, struct task *task, struct err
 /* Ends an unfinished task at once, with FINISH_CANCELLED. What it has read stays in the cache. */
 void scheduler_cancel(struct scheduler *scheduler, struct task *task);
 
+/* The RAM that the conversation cache holds now. */
+size_t scheduler_cache_bytes(const struct scheduler *scheduler);
+
 /* Whether any task is unfinished. */
 bool scheduler_busy(const struct scheduler *scheduler);
 

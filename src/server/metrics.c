@@ -7,6 +7,7 @@
 static const struct metric_label
     running = {"requests_running", .help = "Requests that the engine works on.", "requests_processing"},
     waiting = {"requests_waiting", .help = "Requests in the queue.", "requests_deferred"},
+    cache = {"conversation_cache_bytes", .help = "The RAM that the conversation cache holds."},
     context = {"context_tokens", .help = "The most tokens in a conversation."};
 // clang-format on
 
@@ -66,6 +67,7 @@ void metrics_answer(struct service *service, struct http_request *request)
     add_metric(&text, &running, false, load.running);
     add_metric(&text, &waiting, false, load.waiting);
     add_metric(&text, &context, false, service->info->context);
+    add_metric(&text, &cache, false, (double)view.cache_bytes);
     add_stages(&text, &view.engine);
     if (!text.failed)
         http_send_bytes(request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", text.data, text.length);

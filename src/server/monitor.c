@@ -61,7 +61,7 @@ bool monitor_attach(struct monitor *monitor, struct engine *engine, struct error
     return (monitor->expert_map && monitor->next_map) || error_no_memory(err, "the map of experts");
 }
 
-void monitor_refresh(struct monitor *monitor)
+void monitor_refresh(struct monitor *monitor, const struct scheduler *scheduler)
 {
     if (clock_seconds() < monitor->refreshed + REFRESH_SECONDS)
         return;
@@ -71,6 +71,7 @@ void monitor_refresh(struct monitor *monitor)
     engine_expert_map(monitor->engine, monitor->next_map);
     pthread_mutex_lock(&monitor->lock);
     monitor->view.engine = status;
+    monitor->view.cache_bytes = scheduler_cache_bytes(scheduler);
     memcpy(monitor->expert_map, monitor->next_map, map_bytes(monitor));
     pthread_mutex_unlock(&monitor->lock);
 }

@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#include "engine/generate.h"
+#include "engine/scheduler.h"
 #include "engine/status.h"
 
 enum tally_item {
@@ -50,6 +50,7 @@ struct monitor_view {
     struct tally total;
     struct sample history[HISTORY_SECONDS]; /* by second, modulo its length */
     struct engine_status engine;
+    size_t cache_bytes; /* of the conversation cache */
 };
 
 struct monitor {
@@ -70,7 +71,7 @@ void monitor_destroy(struct monitor *monitor);
 
 /* These three are for the engine's thread. monitor_refresh asks the engine at most once a second. */
 bool monitor_attach(struct monitor *monitor, struct engine *engine, struct error *err);
-void monitor_refresh(struct monitor *monitor);
+void monitor_refresh(struct monitor *monitor, const struct scheduler *scheduler);
 
 /* Adds what a task has done beyond `counted`, which starts from {0}. */
 void monitor_count(struct monitor *monitor, const struct task *task, struct tally *counted);

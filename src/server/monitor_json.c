@@ -64,7 +64,7 @@ void monitor_answer(struct service *service, struct http_request *request)
     monitor_read(&service->monitor, &view);
     const struct queue_load load = queue_load(&service->queue);
     // clang-format off
-    http_send_json(request, HTTP_OK, json_pack("{s:O, s:i, s:i, s:i, s:o, s:i, s:o, s:o, s:i}",
+    http_send_json(request, HTTP_OK, json_pack("{s:O, s:i, s:i, s:i, s:o, s:i, s:o, s:o, s:I, s:i}",
                    "model", service->model_name,
                    "context", service->info->context,
                    "running", load.running,
@@ -73,6 +73,7 @@ void monitor_answer(struct service *service, struct http_request *request)
                    "history_seconds", HISTORY_SECONDS,
                    "history", history_json(&view),
                    "stages", stages_json(&view.engine),
+                   "cache_bytes", (json_int_t)view.cache_bytes,
                    "expert_layers", view.engine.layers));
     // clang-format on
 }

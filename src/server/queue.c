@@ -171,7 +171,7 @@ void queue_run(struct queue *queue, struct scheduler *scheduler, const struct en
         start_jobs(queue, scheduler, &running, info->sequences);
         scheduler_step(scheduler);
         end_jobs(scheduler, &running, info);
-        monitor_refresh(queue->monitor);
+        monitor_refresh(queue->monitor, scheduler);
     }
 }
 

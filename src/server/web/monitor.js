@@ -30,9 +30,9 @@ function showFigures({ total, context }) {
 }
 
 // A use has the same colour in each tier.
-function tierNode(title, stages, tier) {
-  const parts = Object.keys(stages[0][tier])
-    .map((use, i) => ({ use, colour: `use-${i}`, bytes: format.sum(stages.map((stage) => stage[tier][use])) }))
+function tierNode(title, bytesByUse) {
+  const parts = Object.entries(bytesByUse)
+    .map(([use, bytes], i) => ({ use, bytes, colour: `use-${i}` }))
     .filter((part) => part.bytes > 0);
   const total = format.sum(parts.map((part) => part.bytes));
   const segments = parts.map(({ colour, bytes }) => {
@@ -46,6 +46,13 @@ function tierNode(title, stages, tier) {
     element("p", {}, element("span", {}, title), element("span", {}, format.size(total))),
     element("div", { className: "bar" }, ...segments),
     element("ul", {}, ...legend));
+}
+
+function showMemory({ stages, cache_bytes: conversations }) {
+  const summed = (tier) => Object.fromEntries(Object.keys(stages[0][tier]).map((use) =>
+    [use, format.sum(stages.map((stage) => stage[tier][use]))]));
+  byId("memory").replaceChildren(
+    tierNode("VRAM", summed("vram")), tierNode("RAM", { ...summed("ram"), conversations }));
 }
 
 function stageNode({ name, first_layer: first, layers, away }) {
@@ -63,7 +70,7 @@ async function refresh() {
   byId("charts").replaceChildren(
     ...["decode", "prompt"].map((phase) => speedChart(phase, status.history, status.history_seconds)));
   showFigures(status);
-  byId("memory").replaceChildren(tierNode("VRAM", status.stages, "vram"), tierNode("RAM", status.stages, "ram"));
+  showMemory(status);
   byId("stages").replaceChildren(...status.stages.map(stageNode));
   showHeatMap(new Uint8Array(await (await request("monitor/experts")).arrayBuffer()), status.expert_layers);
 }
