@@ -35,14 +35,14 @@ static char *prompt(EditLine *editor)
     return "> ";
 }
 
-static unsigned char insert_newline(EditLine *editor, int key)
+static unsigned char insert_newline(EditLine *editor, wint_t key)
 {
     (void)key;
     return el_insertstr(editor, "\n") == 0 ? CC_REFRESH : CC_ERROR;
 }
 
 /* While editing, Ctrl-C is a key: a signal that came just before the editor's read would go unnoticed. */
-static unsigned char drop_line(EditLine *editor, int key)
+static unsigned char drop_line(EditLine *editor, wint_t key)
 {
     (void)key;
     atomic_store(&interrupt_received, true);
@@ -50,7 +50,7 @@ static unsigned char drop_line(EditLine *editor, int key)
     return CC_NORM;
 }
 
-static unsigned char insert_paste(EditLine *editor, int key)
+static unsigned char insert_paste(EditLine *editor, wint_t key)
 {
     (void)key;
     const size_t mark_bytes = sizeof PASTE_END - sizeof(wchar_t);
@@ -118,9 +118,10 @@ static bool open_editor(struct chat_input *input)
     el_set(input->editor, EL_BIND, "^W", "ed-delete-prev-word", NULL);
     el_set(input->editor, EL_BIND, "\033[3~", "ed-delete-next-char", NULL);
     el_source(input->editor, NULL);
-    el_set(input->editor, EL_ADDFN, "insert-newline", "Start a new line of the message", insert_newline);
-    el_set(input->editor, EL_ADDFN, "insert-paste", "Insert pasted text", insert_paste);
-    el_set(input->editor, EL_ADDFN, "drop-line", "Start the message again", drop_line);
+    /* The narrow call would leak these texts. */
+    el_wset(input->editor, EL_ADDFN, L"insert-newline", L"Start a new line of the message", insert_newline);
+    el_wset(input->editor, EL_ADDFN, L"insert-paste", L"Insert pasted text", insert_paste);
+    el_wset(input->editor, EL_ADDFN, L"drop-line", L"Start the message again", drop_line);
     el_set(input->editor, EL_SETTY, "-d", "-intr", NULL);
     el_set(input->editor, EL_BIND, "^C", "drop-line", NULL);
     el_set(input->editor, EL_BIND, "\033\n", "insert-newline", NULL);
