@@ -236,3 +236,13 @@ def test_the_monitor_shows_stages_memory_and_the_expert_cache(visit, strata, mod
             return drawn == [i for i, heat in enumerate(cells) if heat]
 
         wait_until(drawn_as_cached)
+
+
+def test_the_monitor_says_why_a_stage_is_away(visit, server):
+    status = server.ask(None, method="GET", path="/monitor")
+    assert status["stages"][0]["away"] is None
+    status["stages"][0]["away"] = "<b>no answer</b>"
+    page = visit(server)
+    page.route("**/monitor", lambda route: route.fulfill(json=status))
+    expect(page.get_by_role("status")).to_have_text("Stage away")
+    expect(page.locator("#stages")).to_contain_text("<b>no answer</b>")
