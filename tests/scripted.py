@@ -52,7 +52,8 @@ def tensors():
 
 def vocabulary():
     metadata = tokenizer_metadata(SMALL_VOCABULARY, "qwen2")
-    words = [f"{byte_symbols()[ord(' ')]}w{i}" for i in range(SMALL_VOCABULARY, VOCABULARY)]
+    space = byte_symbols()[ord(" ")]
+    words = [f"{space}w{i}" for i in range(SMALL_VOCABULARY, VOCABULARY)]
     metadata["tokenizer.ggml.tokens"] += words
     metadata["tokenizer.ggml.token_type"] = np.int32([*metadata["tokenizer.ggml.token_type"], *[NORMAL] * len(words)])
     return metadata

@@ -30,6 +30,13 @@ class Server:
         assert response.headers["Content-Type"] == "application/json"
         return reply
 
+    def events(self, body, path):
+        """The data of a stream's events, less [DONE]. An event's name, if it has one, must be its type."""
+        with self.send(body | {"stream": True}, path=path) as connection:
+            response = connection.getresponse()
+            assert response.status == 200, response.read()
+            return list(read_events(response))
+
     def text(self, **body):
         return self.ask(body)["choices"][0]["text"]
 
@@ -39,6 +46,16 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def read_events(response):
+    for first in response:
+        *names, data, end = [first, *(response.readline() for _ in range(1 + first.startswith(b"event:")))]
+        assert data.startswith(b"data: ") and end == b"\n"
+        if data != b"data: [DONE]\n":
+            event = json.loads(data.removeprefix(b"data: "))
+            assert names == ([f"event: {event['type']}\n".encode()] if "type" in event else [])
+            yield event
 
 
 @contextlib.contextmanager

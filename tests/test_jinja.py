@@ -1,16 +1,15 @@
 """The template interpreter against Jinja2, as transformers configures it."""
 
 import json
-from pathlib import Path
 
+import caller
 import jinja2
 import pytest
 from jinja_cases import CHAT_TEMPLATES, CONVERSATIONS, EXCESSES, EXPRESSIONS, MISTAKES, STATEMENTS, VARIABLES
 from runner import Strata
 from transformers.utils.chat_template_utils import render_jinja_template
 
-SHARED = Path(__file__).resolve().parents[2] / "shared" / "templates"
-TEMPLATES = CHAT_TEMPLATES | {path.stem: path.read_text(encoding="utf-8") for path in sorted(SHARED.glob("*.jinja"))}
+TEMPLATES = CHAT_TEMPLATES | caller.TEMPLATES
 DEFAULTS = {"tools": None, "documents": None, "add_generation_prompt": True, "bos_token": "<s>", "eos_token": "</s>"}
 REFUSALS = (jinja2.TemplateError, ArithmeticError, SyntaxError, TypeError, ValueError)
 

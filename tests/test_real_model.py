@@ -1,31 +1,20 @@
-"""Pretrained models, pulled into the usual cache and converted to Q8_0, against transformers."""
+"""Pretrained models against transformers."""
 
-import subprocess
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
 import transformers
+from pretrained import REPOSITORIES, pull
 
 PAGE = Path(__file__).with_name("page.txt")
 PERPLEXITY_TOLERANCE = 0.02
 Q8_0_CACHE_TOLERANCE = 0.01
 
-REPOSITORIES = [
-    "HuggingFaceTB/SmolLM2-135M-Instruct",
-    pytest.param("ibm-granite/granite-3.1-1b-a400m-instruct", marks=pytest.mark.full),
-]
-
 
 @pytest.fixture(scope="module", params=REPOSITORIES)
 def model(request, strata):
-    command = [strata.path, "pull", f"{request.param}:Q8_0"]
-    result = subprocess.run(command, env=strata.environment(), capture_output=True, text=True, check=False)
-    if result.returncode == 1 and ("cannot reach" in result.stderr or "HF_HUB_OFFLINE" in result.stderr):
-        pytest.skip(result.stderr)
-    assert result.returncode == 0, result.stderr
-    return SimpleNamespace(repository=request.param, path=result.stdout.strip())
+    return pull(strata, request.param)
 
 
 @pytest.fixture(scope="module")

@@ -1,11 +1,5 @@
 #include "chat/plain_tools.h"
 
-#include <stdlib.h>
-
-#define TOOLS_INTRODUCTION "You can call these tools:\n<tools>\n"
-#define TOOLS_INSTRUCTION \
-    "</tools>\n\nWrite each call like this:\n" CALL_OPEN "\n{\"name\": NAME, \"arguments\": {...}}\n" CALL_CLOSE
-
 enum mark { MARK_NOTHING, MARK_CALL, MARK_CALL_END, MARK_LIST };
 
 /* Builds a message's text as an array of parts, so that the marks can be tokens while the rest stays text. */
@@ -24,11 +18,9 @@ static void add_mark(struct parts *parts, enum mark mark)
     add(parts, json_incref(json_array_get(parts->marks, mark)));
 }
 
-static void add_json(struct parts *parts, const json_t *value)
+static void add_function(struct parts *parts, const json_t *tool_or_call)
 {
-    char *text = json_dumps(value, JSON_REAL_PRECISION(15));
-    add(parts, json_string_nocheck(text));
-    free(text);
+    add(parts, json_incref(json_object_get(tool_or_call, "function")));
 }
 
 /* Returns the text that the message had, for the caller to add. */
@@ -58,12 +50,15 @@ static void list_tools(struct parts *parts, const json_t *tools, json_t *message
         return;
     }
     begin_after_text(parts, json_array_get(messages, 0), "\n\n");
-    add(parts, json_string(TOOLS_INTRODUCTION));
+    add(parts, json_string("You can call these tools:\n<tools>\n"));
     for (size_t i = 0; i < json_array_size(tools); i++) {
-        add_json(parts, json_object_get(json_array_get(tools, i), "function"));
+        add_function(parts, json_array_get(tools, i));
         add(parts, json_string("\n"));
     }
-    add(parts, json_string(TOOLS_INSTRUCTION));
+    add(parts, json_string("</tools>\n\nWrite each call like this:\n"));
+    add_mark(parts, MARK_CALL);
+    add(parts, json_string("{\"name\": NAME, \"arguments\": {...}}"));
+    add_mark(parts, MARK_CALL_END);
 }
 
 static void write_calls(struct parts *parts, json_t *message, const json_t *calls, bool as_list)
@@ -74,7 +69,7 @@ static void write_calls(struct parts *parts, json_t *message, const json_t *call
             add(parts, json_string(as_list ? ", " : "\n"));
         if (i == 0 || !as_list)
             add_mark(parts, as_list ? MARK_LIST : MARK_CALL);
-        add_json(parts, json_object_get(json_array_get(calls, i), "function"));
+        add_function(parts, json_array_get(calls, i));
         if (!as_list)
             add_mark(parts, MARK_CALL_END);
     }

@@ -1,11 +1,14 @@
-/* Lets test_jinja.py and test_chat.py reach src/chat.
+/* Lets test_jinja.py, test_chat.py and test_reply_parser.py reach src/chat.
  *     chat_probe render TEMPLATE_FILE JSON_FILE    prints the rendered text as a JSON string
- *     chat_probe encode MODEL [ROLE CONTENT]...    prints the conversation's ids */
+ *     chat_probe encode MODEL [ROLE CONTENT]...    prints the conversation's ids
+ *     chat_probe parse MODEL                       reads {tools, stops, cut, replies}, and prints each reply's events
+ */
 #include <stdio.h>
 #include <string.h>
 
 #include "chat/jinja/jinja.h"
 #include "chat/prompt.h"
+#include "chat/reply_parser.h"
 
 static bool render(const char *template_path, const char *json_path, struct error *err)
 {
@@ -46,14 +49,57 @@ static bool encode(const char *model, char **words, size_t count, struct error *
     return ok;
 }
 
+static void record_event(void *events, enum reply_event event, const char *text, size_t length)
+{
+    static const char *const names[] = {"reasoning", "text", "call", "arguments"};
+    json_array_append_new(events, json_pack("[s, o?]", names[event], json_stringn(text, length)));
+}
+
+static json_t *parse_reply(const struct chat_template *template, const json_t *task, const json_t *ids)
+{
+    struct conversation conversation = {0};
+    json_t *tools = json_object_get(task, "tools"), *events = json_array();
+    for (void *tool = json_object_iter(tools); tool; tool = json_object_iter_next(tools, tool))
+        conversation_add_tool(&conversation, json_object_iter_key(tool), NULL, json_object_iter_value(tool), true);
+    struct reply_parser parser = {template, &conversation, .on_event = record_event, .context = events};
+    for (const json_t *stop; (stop = json_array_get(json_object_get(task, "stops"), (size_t)parser.stops.count));)
+        parser.stops.items[parser.stops.count++] = json_string_value(stop);
+    for (size_t i = 0; i < json_array_size(ids) && !parser.over; i++)
+        reply_parser_add(&parser, (int32_t)json_integer_value(json_array_get(ids, i)));
+    reply_parser_end(&parser, json_is_true(json_object_get(task, "cut")));
+    reply_parser_free(&parser);
+    conversation_free(&conversation);
+    return events;
+}
+
+static bool parse(const char *model, struct error *err)
+{
+    struct gguf *gguf = gguf_open(model, err);
+    struct tokenizer *tokenizer = gguf ? tokenizer_open(gguf, err) : NULL;
+    struct chat_template template;
+    const bool ok = tokenizer && chat_template_open(&template, gguf, tokenizer, err);
+    json_t *task = json_loadf(stdin, 0, NULL), *replies = json_object_get(task, "replies"), *results = json_array();
+    for (size_t i = 0; ok && i < json_array_size(replies); i++)
+        json_array_append_new(results, parse_reply(&template, task, json_array_get(replies, i)));
+    json_dumpf(results, stdout, 0);
+    json_decref(results);
+    json_decref(task);
+    tokenizer_close(tokenizer);
+    gguf_close(gguf);
+    return ok;
+}
+
 int main(int argc, char **argv)
 {
-    struct error err = {ERROR_USAGE, "usage: chat_probe (render TEMPLATE JSON | encode MODEL [ROLE CONTENT]...)"};
+    struct error err = {ERROR_USAGE,
+                        "usage: chat_probe (render TEMPLATE JSON | encode MODEL [ROLE CONTENT]... | parse MODEL)"};
     bool ok = false;
     if (argc == 4 && strcmp(argv[1], "render") == 0)
         ok = render(argv[2], argv[3], &err);
     else if (argc >= 3 && strcmp(argv[1], "encode") == 0)
         ok = encode(argv[2], argv + 3, (size_t)(argc - 3) / 2, &err);
+    else if (argc == 3 && strcmp(argv[1], "parse") == 0)
+        ok = parse(argv[2], &err);
     if (!ok)
         fprintf(stderr, "%s\n", err.message);
     return !ok;

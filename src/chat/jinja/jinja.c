@@ -34,9 +34,13 @@ static struct value import_container(struct run *run, json_t *json, const json_t
 
 static struct value import_joined(struct run *run, json_t *parts, const json_t *markup)
 {
+    const struct print_style style = {.json = true, .item_separator = text_of(", "), .key_separator = text_of(": ")};
     struct builder joined = {.run = run};
-    for (size_t i = 0; i < json_array_size(parts); i++)
-        jinja_write(&joined, jinja_to_text(run, import(run, json_array_get(parts, i), markup)));
+    for (size_t i = 0; i < json_array_size(parts); i++) {
+        json_t *part = json_array_get(parts, i);
+        const struct value value = import(run, part, markup);
+        jinja_write(&joined, json_is_string(part) ? jinja_to_text(run, value) : jinja_print(run, value, &style));
+    }
     return string_value(jinja_built(&joined));
 }
 

@@ -7,7 +7,8 @@
 
 #include "base/error.h"
 
-/* An array in the variables that begins with a string of `markup` stands for one string: its items joined. */
+/* An array in the variables that begins with a string of `markup` stands for one string: its items joined, those
+ * that are not strings as tojson writes them. */
 struct jinja_input {
     const char *source;
     size_t length;
