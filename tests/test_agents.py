@@ -147,6 +147,10 @@ def test_every_template_gets_what_it_accepts(strata, tmp_path, name):
         for path in PATHS:
             messages = rendered_conversation(template)
             assert_prompt(server, path, SENT[path], template, messages, tools=[TOOL], preserve_thinking=True)
+        body = {"messages": [SYSTEM, QUESTION], "tools": [TOOL], "tool_choice": "none"}
+        assert_prompt(
+            server, CHAT, body, template, body["messages"], tools=[TOOL] if "tool_calls" in template else None
+        )
 
 
 @pytest.fixture(scope="module")
@@ -335,7 +339,6 @@ def test_a_real_model_calls_a_tool_on_every_api(strata, repository):
                 assert (first.calls, first.ending) == ([("get_weather", {"city": "Paris"})], "tool_calls")
                 conversation.answer(first.call_ids[0], "It is snowing in Paris.")
                 second = conversation.reply(16)
-                print(first, second)
                 assert "snow" in second.text and second.cached_tokens >= first.prompt_tokens
                 turns.append((first, second))
     assert turns == turns[:1] * len(turns)

@@ -56,6 +56,7 @@ CASES = {
         [("reasoning", "Hm.\n\nSo."), ("text", "  Yes.\n")],
     ),
     "empty reasoning": ("xml", "\n<think>\n\n</think>\n\nYes.", [("text", "Yes.")]),
+    "only the first line breaks are layout": ("xml", "<think></think>\n \nYes.", [("text", " \nYes.")]),
     "unfinished reasoning": ("xml", "<think>Hm. <" + CUT, [("reasoning", "Hm. <")]),
     "a spelled tag does not end reasoning": (
         "xml",
@@ -155,6 +156,7 @@ CASES = {
         f'<|tool_call|>[{{"arguments": {{"text": "a"}}, "name": "edit"}}, {BARE_PING}]',
         [("edit", {"text": "a"}), PING],
     ),
+    "a list as Granite 3.1 writes it": ("list", '<¦tool_call>[{"arguments": {}, "name": "ping"}]', [PING]),
     "an empty list": ("list", "[]", [("text", "[]")]),
 }
 

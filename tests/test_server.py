@@ -10,6 +10,8 @@ from pathlib import Path
 
 import openai
 import pytest
+import scripted
+from fixtures.vocabulary import CONTROL
 from scripted import CHAIN_FIRST, CONTEXT, REPLY, chain_text
 from serving import TIMEOUT_SECONDS, serve
 
@@ -123,6 +125,17 @@ def test_flags_are_a_requests_defaults(strata, parrot):
         assert server.text(prompt="\n", max_tokens=-1, stop=[]) == REPLY
 
 
+def test_a_suffix_asks_for_the_middle(strata, tmp_path):
+    vocabulary = scripted.vocabulary()
+    for token, name in enumerate(("prefix", "suffix", "middle"), 2000):
+        vocabulary["tokenizer.ggml.tokens"][token] = f"<|fim_{name}|>"
+        vocabulary["tokenizer.ggml.token_type"][token] = CONTROL
+    with serve(strata, scripted.write(tmp_path, vocabulary)) as server:
+        assert server.text(prompt="(", suffix=")", max_tokens=2) == chain_text(2002, 2)
+        timings = server.ask({"prompt": [2000, ord("("), 2001, ord(")"), 2002], "max_tokens": 1})["timings"]
+    assert timings["cache_n"] == 4
+
+
 def test_strings_that_strict_parsers_refuse(server):
     body = r'{"prompt": "\u0000\ud83d \ude00\\ud83d\ud83d\ude00\n", "max_tokens": 1}'
     assert server.ask(body)["usage"]["prompt_tokens"] == len("\0\ufffd \ufffd\\ud83d😀\n".encode())
@@ -141,6 +154,7 @@ def test_strings_that_strict_parsers_refuse(server):
         ({"prompt": ["a", "b"]}, "prompt[0]"),
         ({"prompt": [1, 2**32 + 1]}, "prompt[1]"),
         ({"prompt": [1, 66_560], "stream": True}, "66560"),
+        ({"prompt": "x", "suffix": "y"}, "no tokens for filling in"),
         ({"prompt": "x", "n": 2}, "'n'"),
         ({"prompt": "x", "logprobs": 21}, "logprobs must be a whole number from 0 to 20"),
         ({"prompt": "x", "logit_bias": {"66560": 5}}, "token ids below 66560"),

@@ -67,7 +67,8 @@ static bool set_thinking(const struct chat_template *template, const struct conv
 /* Calls are forbidden by forbidding the token that opens one, or else by hiding the tools. */
 static json_t *shown_tools(const struct chat_template *template, const struct conversation *conversation)
 {
-    return conversation->tool_choice == TOOLS_NONE && template->call_open < 0 ? NULL : conversation->tools;
+    const bool needs_token = template->call_open >= 0 && template->writes_calls; /* Granite 3 spells one out */
+    return conversation->tool_choice == TOOLS_NONE && !needs_token ? NULL : conversation->tools;
 }
 
 static bool set_messages(const struct chat_template *template, const struct conversation *conversation,

@@ -44,7 +44,8 @@ static void follow_lines(struct reply_parser *p, const char *text, size_t length
 /* Passes on reasoning or text, less the white space that a template puts around its tags. */
 static void say(struct reply_parser *p, const char *text, size_t length)
 {
-    for (; length && !p->begun && (p->reasoning || p->after_reasoning) && *text == '\n'; length--)
+    const bool after_tag = !p->begun && !p->space.length && (p->reasoning || p->after_reasoning);
+    for (; length && after_tag && *text == '\n'; length--)
         text++;
     follow_lines(p, text, length);
     size_t solid = length;

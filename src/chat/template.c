@@ -18,16 +18,6 @@ static bool mentions(const struct chat_template *template, const char *text)
     return memmem(template->source.data, template->source.length, text, strlen(text)) != NULL;
 }
 
-/* -1 unless the text is one token. */
-static bool find_token(const struct tokenizer *tokenizer, const char *text, int32_t *id, struct error *err)
-{
-    struct token_list tokens = {0};
-    const bool ok = tokenizer_encode(tokenizer, text, strlen(text), ENCODE_SPECIAL, &tokens, err);
-    *id = tokens.count == 1 && gguf_string_equals(tokenizer_piece(tokenizer, tokens.ids[0]), text) ? tokens.ids[0] : -1;
-    token_list_free(&tokens);
-    return ok;
-}
-
 bool chat_template_open(struct chat_template *template, const struct gguf *gguf, const struct tokenizer *tokenizer,
                         struct error *err)
 {
@@ -40,11 +30,10 @@ bool chat_template_open(struct chat_template *template, const struct gguf *gguf,
     template->call_form = mentions(template, "<function=")     ? CALLS_XML
                           : mentions(template, CALL_LIST_OPEN) ? CALLS_LIST
                                                                : CALLS_JSON;
-    const char *call_open = template->call_form == CALLS_LIST ? CALL_LIST_OPEN : CALL_OPEN;
-    if (!find_token(tokenizer, THINK_OPEN, &template->think_open, err) ||
-        !find_token(tokenizer, THINK_CLOSE, &template->think_close, err) ||
-        !find_token(tokenizer, call_open, &template->call_open, err))
-        return false;
+    template->call_open =
+        tokenizer_find_special(tokenizer, template->call_form == CALLS_LIST ? CALL_LIST_OPEN : CALL_OPEN);
+    template->think_open = tokenizer_find_special(tokenizer, THINK_OPEN);
+    template->think_close = tokenizer_find_special(tokenizer, THINK_CLOSE);
     if (template->think_open < 0 || template->think_close < 0)
         template->think_open = template->think_close = -1;
     return true;

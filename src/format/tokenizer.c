@@ -162,6 +162,12 @@ struct gguf_string tokenizer_piece(const struct tokenizer *tokenizer, int32_t id
     return in_vocabulary(tokenizer, id) ? tokenizer->vocabulary.tokens[id].text : (struct gguf_string){"", 0};
 }
 
+int32_t tokenizer_find_special(const struct tokenizer *tokenizer, const char *text)
+{
+    const struct token *token = vocabulary_match_special(&tokenizer->vocabulary, text, NULL, strlen(text), true);
+    return token && token->text.length == strlen(text) ? token->id : -1;
+}
+
 bool tokenizer_is_control(const struct tokenizer *tokenizer, int32_t id)
 {
     return in_vocabulary(tokenizer, id) && tokenizer->vocabulary.tokens[id].type == TOKEN_CONTROL;

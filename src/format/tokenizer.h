@@ -29,6 +29,9 @@ bool tokenizer_encode_quoted(const struct tokenizer *tokenizer, const char *text
 /* A token's bytes, which may end inside a character. Empty for an id outside the vocabulary. */
 struct gguf_string tokenizer_piece(const struct tokenizer *tokenizer, int32_t id);
 
+/* The control or user-defined token with exactly this text, or -1. */
+int32_t tokenizer_find_special(const struct tokenizer *tokenizer, const char *text);
+
 /* Control tokens are markup, and are left out of a reply's text. */
 bool tokenizer_is_control(const struct tokenizer *tokenizer, int32_t id);
 bool tokenizer_ends_reply(const struct tokenizer *tokenizer, int32_t id);

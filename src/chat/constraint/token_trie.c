@@ -18,20 +18,12 @@ const char *token_trie_marker(const struct token_trie *trie, enum marker marker)
     return trie->markers[marker] < 0 ? markers[marker].spelling : markers[marker].byte;
 }
 
-static bool find_markers(struct token_trie *trie, int vocabulary, struct error *err)
+static void find_markers(struct token_trie *trie, int vocabulary)
 {
-    struct token_list tokens = {0};
-    bool ok = true;
-    for (int marker = 0; ok && marker < MARKER_COUNT; marker++) {
-        const char *spelling = markers[marker].spelling;
-        tokens.count = 0;
-        ok = tokenizer_encode(trie->tokenizer, spelling, strlen(spelling), ENCODE_SPECIAL, &tokens, err);
-        const bool whole = ok && tokens.count == 1 && tokens.ids[0] < vocabulary &&
-                           gguf_string_equals(tokenizer_piece(trie->tokenizer, tokens.ids[0]), spelling);
-        trie->markers[marker] = whole ? tokens.ids[0] : -1;
+    for (int marker = 0; marker < MARKER_COUNT; marker++) {
+        const int32_t id = tokenizer_find_special(trie->tokenizer, markers[marker].spelling);
+        trie->markers[marker] = id < vocabulary ? id : -1;
     }
-    token_list_free(&tokens);
-    return ok;
 }
 
 static struct gguf_string text_of(const struct token_trie *trie, int32_t id)
@@ -85,6 +77,7 @@ static void grow(struct token_trie *trie, struct trie_node *node, const int32_t 
 /* `ids` is room for the whole vocabulary. */
 static bool build(struct token_trie *trie, int32_t *ids, int vocabulary, struct error *err)
 {
+    find_markers(trie, vocabulary);
     size_t count = 0, bytes = 0;
     for (int32_t id = 0; id < vocabulary; id++) {
         if (!tokenizer_ends_reply(trie->tokenizer, id))
@@ -110,9 +103,8 @@ struct token_trie *token_trie_open(const struct tokenizer *tokenizer, int vocabu
     if (trie)
         *trie = (struct token_trie){tokenizer, vocabulary, .texts = calloc((size_t)vocabulary, sizeof *trie->texts)};
     int32_t *ids = malloc((size_t)vocabulary * sizeof *ids);
-    const bool ok = trie && trie->texts && ids
-                        ? find_markers(trie, vocabulary, err) && build(trie, ids, vocabulary, err)
-                        : error_no_memory(err, "the token trie");
+    const bool ok =
+        trie && trie->texts && ids ? build(trie, ids, vocabulary, err) : error_no_memory(err, "the token trie");
     free(ids);
     if (ok)
         return trie;

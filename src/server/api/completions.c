@@ -6,7 +6,7 @@
 static const struct openai_kind kind = {"cmpl-", "text_completion"};
 
 static const struct unsupported_field unsupported[] = {
-    {"n", "1"}, {"best_of", "1"}, {"echo", "false"}, {"n_probs", "0"}, {"suffix", "\"\""}, {"grammar", "\"\""},
+    {"n", "1"}, {"best_of", "1"}, {"echo", "false"}, {"n_probs", "0"}, {"grammar", "\"\""},
 };
 
 static bool read_ids(const json_t *array, struct token_list *prompt, struct error *err)
@@ -36,13 +36,42 @@ static bool read_prompt(const json_t *field, const struct tokenizer *tokenizer, 
     return error_set(err, ERROR_USAGE, "prompt is required, as a string or an array of token ids");
 }
 
+/* The model writes what belongs between the prompt and the suffix. */
+static bool read_gap(const json_t *prefix, const json_t *suffix, const struct tokenizer *tokenizer,
+                     struct token_list *prompt, struct error *err)
+{
+    static const char *const spellings[][3] = {
+        {"<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"},
+        {"<fim_prefix>", "<fim_suffix>", "<fim_middle>"},
+    };
+    if (!json_is_string(prefix))
+        return error_set(err, ERROR_USAGE, "with a suffix, prompt must be a string");
+    for (size_t i = 0; i < COUNT_OF(spellings); i++) {
+        int32_t marks[3];
+        for (size_t mark = 0; mark < COUNT_OF(marks); mark++)
+            marks[mark] = tokenizer_find_special(tokenizer, spellings[i][mark]);
+        if (marks[0] >= 0 && marks[1] >= 0 && marks[2] >= 0)
+            return tokenizer_encode(tokenizer, "", 0, ENCODE_BOS, prompt, err) &&
+                   token_list_append(prompt, marks[0], err) &&
+                   tokenizer_encode(tokenizer, json_string_value(prefix), json_string_length(prefix), 0, prompt, err) &&
+                   token_list_append(prompt, marks[1], err) &&
+                   tokenizer_encode(tokenizer, json_string_value(suffix), json_string_length(suffix), 0, prompt, err) &&
+                   token_list_append(prompt, marks[2], err);
+    }
+    return error_set(err, ERROR_USAGE, "this model has no tokens for filling in the middle; leave suffix out");
+}
+
 static bool read_request(struct answer *answer, struct error *err)
 {
-    const json_t *body = answer->body, *logprobs = fields_get(body, "logprobs");
+    const json_t *body = answer->body, *logprobs = fields_get(body, "logprobs"), *prompt = fields_get(body, "prompt");
+    const struct tokenizer *tokenizer = answer->service->tokenizer;
+    json_t *suffix;
     return openai_check_supported(body, unsupported, COUNT_OF(unsupported), err) &&
            (!logprobs || json_is_false(logprobs) || openai_want_logprobs(answer, "logprobs", err)) &&
            openai_read_schema(body, &answer->conversation, err) &&
-           read_prompt(fields_get(body, "prompt"), answer->service->tokenizer, &answer->raw_prompt, err);
+           fields_read(body, "suffix", JSON_STRING, &suffix, err) &&
+           (json_string_length(suffix) ? read_gap(prompt, suffix, tokenizer, &answer->raw_prompt, err)
+                                       : read_prompt(prompt, tokenizer, &answer->raw_prompt, err));
 }
 
 static json_t *token_text(const struct answer *answer, int32_t id)
