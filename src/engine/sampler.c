@@ -14,9 +14,10 @@
 /* A million tokens that are each e^-30 times as likely as the best would together be drawn once in ten million. */
 #define NEGLIGIBLE_LOG_ODDS 30.0
 
-/* A guide is asked about so many of the best tokens, one by one, before it must list all that it allows. A list is
- * cheap where few tokens are allowed, and where many are, some are among these. */
-static const int favourite_counts[] = {32, 256};
+/* A guide is asked about the best tokens one by one, and to list all that it allows. A list is cheap where few tokens
+ * are allowed, and where many are, some are among the best. */
+#define FEW_FAVOURITES 32
+#define MANY_FAVOURITES 256
 
 struct candidate {
     int32_t id;
@@ -319,9 +320,9 @@ static int gather_allowed_favourites(struct sampler *sampler, const float *logit
     return count;
 }
 
-static int gather_allowed(struct sampler *sampler, const float *logits, const struct guide *guide)
+static int gather_listed(struct sampler *sampler, const float *logits, bool hasty, const struct guide *guide)
 {
-    const int count = guide->list(guide->context, sampler->allowed);
+    const int count = guide->list(guide->context, hasty, sampler->allowed);
     for (int i = 0; i < count; i++) {
         const int32_t id = sampler->allowed[i];
         sampler->candidates[i] = (struct candidate){id, MAX(logits[id], -INFINITY), 1};
@@ -336,11 +337,13 @@ int32_t sampler_pick_guided(struct sampler *sampler, const float *logits, const 
     const int32_t unguided = pick_among_all(sampler, logits, history->count);
     if (guide->allows(guide->context, unguided))
         return unguided;
-    int count = 0;
-    for (size_t i = 0; !count && i < COUNT_OF(favourite_counts); i++)
-        count = gather_allowed_favourites(sampler, logits, favourite_counts[i], guide);
+    int count = gather_allowed_favourites(sampler, logits, FEW_FAVOURITES, guide);
     if (!count)
-        count = gather_allowed(sampler, logits, guide);
+        count = gather_listed(sampler, logits, true, guide);
+    if (!count)
+        count = gather_allowed_favourites(sampler, logits, MANY_FAVOURITES, guide);
+    if (!count)
+        count = gather_listed(sampler, logits, false, guide);
     return count ? pick_among_candidates(sampler, count, history->count) : -1;
 }
 

@@ -14,8 +14,9 @@ struct logit_bias {
 /* Narrows the next token. It learns only of tokens that were kept, so drafts cannot change what it allows. */
 struct guide {
     bool (*allows)(void *context, int32_t id);
-    /* Writes the allowed ids, each at most once, and returns their number. Called only when the likely ones fail. */
-    int (*list)(void *context, int32_t *ids);
+    /* Writes the allowed ids, each at most once, and returns their number. If `hasty`, it returns 0 rather than take
+     * more than some tens of microseconds. */
+    int (*list)(void *context, bool hasty, int32_t *ids);
     bool (*advance)(void *context, int32_t id, struct error *err);
     void *context;
 };
@@ -47,8 +48,8 @@ bool sampler_set_biases(struct sampler *sampler, const struct logit_bias *biases
  * the lowest id ranks first, and a NaN ranks last. The ids in `history` must be in the vocabulary. */
 int32_t sampler_pick(struct sampler *sampler, const float *logits, const struct token_list *history);
 
-/* sampler_pick's token if the guide allows it. Otherwise the same draw among the allowed ones of the 32
- * likeliest; failing those, of the 256 likeliest; and then of all. -1 if none is. */
+/* sampler_pick's token if the guide allows it. Otherwise the same draw among the allowed tokens, or among the likeliest
+ * of them where they are many. -1 if none is allowed. */
 int32_t sampler_pick_guided(struct sampler *sampler, const float *logits, const struct token_list *history,
                             const struct guide *guide);
 

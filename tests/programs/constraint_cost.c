@@ -88,6 +88,24 @@ static bool measure(struct bench *b, enum mood mood, struct error *err)
     return true;
 }
 
+/* The sampler's last resort, where many tokens fit and none of them is a favourite. Leaves the guide at its start. */
+static bool measure_lists(struct bench *b, struct error *err)
+{
+    int32_t *ids = malloc((size_t)b->vocabulary * sizeof *ids);
+    bool ok = ids || error_no_memory(err, "the list");
+    double longest = 0;
+    for (size_t i = 0; ok && i < b->answer.count; i++) {
+        const double started = cpu_seconds();
+        b->guide.list(b->guide.context, false, ids);
+        longest = fmax(longest, cpu_seconds() - started);
+        ok = b->guide.advance(b->guide.context, b->answer.ids[i], err);
+    }
+    if (ok)
+        printf("the slowest list of all tokens that fit takes %.1f ms\n", longest * 1e3);
+    free(ids);
+    return ok;
+}
+
 static bool measure_all(struct bench *b, const struct tokenizer *tokenizer, struct error *err)
 {
     static const struct sampling usual = {.temperature = 0.7, .top_k = 40, .top_p = 0.95, .repeat_penalty = 1};
@@ -103,6 +121,7 @@ static bool measure_all(struct bench *b, const struct tokenizer *tokenizer, stru
     while (b->never < b->vocabulary - 1 &&
            (!tokenizer_is_control(tokenizer, b->never) || tokenizer_ends_reply(tokenizer, b->never)))
         b->never++;
+    ok = ok && measure_lists(b, err);
     for (int mood = 0; ok && mood < MOODS; mood++)
         ok = measure(b, (enum mood)mood, err);
     sampler_destroy(b->sampler);

@@ -138,6 +138,7 @@ static void strings(void **state)
         {"{'type': 'string', 'format': 'date-time', 'pattern': 'Z'}",
          {"'2023-01-31T23:59:59.5Z'", "'2023-01-31T23:59:59`+"}},
         {"{'type': 'string', 'format': 'ipv6'}", {"'::'", "'fe80::1'", "'1:2:3:4:5:6:7:8'", "'1::2:`:", "'1:2:3`'"}},
+        {"{'type': 'string', 'format': 'hostname'}", {"'a--b.org'", "'a-`.", "'a.xn-`-"}},
         {"{'type': 'string', 'format': 'email'}", {"'a.b+c@d-e.org'", "'a.`.", "'a@b`'"}},
         {"{'type': 'string', 'format': 'uri'}", {"'https://a.org:80/b%20c?d=e#f'", "'mailto:a@b'", "'a:b` "}},
         {"{'type': 'string', 'format': 'duration'}", {"'P1Y2M3DT4H'", "'PT5M'", "'P2W'", "'P`'"}},
@@ -277,6 +278,7 @@ static void what_cannot_be_enforced_is_named(void **state)
         {"{'items': {'oneOf': [{'type': 'integer'}, {'type': 'number'}]}}", "'oneOf' at #/items"},
         {"{'type': 'object', 'properties': {'a': {}, 'b': {}}, 'oneOf': [{'required': ['a']}, {'required': ['b']}]}",
          "'oneOf'"},
+        {"{'oneOf': [{'const': 1e20}, {'type': 'number', 'minimum': 1e19}]}", "'const' at #/oneOf/0"},
         {"{'enum': [[1]], 'minItems': 2}", "'minItems'"},
         {"[]", "must be a JSON object"},
     };

@@ -200,13 +200,13 @@ static bool is_flagged(void *flags, int32_t id)
     return ((const bool *)flags)[id];
 }
 
-static int list_flagged(void *flags, int32_t *ids)
+static int list_flagged(void *flags, bool hasty, int32_t *ids)
 {
     int count = 0;
     for (int32_t id = 0; id < VOCABULARY; id++)
         if (is_flagged(flags, id))
             ids[count++] = id;
-    return count;
+    return hasty && count > 1 ? 0 : count;
 }
 
 static int32_t pick_flagged(struct sampler *sampler, bool *flags, size_t position)

@@ -9,6 +9,7 @@
 
 /* A list that takes more of the matcher's work than this ends early. Only very ambiguous schemas get there. */
 #define MAX_LIST_WORK 4000000
+#define HASTY_LIST_WORK 8000
 
 /* A spent budget waits for this many tokens at most, for a character to end. */
 #define BUDGET_GRACE 3
@@ -115,18 +116,19 @@ static int list_by_asking(struct constraint *c, int32_t *ids)
     return count;
 }
 
-static int list(void *context, int32_t *ids)
+static int list(void *context, bool hasty, int32_t *ids)
 {
     struct constraint *c = context;
     if (c->phase == REASONING || !c->matcher)
-        return list_by_asking(c, ids);
-    struct walk walk = {c->trie->nodes, c->matcher, matcher_work(c->matcher) + MAX_LIST_WORK, .ids = ids};
+        return hasty ? 0 : list_by_asking(c, ids);
+    const uint64_t last_work = matcher_work(c->matcher) + (hasty ? HASTY_LIST_WORK : MAX_LIST_WORK);
+    struct walk walk = {c->trie->nodes, c->matcher, last_work, .ids = ids};
     if (c->phase == MAY_REASON)
         ids[walk.count++] = c->trie->markers[MARKER_THINK];
     for (size_t i = 0; i < c->trie->endings.count && matcher_is_complete(c->matcher); i++)
         ids[walk.count++] = c->trie->endings.ids[i];
     list_below(&walk, walk.nodes);
-    return walk.count;
+    return hasty && matcher_work(c->matcher) >= last_work ? 0 : walk.count;
 }
 
 static void begin(struct constraint *c, enum phase phase)

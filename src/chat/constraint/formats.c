@@ -19,6 +19,7 @@
 #define DURATION "P((" COUNT "Y(" MONTHS ")?|" MONTHS "|" COUNT "D)(" HOURS ")?|" HOURS "|" COUNT "W)"
 
 #define LABEL "[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
+#define NO_PUNYCODE "(?!(.*\\.)?[xX][nN]--)"
 #define MAILBOX "[\\w%+'-]+(\\.[\\w%+'-]+)*"
 #define OCTET "(25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)"
 #define HEX "[0-9a-fA-F]"
@@ -46,7 +47,7 @@ static const struct {
     {"date-time", "^" DATE "T" TIME "$", UNLIMITED},
     {"duration", "^" DURATION "$", UNLIMITED},
     {"email", "^" MAILBOX "@" LABEL "(\\." LABEL ")+$", 254},
-    {"hostname", "^" LABEL "(\\." LABEL ")*$", 253},
+    {"hostname", "^" NO_PUNYCODE LABEL "(\\." LABEL ")*$", 253},
     {"ipv4", "^(" OCTET "\\.){3}" OCTET "$", UNLIMITED},
     {"ipv6", "^" IPV6 "$", UNLIMITED},
     {"uri", "^" URI "$", UNLIMITED},

@@ -23,5 +23,5 @@ void matcher_commit(struct matcher *matcher);
 
 bool matcher_is_complete(struct matcher *matcher);
 
-/* A count that grows with the time spent, by one for some tens of nanoseconds. */
+/* A count that grows with the time spent, by one for about ten nanoseconds. */
 uint64_t matcher_work(const struct matcher *matcher);

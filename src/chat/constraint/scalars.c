@@ -1,6 +1,6 @@
 /* The shapes of a clause's numbers, strings and listed values. */
+#include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -179,6 +179,10 @@ static bool add_listed_values(struct compiler *c, const struct clause *clause, c
         }
         for (size_t j = 0; j < (constant ? 1 : json_array_size(list)) && !c->arena->failed; j++) {
             const json_t *value = constant ? constant : json_array_get(list, j);
+            /* Bounds are not exact out there, so another branch might be thought to exclude it. */
+            if (target.branch && fabs(json_number_value(value)) >= 0x1p63)
+                keyword_report(c, clause->schemas[i], constant ? "const" : "enum",
+                               "has too large a number for a oneOf");
             if (admits(c, clause, demands, value, constant ? NULL : list))
                 add_value(c, target, value);
         }
