@@ -134,7 +134,8 @@ def measure(server: subprocess.Popen[bytes], log: Path, idle_vram: int, clients:
     finally:
         watch.loaded.set()
         watch.join()
-    print(log.read_text(encoding="utf-8"), f"loaded in {time.monotonic() - started:.1f} s", sep="")
+    print(log.read_text(encoding="utf-8").partition("listening on")[0], end="")
+    print(f"loaded in {time.monotonic() - started:.1f} s")
     drive.report(port, args, clients, watch.sample)
     print(f"peak RAM (PSS) {watch.ram / GIB:.2f} GiB, peak VRAM {watch.vram / GIB:.2f} GiB", flush=True)
 

@@ -350,3 +350,18 @@ struct combine_op {
     float *output;            /* [width] */
     int used, width;
 };
+
+#define PEAK_BLOCK 256
+
+struct peak {
+    float value;
+    int32_t id;
+};
+
+/* The highest of each PEAK_BLOCK logits and the first id that has it, which spares a sampler reading the others. NaN
+ * counts as minus infinity. */
+struct peaks_op {
+    const float *logits; /* [count] */
+    struct peak *peaks;  /* [DIVIDE_UP(count, PEAK_BLOCK)] */
+    int count;
+};

@@ -116,9 +116,6 @@ static bool load(struct engine *engine, struct error *err)
         if (!engine->tokens[i].ids)
             return error_no_memory(err, "the context");
     }
-    engine->greedy = sampler_create(&(struct sampling){.top_p = 1, .repeat_penalty = 1}, config->vocabulary, err);
-    if (!engine->greedy)
-        return false;
     engine->tokenizer = tokenizer_open(engine->model->gguf, &engine->tokenizer_error);
     return true;
 }
@@ -140,7 +137,6 @@ void engine_close(struct engine *engine)
     rig_close(&engine->rig);
     if (engine->tokenizer)
         tokenizer_close(engine->tokenizer);
-    sampler_destroy(engine->greedy);
     for (int i = 0; i < WINDOW_ROWS; i++)
         token_list_free(&engine->tokens[i]);
     model_close(engine->model);

@@ -94,6 +94,9 @@ bool engine_commit(struct engine *engine, const int *kept, struct error *err);
  * there until engine_draft. A chunk's rows are cheapest in rising order. */
 const float *engine_logits(struct engine *engine, int row, struct error *err);
 
+/* Of the row that engine_logits last returned. */
+const struct peak *engine_peaks(const struct engine *engine, const float *logits);
+
 struct draft {
     int32_t next; /* the token that follows what the sequence holds */
     int count;    /* of the tokens after it that are wanted, 0 to WINDOW_ROWS - 1; lowered near the context's end */

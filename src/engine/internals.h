@@ -3,7 +3,6 @@
 
 #include "engine/chain.h"
 #include "engine/rig.h"
-#include "engine/sampler.h"
 #include "engine/status.h"
 
 struct engine {
@@ -18,7 +17,6 @@ struct engine {
 
     struct tokenizer *tokenizer;
     struct error tokenizer_error;
-    struct sampler *greedy; /* for drafts */
 
     struct token_list tokens[WINDOW_ROWS]; /* by sequence, with room for the whole context */
     struct stage_input last;               /* the last step; without parts once it has failed */

@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "device/peaks.h"
 
-/* One vectorised pass finds the peak of each block of logits. All later work skips the blocks that are too low. */
-#define BLOCK 256
+/* All work skips the blocks of logits whose peaks are too low, and within a block the runs of this many. */
 #define LANES 16
 
 /* A million tokens that are each e^-30 times as likely as the best would together be drawn once in ten million. */
@@ -29,6 +29,8 @@ struct sampler {
     int vocabulary, blocks;
     const struct logit_bias *biases;
     size_t bias_count;
+    const float *known_logits;
+    const struct peak *known_peaks;
     float *adjusted;              /* [vocabulary] */
     int32_t *allowed;             /* [vocabulary] */
     int *uses;                    /* [vocabulary], zero between calls */
@@ -40,7 +42,7 @@ struct sampler *sampler_create(const struct sampling *settings, int vocabulary, 
 {
     struct sampler *sampler = malloc(sizeof *sampler);
     if (sampler) {
-        const size_t count = (size_t)vocabulary, blocks = DIVIDE_UP(count, BLOCK);
+        const size_t count = (size_t)vocabulary, blocks = DIVIDE_UP(count, PEAK_BLOCK);
         *sampler = (struct sampler){
             .settings = *settings,
             .vocabulary = vocabulary,
@@ -112,27 +114,10 @@ static const float *adjust(struct sampler *sampler, const float *logits, const s
     return sampler->adjusted;
 }
 
-/* Ignores NaNs, as MAX does in its first operand. */
-static float peak_of(const float *values, int count)
+void sampler_give_peaks(struct sampler *sampler, const float *logits, const struct peak *peaks)
 {
-    float peak = -INFINITY;
-    for (int i = 0; i < count; i++)
-        peak = MAX(values[i], peak);
-    return peak;
-}
-
-/* peak_of for a whole block, in independent lanes so that the compiler may use vectors. */
-static float peak_of_block(const float *values)
-{
-    float lanes[LANES];
-    for (int lane = 0; lane < LANES; lane++) {
-        float peak = -INFINITY;
-#pragma GCC unroll 16
-        for (int i = 0; i < BLOCK; i += LANES)
-            peak = MAX(values[i + lane], peak);
-        lanes[lane] = peak;
-    }
-    return peak_of(lanes, LANES);
+    sampler->known_logits = logits;
+    sampler->known_peaks = peaks;
 }
 
 /* Fills in the blocks' peaks, and returns the id of the highest logit. */
@@ -140,15 +125,12 @@ static int32_t find_best(struct sampler *sampler, const float *logits)
 {
     int best_block = 0;
     for (int block = 0; block < sampler->blocks; block++) {
-        const int first = block * BLOCK, left = sampler->vocabulary - first;
-        sampler->peaks[block] = left >= BLOCK ? peak_of_block(logits + first) : peak_of(logits + first, left);
+        sampler->peaks[block] = logits == sampler->known_logits ? sampler->known_peaks[block].value
+                                                                : peak_of_block(logits, sampler->vocabulary, block);
         if (sampler->peaks[block] > sampler->peaks[best_block])
             best_block = block;
     }
-    for (int32_t id = best_block * BLOCK; id < sampler->vocabulary; id++)
-        if (logits[id] == sampler->peaks[best_block])
-            return id;
-    return 0; /* all NaN */
+    return first_with_value(logits, sampler->vocabulary, best_block, sampler->peaks[best_block]);
 }
 
 static bool ranks_before(struct candidate a, struct candidate b)
@@ -219,8 +201,8 @@ static int gather(struct sampler *sampler, const float *logits, int k, float low
     for (int block = 0; block < sampler->blocks; block++) {
         if (sampler->peaks[block] < lowest)
             continue;
-        const int end = MIN((block + 1) * BLOCK, sampler->vocabulary);
-        for (int32_t first = block * BLOCK; first < end; first += LANES) {
+        const int end = MIN((block + 1) * PEAK_BLOCK, sampler->vocabulary);
+        for (int32_t first = block * PEAK_BLOCK; first < end; first += LANES) {
             if (first + LANES <= end && !any_lane_reaches(logits + first, lowest))
                 continue;
             for (int32_t id = first; id < MIN(first + LANES, end); id++)

@@ -35,6 +35,7 @@ struct logprobs {
     int top_count;
 };
 
+struct peak;
 struct sampler;
 
 /* Every field of `settings` must be filled in. */
@@ -43,6 +44,9 @@ void sampler_destroy(struct sampler *sampler);
 
 /* The list is borrowed. Refuses an id outside the vocabulary. */
 bool sampler_set_biases(struct sampler *sampler, const struct logit_bias *biases, size_t count, struct error *err);
+
+/* Later calls that are given these logits take their peaks from here. Call it again whenever the logits change. */
+void sampler_give_peaks(struct sampler *sampler, const float *logits, const struct peak *peaks);
 
 /* Applies the biases, the penalties, the temperature, top-k, top-p and min-p, in that order, and draws. Of equal logits
  * the lowest id ranks first, and a NaN ranks last. The ids in `history` must be in the vocabulary. */

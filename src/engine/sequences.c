@@ -167,16 +167,20 @@ const float *engine_logits(struct engine *engine, int row, struct error *err)
     return reach_row(engine, &row, err) ? stage_logits(engine->head, row, err) : NULL;
 }
 
-/* Takes each drafting part's guess at this depth from its row of `logits`. Returns how many go on, and lists them. */
-static int pick_guesses(struct engine *engine, struct draft *drafts, int *parts, int count, int depth,
-                        const float *logits, int32_t *guesses)
+const struct peak *engine_peaks(const struct engine *engine, const float *logits)
+{
+    return stage_peaks(engine->head, logits);
+}
+
+/* Gives each drafting part its guess at this depth, and marks those that end. Returns how many go on, and lists them.
+ */
+static int take_guesses(struct draft *drafts, int *parts, int count, int depth, int32_t *guesses)
 {
     int remaining = 0;
     for (int row = 0; row < count; row++) {
         struct draft *draft = &drafts[parts[row]];
         if (depth < draft->count)
-            draft->tokens[depth] =
-                sampler_pick(engine->greedy, logits + (size_t)row * engine->info.vocabulary, &(struct token_list){0});
+            draft->tokens[depth] = guesses[row];
         guesses[row] = depth + 1 < draft->count ? draft->tokens[depth] : -1;
         if (guesses[row] >= 0)
             parts[remaining++] = parts[row];
@@ -203,11 +207,9 @@ bool engine_draft(struct engine *engine, struct draft *drafts, struct error *err
     if (!wanted)
         return !possible || stage_follow(engine->head, tokens, err) || abandon_step(engine);
     for (int depth = 0; count; depth++) {
-        const float *logits =
-            depth ? stage_draft_next(engine->head, tokens, err) : stage_draft_first(engine->head, tokens, err);
-        if (!logits)
+        if (!(depth ? stage_draft_next(engine->head, tokens, err) : stage_draft_first(engine->head, tokens, err)))
             return abandon_step(engine);
-        count = pick_guesses(engine, drafts, parts, count, depth, logits, tokens);
+        count = take_guesses(drafts, parts, count, depth, tokens);
     }
     stage_draft_end(engine->head);
     return true;

@@ -144,6 +144,8 @@ double writer_advance(struct writer *writer, int row, const struct token_list *h
     const struct generation *request = &writer->task->request;
     struct error err;
     const float *logits = engine_logits(writer->engine, row, &err);
+    if (logits)
+        sampler_give_peaks(writer->sampler, logits, engine_peaks(writer->engine, logits));
     if (!logits || !sample_next(writer, logits, history, &err) || !append_next(writer, &err)) {
         writer_fail(writer, &err);
         return 0;

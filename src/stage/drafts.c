@@ -2,6 +2,7 @@
  * follows the trunk, and can see a step's last row only once the next token is known. */
 #include "stage/parts.h"
 
+#include "device/peaks.h"
 #include "model/lookup.h"
 
 static size_t hidden_values(const struct local_stage *stage)
@@ -94,6 +95,8 @@ bool stage_follow(struct local_stage *stage, const int32_t *next, struct error *
 
 bool stage_catch_up(struct local_stage *stage, struct error *err)
 {
+    if (stage->committed)
+        gpu_queue_follow(stage->devices.gpu, QUEUE_MAIN, stage->committed);
     if (!stage->rows || stage->caught_up || stage->model->config.blocks == stage->model->config.layers)
         return true;
     int32_t guesses[WINDOW_ROWS];
@@ -104,21 +107,25 @@ bool stage_catch_up(struct local_stage *stage, struct error *err)
     return stage_follow(stage, guesses, err);
 }
 
-/* Runs the whole layer, and the head on each segment's last row. */
-static const float *run_draft_window(struct local_stage *stage, const struct draft_window *window, struct error *err)
+/* Runs the whole layer, and guesses from each segment's last row. */
+static bool run_draft_window(struct local_stage *stage, const struct draft_window *window, int32_t *guesses,
+                             struct error *err)
 {
     const struct cursor *cursor = &window->cursor;
     if (!embed(stage, window->tokens, window->rows, err) ||
         !window_start(stage, WINDOW_DRAFT, cursor, window->rows, err))
-        return NULL;
+        return false;
     stage->guesses = *cursor;
     for (int i = 0; i < cursor->segment_count; i++)
         copy_hidden(stage, stage->window.draft_last, i, stage->window.workspace.draft_residual,
                     cursor->segments[i].first_row + cursor->segments[i].rows - 1, 1);
     stage->logits_count = 0;
-    const bool done =
-        window_start(stage, WINDOW_DRAFT_HEAD, cursor, cursor->segment_count, err) && window_finish(stage, err);
-    return done ? stage->host.logits : NULL;
+    if (!window_start(stage, WINDOW_DRAFT_HEAD, cursor, cursor->segment_count, err) || !window_finish(stage, err))
+        return false;
+    const int peaks = stage_peak_count(&stage->model->config);
+    for (int i = 0; i < cursor->segment_count; i++)
+        guesses[i] = highest_peak(stage->host.peaks + (size_t)i * peaks, peaks).id;
+    return true;
 }
 
 /* Guesses must not stay in the indexer's open block. What they append to the caches is simply written over. */
@@ -134,15 +141,15 @@ static void keep_open_blocks(struct local_stage *stage, bool restore)
     }
 }
 
-const float *stage_draft_first(struct local_stage *stage, const int32_t *next, struct error *err)
+bool stage_draft_first(struct local_stage *stage, int32_t *tokens, struct error *err)
 {
     struct draft_window window = {0};
-    const float *logits = gather_step(stage, &window, next, err) ? run_draft_window(stage, &window, err) : NULL;
+    const bool guessed = gather_step(stage, &window, tokens, err) && run_draft_window(stage, &window, tokens, err);
     keep_open_blocks(stage, false);
-    return logits;
+    return guessed;
 }
 
-const float *stage_draft_next(struct local_stage *stage, const int32_t *guesses, struct error *err)
+bool stage_draft_next(struct local_stage *stage, int32_t *guesses, struct error *err)
 {
     struct draft_window window = {0};
     for (int i = 0; i < stage->guesses.segment_count; i++) {
@@ -155,7 +162,7 @@ const float *stage_draft_next(struct local_stage *stage, const int32_t *guesses,
             (struct segment){last->sequence, last->position + last->rows, window.rows, 1};
         window.tokens[window.rows++] = guesses[i];
     }
-    return run_draft_window(stage, &window, err);
+    return run_draft_window(stage, &window, guesses, err);
 }
 
 void stage_draft_end(struct local_stage *stage)
@@ -173,5 +180,9 @@ const float *stage_draft_row(struct local_stage *stage, int row, int32_t next, s
     struct draft_window window = {0};
     add_step_rows(stage, &window, 0, row, row + 1, next);
     stage->caught_up = ++stage->followed == stage->rows;
-    return run_draft_window(stage, &window, err);
+    int32_t guesses[WINDOW_ROWS];
+    if (!run_draft_window(stage, &window, guesses, err))
+        return NULL;
+    stage_download_logits(stage, 1);
+    return stage->device->ops->wait(stage->device, err) ? stage->host.logits : NULL;
 }

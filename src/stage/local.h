@@ -68,14 +68,15 @@ bool stage_has_step(const struct local_stage *stage);
 
 /* The logits of a row of the last step, valid until the next call. */
 const float *stage_logits(struct local_stage *stage, int row, struct error *err);
+const struct peak *stage_peaks(const struct local_stage *stage, const float *logits);
 
 /* Shows the last step to the draft layer, given the token that follows each part. */
 bool stage_follow(struct local_stage *stage, const int32_t *next, struct error *err);
 
-/* Like stage_follow, but returns a row of the draft layer's logits for each part. stage_draft_next goes on with a guess
- * for each of those rows, or -1 to drop it. stage_draft_end undoes the guesses. */
-const float *stage_draft_first(struct local_stage *stage, const int32_t *next, struct error *err);
-const float *stage_draft_next(struct local_stage *stage, const int32_t *guesses, struct error *err);
+/* Like stage_follow, but replaces each token with the draft layer's guess at the one after it. stage_draft_next goes on
+ * from the guesses, less those that are set to -1, and lists the new ones. stage_draft_end undoes the guesses. */
+bool stage_draft_first(struct local_stage *stage, int32_t *tokens, struct error *err);
+bool stage_draft_next(struct local_stage *stage, int32_t *guesses, struct error *err);
 void stage_draft_end(struct local_stage *stage);
 
 /* The draft layer's logits for each row of a step of one part, in turn. */

@@ -25,6 +25,11 @@ struct window_space {
     struct cursor *cursor;
     int32_t *page_numbers;
     float *logits;
+    struct peak *peaks;
+
+    /* With a draft layer on a GPU a commit runs beside the first draft, and so has these to itself. */
+    struct workspace commit_workspace;
+    struct cursor *commit_cursor;
 
     /* Rows gathered for the draft layer and for its head, and each sequence's open block from before its guesses. */
     float *draft_input, *draft_last, *draft_open_blocks;
@@ -43,6 +48,7 @@ struct host_space {
     struct cursor *cursors; /* by kind, so that a window need not have ended when the next kind is prepared */
     int32_t *page_numbers;
     float *embeddings, *ngram_rows, *logits;
+    struct peak *peaks;
 };
 
 struct local_stage {
@@ -66,6 +72,7 @@ struct local_stage {
 
     struct gpu_graph *graphs[WINDOW_KINDS][WINDOW_ROWS]; /* by rows - 1, recorded when first needed */
     uint32_t tickets;
+    struct gpu_fence *committed; /* NULL unless commits run in the background */
 
     /* The current or the last step. Its segments are what was kept of its parts. */
     struct stage_input input;
@@ -95,7 +102,8 @@ bool stage_restore(struct stage *verbs, const struct stage_restoration *saved, s
 struct expert_counts stage_count_experts(struct stage *verbs);
 void stage_report(struct stage *verbs, struct stage_report *report, uint8_t *heat);
 
-/* Shows the last step to the draft layer, with a guess at what follows it, unless the layer has seen it. */
+/* Shows the last step to the draft layer, with a guess at what follows it, unless the layer has seen it. Later
+ * work also comes after the step's commit. */
 bool stage_catch_up(struct local_stage *stage, struct error *err);
 
 static inline size_t row_bytes(int rows, int width)
@@ -106,7 +114,15 @@ static inline size_t row_bytes(int rows, int width)
 struct pass stage_make_pass(struct local_stage *stage, const struct workspace *space, int rows);
 void stage_upload_embeddings(struct local_stage *stage, const struct pass *pass);
 void stage_queue_trunk(struct local_stage *stage, const struct pass *pass);
+
+/* Of the rows in window.logits. */
+void stage_download_peaks(struct local_stage *stage, const struct pass *pass);
 void stage_download_logits(struct local_stage *stage, int rows);
+
+static inline int stage_peak_count(const struct model_config *config)
+{
+    return DIVIDE_UP(config->vocabulary, PEAK_BLOCK);
+}
 
 /* Queues a window, from a graph on a GPU, and answers its misses. Until window_finish the host's inputs are in use. */
 bool window_start(struct local_stage *stage, enum window_kind kind, const struct cursor *cursor, int rows,

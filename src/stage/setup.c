@@ -22,6 +22,11 @@ static int logit_rows(const struct model_config *config)
     return config->span.has_head ? WINDOW_ROWS : 0;
 }
 
+static bool commits_in_background(const struct model *model, const struct stage_plan *plan)
+{
+    return plan->on_gpu && model->config.blocks > model->config.layers;
+}
+
 static void lay_out_window(struct window_space *window, const struct model *model, const struct stage_plan *plan,
                            struct layout *layout)
 {
@@ -30,6 +35,11 @@ static void lay_out_window(struct window_space *window, const struct model *mode
     window->cursor = layout_take(layout, 1, sizeof *window->cursor);
     window->page_numbers = layout_take(layout, plan->sequences, table_width(plan) * sizeof(int32_t));
     window->logits = layout_floats(layout, logit_rows(config), config->vocabulary);
+    window->peaks = layout_take(layout, logit_rows(config), stage_peak_count(config) * sizeof(struct peak));
+    if (commits_in_background(model, plan)) {
+        workspace_lay_out(&window->commit_workspace, config, workspace_shape(plan, WINDOW_ROWS), layout);
+        window->commit_cursor = layout_take(layout, 1, sizeof *window->commit_cursor);
+    }
     if (plan->window > 1)
         journal_lay_out(&window->journal, config, layout);
     if (config->blocks > config->layers) {
@@ -50,6 +60,7 @@ static size_t lay_out_host(struct host_space *host, const struct model *model, c
     host->embeddings = layout_floats(&layout, embeds ? stage_most_rows(plan) : 0, config->width);
     host->ngram_rows = layout_floats(&layout, stage_most_rows(plan), config->ngram.heads * config->ngram.head_width);
     host->logits = layout_floats(&layout, logit_rows(config), config->vocabulary);
+    host->peaks = layout_take(&layout, logit_rows(config), stage_peak_count(config) * sizeof(struct peak));
     return layout.used;
 }
 
@@ -131,6 +142,11 @@ static bool allocate(struct local_stage *stage, struct error *err)
     if (!stage->memory)
         return false;
     lay_out_device(stage, sizes.weights);
+    if (commits_in_background(stage->model, &stage->plan)) {
+        stage->committed = gpu_fence_create(stage->devices.gpu, err);
+        if (!stage->committed)
+            return false;
+    }
     stage->host_bytes = lay_out_host(&stage->host, stage->model, &stage->plan, NULL);
     stage->host_memory = allocate_host(stage, stage->host_bytes, "embeddings and logits", err);
     lay_out_host(&stage->host, stage->model, &stage->plan, stage->host_memory);
@@ -191,6 +207,10 @@ static void stage_close(struct stage *verbs)
 {
     struct local_stage *stage = stage_of(verbs);
     struct error already_reported;
+    if (stage->committed) {
+        gpu_fence_wait(stage->devices.gpu, stage->committed, &already_reported);
+        gpu_fence_destroy(stage->devices.gpu, stage->committed);
+    }
     stage->device->ops->wait(stage->device, &already_reported);
     forget_graphs(stage);
     offload_close(stage->offload);

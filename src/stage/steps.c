@@ -71,6 +71,15 @@ void stage_queue_trunk(struct local_stage *stage, const struct pass *pass)
     forward_layers(pass);
 }
 
+void stage_download_peaks(struct local_stage *stage, const struct pass *pass)
+{
+    const struct model_config *config = &stage->model->config;
+    stage->device->ops->peaks(stage->device, &pass->step,
+                              &(struct peaks_op){stage->window.logits, stage->window.peaks, config->vocabulary});
+    stage->device->ops->download(stage->device, stage->host.peaks, stage->window.peaks,
+                                 sizeof(struct peak) * pass->step.rows * stage_peak_count(config));
+}
+
 void stage_download_logits(struct local_stage *stage, int rows)
 {
     stage->device->ops->download(stage->device, stage->host.logits, stage->window.logits,
@@ -82,9 +91,12 @@ static void accept_logits(struct local_stage *stage, int first, int count)
     const struct model_config *config = &stage->model->config;
     stage->logits_first = first;
     stage->logits_count = count;
-    if (config->logit_divisor != 1)
-        for (size_t i = 0; i < (size_t)count * config->vocabulary; i++)
-            stage->host.logits[i] /= config->logit_divisor;
+    if (config->logit_divisor == 1)
+        return;
+    for (size_t i = 0; i < (size_t)count * config->vocabulary; i++)
+        stage->host.logits[i] /= config->logit_divisor;
+    for (int i = 0; i < count * stage_peak_count(config); i++)
+        stage->host.peaks[i].value /= config->logit_divisor;
 }
 
 static size_t residual_bytes(const struct local_stage *stage, int rows)
@@ -244,10 +256,17 @@ const float *stage_logits(struct local_stage *stage, int row, struct error *err)
         stage->logits_count = 0;
         forward_head(&pass, stage->space->residual + (size_t)row * config->streams * config->width,
                      stage->window.logits);
+        stage_download_peaks(stage, &pass);
         stage_download_logits(stage, count);
         if (!stage->device->ops->wait(stage->device, err))
             return NULL;
         accept_logits(stage, row, count);
     }
     return stage->host.logits + (size_t)(row - stage->logits_first) * config->vocabulary;
+}
+
+const struct peak *stage_peaks(const struct local_stage *stage, const float *logits)
+{
+    const struct model_config *config = &stage->model->config;
+    return stage->host.peaks + (logits - stage->host.logits) / config->vocabulary * stage_peak_count(config);
 }

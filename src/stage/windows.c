@@ -6,6 +6,7 @@ static void queue_trunk_window(struct local_stage *stage, struct pass *pass)
     if (!stage->model->config.span.has_head)
         return;
     forward_head(pass, pass->space->residual, stage->window.logits);
+    stage_download_peaks(stage, pass);
     stage_download_logits(stage, pass->step.rows);
 }
 
@@ -19,10 +20,15 @@ static void queue_window(struct local_stage *stage, enum window_kind kind, int r
     pass.journal = kind == WINDOW_VERIFY || kind == WINDOW_COMMIT ? &window->journal : NULL;
     if (kind == WINDOW_DRAFT_HEAD) {
         forward_draft_head(&pass, window->draft_last, window->logits);
-        stage_download_logits(stage, rows);
+        stage_download_peaks(stage, &pass);
         return;
     }
-    stage->device->ops->upload(stage->device, window->cursor, &stage->host.cursors[kind], sizeof(struct cursor));
+    struct cursor *cursor = window->cursor;
+    if (kind == WINDOW_COMMIT && stage->committed) {
+        pass.space = &window->commit_workspace;
+        pass.step.cursor = cursor = window->commit_cursor;
+    }
+    stage->device->ops->upload(stage->device, cursor, &stage->host.cursors[kind], sizeof(struct cursor));
     if (kind == WINDOW_COMMIT) {
         forward_commit(&pass);
     } else if (kind == WINDOW_FOLLOW || kind == WINDOW_DRAFT) {
@@ -61,10 +67,15 @@ bool window_start(struct local_stage *stage, enum window_kind kind, const struct
         if (!*graph)
             return false;
     }
+    if (kind == WINDOW_COMMIT && stage->committed) {
+        gpu_graph_launch(gpu, *graph, QUEUE_COMMIT);
+        gpu_fence_mark(gpu, stage->committed, QUEUE_COMMIT);
+        return true;
+    }
     const struct layer_range layers = expert_layers(stage, kind);
     if (layers.end)
         window_prepare(stage->offload->windows);
-    gpu_graph_launch(gpu, *graph);
+    gpu_graph_launch(gpu, *graph, QUEUE_MAIN);
     return !layers.end || window_serve(stage->offload->windows, layers, rows, stage->tickets, err);
 }
 

@@ -25,7 +25,7 @@ static void replay_run(void *context, size_t call)
 {
     (void)call;
     const struct replay *replay = context;
-    gpu_graph_launch(replay->bench->gpu, replay->graph);
+    gpu_graph_launch(replay->bench->gpu, replay->graph, QUEUE_MAIN);
 }
 
 static void replay_wait(void *context)

@@ -27,7 +27,7 @@ static void run_timed(void *context, size_t number)
     if (!timed->graph) {
         timed->call(timed->trial->device, &timed->trial->step, timed->op);
     } else if (++timed->owed == GRAPH_CALLS) {
-        gpu_graph_launch(timed->trial->gpu, timed->graph);
+        gpu_graph_launch(timed->trial->gpu, timed->graph, QUEUE_MAIN);
         timed->owed = 0;
     }
 }

@@ -248,7 +248,7 @@ static void test_the_branches_of_a_graph_overlap(void **state)
 
     for (int replay = 0; replay < 2; replay++) {
         *asked = *answered = 0;
-        gpu_graph_launch(gpu, graph);
+        gpu_graph_launch(gpu, graph, QUEUE_MAIN);
         while (!__atomic_load_n(asked, __ATOMIC_ACQUIRE) && gpu_is_healthy(gpu))
             clock_sleep(1e-4);
         __atomic_store_n(answered, 1, __ATOMIC_RELEASE);

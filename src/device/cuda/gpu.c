@@ -89,6 +89,7 @@ static const struct device_ops cuda_ops = {
     .attend = cuda_attend,
     .route = cuda_route,
     .combine = cuda_combine,
+    .peaks = cuda_peaks,
     .multiply = cuda_multiply,
     .experts = cuda_experts,
 };

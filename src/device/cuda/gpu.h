@@ -32,7 +32,7 @@ void gpu_unpin(struct gpu *gpu, const void *pages);
 /* The address at which this GPU's kernels reach page-locked memory; NULL if they cannot. */
 const uint8_t *gpu_reach(struct gpu *gpu, const void *pinned);
 
-enum gpu_queue { QUEUE_MAIN, QUEUE_SIDE, QUEUE_BACKGROUND, QUEUE_COUNT };
+enum gpu_queue { QUEUE_MAIN, QUEUE_SIDE, QUEUE_BACKGROUND, QUEUE_COMMIT, QUEUE_COUNT };
 
 /* Copies from the host. From memory that is not page-locked it is slow and may block. */
 void gpu_send(struct gpu *gpu, enum gpu_queue queue, void *destination, const void *source, size_t bytes);
@@ -51,7 +51,7 @@ bool gpu_fence_wait(struct gpu *gpu, struct gpu_fence *fence, struct error *err)
 struct gpu_graph;
 void gpu_record_begin(struct gpu *gpu);
 struct gpu_graph *gpu_record_end(struct gpu *gpu, struct error *err);
-void gpu_graph_launch(struct gpu *gpu, struct gpu_graph *graph);
+void gpu_graph_launch(struct gpu *gpu, struct gpu_graph *graph, enum gpu_queue queue);
 void gpu_graph_destroy(struct gpu *gpu, struct gpu_graph *graph);
 
 /* Does not block. False once the GPU has failed, which `wait` then explains. */

@@ -41,6 +41,7 @@ void cuda_attend(struct device *device, const struct step *step, const struct at
 void cuda_route(struct device *device, const struct step *step, const struct route_op *op);
 void cuda_experts(struct device *device, const struct step *step, const struct experts_op *op);
 void cuda_combine(struct device *device, const struct step *step, const struct combine_op *op);
+void cuda_peaks(struct device *device, const struct step *step, const struct peaks_op *op);
 
 /* A window's experts, whose places only the GPU knows. A pick whose slot is NULL is skipped, at almost no cost. */
 struct window_experts_op {

@@ -30,6 +30,7 @@ struct gate_heads_args {
 };
 
 #define COMBINE_THREADS 128
+#define PEAK_THREADS 128
 
 #define CONVOLVE_CHANNELS 64 /* of a block */
 #define CONVOLVE_SLOTS 8     /* the most rows that a block works on at once */

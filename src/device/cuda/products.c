@@ -254,7 +254,9 @@ static void multiply_window(struct gpu *gpu, struct window_multiply *job)
     for (int i = 0; i < job->op.count; i++)
         total_rows += job->op.products[i].weights.rows;
     struct launch launch = {
-        .kernel = job->inputs == 1 ? "multiply_one_row" : "multiply_few_rows",
+        .kernel = job->inputs == 1   ? "multiply_one_row"
+                  : job->inputs == 2 ? "multiply_two_rows"
+                                     : "multiply_few_rows",
         .threads = window_threads(job->op.input.width),
     };
     for (int i = 0; i < job->op.count; i++) {

@@ -114,10 +114,10 @@ struct gpu_graph *gpu_record_end(struct gpu *gpu, struct error *err)
     return NULL;
 }
 
-void gpu_graph_launch(struct gpu *gpu, struct gpu_graph *graph)
+void gpu_graph_launch(struct gpu *gpu, struct gpu_graph *graph, enum gpu_queue queue)
 {
     if (gpu_enter(gpu))
-        gpu_check(gpu, gpu->driver->cuGraphLaunch((struct cu_graph_exec *)graph, gpu->queues[QUEUE_MAIN]),
+        gpu_check(gpu, gpu->driver->cuGraphLaunch((struct cu_graph_exec *)graph, gpu->queues[queue]),
                   "the launch of a graph");
 }
 

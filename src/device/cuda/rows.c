@@ -109,3 +109,9 @@ void cuda_combine(struct device *device, const struct step *step, const struct c
                                   .threads = threads_for(op->width, COMBINE_THREADS)};
     gpu_launch(gpu_of(device), launch, op);
 }
+
+void cuda_peaks(struct device *device, const struct step *step, const struct peaks_op *op)
+{
+    const int blocks = DIVIDE_UP(DIVIDE_UP(op->count, PEAK_BLOCK), PEAK_THREADS / WARP_LANES);
+    gpu_launch(gpu_of(device), (struct launch){"find_peaks", {blocks, step->rows}, .threads = PEAK_THREADS}, op);
+}

@@ -10,6 +10,12 @@
 /* Left free for the desktop. */
 #define MOST_SPARE_VRAM (512 * MIB)
 
+/* The GPU's page tables take 8 bytes for each 4 KiB of page-locked RAM. */
+#define PINNED_BYTES_PER_TABLE_BYTE 512
+
+/* Graphs of every window size take about as much as the context for this many layers. */
+#define LAYERS_PER_CONTEXT 200
+
 static size_t fixed_bytes(const struct stage_sizes *sizes)
 {
     return sizes->weights + sizes->state + sizes->buffers;
@@ -48,6 +54,8 @@ void budget_set_shape(struct budget *budget, int context, int chunk)
 
 /* What the stages on one card ask of it. */
 struct demand {
+    int stages;
+    size_t pinned;   /* by all stages, since every card maps it */
     size_t context;  /* the largest of their drivers' */
     size_t drivers;  /* all of those */
     size_t capped;   /* by those with a cap */
@@ -69,8 +77,11 @@ static struct demand add_up_demand(const struct budget *budgets, int count, int 
 {
     struct demand demand = {0};
     for (const struct budget *budget = budgets; budget < budgets + count; budget++) {
+        if (budget->stage.on_gpu)
+            demand.pinned += expert_store_arena_bytes(&budget->site.model->weights.experts);
         if (budget->site.device != device)
             continue;
+        demand.stages++;
         demand.context = MAX(demand.context, budget->site.vram.driver);
         demand.drivers += budget->site.vram.driver;
         demand.capped += budget->site.cap;
@@ -94,7 +105,8 @@ void budgets_limit_vram(struct budget *budgets, int count)
         const struct demand demand = add_up_demand(budgets, count, site->device);
         const size_t card = demand.drivers + site->vram.free - MIN(site->vram.free / 16, MOST_SPARE_VRAM);
         const size_t needed = demand.capped + demand.uncapped, own = site->cap ? site->cap : least_bytes(budget);
-        budget->driver_bytes = site->vram.driver + demand.context / 8;
+        budget->driver_bytes = site->vram.driver + demand.pinned / PINNED_BYTES_PER_TABLE_BYTE / demand.stages +
+                               demand.context / 16 + demand.context * site->model->config.blocks / LAYERS_PER_CONTEXT;
         if (needed > card)
             budget->vram_limit = part_of(card, own, needed);
         else

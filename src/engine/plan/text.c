@@ -151,7 +151,7 @@ static void describe_gpu(const struct plan *plan, int index, struct buffer *text
     const size_t cache = expert_slots_bytes(experts_of(budget), slots);
     buffer_printf(text, "\n%s%s\n", budget->site.name,
                   plan->count > 1 ? say(", %s", plan_stage_name(plan, index).text).text : "");
-    add_row(text, "driver", budget->driver_bytes, say("context, kernels and graphs"));
+    add_row(text, "driver", budget->driver_bytes, say("context, kernels, graphs and page tables"));
     add_row(text, "dense weights", sizes->weights, say("everything but routed experts and lookup tables"));
     describe_state(budget, text);
     if (experts)

@@ -58,20 +58,21 @@ DEVICE float *span_values(const tile &t, int input, int span)
     return t.values + (input * t.spans + span) * (t.rows + 1);
 }
 
-/* The tree over a team's lanes, for 1 or 4 inputs. Lane l gets that of input l % count: at each of the first levels a
- * lane passes on the half of its terms that its neighbour keeps, which saves two shuffles in three. */
+/* The tree over a team's lanes, for 1, 2 or 4 inputs. Lane l gets that of input l % count: at each of the first levels
+ * a lane passes on the half of its terms that its neighbour keeps, which saves two shuffles in three. */
 template <typename T, int count> DEVICE T team_tree(const T (&terms)[count], int lane)
 {
-    if constexpr (count == 1) {
-        return lanes_sum<TEAM_LANES>(terms[0]);
+    const auto exchange = [lane](T even, T odd, int distance) {
+        return (lane & distance ? odd : even) + __shfl_xor_sync(ALL_LANES, lane & distance ? even : odd, distance);
+    };
+    T half;
+    if constexpr (count == 4) {
+        half = exchange(exchange(terms[0], terms[1], 1), exchange(terms[2], terms[3], 1), 2);
     } else {
-        static_assert(count == 4, "two levels of halving");
-        const auto exchange = [lane](T even, T odd, int distance) {
-            return (lane & distance ? odd : even) + __shfl_xor_sync(ALL_LANES, lane & distance ? even : odd, distance);
-        };
-        const T half = exchange(exchange(terms[0], terms[1], 1), exchange(terms[2], terms[3], 1), 2);
-        return half + __shfl_xor_sync(ALL_LANES, half, 4);
+        const T pair = exchange(terms[0], terms[count - 1], 1);
+        half = pair + __shfl_xor_sync(ALL_LANES, pair, 2);
     }
+    return half + __shfl_xor_sync(ALL_LANES, half, 4);
 }
 
 /* One group of a q8_span. */
@@ -258,6 +259,11 @@ template <int at_once> DEVICE void multiply_window(const window_multiply &job, i
 KERNEL(multiply_one_row, TWO_BLOCKS_OF(WINDOW_MAX_THREADS), window_multiply job)
 {
     multiply_window<1>(job, 1);
+}
+
+KERNEL(multiply_two_rows, TWO_BLOCKS_OF(WINDOW_MAX_THREADS), window_multiply job)
+{
+    multiply_window<2>(job, 2);
 }
 
 KERNEL(multiply_few_rows, WINDOW_MAX_THREADS, window_multiply job)
