@@ -196,6 +196,14 @@ def test_a_schema_holds_on_every_api(plain):
     assert [json.loads(text) for text in texts] == [{"a": 1}] * 4
 
 
+@pytest.mark.parametrize("api", APIS)
+def test_a_named_tool_is_called_after_reasoning(agent, api):
+    properties = {"unit": {"const": "007"}, "days": {"const": [1]}}
+    schema = {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
+    turn = api(agent, "Weather?", {"name": "other", "parameters": schema}, stream=True).reply(force=True)
+    assert (turn.reasoning, turn.calls) == (REASONING, [("other", {"unit": "007", "days": [1]})])
+
+
 def test_logit_bias(plain):
     body = asking(CHAT, max_tokens=1, temperature=0, logit_bias={str(ord("H")): -100, str(ord("i")): 100})
     assert plain.ask(body, path=CHAT)["choices"][0]["message"]["content"] == "i"

@@ -11,6 +11,7 @@ from pathlib import Path
 import openai
 import pytest
 import scripted
+from clients import openai_client
 from fixtures.vocabulary import CONTROL
 from scripted import CHAIN_FIRST, CONTEXT, REPLY, chain_text
 from serving import TIMEOUT_SECONDS, serve
@@ -30,7 +31,7 @@ def server(strata, parrot):
 
 @pytest.fixture(scope="module")
 def client(server):
-    with openai.OpenAI(base_url=f"http://127.0.0.1:{server.port}/v1", api_key="none", max_retries=0) as opened:
+    with openai_client(server) as opened:
         yield opened
 
 
