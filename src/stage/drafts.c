@@ -17,9 +17,21 @@ static void copy_hidden(struct local_stage *stage, float *destination, int to, c
                              sizeof(float) * rows * values);
 }
 
+static float *draft_embeddings(const struct local_stage *stage, int rows)
+{
+    return rows > WINDOW_ROWS ? stage->host.embeddings : stage->host.draft_embeddings;
+}
+
+void stage_upload_draft_embeddings(struct local_stage *stage, const struct pass *pass)
+{
+    stage->device->ops->upload(stage->device, pass->space->branch, draft_embeddings(stage, pass->step.rows),
+                               row_bytes(pass->step.rows, stage->model->config.width));
+}
+
 static bool embed(struct local_stage *stage, const int32_t *tokens, int rows, struct error *err)
 {
-    const struct lookup lookup = {stage->model->weights.draft.embedding, tokens, 0, rows, stage->host.embeddings, NULL};
+    const struct lookup lookup = {stage->model->weights.draft.embedding, tokens, 0, rows,
+                                  draft_embeddings(stage, rows),         NULL};
     pacer_wait(&stage->pacer, row_bytes(rows, stage->model->config.width));
     return lookup_rows(stage->model, stage->devices.pool, &lookup, err);
 }
@@ -45,10 +57,12 @@ static void add_step_rows(struct local_stage *stage, struct draft_window *window
         window->tokens[window->rows++] = row + 1 < end ? tokens[row] : next;
 }
 
+/* After a window of the trunk nobody waits for this one, so it hides behind the preparation of the next step. */
 static bool follow_window(struct local_stage *stage, const struct draft_window *window, struct error *err)
 {
     return embed(stage, window->tokens, window->rows, err) &&
-           window_start(stage, WINDOW_FOLLOW, &window->cursor, window->rows, err) && window_finish(stage, err);
+           window_start(stage, WINDOW_FOLLOW, &window->cursor, window->rows, err) &&
+           (stage->rows <= WINDOW_ROWS || window_finish(stage, err));
 }
 
 /* All of a chunk's rows but the last, which then goes the way of a window's. */
@@ -69,7 +83,7 @@ static bool follow_chunk(struct local_stage *stage, struct error *err)
         return false;
     struct pass pass = stage_make_pass(stage, stage->space, rows);
     pass.step.chunk = (struct segment){part->sequence, part->position + first, 0, rows};
-    stage_upload_embeddings(stage, &pass);
+    stage_upload_draft_embeddings(stage, &pass);
     forward_draft(&pass, stage->space->hidden + first * hidden_values(stage), true);
     return stage->device->ops->wait(stage->device, err);
 }
@@ -77,7 +91,7 @@ static bool follow_chunk(struct local_stage *stage, struct error *err)
 /* Of the rows that the draft layer has yet to see. One that it saw with a guess is shown again. */
 static bool gather_step(struct local_stage *stage, struct draft_window *window, const int32_t *next, struct error *err)
 {
-    if (!follow_chunk(stage, err))
+    if ((stage->caught_up && !window_finish(stage, err)) || !follow_chunk(stage, err))
         return false;
     for (int part = 0; part < stage->step.segment_count; part++) {
         const int rows = stage->step.segments[part].rows;

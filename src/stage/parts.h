@@ -47,7 +47,7 @@ size_t loan_lay_out(struct loan *loan, const struct model *model, const struct s
 struct host_space {
     struct cursor *cursors; /* by kind, so that a window need not have ended when the next kind is prepared */
     int32_t *page_numbers;
-    float *embeddings, *ngram_rows, *logits;
+    float *embeddings, *draft_embeddings, *ngram_rows, *logits;
     struct peak *peaks;
 };
 
@@ -112,7 +112,7 @@ static inline size_t row_bytes(int rows, int width)
 }
 
 struct pass stage_make_pass(struct local_stage *stage, const struct workspace *space, int rows);
-void stage_upload_embeddings(struct local_stage *stage, const struct pass *pass);
+void stage_upload_draft_embeddings(struct local_stage *stage, const struct pass *pass);
 void stage_queue_trunk(struct local_stage *stage, const struct pass *pass);
 
 /* Of the rows in window.logits. */

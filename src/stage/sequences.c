@@ -41,7 +41,7 @@ void stage_upload_page_table(struct local_stage *stage)
 /* The last step's buffers may be about to become pages, or its pages someone else's. */
 static bool close_step(struct local_stage *stage, struct error *err)
 {
-    const bool caught_up = stage_catch_up(stage, err);
+    const bool caught_up = stage_catch_up(stage, err) && window_finish(stage, err);
     stage->rows = 0;
     return caught_up;
 }

@@ -58,6 +58,7 @@ static size_t lay_out_host(struct host_space *host, const struct model *model, c
     host->page_numbers = layout_take(&layout, plan->sequences, table_width(plan) * sizeof(int32_t));
     const bool embeds = config->span.has_embedding || config->blocks > config->layers;
     host->embeddings = layout_floats(&layout, embeds ? stage_most_rows(plan) : 0, config->width);
+    host->draft_embeddings = layout_floats(&layout, config->blocks > config->layers ? WINDOW_ROWS : 0, config->width);
     host->ngram_rows = layout_floats(&layout, stage_most_rows(plan), config->ngram.heads * config->ngram.head_width);
     host->logits = layout_floats(&layout, logit_rows(config), config->vocabulary);
     host->peaks = layout_take(&layout, logit_rows(config), stage_peak_count(config) * sizeof(struct peak));

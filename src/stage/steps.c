@@ -55,16 +55,11 @@ static int ngram_width(const struct local_stage *stage)
     return stage->model->config.ngram.heads * stage->model->config.ngram.head_width;
 }
 
-void stage_upload_embeddings(struct local_stage *stage, const struct pass *pass)
-{
-    stage->device->ops->upload(stage->device, pass->space->branch, stage->host.embeddings,
-                               row_bytes(pass->step.rows, stage->model->config.width));
-}
-
 void stage_queue_trunk(struct local_stage *stage, const struct pass *pass)
 {
     if (stage->model->config.span.has_embedding)
-        stage_upload_embeddings(stage, pass);
+        stage->device->ops->upload(stage->device, pass->space->branch, stage->host.embeddings,
+                                   row_bytes(pass->step.rows, stage->model->config.width));
     if (ngram_width(stage))
         stage->device->ops->upload(stage->device, pass->space->ngram_rows, stage->host.ngram_rows,
                                    row_bytes(pass->step.rows, ngram_width(stage)));

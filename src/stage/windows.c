@@ -32,7 +32,7 @@ static void queue_window(struct local_stage *stage, enum window_kind kind, int r
     if (kind == WINDOW_COMMIT) {
         forward_commit(&pass);
     } else if (kind == WINDOW_FOLLOW || kind == WINDOW_DRAFT) {
-        stage_upload_embeddings(stage, &pass);
+        stage_upload_draft_embeddings(stage, &pass);
         forward_draft(&pass, window->draft_input, kind == WINDOW_FOLLOW);
     } else {
         queue_trunk_window(stage, &pass);

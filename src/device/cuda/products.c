@@ -248,15 +248,24 @@ static void multiply_stack(struct gpu *gpu, const struct step *step, struct mult
     multiply_batches(gpu, step, &job);
 }
 
+/* Four rows share one unpacking of the weights, but need so many registers that half as many blocks run at once. */
+static const char *window_kernel(const struct window_multiply *job)
+{
+    bool unpacks = false;
+    for (int i = 0; i < job->op.count; i++)
+        unpacks = unpacks || !quant_is_float(job->op.products[i].weights.type);
+    if (job->inputs == 1)
+        return "multiply_one_row";
+    return job->inputs > 2 && unpacks ? "multiply_few_rows" : "multiply_row_pairs";
+}
+
 static void multiply_window(struct gpu *gpu, struct window_multiply *job)
 {
     size_t total_rows = 0;
     for (int i = 0; i < job->op.count; i++)
         total_rows += job->op.products[i].weights.rows;
     struct launch launch = {
-        .kernel = job->inputs == 1   ? "multiply_one_row"
-                  : job->inputs == 2 ? "multiply_two_rows"
-                                     : "multiply_few_rows",
+        .kernel = window_kernel(job),
         .threads = window_threads(job->op.input.width),
     };
     for (int i = 0; i < job->op.count; i++) {

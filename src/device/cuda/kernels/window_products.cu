@@ -261,9 +261,9 @@ KERNEL(multiply_one_row, TWO_BLOCKS_OF(WINDOW_MAX_THREADS), window_multiply job)
     multiply_window<1>(job, 1);
 }
 
-KERNEL(multiply_two_rows, TWO_BLOCKS_OF(WINDOW_MAX_THREADS), window_multiply job)
+KERNEL(multiply_row_pairs, TWO_BLOCKS_OF(WINDOW_MAX_THREADS), window_multiply job)
 {
-    multiply_window<2>(job, 2);
+    multiply_window<2>(job, job.inputs);
 }
 
 KERNEL(multiply_few_rows, WINDOW_MAX_THREADS, window_multiply job)
