@@ -65,7 +65,7 @@ static const char *chunk_reason(enum chunk_limit limit, bool on_loan)
         [CHUNK_BY_DEVICE_MEMORY] = on_loan ? "the most that the expert cache can fund" : "the most that fits",
         [CHUNK_BY_RAM] = "the most that RAM has room for",
         [CHUNK_BY_CEILING] = "as STRATA_PREFILL_MAX says",
-        [CHUNK_BY_PACE] = "at which the stages overlap best",
+        [CHUNK_BY_PACE] = "the fastest by estimate",
     };
     return reasons[limit];
 }
