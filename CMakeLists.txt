@@ -28,7 +28,7 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET hwloc jansson libpcre2-8 libutf8proc libxxhash)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET hwloc jansson libpcre2-8 libutf8proc libxxhash libzmq)
 pkg_check_modules(NETWORK REQUIRED IMPORTED_TARGET libcurl libmicrohttpd)
 pkg_check_modules(LINE_EDITOR REQUIRED IMPORTED_TARGET libedit)
 
@@ -46,7 +46,7 @@ function(strata_sources result)
     set(${result} ${sources} PARENT_SCOPE)
 endfunction()
 
-strata_sources(core_sources base format device experts model stage engine chat)
+strata_sources(core_sources base format device experts model stage link engine chat)
 add_library(strata_core STATIC ${core_sources})
 target_include_directories(strata_core PUBLIC src include)
 target_link_libraries(strata_core PUBLIC PkgConfig::LIBRARIES Threads::Threads m ${CMAKE_DL_LIBS})
@@ -63,6 +63,16 @@ strata_embed_page(strata_front)
 strata_sources(cli_sources cli)
 add_executable(strata ${cli_sources})
 target_link_libraries(strata strata_front PkgConfig::LINE_EDITOR)
+
+# The program loads it only for --mpi, and so starts on a machine without MPI.
+pkg_check_modules(OPEN_MPI QUIET IMPORTED_TARGET ompi-c)
+if(OPEN_MPI_FOUND)
+    add_library(strata-mpi MODULE src/mpi/plugin.c src/base/clock.c)
+    set_target_properties(strata-mpi PROPERTIES PREFIX "")
+    target_include_directories(strata-mpi PRIVATE src)
+    target_link_libraries(strata-mpi PkgConfig::OPEN_MPI Threads::Threads m)
+    add_dependencies(strata strata-mpi)
+endif()
 
 # The soname stays at 0: include/strata.h only ever gains functions.
 strata_sources(library_sources library)

@@ -12,7 +12,6 @@ foreach(source ${unit_sources})
     target_link_libraries(${name} strata_core PkgConfig::CMOCKA)
     add_test(NAME ${name} COMMAND ${name})
 endforeach()
-target_link_libraries(test_digest strata_front)
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.c)
 add_executable(kernel_check ${kernel_sources})

@@ -6,6 +6,7 @@ from pathlib import Path
 import fixtures
 import pytest
 import scripted
+from linking import Lab
 from runner import Device, Strata
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -89,3 +90,10 @@ def models():
 def parrot(tmp_path_factory):
     """The model of scripted.py."""
     return scripted.write(tmp_path_factory.mktemp("parrot"))
+
+
+@pytest.fixture
+def lab(tmp_path):
+    """Starts drivers and stages, which end with the test."""
+    with Lab(tmp_path) as lab:
+        yield lab

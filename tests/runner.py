@@ -45,11 +45,13 @@ class Device:
     env: dict = field(default_factory=dict, hash=False)
     emulated: bool = False
     layer_split: str = ""
+    flags: tuple = ()  # that every command gets
 
     @property
     def options(self):
         """What puts a model on this device."""
-        return ("--devices", self.name, *(("--layer-split", self.layer_split) if self.layer_split else ()))
+        split = ("--layer-split", self.layer_split) if self.layer_split else ()
+        return ("--devices", self.name, *split, *self.flags)
 
     def split(self, *layers, env=None):
         """A stage from each of these layers on. Each gets an emulated GPU of its own; real stages share this device."""

@@ -10,6 +10,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/activity.h"
 #include "base/log.h"
 
 struct path path_format(const char *format, ...)
@@ -80,6 +81,7 @@ static bool refuse_write(const char *path, struct error *err)
 
 bool disk_write(int descriptor, const char *path, const void *bytes, size_t length, size_t offset, struct error *err)
 {
+    activity_note();
     for (size_t done = 0; done < length;) {
         const ssize_t count = pwrite(descriptor, (const char *)bytes + done, length - done, (off_t)(offset + done));
         if (count > 0)

@@ -10,6 +10,7 @@ enum error_code {
     ERROR_IO,        /* a file or the network failed */
     ERROR_MEMORY,    /* too little RAM or VRAM */
     ERROR_DEVICE,    /* the GPU or its driver failed */
+    ERROR_AWAY,      /* a stage on another machine is out of reach, or has lost a sequence */
 };
 
 struct error {

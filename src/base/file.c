@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/activity.h"
+
 static bool map_open_file(struct mapped_file *file, struct error *err)
 {
     struct stat status;
@@ -56,6 +58,7 @@ bool file_read(const struct mapped_file *file, const uint8_t *source, size_t byt
                struct error *err)
 {
     const size_t start = (size_t)(source - file->data);
+    activity_note();
     for (size_t done = 0; done < bytes;) {
         const ssize_t count = pread(file->descriptor, (char *)destination + done, bytes - done, (off_t)(start + done));
         if (count > 0)

@@ -69,6 +69,33 @@ const struct option_row option_table[] = {
      .group = OPTIONS_LOADING, .kind = OPTION_CHOICE, .variable = "STRATA_CPU_TIER"},
     {"exact", NULL, FIELD(exact), "Keep activations and the attention cache in f32. Slow; for checking results.",
      .group = OPTIONS_LOADING, .kind = OPTION_SWITCH},
+    {"remote-stage", "[HOST:]PORT", FIELD(remote_stages), "Wait here for another PC to call, and let it run the layers of "
+     "--remote-layers. Both may be repeated, for more PCs.",
+     .group = OPTIONS_LOADING, .kind = OPTION_LIST},
+    {"remote-layers", "A,B", FIELD(remote_layers), "The layers from A to before B run on another PC, and are not loaded "
+     "here.",
+     .group = OPTIONS_LOADING, .kind = OPTION_RANGE},
+    {"stage-key", "FILE", FIELD(stage_key), "The key that a driver and its stages share; a driver creates it if it is "
+     "missing. Default: strata/stage.key in $XDG_CONFIG_HOME or ~/.config.",
+     .group = OPTIONS_LOADING, .kind = OPTION_NAME},
+    {"stage-plain", NULL, FIELD(stage_plain), "Use no key and no encryption between the PCs. Only for a direct cable.",
+     .group = OPTIONS_LOADING, .kind = OPTION_SWITCH},
+    {"stage-timeout", "SECONDS", FIELD(stage_timeout), "A request fails once a stage on another PC has been away, or "
+     "has made no progress, for this long.",
+     .group = OPTIONS_LOADING, .kind = OPTION_REAL, .initial = "8", .low = 1, .high = 86400},
+    {"bridge-loopback", "N", FIELD(loopback), "Reach the stage after stage N (0 is the first) as if it were on another "
+     "PC, but by memory copy. For testing.",
+     .group = OPTIONS_LOADING, .kind = OPTION_INT, .variable = "STRATA_BRIDGE_LOOPBACK", .high = MAX_STAGES - 2},
+
+    {"stage-server", "HOST:PORT", FIELD(stage_server), "Be a stage: call the driver at this address, and run the layers "
+     "of --stage-layers for it.",
+     .group = OPTIONS_STAGE, .kind = OPTION_NAME},
+    {"stage-layers", "A,B", FIELD(stage_layers), "Load only the layers from A to before B.",
+     .group = OPTIONS_STAGE, .kind = OPTION_RANGE},
+
+    {"mpi", NULL, FIELD(mpi), "Under mpirun: rank 0 drives, and the layers are divided by each rank's memory. "
+     "--devices, --vram, --prefill-max and --layer-split then count ranks instead of stages.",
+     .group = OPTIONS_CLUSTER, .kind = OPTION_SWITCH},
 
     {"max-tokens", "N|auto", FIELD(reply.max_tokens), "The most tokens to write. auto goes on until the reply ends or "
      "the context is full.",
@@ -194,3 +221,5 @@ const struct option_row option_table[] = {
     {0},
 };
 // clang-format on
+
+_Static_assert(sizeof option_table / sizeof *option_table <= MAX_OPTIONS, "raise MAX_OPTIONS");

@@ -207,12 +207,29 @@ static bool parse_stage_values(struct setting s, struct stage_values *field, str
     return true;
 }
 
-bool option_parse(const struct option_row *row, const char *label, const char *text, struct options *options,
-                  struct error *err)
+static bool parse_range(struct setting s, struct layer_ranges *field, struct error *err)
 {
-    const struct setting setting = {row, label, text};
-    void *field = (char *)options + row->offset;
-    switch (row->kind) {
+    char first_text[LONGEST_ITEM + 1];
+    const char *comma = strchrnul(s.text, ',');
+    snprintf(first_text, sizeof first_text, "%.*s", (int)(comma - s.text), s.text);
+    int64_t first, end;
+    if (!*comma || !read_integer(first_text, &first) || !read_integer(comma + 1, &end) || first < 0 || end > INT_MAX)
+        return error_set(err, ERROR_USAGE, "%s must be A,B for the layers from A to before B, as in 12,36, not '%s'",
+                         s.label, s.text);
+    if (first >= end)
+        return error_set(err, ERROR_USAGE, "%s %s is empty: the second number is the first layer after the range",
+                         s.label, s.text);
+    if (field->count == MAX_STAGES)
+        return error_set(err, ERROR_USAGE, "%s is given too often: a model has at most %d stages", s.label, MAX_STAGES);
+    field->items[field->count++] = (struct layer_range_option){(int)first, (int)end};
+    return true;
+}
+
+static bool parse_field(struct setting setting, void *field, struct error *err)
+{
+    switch (setting.row->kind) {
+    case OPTION_RANGE:
+        return parse_range(setting, field, err);
     case OPTION_SWITCH:
         return parse_switch(setting, field, err);
     case OPTION_LIST:
@@ -240,4 +257,13 @@ bool option_parse(const struct option_row *row, const char *label, const char *t
         break;
     }
     return parse_text(setting, field, err);
+}
+
+bool option_parse(const struct option_row *row, const char *label, const char *text, struct options *options,
+                  struct error *err)
+{
+    if (!parse_field((struct setting){row, label, text}, (char *)options + row->offset, err))
+        return false;
+    options->given[row - option_table] = true;
+    return true;
 }

@@ -23,6 +23,7 @@ void options_init(struct options *options)
         else if (row->kind == OPTION_INT)
             *(int *)field = OPTION_AUTO;
     }
+    memset(options->given, 0, sizeof options->given);
 }
 
 const struct option_row *option_find(unsigned groups, const char *name)
@@ -31,6 +32,11 @@ const struct option_row *option_find(unsigned groups, const char *name)
         if (row->group & groups && strcmp(row->name, name) == 0)
             return row;
     return NULL;
+}
+
+bool options_has(const struct options *options, const char *name)
+{
+    return options->given[option_find(~0U, name) - option_table];
 }
 
 static const struct option_row *find_flag(unsigned groups, const char *flag)

@@ -23,11 +23,18 @@ struct stage_values {
     int count;
 };
 
+struct layer_ranges {
+    struct layer_range_option {
+        int first, end;
+    } items[MAX_STAGES];
+    int count;
+};
+
 /* The values of a share that is no fraction. */
 #define SHARE_AUTO (-1.0)
 #define SHARE_OFF (-2.0)
 
-enum { OPTION_LIST_LIMIT = 32 };
+enum { OPTION_LIST_LIMIT = 32, MAX_OPTIONS = 128 };
 
 struct option_list {
     const char *items[OPTION_LIST_LIMIT];
@@ -73,6 +80,16 @@ struct options {
     bool mmap_experts;
     bool exact;
 
+    /* Stages in other processes */
+    struct option_list remote_stages; /* on a driver, [HOST:]PORT for each of `remote_layers` */
+    struct layer_ranges remote_layers;
+    const char *stage_server; /* on a stage */
+    struct layer_ranges stage_layers;
+    const char *stage_key; /* or NULL */
+    double stage_timeout;
+    int loopback; /* the stage before the hop, or OPTION_AUTO for none */
+    bool stage_plain, mpi;
+
     struct reply_options reply;
 
     /* Commands */
@@ -85,6 +102,8 @@ struct options {
     int port, step, bench_tokens, rounds, warm_up, replay;
     bool draft, raw, print_ids, no_special, no_bos;
     bool quiet, help;
+
+    bool given[MAX_OPTIONS]; /* by row of the table */
 };
 
 /* Each option is in one group, and a command accepts a set of groups. */
@@ -99,6 +118,8 @@ enum option_group {
     OPTIONS_BENCH = 1 << 7,
     OPTIONS_CONVERT = 1 << 8,
     OPTIONS_CHAT = 1 << 9,
+    OPTIONS_STAGE = 1 << 10,
+    OPTIONS_CLUSTER = 1 << 11,
 };
 
 enum option_kind {
@@ -107,6 +128,7 @@ enum option_kind {
     OPTION_NAME,   /* const char *, which may not */
     OPTION_CHOICE, /* const char *: one of the words in `value`, which | separates */
     OPTION_LIST,   /* struct option_list: each use adds an item */
+    OPTION_RANGE,  /* struct layer_ranges: each use adds one */
     OPTION_INT,    /* int */
     OPTION_AUTO_INT,
     OPTION_SEED,      /* int64_t */
@@ -152,6 +174,9 @@ bool options_set(struct options *options, unsigned groups, const char *name, con
 
 /* NULL if these groups have no such option. */
 const struct option_row *option_find(unsigned groups, const char *name);
+
+/* Whether the user set this option, even if only to its default. */
+bool options_has(const struct options *options, const char *name);
 
 /* An empty variable counts as absent. */
 bool options_read_environment(struct options *options, unsigned groups, struct error *err);

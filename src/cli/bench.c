@@ -100,7 +100,7 @@ const struct command command_bench = {
     .name = "bench",
     .synopsis = "-m MODEL [OPTION...]",
     .summary = "Measure prompt and decode speed.",
-    .groups = OPTIONS_BENCH | OPTIONS_LOADING,
+    .groups = OPTIONS_BENCH | OPTIONS_LOADING | OPTIONS_CLUSTER,
     .check = check,
     .run = run_bench,
 };

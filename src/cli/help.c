@@ -13,8 +13,8 @@ static const struct section {
     enum option_group group;
     const char *title;
 } sections[] = {
-    {OPTIONS_LOADING, "Loading a model"},
-    {OPTIONS_REPLY, "Replies and sampling"},
+    {OPTIONS_LOADING, "Loading a model"}, {OPTIONS_STAGE, "Being a stage for another PC"},
+    {OPTIONS_CLUSTER, "Clusters"},        {OPTIONS_REPLY, "Replies and sampling"},
     {OPTIONS_GENERAL, "Every command"},
 };
 
@@ -129,7 +129,7 @@ static void print_section(const struct section *section)
         }
     }
     if (section->group != OPTIONS_GENERAL)
-        puts(" and [the library](library.md).");
+        puts(section->group & (OPTIONS_LOADING | OPTIONS_REPLY) ? " and [the library](library.md)." : ".");
     print_table(section->group);
 }
 

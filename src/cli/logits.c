@@ -116,6 +116,6 @@ const struct command command_logits = {
     .name = "logits",
     .synopsis = "-m MODEL --tokens FILE --out FILE [OPTION...]",
     .summary = "Write the logits at every position of a list of tokens.",
-    .groups = OPTIONS_LOGITS | OPTIONS_LOADING,
+    .groups = OPTIONS_LOGITS | OPTIONS_LOADING | OPTIONS_CLUSTER,
     .run = logits,
 };

@@ -8,6 +8,7 @@
 #include "base/nearest.h"
 #include "cli/help.h"
 #include "cli/output.h"
+#include "cli/stage.h"
 #include "hub/pull.h"
 
 #define EXIT_USAGE 2
@@ -58,7 +59,7 @@ static bool run_on_local_model(const struct command *command, struct options *op
         if (!pulled)
             return false;
     }
-    const bool ok = command->run(options, err);
+    const bool ok = options->mpi ? stage_command_run_ranks(command, options, err) : command->run(options, err);
     free(pulled);
     return ok;
 }

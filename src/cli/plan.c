@@ -17,6 +17,6 @@ const struct command command_plan = {
     .name = "plan",
     .synopsis = "-m MODEL [OPTION...]",
     .summary = "Show where every byte of a model would go, without loading it.",
-    .groups = OPTIONS_LOADING,
+    .groups = OPTIONS_LOADING | OPTIONS_STAGE,
     .run = plan,
 };

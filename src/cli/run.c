@@ -133,7 +133,7 @@ const struct command command_run = {
     .name = "run",
     .synopsis = "-m MODEL (-p TEXT | --file FILE | --tokens FILE) [OPTION...]",
     .summary = "Answer one prompt.",
-    .groups = OPTIONS_RUN | OPTIONS_LOADING | OPTIONS_REPLY,
+    .groups = OPTIONS_RUN | OPTIONS_LOADING | OPTIONS_CLUSTER | OPTIONS_REPLY,
     .check = check,
     .run = run,
 };

@@ -5,6 +5,7 @@
 #include "cli/connect.h"
 #include "cli/interrupt.h"
 #include "cli/output.h"
+#include "cli/stage.h"
 #include "server/server.h"
 
 static bool announce_and_run(struct server *server, struct engine *engine, struct scheduler *scheduler,
@@ -26,6 +27,8 @@ static bool announce_and_run(struct server *server, struct engine *engine, struc
 
 static bool serve(struct options *options, struct error *err)
 {
+    if (options->stage_server || options->stage_layers.count)
+        return stage_command_run(options, err);
     log_set_name("strata serve");
     struct server *server = server_open(options, &interrupt_received, err);
     if (!server)
@@ -43,6 +46,6 @@ const struct command command_serve = {
     .name = "serve",
     .synopsis = "-m MODEL [OPTION...]",
     .summary = "Serve the OpenAI and Anthropic APIs, and a web page.",
-    .groups = OPTIONS_SERVE | OPTIONS_LOADING | OPTIONS_REPLY,
+    .groups = OPTIONS_SERVE | OPTIONS_LOADING | OPTIONS_STAGE | OPTIONS_CLUSTER | OPTIONS_REPLY,
     .run = serve,
 };

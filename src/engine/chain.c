@@ -66,6 +66,30 @@ bool chain_restore(struct chain *chain, const struct stage_restoration *saved, s
     return true;
 }
 
+bool chain_holds(struct chain *chain, const int32_t *tokens, int count, bool *held, struct error *err)
+{
+    *held = true;
+    for (int i = 0; *held && i < chain->setup.count; i++) {
+        struct stage *stage = stage_at(chain, i);
+        if (stage->ops->holds && !stage->ops->holds(stage, tokens, count, held, err))
+            return false;
+    }
+    return true;
+}
+
+bool chain_rejoin(struct chain *chain, bool *is_new, struct error *err)
+{
+    bool joined = true;
+    *is_new = false;
+    for (int i = 0; joined && i < chain->setup.count; i++) {
+        struct stage *stage = stage_at(chain, i);
+        bool stage_is_new = false;
+        joined = !stage->ops->rejoin || stage->ops->rejoin(stage, &stage_is_new, err);
+        *is_new = *is_new || stage_is_new;
+    }
+    return joined;
+}
+
 void chain_set_cpu_share(struct chain *chain, double share)
 {
     for (int i = 0; i < chain->setup.count; i++)

@@ -21,6 +21,8 @@ bool chain_commit(struct chain *chain, const int *kept, struct error *err);
 void chain_truncate(struct chain *chain, int sequence, int count);
 bool chain_save(struct chain *chain, const struct stage_saving *saving, struct error *err);
 bool chain_restore(struct chain *chain, const struct stage_restoration *saved, struct error *err);
+bool chain_holds(struct chain *chain, const int32_t *tokens, int count, bool *held, struct error *err);
+bool chain_rejoin(struct chain *chain, bool *is_new, struct error *err);
 void chain_set_cpu_share(struct chain *chain, double share);
 
 /* While stages lag, their work is not counted yet. */

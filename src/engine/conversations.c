@@ -126,7 +126,8 @@ static void settle(struct conversations *cache, struct checkpoint *checkpoint, b
 void conversations_keep(struct conversations *cache, const struct reading *reading)
 {
     const struct token_list *held = engine_tokens(cache->engine, reading->sequence);
-    struct checkpoint *checkpoint = reading->use_cache && held->count ? reserve(cache, held->ids, held->count) : NULL;
+    const bool keeps = reading->use_cache && held->count && !engine_is_lost(cache->engine, reading->sequence);
+    struct checkpoint *checkpoint = keeps ? reserve(cache, held->ids, held->count) : NULL;
     if (checkpoint)
         settle(cache, checkpoint, fill(cache, reading->sequence, checkpoint, true));
 }
@@ -194,8 +195,42 @@ static void explain_loss(const struct conversations *cache, const struct match *
                  match->usable, match->prompt.count, match->common, size_text(cache->info->cache_ram).text);
 }
 
+/* A checkpoint whose part a stage no longer has goes from RAM and from the disk, so that it will be taken anew. */
+static void forget(struct conversations *cache, struct checkpoint *checkpoint, const struct match *match)
+{
+    if (cache->archive)
+        archive_flush(cache->archive);
+    tree_remove(cache->tree, checkpoint);
+    struct match stored = {match->prompt, match->rewinds, .usable = match->usable - 1};
+    if (cache->archive && archive_find(cache->archive, &stored))
+        archive_discard(cache->archive);
+}
+
+/* The best checkpoint that raises match->usable and that every stage can restore, or NULL. */
+static bool find_whole(struct conversations *cache, struct match *match, struct checkpoint **checkpoint,
+                       struct error *err)
+{
+    for (const struct match start = *match;; *match = start) {
+        if (cache->archive)
+            recall(cache, match);
+        *checkpoint = tree_find(cache->tree, match);
+        bool possible = true;
+        if (*checkpoint && !engine_can_restore(cache->engine, match->prompt.ids, match->usable, &possible, err))
+            return false;
+        if (possible)
+            return true;
+        log_info("cache: a stage no longer has its part of a checkpoint of %zu tokens", match->usable);
+        forget(cache, *checkpoint, match);
+    }
+}
+
 bool conversations_resume(struct conversations *cache, struct reading *reading, unsigned idle, struct error *err)
 {
+    if (!engine_rejoin(cache->engine, err))
+        return false;
+    for (int sequence = 0; sequence < cache->info->sequences; sequence++)
+        if (idle >> sequence & 1 && engine_is_lost(cache->engine, sequence))
+            engine_truncate(cache->engine, sequence, 0);
     struct match match = {reading->prompt, .rewinds = !cache->info->state_bytes};
     reading->sequence = choose_sequence(cache, idle, &match);
     if (!reading->use_cache) {
@@ -203,9 +238,9 @@ bool conversations_resume(struct conversations *cache, struct reading *reading, 
         return true;
     }
     tree_begin_request(cache->tree);
-    if (cache->archive)
-        recall(cache, &match);
-    struct checkpoint *checkpoint = tree_find(cache->tree, &match);
+    struct checkpoint *checkpoint;
+    if (!find_whole(cache, &match, &checkpoint, err))
+        return false;
     explain_loss(cache, &match);
     reading->departure = match.common;
     if (checkpoint) {
@@ -307,4 +342,44 @@ int conversations_read(struct conversations *cache, struct reading *reading, boo
 size_t conversations_bytes(const struct conversations *cache)
 {
     return tree_bytes(cache->tree);
+}
+
+void conversations_save(struct conversations *cache, int sequence)
+{
+    conversations_keep(cache, &(struct reading){.use_cache = true, .sequence = sequence});
+    tree_begin_request(cache->tree);
+}
+
+/* Without recurrent state, the driver's later request to save covers every position. */
+bool conversations_step(struct conversations *cache, struct feed feed, const int32_t *rows, int count,
+                        struct error *err)
+{
+    const size_t done = engine_tokens(cache->engine, feed.sequence)->count;
+    const struct reading reading = {{.ids = (int32_t *)feed.tokens - done}, .sequence = feed.sequence, .done = done};
+    struct planned_step step = {.snapshot_count = cache->info->state_bytes ? count : 0};
+    for (int i = 0; i < step.snapshot_count; i++)
+        step.snapshots[i] = done + (size_t)rows[i];
+    struct snapshot snapshots[MAX_SNAPSHOTS];
+    feed.snapshots = snapshots;
+    feed.snapshot_count = reserve_snapshots(cache, &reading, &step, snapshots);
+    const bool read = engine_step(cache->engine, &feed, err);
+    settle_pending(cache, read);
+    return read;
+}
+
+bool conversations_holds(struct conversations *cache, const int32_t *tokens, size_t count)
+{
+    /* A match never uses its prompt's last token, so this prompt is a token longer. */
+    struct match match = {{(int32_t *)tokens, .count = count + 1}, !cache->info->state_bytes, .usable = count - 1};
+    if (cache->archive)
+        recall(cache, &match);
+    return tree_find_exact(cache->tree, tokens, count);
+}
+
+bool conversations_restore(struct conversations *cache, int sequence, const int32_t *tokens, size_t count,
+                           struct error *err)
+{
+    struct checkpoint *checkpoint = tree_find_exact(cache->tree, tokens, count);
+    return checkpoint ? restore(cache, sequence, checkpoint, count, err)
+                      : error_set(err, ERROR_USAGE, "there is no checkpoint of these %zu tokens", count);
 }

@@ -39,3 +39,17 @@ bool conversations_settle(struct conversations *cache, struct error *err);
 /* Keeps a checkpoint of all that the sequence holds: after a reply, a cancelled prompt, or while a long reply goes on.
  * What does not fit is skipped. */
 void conversations_keep(struct conversations *cache, const struct reading *reading);
+
+/* The rest is for a stage in another process, where the driver decides which checkpoints to take and to restore. */
+
+/* As conversations_keep. It also ages the other checkpoints. */
+void conversations_save(struct conversations *cache, int sequence);
+
+/* Runs a step, and keeps a checkpoint after each of these numbers of its rows, which are spaced as snapshots must be.
+ * `feed->tokens` must have all of the sequence's tokens before it. */
+bool conversations_step(struct conversations *cache, struct feed feed, const int32_t *rows, int count,
+                        struct error *err);
+
+bool conversations_holds(struct conversations *cache, const int32_t *tokens, size_t count);
+bool conversations_restore(struct conversations *cache, int sequence, const int32_t *tokens, size_t count,
+                           struct error *err);

@@ -148,7 +148,7 @@ double decode_step(struct engine *engine, struct draft_policy *policy, struct de
     const struct phase cost = meter_read(&cycle.meter, count);
     for (int i = 0; i < count; i++) {
         phase_add(&decoders[i]->writer.task->result.decode, &cost);
-        if (!ok)
+        if (!ok && err.code != ERROR_AWAY)
             writer_fail(&decoders[i]->writer, &err);
     }
     return cost.seconds;

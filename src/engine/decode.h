@@ -18,5 +18,6 @@ struct decoder {
     int32_t match_token;
 };
 
-/* Each writer gets at least one token, or fails. Returns the step's seconds. */
+/* Each writer gets at least one token, or fails; if a sequence is lost, none does either. Returns the step's seconds.
+ */
 double decode_step(struct engine *engine, struct draft_policy *policy, struct decoder *const *decoders, int count);

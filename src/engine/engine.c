@@ -4,17 +4,23 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/machine.h"
 #include "base/numbers.h"
+#include "engine/remote/links.h"
 
 /* An engine that has everything but its stages. */
-static struct engine *prepare(const struct options *options, struct error *err)
+static struct engine *prepare(const struct options *options, int driver_chunk, struct error *err)
 {
+    if (!links_check_options(options, err))
+        return NULL;
     struct engine *engine = calloc(1, sizeof *engine);
     if (!engine) {
         (void)error_no_memory(err, "the engine");
         return NULL;
     }
-    engine->model = model_open(options->model, options->spec == 1 ? "off" : options->mtp, err);
+    const bool drafts = options->spec != 1 && !options->stage_layers.count;
+    engine->model = model_open(options->model, drafts ? options->mtp : "off", err);
+    engine->rig.elsewhere.driver_chunk = driver_chunk;
     if (engine->model && rig_open(&engine->rig, engine->model, options, err)) {
         plan_warn(&engine->rig.plan, options);
         return engine;
@@ -25,7 +31,7 @@ static struct engine *prepare(const struct options *options, struct error *err)
 
 bool engine_describe_plan(const struct options *options, struct buffer *text, struct error *err)
 {
-    struct engine *engine = prepare(options, err);
+    struct engine *engine = prepare(options, 0, err);
     if (!engine)
         return false;
     plan_describe(&engine->rig.plan, engine->model, text);
@@ -57,10 +63,71 @@ static void name_layout(struct engine *engine)
                    budget->site.model->config.span.first);
         append(engine->device, sizeof engine->device, "%s%s", i ? " + " : "", budget->site.name);
     }
+    for (int i = 0; i < engine->status.count; i++) {
+        const struct stage_status *stage = &engine->status.stages[i];
+        if (engine->chain.setup.stages[i].stage->ops->holds || engine->incoming)
+            append(engine->state_layout, sizeof engine->state_layout, "%s %d,%d, ",
+                   engine->incoming ? "only" : "without", stage->first_layer, stage->end_layer);
+    }
     append(engine->state_layout, sizeof engine->state_layout, "%s, %d layers, pages of %d", plan_kv_name(plan),
            engine->model->config.blocks, PAGE_TOKENS);
 }
 
+static bool add_stage(struct engine *engine, struct stage *stage, const struct site *site, const char *name, int piece)
+{
+    if (!stage)
+        return false;
+    const struct layer_span span = site->model->config.span;
+    chain_add(&engine->chain, stage, piece);
+    engine->status.stages[engine->status.count++] = (struct stage_status){name, span.first, .end_layer = span.end};
+    return true;
+}
+
+static bool add_local_stage(struct engine *engine, int index, struct error *err)
+{
+    const struct rig *rig = &engine->rig;
+    const struct site *site = &rig->sites[index];
+    const struct stage_plan *plan = &rig->plan.stages[index].stage;
+    if (!engine->chain.setup.pinner)
+        engine->chain.setup.pinner = rig->devices[index].gpu;
+    if (index && index == rig->elsewhere.bridged)
+        return add_stage(engine, links_bridge(engine->links, engine, err), site, site->name, rig->plan.chunk);
+    engine->head = engine->stages[index] = stage_open(site->model, plan, rig->devices[index], err);
+    return engine->head && add_stage(engine, stage_verbs(engine->head), site, site->name, plan->chunk);
+}
+
+static void add_remote_stage(struct engine *engine, int index)
+{
+    add_stage(engine, links_take(engine->links, index), &engine->rig.elsewhere.sites[index],
+              links_name(engine->links, index), engine->rig.plan.chunk);
+}
+
+static size_t edge_bytes(const struct engine *engine)
+{
+    return pipeline_host_bytes(2, engine->chain.setup.chunk, engine->chain.setup.row_values);
+}
+
+static bool allocate_edges(struct engine *engine, struct error *err)
+{
+    const char *what = "the rows that cross the link";
+    struct gpu *pinner = engine->chain.setup.pinner;
+    engine->incoming =
+        pinner ? gpu_allocate_host(pinner, edge_bytes(engine), what, err) : pages_allocate(edge_bytes(engine));
+    if (!engine->incoming)
+        return !pinner && error_no_memory(err, what);
+    engine->outgoing = engine->incoming + edge_bytes(engine) / sizeof(float) / 2;
+    return true;
+}
+
+static void free_edges(struct engine *engine)
+{
+    if (engine->chain.setup.pinner)
+        gpu_free_host(engine->chain.setup.pinner, engine->incoming);
+    else
+        pages_free(engine->incoming, edge_bytes(engine));
+}
+
+/* A guest's experts are pinned with its driver's. */
 static bool open_chain(struct engine *engine, struct error *err)
 {
     const struct model_config *config = &engine->model->config;
@@ -69,26 +136,20 @@ static bool open_chain(struct engine *engine, struct error *err)
     chain->setup.chunk = rig->plan.chunk;
     chain->setup.row_values = (size_t)config->streams * config->width;
     engine->status = (struct engine_status){.layers = config->layers, .experts = config->ffn.experts};
-    for (int i = 0; i < rig->count; i++) {
-        const struct site *site = &rig->sites[i];
-        const struct stage_plan *plan = &rig->plan.stages[i].stage;
-        engine->head = engine->stages[i] = stage_open(site->model, plan, rig->devices[i], err);
-        if (!engine->head)
+    for (int local = 0, remote = 0; local < rig->count;) {
+        if (remote < rig->elsewhere.count && rig->elsewhere.sites[remote].number == local + remote)
+            add_remote_stage(engine, remote++);
+        else if (!add_local_stage(engine, local++, err))
             return false;
-        chain_add(chain, stage_verbs(engine->head), plan->chunk);
-        if (!chain->setup.pinner)
-            chain->setup.pinner = rig->devices[i].gpu;
-        engine->status.stages[engine->status.count++] = (struct stage_status){
-            site->name, site->model->config.span.first, .end_layer = site->model->config.span.end};
     }
-    return chain_start(chain, err) && stages_pin_experts(engine->stages, rig->count, err);
+    return (rig->sites[0].model->config.span.has_embedding || allocate_edges(engine, err)) && chain_start(chain, err) &&
+           (engine->is_guest || stages_pin_experts(engine->stages, rig->count, err));
 }
 
 static bool load(struct engine *engine, struct error *err)
 {
     const struct model_config *config = &engine->model->config;
     const struct stage_plan *plan = &engine->rig.plan.stages[0].stage;
-    plan_announce(&engine->rig.plan, engine->model);
     if (!open_chain(engine, err))
         return false;
     name_layout(engine);
@@ -116,17 +177,49 @@ static bool load(struct engine *engine, struct error *err)
         if (!engine->tokens[i].ids)
             return error_no_memory(err, "the context");
     }
-    engine->tokenizer = tokenizer_open(engine->model->gguf, &engine->tokenizer_error);
     return true;
 }
 
-struct engine *engine_open(const struct options *options, struct error *err)
+static struct engine *keep_if(bool opened, struct engine *engine)
 {
-    struct engine *engine = prepare(options, err);
-    if (!engine || load(engine, err))
+    if (opened)
         return engine;
     engine_close(engine);
     return NULL;
+}
+
+/* It listens before it loads, so that the stages elsewhere load meanwhile. */
+struct engine *engine_open(const struct options *options, struct error *err)
+{
+    struct engine *engine = prepare(options, 0, err);
+    if (!engine)
+        return NULL;
+    plan_announce(&engine->rig.plan, engine->model);
+    engine->links = links_open(engine, options, err);
+    engine->tokenizer = tokenizer_open(engine->model->gguf, &engine->tokenizer_error);
+    return keep_if(engine->links && load(engine, err) && links_await(engine->links, engine, err), engine);
+}
+
+struct engine *engine_open_stage(const struct options *options, int chunk, struct error *err)
+{
+    struct engine *engine = prepare(options, chunk, err);
+    if (!engine)
+        return NULL;
+    plan_announce(&engine->rig.plan, engine->model);
+    return keep_if(load(engine, err), engine);
+}
+
+struct engine *engine_open_guest(const struct engine *driver, int site, struct error *err)
+{
+    struct engine *engine = calloc(1, sizeof *engine);
+    if (!engine) {
+        (void)error_no_memory(err, "the engine");
+        return NULL;
+    }
+    engine->is_guest = true;
+    engine->model = driver->model;
+    engine->rig = rig_view(&driver->rig, site);
+    return keep_if(load(engine, err), engine);
 }
 
 void engine_close(struct engine *engine)
@@ -134,12 +227,16 @@ void engine_close(struct engine *engine)
     if (!engine)
         return;
     chain_close(&engine->chain);
-    rig_close(&engine->rig);
+    links_close(engine->links);
+    free_edges(engine);
     if (engine->tokenizer)
         tokenizer_close(engine->tokenizer);
     for (int i = 0; i < WINDOW_ROWS; i++)
         token_list_free(&engine->tokens[i]);
-    model_close(engine->model);
+    if (!engine->is_guest) {
+        rig_close(&engine->rig);
+        model_close(engine->model);
+    }
     free(engine);
 }
 

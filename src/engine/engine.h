@@ -54,6 +54,15 @@ const struct token_list *engine_tokens(const struct engine *engine, int sequence
  * model that has it keeps all or none. Pages that are no longer needed go back to the expert cache. */
 size_t engine_truncate(struct engine *engine, int sequence, size_t count);
 
+/* A sequence is lost when a stage on another machine has been away. It keeps the tokens that it had before the step
+ * that failed, so that they can be read again, but every step fails with ERROR_AWAY until it is truncated, which
+ * empties it.
+ */
+bool engine_is_lost(const struct engine *engine, int sequence);
+
+/* Takes back the stages that have been away, and waits for them while --stage-timeout allows. */
+bool engine_rejoin(struct engine *engine, struct error *err);
+
 /* Tokens for the end of a sequence. */
 struct feed {
     int sequence;
@@ -78,7 +87,7 @@ struct feed {
 };
 
 /* Appends 1 to `chunk` tokens in one step. An id outside the vocabulary or a full context is ERROR_USAGE and changes
- * nothing. After any other failure of a step, its sequences are empty. */
+ * nothing. After ERROR_AWAY a step's sequences are lost, and after any other failure they are empty. */
 bool engine_step(struct engine *engine, const struct feed *feed, struct error *err);
 
 /* Waits for the stages that lag, and reports their failure. Any call but a further step does so too. */
@@ -119,6 +128,9 @@ bool engine_save(struct engine *engine, int sequence, void *state, int first, in
 
 /* How many of the first pages of these tokens are on the device already, in any sequence. */
 int engine_pages_held(const struct engine *engine, const int32_t *tokens, size_t count);
+
+/* Stages on other machines keep their part of what is saved, for as long as they can. Ask before restoring. */
+bool engine_can_restore(struct engine *engine, const int32_t *tokens, size_t count, bool *possible, struct error *err);
 
 /* Makes a sequence hold these tokens, given the state after them and their pages. Sequences share the pages that
  * engine_pages_held counts, so those may be NULL. The last page may have been saved with more tokens in it. */

@@ -16,6 +16,7 @@ struct job {
     struct stage_input input;
     struct snapshot snapshots[MAX_SNAPSHOTS];
     int rows;
+    bool posted[MAX_STAGES]; /* such a stage has to run it, even after a failure */
 };
 
 struct worker {
@@ -72,7 +73,14 @@ static int piece_end(const struct job *job, int first, int piece)
     return end;
 }
 
-static bool run_piece(struct pipeline *pipeline, int index, size_t number, int first, int end, struct error *err)
+/* Rows [first, end) of a job, as one stage takes them. */
+struct piece {
+    struct stage_input input;
+    struct snapshot snapshots[MAX_SNAPSHOTS];
+    void *final_state; /* of a snapshot at its end, which the stage cannot take itself */
+};
+
+static void cut_piece(const struct pipeline *pipeline, int index, size_t number, int first, int end, struct piece *cut)
 {
     const struct pipeline_setup *setup = &pipeline->setup;
     const struct pipeline_stage *member = &setup->stages[index];
@@ -89,19 +97,43 @@ static bool run_piece(struct pipeline *pipeline, int index, size_t number, int f
     piece.incoming = incoming ? incoming + first * setup->row_values : NULL;
     piece.outgoing = outgoing ? outgoing + first * setup->row_values : NULL;
 
-    struct snapshot snapshots[MAX_SNAPSHOTS];
-    struct stage_saving at_end = {.sequence = piece.parts[0].sequence};
-    piece.snapshots = snapshots;
+    cut->final_state = NULL;
+    piece.snapshots = cut->snapshots;
     piece.snapshot_count = 0;
     for (int i = 0; i < job->input.snapshot_count; i++) {
         void *state = (uint8_t *)job->snapshots[i].state + member->state_offset;
-        if (job->snapshots[i].rows == end)
-            at_end.state = state;
-        else if (job->snapshots[i].rows > first && job->snapshots[i].rows < end)
-            snapshots[piece.snapshot_count++] = (struct snapshot){job->snapshots[i].rows - first, state};
+        if (job->snapshots[i].rows == end && !member->stage->ops->post)
+            cut->final_state = state;
+        else if (job->snapshots[i].rows > first && job->snapshots[i].rows <= end)
+            cut->snapshots[piece.snapshot_count++] = (struct snapshot){job->snapshots[i].rows - first, state};
     }
-    struct stage *stage = member->stage;
-    return stage->ops->run(stage, &piece, err) && (!at_end.state || stage->ops->save(stage, &at_end, err));
+    cut->input = piece;
+}
+
+/* The stage before one that is elsewhere sends it each job as soon as that is complete. */
+static void post_to_next(struct pipeline *pipeline, int index, size_t number)
+{
+    struct job *job = &pipeline->jobs[number % JOBS_IN_FLIGHT];
+    struct stage *next = index + 1 < pipeline->setup.count ? pipeline->setup.stages[index + 1].stage : NULL;
+    if (!next || !next->ops->post)
+        return;
+    struct piece whole;
+    cut_piece(pipeline, index + 1, number, 0, job->rows, &whole);
+    next->ops->post(next, &whole.input);
+    job->posted[index + 1] = true;
+}
+
+static bool run_piece(struct pipeline *pipeline, int index, size_t number, int first, int end, struct error *err)
+{
+    struct stage *stage = pipeline->setup.stages[index].stage;
+    struct piece piece;
+    cut_piece(pipeline, index, number, first, end, &piece);
+    const struct stage_saving at_end = {piece.input.parts[0].sequence, .state = piece.final_state};
+    if (!stage->ops->run(stage, &piece.input, err) || (at_end.state && !stage->ops->save(stage, &at_end, err)))
+        return false;
+    if (end == pipeline->jobs[number % JOBS_IN_FLIGHT].rows)
+        post_to_next(pipeline, index, number);
+    return true;
 }
 
 static bool has_done(const struct worker *worker, size_t job, int rows)
@@ -138,7 +170,7 @@ static void *work(void *argument)
             continue;
         }
         const size_t job = worker->jobs_done;
-        if (!pipeline->failed) {
+        if (!pipeline->failed || pipeline->jobs[job % JOBS_IN_FLIGHT].posted[index]) {
             struct error err;
             pthread_mutex_unlock(&pipeline->lock);
             const bool ran = run_piece(pipeline, index, job, first, end, &err);
@@ -212,8 +244,7 @@ static bool fits_whole(const struct pipeline_setup *setup, int rows)
 static void write_job(struct pipeline *pipeline, const struct stage_input *input)
 {
     struct job *job = &pipeline->jobs[pipeline->job_count % JOBS_IN_FLIGHT];
-    job->input = *input;
-    job->rows = stage_input_rows(input);
+    *job = (struct job){*input, .rows = stage_input_rows(input)};
     for (int i = 0; i < input->snapshot_count; i++)
         job->snapshots[i] = input->snapshots[i];
 }

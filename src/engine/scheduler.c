@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/log.h"
+#include "base/numbers.h"
 #include "engine/decode.h"
 #include "engine/meter.h"
 #include "engine/turns.h"
@@ -9,11 +11,18 @@
 /* Tokens between the checkpoints of a long reply. */
 #define REPLY_CHECKPOINT_INTERVAL 4096
 
+/* How often one request may go on after a stage has been away. */
+#define MOST_REPLAYS 3
+
 /* The task that has a sequence. */
 struct slot {
     struct reading reading;
     struct decoder decoder;
     size_t checkpointed; /* tokens of the reply */
+
+    /* The prompt and the reply so far, while they are read again because a stage has lost them. */
+    struct token_list replay;
+    int replays;
 };
 
 struct scheduler {
@@ -61,6 +70,13 @@ bool scheduler_submit(struct scheduler *scheduler, struct task *task, struct err
     return true;
 }
 
+/* A sequence that is lost gets another chance, from `recover`. */
+static void fail_unless_lost(struct scheduler *scheduler, struct slot *slot, const struct error *err)
+{
+    if (!engine_is_lost(scheduler->engine, slot->reading.sequence))
+        writer_fail(&slot->decoder.writer, err);
+}
+
 /* Waits for the prompt that lags, whose cost that is. */
 static void settle(struct scheduler *scheduler)
 {
@@ -72,7 +88,7 @@ static void settle(struct scheduler *scheduler)
     const struct meter meter = meter_start(scheduler->engine);
     struct error err;
     if (!conversations_settle(scheduler->cache, &err))
-        writer_fail(writer, &err);
+        fail_unless_lost(scheduler, slot, &err);
     const struct phase cost = meter_read(&meter, 1);
     phase_add(&writer->task->result.prompt, &cost);
 }
@@ -86,6 +102,7 @@ static void retire(struct scheduler *scheduler, int sequence)
     if (!writer->failed)
         conversations_keep(scheduler->cache, &slot->reading);
     writer_close(writer);
+    token_list_free(&slot->replay);
     writer->task->state = writer->failed ? TASK_FAILED : TASK_DONE;
     scheduler->turns.sequences[sequence] = IDLE;
 }
@@ -191,6 +208,24 @@ static double begin_reply(struct scheduler *scheduler, struct slot *slot, int ro
     return callback_seconds;
 }
 
+/* A reply is read again in windows, as it was written, so that it goes on with the same bits. Returns the rows. */
+static int replay_window(struct scheduler *scheduler, struct slot *slot, struct error *err)
+{
+    struct reading *reading = &slot->reading;
+    const size_t left = slot->replay.count - reading->done, rows = MIN(left, WINDOW_ROWS);
+    const struct feed feed = {reading->sequence, slot->replay.ids + reading->done, (int)rows, .upcoming = left - rows};
+    if (!engine_step(scheduler->engine, &feed, err))
+        return 0;
+    reading->done += rows;
+    return feed.count;
+}
+
+static void end_replay(struct scheduler *scheduler, struct slot *slot)
+{
+    token_list_free(&slot->replay);
+    scheduler->turns.sequences[slot->reading.sequence] = DECODING;
+}
+
 /* Returns the chunk's seconds. */
 static double read_chunk(struct scheduler *scheduler, struct slot *slot)
 {
@@ -199,7 +234,8 @@ static double read_chunk(struct scheduler *scheduler, struct slot *slot)
     const struct generation *request = &writer->task->request;
     if (writer->over)
         return 0;
-    if (request->on_prompt && !request->on_prompt(request->context, reading->done, reading->prompt.count)) {
+    const size_t total = MAX(reading->prompt.count, slot->replay.count);
+    if (request->on_prompt && !request->on_prompt(request->context, reading->done, total)) {
         writer_finish(writer, FINISH_CANCELLED);
         return 0;
     }
@@ -207,11 +243,14 @@ static double read_chunk(struct scheduler *scheduler, struct slot *slot)
     struct error err;
     /* A window needs every stage, so a prompt is pipelined only while nobody else is waiting for one. */
     const bool alone = busy_sequences(scheduler) == 1U << reading->sequence;
-    const int rows = conversations_read(scheduler->cache, reading, alone, &err);
+    const int rows = reading->done < reading->prompt.count ? conversations_read(scheduler->cache, reading, alone, &err)
+                                                           : replay_window(scheduler, slot, &err);
     scheduler->lagging = rows && alone && reading->done < reading->prompt.count ? slot : NULL;
     if (!rows)
-        writer_fail(writer, &err);
-    else if (reading->done == reading->prompt.count)
+        fail_unless_lost(scheduler, slot, &err);
+    else if (reading->done == slot->replay.count)
+        end_replay(scheduler, slot);
+    else if (reading->done == total)
         meter.started += begin_reply(scheduler, slot, rows);
     struct phase cost = meter_read(&meter, 1);
     cost.tokens = (size_t)rows;
@@ -240,8 +279,44 @@ static void decode(struct scheduler *scheduler)
     }
 }
 
+/* Takes a lost sequence back to its last checkpoint, once the stage is there again. */
+static bool rewind_slot(struct scheduler *scheduler, struct slot *slot, struct error *err)
+{
+    const int sequence = slot->reading.sequence;
+    const struct token_list *held = engine_tokens(scheduler->engine, sequence);
+    if (++slot->replays > MOST_REPLAYS)
+        return error_set(err, ERROR_AWAY, "a stage went away %d times during this request; see the log", slot->replays);
+    for (size_t i = 0; scheduler->turns.sequences[sequence] == DECODING && i < held->count; i++)
+        if (!token_list_append(&slot->replay, held->ids[i], err))
+            return false;
+    struct reading again = slot->reading;
+    again.prompt = slot->replay.count ? slot->replay : again.prompt;
+    if (!conversations_resume(scheduler->cache, &again, 1U << sequence, err))
+        return false;
+    log_info("a stage was away; going on from token %zu of %zu", again.done, again.prompt.count);
+    slot->reading.done = again.done;
+    scheduler->turns.sequences[sequence] = READING;
+    return true;
+}
+
+static void recover(struct scheduler *scheduler)
+{
+    for (int sequence = 0; sequence < WINDOW_ROWS; sequence++) {
+        struct slot *slot = &scheduler->slots[sequence];
+        if (scheduler->turns.sequences[sequence] == IDLE || !engine_is_lost(scheduler->engine, sequence))
+            continue;
+        settle(scheduler);
+        struct error err;
+        if (!slot->decoder.writer.over && !rewind_slot(scheduler, slot, &err))
+            writer_fail(&slot->decoder.writer, &err);
+        if (slot->decoder.writer.over)
+            retire(scheduler, sequence);
+    }
+}
+
 void scheduler_step(struct scheduler *scheduler)
 {
+    recover(scheduler);
     admit(scheduler);
     const int reader = turns_next_reader(&scheduler->turns);
     if (reader < 0) {

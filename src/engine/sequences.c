@@ -7,32 +7,58 @@ const struct token_list *engine_tokens(const struct engine *engine, int sequence
     return &engine->tokens[sequence];
 }
 
+bool engine_is_lost(const struct engine *engine, int sequence)
+{
+    return engine->lost[sequence];
+}
+
 size_t engine_truncate(struct engine *engine, int sequence, size_t count)
 {
     struct token_list *held = &engine->tokens[sequence];
     struct error shown_by_its_empty_sequence;
-    if (count < held->count)
+    if (count < held->count || engine->lost[sequence])
         engine_settle(engine, &shown_by_its_empty_sequence);
-    if (count < held->count) {
-        held->count = engine->info.state_bytes ? 0 : count;
+    if (count < held->count || engine->lost[sequence]) {
+        held->count = engine->info.state_bytes || engine->lost[sequence] ? 0 : count;
+        engine->lost[sequence] = false;
         chain_truncate(&engine->chain, sequence, (int)held->count);
     }
     return held->count;
 }
 
-/* The state of a step's sequences cannot be trusted after it has failed. Returns false. */
-static bool abandon_step(struct engine *engine)
+void engine_drop_step(struct engine *engine)
 {
     for (int i = 0; i < engine->last.count; i++)
         engine_truncate(engine, engine->last.parts[i].sequence, 0);
     engine->last.count = 0;
     engine->uncommitted = false;
+}
+
+/* The state of a step's sequences cannot be trusted after it has failed. Returns false. */
+static bool abandon_step(struct engine *engine, const struct error *cause)
+{
+    for (; cause->code == ERROR_AWAY && engine->last.count; engine->last.count--) {
+        const struct stage_part *part = &engine->last.parts[engine->last.count - 1];
+        engine->tokens[part->sequence].count = (size_t)part->position;
+        engine->lost[part->sequence] = true;
+    }
+    engine_drop_step(engine);
     return false;
 }
 
 bool engine_settle(struct engine *engine, struct error *err)
 {
-    return pipeline_settle(engine->chain.pipeline, err) || abandon_step(engine);
+    return pipeline_settle(engine->chain.pipeline, err) || abandon_step(engine, err);
+}
+
+bool engine_rejoin(struct engine *engine, struct error *err)
+{
+    bool is_new = false;
+    const bool joined = engine_settle(engine, err) && chain_rejoin(&engine->chain, &is_new, err);
+    for (int sequence = 0; is_new && sequence < engine->info.sequences; sequence++)
+        if (engine->tokens[sequence].count)
+            engine->lost[sequence] = true;
+    return joined;
 }
 
 static bool check_id(const struct engine *engine, int32_t id, struct error *err)
@@ -47,6 +73,8 @@ static bool check_feed(const struct engine *engine, const struct feed *feed, int
     const size_t total = engine->tokens[feed->sequence].count + feed->count;
     if (engine->uncommitted)
         return error_set(err, ERROR_USAGE, "the last window has not been committed");
+    if (engine->lost[feed->sequence])
+        return error_set(err, ERROR_AWAY, "a stage was away, and lost this conversation; start it again");
     if (feed->count < 1 || feed->count > most)
         return error_set(err, ERROR_USAGE, "this step takes 1 to %d tokens, not %d", most, feed->count);
     if (total > (size_t)engine->info.context)
@@ -90,6 +118,8 @@ static int count_announced(const struct engine *engine, const struct feed *feed,
 
 static bool start_watching(struct engine *engine, int rows, struct error *err)
 {
+    if (engine->rig.elsewhere.count || engine->rig.elsewhere.bridged)
+        return error_set(err, ERROR_USAGE, "a stage behind a link does not show its sublayers; run all layers here");
     for (int i = 0; i < engine->rig.count; i++) {
         const int most = stage_most_rows(&engine->rig.plan.stages[i].stage);
         if (rows > most)
@@ -115,17 +145,22 @@ bool engine_step(struct engine *engine, const struct feed *feed, struct error *e
 {
     if (!check_feed(engine, feed, MAX(engine->info.chunk, WINDOW_ROWS), err))
         return false;
+    if (!engine->tokens[feed->sequence].count && !engine_rejoin(engine, err))
+        return false;
     const int upcoming = count_upcoming(engine, feed);
     const int known = engine->watcher ? 0 : count_announced(engine, feed, feed->count + upcoming);
     if ((!known && !engine_settle(engine, err)) || (engine->watcher && !start_watching(engine, feed->count, err)))
         return false;
-    engine->last = (struct stage_input){
-        .upcoming = upcoming, .snapshots = feed->snapshots, .snapshot_count = feed->snapshot_count};
+    engine->last = (struct stage_input){.upcoming = upcoming,
+                                        .snapshots = feed->snapshots,
+                                        .snapshot_count = feed->snapshot_count,
+                                        .incoming = engine->incoming,
+                                        .outgoing = engine->outgoing};
     append_feed(engine, feed, known, upcoming);
     const bool lags = feed->may_lag && !engine->watcher;
     const enum run_until until = feed->every_row ? UNTIL_ASKED : lags ? UNTIL_HANDED_ON : UNTIL_FINISHED;
     if (!pipeline_run(engine->chain.pipeline, &engine->last, until, err))
-        return abandon_step(engine);
+        return abandon_step(engine, err);
     if (engine->watcher)
         show_sublayers(engine, feed->count);
     return true;
@@ -139,11 +174,12 @@ bool engine_verify(struct engine *engine, const struct feed *feeds, int count, s
             return false;
     if (!engine_settle(engine, err))
         return false;
-    engine->last = (struct stage_input){.tentative = rows > count};
+    engine->last =
+        (struct stage_input){.tentative = rows > count, .incoming = engine->incoming, .outgoing = engine->outgoing};
     for (int i = 0; i < count; i++)
         append_feed(engine, &feeds[i], 0, 0);
     engine->uncommitted = true;
-    return pipeline_run(engine->chain.pipeline, &engine->last, UNTIL_FINISHED, err) || abandon_step(engine);
+    return pipeline_run(engine->chain.pipeline, &engine->last, UNTIL_FINISHED, err) || abandon_step(engine, err);
 }
 
 bool engine_commit(struct engine *engine, const int *kept, struct error *err)
@@ -153,13 +189,13 @@ bool engine_commit(struct engine *engine, const int *kept, struct error *err)
     engine->uncommitted = false;
     for (int i = 0; i < engine->last.count; i++)
         engine->tokens[engine->last.parts[i].sequence].count = engine->last.parts[i].position + kept[i];
-    return !engine->last.tentative || chain_commit(&engine->chain, kept, err) || abandon_step(engine);
+    return !engine->last.tentative || chain_commit(&engine->chain, kept, err) || abandon_step(engine, err);
 }
 
 /* Makes `row` one of the last stage's last step. */
 static bool reach_row(struct engine *engine, int *row, struct error *err)
 {
-    return pipeline_reach(engine->chain.pipeline, row, err) || abandon_step(engine);
+    return pipeline_reach(engine->chain.pipeline, row, err) || abandon_step(engine, err);
 }
 
 const float *engine_logits(struct engine *engine, int row, struct error *err)
@@ -205,10 +241,10 @@ bool engine_draft(struct engine *engine, struct draft *drafts, struct error *err
             return false;
     }
     if (!wanted)
-        return !possible || stage_follow(engine->head, tokens, err) || abandon_step(engine);
+        return !possible || stage_follow(engine->head, tokens, err) || abandon_step(engine, err);
     for (int depth = 0; count; depth++) {
         if (!(depth ? stage_draft_next(engine->head, tokens, err) : stage_draft_first(engine->head, tokens, err)))
-            return abandon_step(engine);
+            return abandon_step(engine, err);
         count = take_guesses(drafts, parts, count, depth, tokens);
     }
     stage_draft_end(engine->head);
@@ -240,7 +276,7 @@ static int find_holder(const struct engine *engine, const int32_t *tokens, size_
     for (int sequence = 0; sequence < engine->info.sequences; sequence++) {
         const struct token_list *held = &engine->tokens[sequence];
         size_t equal = 0;
-        while (equal < MIN(count, held->count) && held->ids[equal] == tokens[equal])
+        while (!engine->lost[sequence] && equal < MIN(count, held->count) && held->ids[equal] == tokens[equal])
             equal++;
         const int whole = (int)(equal / PAGE_TOKENS);
         if (whole > *pages || (whole == *pages && sequence == preferred)) {
@@ -258,6 +294,11 @@ int engine_pages_held(const struct engine *engine, const int32_t *tokens, size_t
     return pages;
 }
 
+bool engine_can_restore(struct engine *engine, const int32_t *tokens, size_t count, bool *possible, struct error *err)
+{
+    return engine_settle(engine, err) && chain_holds(&engine->chain, tokens, (int)count, possible, err);
+}
+
 bool engine_restore(struct engine *engine, int sequence, const int32_t *tokens, size_t count, const void *state,
                     const void *const *pages, struct error *err)
 {
@@ -266,11 +307,13 @@ bool engine_restore(struct engine *engine, int sequence, const int32_t *tokens, 
                          engine->info.context);
     if (!engine_settle(engine, err))
         return false;
-    struct stage_restoration saved = {.sequence = sequence, .count = (int)count, .state = state, .pages = pages};
+    struct stage_restoration saved = {
+        .sequence = sequence, .count = (int)count, .tokens = tokens, .state = state, .pages = pages};
     saved.source = find_holder(engine, tokens, count, sequence, &saved.shared_pages);
     const bool restored = chain_restore(&engine->chain, &saved, err);
     memmove(engine->tokens[sequence].ids, tokens, count * sizeof *tokens);
     engine->tokens[sequence].count = count;
+    engine->lost[sequence] = false;
     if (!restored)
         engine_truncate(engine, sequence, 0);
     return restored;

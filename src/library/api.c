@@ -26,6 +26,7 @@ enum strata_status api_status(bool ok)
     static const enum strata_status statuses[] = {
         [ERROR_NONE] = STRATA_ERROR_USAGE, [ERROR_USAGE] = STRATA_ERROR_USAGE,   [ERROR_BAD_MODEL] = STRATA_ERROR_MODEL,
         [ERROR_IO] = STRATA_ERROR_IO,      [ERROR_MEMORY] = STRATA_ERROR_MEMORY, [ERROR_DEVICE] = STRATA_ERROR_DEVICE,
+        [ERROR_AWAY] = STRATA_ERROR_IO,
     };
     return ok ? STRATA_OK : statuses[api_error.code];
 }

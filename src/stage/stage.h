@@ -47,6 +47,7 @@ struct stage_saving {
 
 struct stage_restoration {
     int sequence, count;
+    const int32_t *tokens;
     int source, shared_pages; /* the sequence that has the first pages already */
     const void *state;
     const void *const *pages;
@@ -63,6 +64,10 @@ struct stage_report {
 struct stage;
 
 struct stage_ops {
+    /* Starts a step that `run` must later be given too, and may do so on another thread while earlier steps run. It
+     * lets rows travel while a stage elsewhere computes. Such a stage takes every step whole. NULL for a local one. */
+    void (*post)(struct stage *stage, const struct stage_input *input);
+
     /* After a failure the parts' state is worthless. */
     bool (*run)(struct stage *stage, const struct stage_input *input, struct error *err);
     bool (*commit)(struct stage *stage, const int *kept, struct error *err);
@@ -72,6 +77,9 @@ struct stage_ops {
 
     bool (*save)(struct stage *stage, const struct stage_saving *saving, struct error *err);
     bool (*restore)(struct stage *stage, const struct stage_restoration *saved, struct error *err);
+
+    /* Whether a stage that keeps its saved state to itself can still restore these tokens. NULL for the others. */
+    bool (*holds)(struct stage *stage, const int32_t *tokens, int count, bool *held, struct error *err);
 
     /* It has no effect on a stage that was planned without a CPU share. */
     void (*set_cpu_share)(struct stage *stage, double share);
@@ -83,6 +91,10 @@ struct stage_ops {
 
     /* Fails while the stage is out of reach. Any thread may call it at any time. NULL if that cannot happen. */
     bool (*check)(struct stage *stage, struct error *err);
+
+    /* A stage that has been out of reach fails every step with ERROR_AWAY until this has taken it back, for which it
+     * waits a while. It then sets `is_new`, even if it fails: all the stage's sequences are empty. NULL as `check`. */
+    bool (*rejoin)(struct stage *stage, bool *is_new, struct error *err);
 
     void (*close)(struct stage *stage);
 };

@@ -1,5 +1,6 @@
 #include "stage/parts.h"
 
+#include "base/activity.h"
 #include "model/lookup.h"
 
 static float *sublayer_rows(const struct local_stage *stage, int sublayer)
@@ -18,6 +19,7 @@ static void after_sublayer(void *context, const struct pass *pass, int sublayer)
     const struct local_stage *stage = context;
     const struct stage_input *input = &stage->input;
     const int layer = sublayer / 2, layers = stage->model->config.layers;
+    activity_note();
     if (stage->sublayers)
         pass->device->ops->download(pass->device, sublayer_rows(stage, sublayer), pass->space->branch,
                                     row_bytes(pass->step.rows, stage->model->config.width));

@@ -7,8 +7,8 @@
 
 #include <cmocka.h>
 
+#include "base/digest.h"
 #include "base/numbers.h"
-#include "hub/pull/digest.h"
 
 static const struct example {
     const char *piece;

@@ -4,6 +4,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
+#include "base/activity.h"
 #include "base/machine.h"
 #include "base/numbers.h"
 #include "base/thread.h"
@@ -117,6 +118,7 @@ int pool_threads(const struct pool *pool)
 
 void pool_run(struct pool *pool, pool_task_fn *function, void *context, int tasks)
 {
+    activity_note();
     if (tasks <= 1 || pool->threads == 1) {
         for (int task = 0; task < tasks; task++)
             function(context, task, 0);

@@ -181,6 +181,11 @@ bool archive_find(struct archive *archive, struct match *match)
     return archive->found != NULL;
 }
 
+void archive_discard(struct archive *archive)
+{
+    discard(archive, archive->found);
+}
+
 bool archive_load(struct archive *archive, struct checkpoint *checkpoint)
 {
     struct error err;

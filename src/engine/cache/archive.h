@@ -20,5 +20,8 @@ void archive_flush(struct archive *archive);
 /* Whether a stored checkpoint raises match->usable. */
 bool archive_find(struct archive *archive, struct match *match);
 
+/* Deletes the best that the last search found. */
+void archive_discard(struct archive *archive);
+
 /* Fills a reserved checkpoint from the best that the last search found. If that fails, it is not found again. */
 bool archive_load(struct archive *archive, struct checkpoint *checkpoint);

@@ -18,6 +18,7 @@ struct site {
     struct gpu_memory vram;
     size_t cap;  /* its --vram; 0 for none */
     int ceiling; /* its --prefill-max; 0 for none */
+    int number;  /* in the chain */
 };
 
 /* What kept a chunk from being larger. */
@@ -29,6 +30,7 @@ enum chunk_limit {
     CHUNK_BY_RAM,
     CHUNK_BY_CEILING,
     CHUNK_BY_PACE,
+    CHUNK_BY_DRIVER,
 };
 
 struct budget {

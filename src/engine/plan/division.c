@@ -11,11 +11,84 @@
 /* Bytes a second, for a card whose driver does not say. */
 #define LIKELY_GPU_BANDWIDTH 4e11
 
+static bool check_range(const char *option, struct layer_range_option range, struct layer_span whole, struct error *err)
+{
+    return range.end <= whole.end || error_set(err, ERROR_USAGE, "%s %d,%d goes beyond the model's %d layers", option,
+                                               range.first, range.end, whole.end);
+}
+
+bool division_own_span(const struct options *options, struct layer_span whole, struct layer_span *own,
+                       struct error *err)
+{
+    const struct layer_range_option range = options->stage_layers.items[0];
+    *own = options->stage_layers.count ? (struct layer_span){range.first, .end = range.end} : whole;
+    return check_range("--stage-layers", range, whole, err);
+}
+
+static bool add_span(struct chain_spans *chain, struct layer_span span, bool is_remote, struct error *err)
+{
+    if (chain->count == MAX_STAGES)
+        return error_set(err, ERROR_USAGE, "a model has at most %d stages, here and on other PCs together", MAX_STAGES);
+    chain->spans[chain->count] = span;
+    chain->is_remote[chain->count++] = is_remote;
+    return true;
+}
+
+static bool add_local_spans(struct chain_spans *chain, struct layer_span gap, const struct stage_values *split,
+                            struct error *err)
+{
+    for (int i = 0; i < split->count; i++) {
+        const int at = (int)split->items[i];
+        if (at <= gap.first || at >= gap.end)
+            continue;
+        if (!add_span(chain, (struct layer_span){gap.first, at, .has_embedding = gap.has_embedding}, false, err))
+            return false;
+        gap = (struct layer_span){at, gap.end, .has_head = gap.has_head};
+    }
+    return (gap.first == gap.end && !gap.has_embedding && !gap.has_head) || add_span(chain, gap, false, err);
+}
+
+static bool check_split_avoids(const struct stage_values *split, struct layer_range_option range, struct error *err)
+{
+    for (int i = 0; i < split->count; i++)
+        if (split->items[i] > range.first && split->items[i] < range.end)
+            return error_set(err, ERROR_USAGE,
+                             "--layer-split %d lies within --remote-layers %d,%d; give it to that stage instead",
+                             (int)split->items[i], range.first, range.end);
+    return true;
+}
+
+bool division_around_remotes(const struct options *options, struct layer_span whole, struct chain_spans *chain,
+                             struct error *err)
+{
+    const struct stage_values *split = &options->layer_split;
+    if (split->count && split->items[split->count - 1] > whole.end)
+        return error_set(err, ERROR_USAGE, "--layer-split %d lies outside the layers: they run from 0 to %d",
+                         (int)split->items[split->count - 1], whole.end - 1);
+    chain->count = 0;
+    struct layer_span rest = whole;
+    for (int i = 0; i < options->remote_layers.count; i++) {
+        const struct layer_range_option range = options->remote_layers.items[i];
+        const struct layer_span gap = {rest.first, range.first, .has_embedding = rest.has_embedding};
+        if (!check_range("--remote-layers", range, whole, err) || !check_split_avoids(split, range, err) ||
+            !add_local_spans(chain, gap, split, err) ||
+            !add_span(chain, (struct layer_span){range.first, .end = range.end}, true, err))
+            return false;
+        rest = (struct layer_span){range.end, whole.end, .has_head = true};
+    }
+    return add_local_spans(chain, rest, split, err);
+}
+
 bool division_count_stages(const struct options *options, struct layer_span span, int *count, struct error *err)
 {
     const struct stage_values *split = &options->layer_split;
     const int devices = options->devices.count;
-    *count = split->count ? split->count + 1 : devices;
+    *count = split->count ? split->count + 1 : span.has_head ? devices : 1;
+    if (!span.has_head && !split->count && (devices > 1 || (options_has(options, "layer-split") && !options->mpi)))
+        return error_set(err, ERROR_USAGE,
+                         "a stage cannot use --layer-split auto; name the first layer of each of its later devices, "
+                         "between %d and %d",
+                         span.first, span.end);
     for (int i = 0; i < split->count; i++)
         if (split->items[i] <= span.first || split->items[i] >= span.end)
             return error_set(

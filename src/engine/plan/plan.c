@@ -15,7 +15,7 @@
 /* The prompt for which a chain's chunk is chosen. */
 #define LONG_PROMPT 32768
 
-static enum kv_format choose_kv_format(const struct options *options)
+enum kv_format plan_kv_format(const struct options *options)
 {
     if (options->exact)
         return KV_F32;
@@ -39,7 +39,7 @@ struct budget plan_first_budget(const struct site *site, const struct options *o
         .site = *site,
         .stage = {.on_gpu = site->device != DEVICE_CPU,
                   .exact = options->exact,
-                  .kv = choose_kv_format(options),
+                  .kv = plan_kv_format(options),
                   .sequences = options->batch,
                   .window = options->spec == OPTION_AUTO ? WINDOW_ROWS : options->spec,
                   .cpu_share = SHARE_OFF,
@@ -67,26 +67,64 @@ static void choose_context(struct plan *plan, const struct options *options)
         budget_set_shape(&plan->stages[i], plan->context, SMALLEST_CHUNK);
 }
 
-static size_t hand_off_bytes(const struct plan *plan)
+/* Two chunks of the residual for each. */
+static size_t hops_bytes(const struct plan *plan, int hops)
 {
     const struct model_config *config = &plan->stages[0].site.model->config;
-    return pipeline_host_bytes(plan->count, plan->chunk, (size_t)config->streams * config->width);
+    return pipeline_host_bytes(1 + hops, plan->chunk, (size_t)config->streams * config->width);
+}
+
+/* The ends of links at which this process is the stage. */
+static int count_served(const struct plan *plan)
+{
+    return !plan->stages[0].site.model->config.span.has_embedding + (plan->elsewhere->bridged > 0);
+}
+
+static size_t hand_off_bytes(const struct plan *plan)
+{
+    return hops_bytes(plan, plan->count - 1 + plan->elsewhere->count + count_served(plan));
+}
+
+/* A stage elsewhere is taken to have a device like the first one here, all to itself. */
+static struct budget guess_remote_budget(const struct plan *plan, const struct site *remote,
+                                         const struct options *options)
+{
+    struct site site = plan->stages[0].site;
+    site.model = remote->model;
+    site.ceiling = 0;
+    struct budget budget = plan_first_budget(&site, options, plan->host.ram);
+    budgets_limit_vram(&budget, 1);
+    budget_set_shape(&budget, plan->context, SMALLEST_CHUNK);
+    budget_choose_chunk(&budget, options->prefill);
+    return budget;
+}
+
+/* In the order of the chain. Leaves the plan with the largest chunk that any stage can take. */
+static void survey_paces(struct plan *plan, const struct options *options, struct pace *paces)
+{
+    const struct elsewhere *elsewhere = plan->elsewhere;
+    for (int i = 0, local = 0, remote = 0; local < plan->count; i++) {
+        const bool is_remote = remote < elsewhere->count && elsewhere->sites[remote].number == i;
+        const struct budget budget =
+            is_remote ? guess_remote_budget(plan, &elsewhere->sites[remote++], options) : plan->stages[local++];
+        paces[i] = pace_of_budget(&budget);
+        if (is_remote)
+            paces[i].device = DEVICE_CPU - remote;
+        if (budget.stage.chunk > plan->chunk) {
+            plan->chunk = budget.stage.chunk;
+            plan->chunk_limit = budget.chunk_limit;
+        }
+    }
 }
 
 /* The largest chunk streams the experts least often, and a smaller one lets the stages overlap sooner. */
-static void choose_chain_chunk(struct plan *plan, const struct pace *paces, int tokens)
+static void choose_chain_chunk(struct plan *plan, const struct pace *paces, int count, int tokens)
 {
-    for (const struct budget *budget = plan->stages; budget < plan->stages + plan->count; budget++) {
-        if (budget->stage.chunk > plan->chunk) {
-            plan->chunk = budget->stage.chunk;
-            plan->chunk_limit = budget->chunk_limit;
-        }
-    }
     while (plan->chunk > CHUNK_UNIT && hand_off_bytes(plan) > plan->host.ram / HOST_BUFFER_DIVISOR) {
         plan->chunk = (plan->chunk - 1) / CHUNK_UNIT * CHUNK_UNIT;
         plan->chunk_limit = CHUNK_BY_RAM;
     }
-    const int fastest = plan->count > 1 ? pace_choose_chunk(paces, plan->count, plan->chunk, tokens) : plan->chunk;
+    const int fastest = count > 1 ? pace_choose_chunk(paces, count, plan->chunk, tokens) : plan->chunk;
     if (fastest < plan->chunk) {
         plan->chunk = fastest;
         plan->chunk_limit = CHUNK_BY_PACE;
@@ -96,13 +134,15 @@ static void choose_chain_chunk(struct plan *plan, const struct pace *paces, int 
 static void choose_chunks(struct plan *plan, const struct options *options)
 {
     struct pace paces[MAX_STAGES];
-    for (int i = 0; i < plan->count; i++) {
+    for (int i = 0; i < plan->count; i++)
         budget_choose_chunk(&plan->stages[i], options->prefill);
-        paces[i] = pace_of_budget(&plan->stages[i]);
-    }
-    const int tokens = MIN(plan->context, LONG_PROMPT);
-    if (options->prefill == OPTION_AUTO) {
-        choose_chain_chunk(plan, paces, tokens);
+    survey_paces(plan, options, paces);
+    const int tokens = MIN(plan->context, LONG_PROMPT), count = plan->count + plan->elsewhere->count;
+    if (plan->elsewhere->driver_chunk) {
+        plan->chunk = plan->elsewhere->driver_chunk;
+        plan->chunk_limit = CHUNK_BY_DRIVER;
+    } else if (options->prefill == OPTION_AUTO) {
+        choose_chain_chunk(plan, paces, count, tokens);
     } else {
         plan->chunk = MIN(options->prefill, plan->context);
         plan->chunk_limit = plan->chunk < options->prefill ? CHUNK_BY_CONTEXT : CHUNK_AS_GIVEN;
@@ -112,15 +152,16 @@ static void choose_chunks(struct plan *plan, const struct options *options)
         budget_set_shape(budget, plan->context, MIN(budget->stage.chunk, plan->chunk));
         smallest = MIN(smallest, budget->stage.chunk);
     }
-    plan->gain_of_pieces = pace_prompt_seconds(paces, plan->count, smallest, tokens) /
-                           pace_prompt_seconds(paces, plan->count, plan->chunk, tokens);
+    plan->gain_of_pieces =
+        pace_prompt_seconds(paces, count, smallest, tokens) / pace_prompt_seconds(paces, count, plan->chunk, tokens);
     plan->hand_off_bytes = hand_off_bytes(plan);
+    plan->link_bytes = hops_bytes(plan, plan->elsewhere->count + count_served(plan));
 }
 
 /* The model comes first, and the conversation cache gets a part of what it leaves. */
 static bool divide_ram(struct plan *plan, const struct options *options, struct error *err)
 {
-    size_t buffers = plan->hand_off_bytes, needed = 0;
+    size_t buffers = plan->hand_off_bytes + plan->link_bytes, needed = 0;
     for (const struct budget *budget = plan->stages; budget < plan->stages + plan->count; budget++) {
         const struct model *model = budget->site.model;
         buffers += budget_host_bytes(budget);
@@ -144,13 +185,15 @@ static bool divide_ram(struct plan *plan, const struct options *options, struct 
     /* A model that is read from disk anyway loses little to a cache, and gains the most from one. */
     const size_t spare = needed > room ? room / HOST_BUFFER_DIVISOR : (room - needed) / 2;
     plan->cache_ram = options->cache_ram == SIZE_MAX ? MIN(spare, PREFERRED_CACHE_RAM) : given;
+    plan->bridged_cache_ram = plan->elsewhere->bridged ? plan->cache_ram / 2 : 0;
+    plan->cache_ram -= plan->bridged_cache_ram;
     return true;
 }
 
-bool plan_make(struct plan *plan, const struct site *sites, int count, const struct options *options, struct host host,
-               struct error *err)
+bool plan_make(struct plan *plan, const struct site *sites, int count, const struct elsewhere *elsewhere,
+               const struct options *options, struct host host, struct error *err)
 {
-    *plan = (struct plan){.count = count, .host = host};
+    *plan = (struct plan){.count = count, .host = host, .elsewhere = elsewhere};
     if (!check_options(sites[0].model, options, err))
         return false;
     for (int i = 0; i < count; i++)
@@ -161,7 +204,7 @@ bool plan_make(struct plan *plan, const struct site *sites, int count, const str
     for (int i = 0; i < count; i++) {
         if (!budget_size_arena(&plan->stages[i], options, err)) {
             if (count > 1)
-                error_prefix(err, plan_stage_name(plan, i).text);
+                error_prefix(err, site_name(&sites[i]).text);
             return false;
         }
     }

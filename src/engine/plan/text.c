@@ -41,19 +41,38 @@ static struct phrase device_label(const struct budget *budget)
     return budget->stage.on_gpu ? say("CUDA%d", budget->site.device) : say("CPU");
 }
 
-struct phrase plan_stage_name(const struct plan *plan, int index)
+struct phrase site_name(const struct site *site)
 {
-    const struct layer_span span = plan->stages[index].site.model->config.span;
+    const struct layer_span span = site->model->config.span;
+    const int index = site->number;
     if (span.first == span.end)
         return say("stage %d (the %s)", index, span.has_head ? "head" : "embedding");
     return span.first + 1 == span.end ? say("stage %d (layer %d)", index, span.first)
                                       : say("stage %d (layers %d to %d)", index, span.first, span.end - 1);
 }
 
-const char *plan_kv_name(const struct plan *plan)
+static struct phrase plan_stage_name(const struct plan *plan, int index)
+{
+    return site_name(&plan->stages[index].site);
+}
+
+/* Of all the local stages together. */
+static struct layer_span span_of(const struct plan *plan)
+{
+    struct layer_span span = plan->stages[0].site.model->config.span;
+    span.end = plan->stages[plan->count - 1].site.model->config.span.end;
+    return span;
+}
+
+const char *kv_format_name(enum kv_format format)
 {
     static const char *const names[] = {[KV_F16] = "f16", [KV_Q8_0] = "q8_0", [KV_Q4_0] = "q4_0", [KV_F32] = "f32"};
-    return names[plan->stages[0].stage.kv];
+    return names[format];
+}
+
+const char *plan_kv_name(const struct plan *plan)
+{
+    return kv_format_name(plan->stages[0].stage.kv);
 }
 
 static const char *chunk_reason(enum chunk_limit limit, bool on_loan)
@@ -66,6 +85,7 @@ static const char *chunk_reason(enum chunk_limit limit, bool on_loan)
         [CHUNK_BY_RAM] = "the most that RAM has room for",
         [CHUNK_BY_CEILING] = "as STRATA_PREFILL_MAX says",
         [CHUNK_BY_PACE] = "the fastest by estimate",
+        [CHUNK_BY_DRIVER] = "as the driver says",
     };
     return reasons[limit];
 }
@@ -119,6 +139,10 @@ static void describe_model(const struct plan *plan, const struct model *model, s
         buffer_printf(text, ", %d of %d experts a layer", config->ffn.used, config->ffn.experts);
     if (config->blocks > config->layers)
         buffer_printf(text, "\nDrafts   from the layer in %s", draft_path(model));
+    if (!span_of(plan).has_embedding)
+        buffer_printf(text, "\nLayers   %d to %d, for a driver", span_of(plan).first, span_of(plan).end - 1);
+    for (int i = 0; i < plan->elsewhere->count; i++)
+        buffer_printf(text, "\nRemote   %s", site_name(&plan->elsewhere->sites[i]).text);
     buffer_printf(text, "\nContext  %d of the model's %d tokens\n", plan->context, config->trained_context);
     describe_chunks(plan, text);
 }
@@ -190,7 +214,8 @@ static size_t describe_stage_ram(const struct plan *plan, int index, struct buff
 
 static void describe_ram(const struct plan *plan, struct buffer *text)
 {
-    size_t total = plan->hand_off_bytes + plan->cache_ram, transfers = 0;
+    const size_t cache_ram = plan->cache_ram + plan->bridged_cache_ram;
+    size_t total = plan->hand_off_bytes + plan->link_bytes + cache_ram, transfers = 0;
     buffer_printf(text, "\n%s\n", plan->host.cpu);
     for (int i = 0; i < plan->count; i++) {
         total += describe_stage_ram(plan, i, text);
@@ -199,7 +224,9 @@ static void describe_ram(const struct plan *plan, struct buffer *text)
     add_row(text, "transfer buffers", transfers, say("embeddings, logits and the CPU's share of prompts"));
     if (plan->hand_off_bytes)
         add_row(text, "hand-offs", plan->hand_off_bytes, say("two chunks between each stage and the next"));
-    add_row(text, "conversations", plan->cache_ram, say("at most, for their cache"));
+    if (plan->link_bytes)
+        add_row(text, "link", plan->link_bytes, say("two chunks on their way, for each other process"));
+    add_row(text, "conversations", cache_ram, say("at most, for their cache"));
     add_row(text, "total", total, say("of %s available", size_text(plan->host.ram).text));
 }
 
@@ -210,9 +237,14 @@ void plan_describe(const struct plan *plan, const struct model *whole, struct bu
         if (plan->stages[i].stage.on_gpu)
             describe_gpu(plan, i, text);
     describe_ram(plan, text);
-    buffer_append_text(text, "\nLeft in the file\n");
-    add_row(text, "embedding", whole->weights.embedding->bytes, say("1 row read for each token"));
-    if (whole->weights.ngram_table)
+    bool has_table = false;
+    for (int i = 0; i < plan->count; i++)
+        has_table = has_table || plan->stages[i].site.model->weights.ngram_table;
+    if (span_of(plan).has_embedding || has_table)
+        buffer_append_text(text, "\nLeft in the file\n");
+    if (span_of(plan).has_embedding)
+        add_row(text, "embedding", whole->weights.embedding->bytes, say("1 row read for each token"));
+    if (has_table)
         add_row(text, "n-gram table", whole->weights.ngram_table->bytes,
                 say("%d rows read for each token", whole->config.ngram.heads));
 }
@@ -246,8 +278,12 @@ static void announce_stage(const struct plan *plan, int index)
 
 void plan_announce(const struct plan *plan, const struct model *whole)
 {
-    log_info("%s %s; context of %d tokens", whole->config.architecture->name,
-             plan->count > 1 ? say("in %d stages", plan->count).text : say("on %s", plan->stages[0].site.name).text,
+    const struct layer_span span = span_of(plan);
+    log_info("%s%s %s; context of %d tokens",
+             span.has_embedding ? "" : say("layers %d to %d of ", span.first, span.end - 1).text,
+             whole->config.architecture->name,
+             plan->count > 1 ? say("in %d stages", plan->count + plan->elsewhere->count).text
+                             : say("on %s", plan->stages[0].site.name).text,
              plan->context);
     log_info("prompt chunk: %s", chunk_text(plan).text);
     if (whole->config.blocks > whole->config.layers)

@@ -1,8 +1,8 @@
 /* The files of one revision of a repository, as the hub or a cached snapshot has them. */
 #pragma once
 
+#include "base/digest.h"
 #include "hub/pull/client.h"
-#include "hub/pull/digest.h"
 
 #define HUB_UNKNOWN_SIZE SIZE_MAX
 

@@ -107,6 +107,8 @@ static enum job_state take_news(struct answer *answer)
 
 static struct refusal refusal_of(const struct error *err)
 {
+    if (err->code == ERROR_AWAY)
+        return (struct refusal){HTTP_UNAVAILABLE, "stage_away", err->message};
     /* Clients repeat a request that got a 5xx, which is no use with a template that cannot work. */
     const bool hopeless = err->code == ERROR_USAGE || err->code == ERROR_BAD_MODEL;
     return (struct refusal){hopeless ? HTTP_BAD_REQUEST : HTTP_FAILED, NULL, err->message};

@@ -1,4 +1,4 @@
-#include "hub/pull/digest.h"
+#include "base/digest.h"
 
 #include <cpuid.h>
 #include <immintrin.h>

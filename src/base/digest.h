@@ -1,4 +1,4 @@
-/* The hub's checksums: SHA-256 for large files, and git's SHA-1 for small ones. */
+/* SHA-256, and the SHA-1 by which git names small files. */
 #pragma once
 
 #include <stddef.h>

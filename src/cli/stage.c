@@ -1,0 +1,37 @@
+#include "cli/stage.h"
+
+#include <signal.h>
+#include <stdio.h>
+
+#include "base/log.h"
+#include "cli/interrupt.h"
+#include "engine/remote/ranks.h"
+#include "engine/remote/stage_server.h"
+
+static bool serve_as(const char *name, const struct options *options, struct error *err)
+{
+    log_set_name(name);
+    interrupt_catch(SIGINT);
+    interrupt_catch(SIGTERM);
+    return stage_server_run(options, &interrupt_received, err);
+}
+
+bool stage_command_run(const struct options *options, struct error *err)
+{
+    return serve_as("strata stage", options, err);
+}
+
+/* A rank that fails does not wait for the others: mpirun then ends them. */
+bool stage_command_run_ranks(const struct command *command, struct options *options, struct error *err)
+{
+    struct cluster_place place;
+    const struct cluster_ops *cluster = cluster_start(&place, err);
+    if (!cluster || !ranks_assign(cluster, place, options, err))
+        return false;
+    static char name[32];
+    snprintf(name, sizeof name, "strata rank %d", place.rank);
+    if (!(place.rank ? serve_as(name, options, err) : command->run(options, err)))
+        return false;
+    cluster->finish();
+    return true;
+}

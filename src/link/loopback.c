@@ -1,0 +1,76 @@
+#include "link/loopback.h"
+
+#include <pthread.h>
+#include <time.h>
+
+struct end {
+    struct transport transport;
+    struct loopback *loopback;
+    struct end *other;
+    struct packet_queue inbox;
+    pthread_cond_t filled;
+};
+
+struct loopback {
+    pthread_mutex_t lock;
+    struct end ends[2];
+    int open_ends;
+};
+
+static void send_packet(struct transport *transport, struct packet *packet)
+{
+    struct end *end = (struct end *)transport;
+    pthread_mutex_lock(&end->loopback->lock);
+    packet_queue_push(&end->other->inbox, packet);
+    pthread_cond_signal(&end->other->filled);
+    pthread_mutex_unlock(&end->loopback->lock);
+}
+
+static struct packet *receive_packet(struct transport *transport, double seconds)
+{
+    struct end *end = (struct end *)transport;
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    const long nanoseconds = deadline.tv_nsec + (long)(seconds * 1e9);
+    deadline = (struct timespec){deadline.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+    pthread_mutex_lock(&end->loopback->lock);
+    if (!end->inbox.first)
+        pthread_cond_clockwait(&end->filled, &end->loopback->lock, CLOCK_MONOTONIC, &deadline);
+    struct packet *packet = packet_queue_pop(&end->inbox);
+    pthread_mutex_unlock(&end->loopback->lock);
+    return packet;
+}
+
+static void close_end(struct transport *transport)
+{
+    struct loopback *loopback = ((struct end *)transport)->loopback;
+    pthread_mutex_lock(&loopback->lock);
+    const bool is_last = --loopback->open_ends == 0;
+    pthread_mutex_unlock(&loopback->lock);
+    if (!is_last)
+        return;
+    for (int i = 0; i < 2; i++) {
+        packet_queue_clear(&loopback->ends[i].inbox);
+        pthread_cond_destroy(&loopback->ends[i].filled);
+    }
+    pthread_mutex_destroy(&loopback->lock);
+    free(loopback);
+}
+
+static const struct transport_ops loopback_ops = {.send = send_packet, .receive = receive_packet, .close = close_end};
+
+bool loopback_open(struct transport *ends[2], struct error *err)
+{
+    struct loopback *loopback = malloc(sizeof *loopback);
+    if (!loopback)
+        return error_no_memory(err, "the loopback bridge");
+    pthread_mutex_init(&loopback->lock, NULL);
+    loopback->open_ends = 2;
+    for (int i = 0; i < 2; i++) {
+        struct end *end = &loopback->ends[i];
+        *end = (struct end){{&loopback_ops, "the loopback bridge"}, loopback, .other = &loopback->ends[1 - i]};
+        pthread_cond_init(&end->filled, NULL);
+        ends[i] = &end->transport;
+    }
+    return true;
+}

@@ -1,0 +1,85 @@
+/* What a driver and a stage say to each other; docs/clusters.md has the outline. Any change here needs a new version.
+ */
+#pragma once
+
+#include "stage/stage.h"
+
+#define LINK_MAGIC "SLNK"
+#define LINK_VERSION 1
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are sent as they lie in memory");
+
+enum packet_kind {
+    PACKET_HELLO = 1, /* the stage's greeting */
+    PACKET_WELCOME,   /* the driver's; it opens the session if the two agree */
+    PACKET_PULSE,
+    PACKET_READY, /* the stage has loaded its layers */
+    PACKET_DATA,  /* the next bytes of the requests or of the replies */
+
+    /* Each ends the session, and holds the reason as text. */
+    PACKET_HANG_UP,
+    PACKET_STALLED,
+    PACKET_FAREWELL,
+};
+
+/* The first two fields are the same in every version. */
+struct packet_header {
+    char magic[4];
+    uint32_t version;
+    uint32_t kind;
+    uint32_t serial;  /* counts a session's packets in each direction, so that a lost one shows */
+    uint64_t session; /* the stage draws a new one each time that it dials */
+};
+
+/* What must be the same along a chain. A stage leaves open, as zero, whatever its own options do not say. */
+struct terms {
+    char kv[8];
+    int32_t context, sequences, window;
+
+    /* Only the driver says these. */
+    int32_t chunk, chunk_is_given;
+    int32_t timeout_ms;
+};
+
+struct greeting {
+    uint8_t model[16];
+    char model_name[128];
+    int32_t first_layer, end_layer;
+    struct terms terms;
+};
+
+enum verb {
+    VERB_RUN = 1,   /* each part's tokens and the residual follow; the reply is a summary and the residual */
+    VERB_COMMIT,    /* of each part's `rows` */
+    VERB_TRUNCATE,  /* to the part's `rows` */
+    VERB_SAVE,      /* keeps a checkpoint of all that the part's sequence holds */
+    VERB_HOLDS,     /* the part's tokens follow; the reply is an int32_t, 1 if it has a checkpoint of them */
+    VERB_RESTORE,   /* the part's tokens follow */
+    VERB_CPU_SHARE, /* sets it */
+    VERB_ECHO,      /* ECHO_BYTES follow, and are the reply */
+    VERB_REPORT,    /* the reply is a summary with a report */
+};
+
+#define ECHO_BYTES (256 << 10)
+
+/* Verbs without a reply cost no round trip. A stage that cannot do one hangs up. */
+struct request {
+    uint32_t verb;
+    int32_t count; /* of the parts */
+    struct request_part {
+        int32_t sequence, position, rows;
+    } parts[WINDOW_ROWS];
+    int32_t tentative;
+    int32_t upcoming; /* tokens that are sent after the only part's */
+    int32_t snapshot_count, snapshots[MAX_SNAPSHOTS];
+    float cpu_share;
+};
+
+struct summary {
+    struct expert_counts counts;
+    uint64_t has_report; /* then a struct stage_report follows, and the heat of each expert */
+};
+
+_Static_assert(sizeof(struct packet_header) == 24 && sizeof(struct greeting) == 184 && sizeof(struct request) == 152 &&
+                   sizeof(struct summary) == 56 && sizeof(struct stage_report) == 72,
+               "a change of these needs a new LINK_VERSION");
