@@ -360,6 +360,7 @@ struct matcher *matcher_create(const struct rule *start, struct error *err)
     }
     m->start = start;
     m->step = m->work = 0;
+    m->complete = false;
     matcher_reset(m);
     return m;
 }
