@@ -228,7 +228,8 @@ static void dial(struct line *line, double now)
 static void watch_session(struct line *line, double now)
 {
     struct session *session = &line->session;
-    if (line->role == LINE_DRIVER || activity_take() || line->reader_waits || !session->ready)
+    const bool is_idle = !session->ready || (line->reader_waits && !session->inbox.first);
+    if (line->role == LINE_DRIVER || activity_take() || is_idle)
         session->worked_at = now;
     char reason[128];
     if (line_is_stopped(line)) {

@@ -54,8 +54,10 @@ static void run_tasks(struct pool *pool, int thread)
         if (atomic_load_explicit(unclaimed, memory_order_relaxed) <= 0)
             continue;
         unsigned done = 0;
-        for (int left; (left = atomic_fetch_sub(unclaimed, 1)) > 0; done++)
+        for (int left; (left = atomic_fetch_sub(unclaimed, 1)) > 0; done++) {
             pool->function(pool->context, run_start(pool, owner + 1) - left, thread);
+            activity_note();
+        }
         if (done)
             counter_add(&pool->finished, done);
     }
@@ -118,10 +120,11 @@ int pool_threads(const struct pool *pool)
 
 void pool_run(struct pool *pool, pool_task_fn *function, void *context, int tasks)
 {
-    activity_note();
     if (tasks <= 1 || pool->threads == 1) {
-        for (int task = 0; task < tasks; task++)
+        for (int task = 0; task < tasks; task++) {
             function(context, task, 0);
+            activity_note();
+        }
         return;
     }
     pthread_mutex_lock(&pool->turn);

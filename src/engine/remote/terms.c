@@ -29,8 +29,11 @@ struct terms terms_of_driver(const struct plan *plan, const struct options *opti
     return terms;
 }
 
+/* The ranks of a cluster have the same flags, of which rank 0's command may make something else. */
 struct terms terms_of_stage(const struct options *options)
 {
+    if (options->mpi)
+        return (struct terms){0};
     struct terms terms = {
         .context = options->context == OPTION_AUTO ? 0 : options->context,
         .sequences = options_has(options, "batch") ? options->batch : 0,
