@@ -19,7 +19,7 @@ enum strata_status {
     STRATA_OK = 0,
     STRATA_ERROR_USAGE = 1,  /* an argument or an option is wrong */
     STRATA_ERROR_MODEL = 2,  /* the model's file is damaged or unsupported */
-    STRATA_ERROR_IO = 3,     /* a file cannot be read */
+    STRATA_ERROR_IO = 3,     /* a file cannot be read, or a stage on another PC is away */
     STRATA_ERROR_MEMORY = 4, /* too little RAM or VRAM */
     STRATA_ERROR_DEVICE = 5  /* the GPU or its driver failed */
 };

@@ -12,6 +12,8 @@ import synth_model
 from serving import serve
 from shapes import Shape
 
+import link
+
 NGRAM_ROWS, SEED = 1000, 1
 TOKENS = np.arange(synth_model.FIRST + 1000, synth_model.FIRST + 1200)
 
@@ -64,3 +66,11 @@ def test_the_driver_runs_clients_together(strata, parrot):
     with serve(strata, parrot, "--batch", 3) as server:
         options = ("--port", str(server.port), "--prompts", "16", "--new", "2000", "--rounds", "1", "--clients", "3")
         assert "3 clients: decode" in subprocess.check_output([sys.executable, drive.__file__, *options], text=True)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("pacing", [(), ("--relay",)], ids=["tc", "relay"])
+def test_the_link_is_compared_with_one_process(strata, model, pacing):
+    options = ("--strata", strata.path, "--layers", "1,2", "--prompt", "40", "--new", "4", "--rounds", "1", *pacing)
+    report = subprocess.check_output([sys.executable, link.__file__, model.path, *options], text=True)
+    assert ("there and back" in report, report.count("peak PSS"), report.count("over the link")) == (True, 2, 2)
