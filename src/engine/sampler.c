@@ -31,7 +31,9 @@ struct sampler {
     size_t bias_count;
     const float *known_logits;
     const struct peak *known_peaks;
-    float *adjusted;              /* [vocabulary] */
+    const float *logits;          /* of the current call */
+    bool *is_adjusted;            /* [blocks] */
+    float *adjusted;              /* [vocabulary]; only those blocks, so that a bias or a penalty costs no full pass */
     int32_t *allowed;             /* [vocabulary] */
     int *uses;                    /* [vocabulary], zero between calls */
     float *peaks;                 /* [blocks] */
@@ -48,12 +50,14 @@ struct sampler *sampler_create(const struct sampling *settings, int vocabulary, 
             .vocabulary = vocabulary,
             .blocks = (int)blocks,
             .adjusted = malloc(count * sizeof(float)),
+            .is_adjusted = malloc(blocks * sizeof(bool)),
             .allowed = malloc(count * sizeof(int32_t)),
             .uses = calloc(count, sizeof(int)),
             .peaks = malloc(blocks * sizeof(float)),
             .candidates = malloc(count * sizeof(struct candidate)),
         };
-        if (sampler->adjusted && sampler->allowed && sampler->uses && sampler->peaks && sampler->candidates)
+        if (sampler->adjusted && sampler->is_adjusted && sampler->allowed && sampler->uses && sampler->peaks &&
+            sampler->candidates)
             return sampler;
     }
     sampler_destroy(sampler);
@@ -66,6 +70,7 @@ void sampler_destroy(struct sampler *sampler)
     if (!sampler)
         return;
     free(sampler->adjusted);
+    free(sampler->is_adjusted);
     free(sampler->allowed);
     free(sampler->uses);
     free(sampler->peaks);
@@ -84,7 +89,34 @@ bool sampler_set_biases(struct sampler *sampler, const struct logit_bias *biases
     return true;
 }
 
-static void apply_penalties(struct sampler *sampler, float *logits, const struct token_list *history)
+static void begin_call(struct sampler *sampler, const float *logits)
+{
+    sampler->logits = logits;
+    memset(sampler->is_adjusted, 0, (size_t)sampler->blocks * sizeof *sampler->is_adjusted);
+}
+
+/* A whole row of logits, of which only this block is sure to be valid. */
+static const float *row_with_block(const struct sampler *sampler, int block)
+{
+    return sampler->is_adjusted[block] ? sampler->adjusted : sampler->logits;
+}
+
+static float logit_of(const struct sampler *sampler, int32_t id)
+{
+    return row_with_block(sampler, id / PEAK_BLOCK)[id];
+}
+
+static float *logit_to_adjust(struct sampler *sampler, int32_t id)
+{
+    const int block = id / PEAK_BLOCK, first = block * PEAK_BLOCK;
+    if (!sampler->is_adjusted[block])
+        memcpy(sampler->adjusted + first, sampler->logits + first,
+               (size_t)MIN(PEAK_BLOCK, sampler->vocabulary - first) * sizeof(float));
+    sampler->is_adjusted[block] = true;
+    return &sampler->adjusted[id];
+}
+
+static void apply_penalties(struct sampler *sampler, const struct token_list *history)
 {
     const struct sampling *s = &sampler->settings;
     const size_t first = history->count - MIN(history->count, (size_t)s->repeat_last_n);
@@ -94,24 +126,20 @@ static void apply_penalties(struct sampler *sampler, float *logits, const struct
         const int32_t id = history->ids[i];
         if (!sampler->uses[id])
             continue;
-        const double scaled = logits[id] > 0 ? logits[id] / s->repeat_penalty : logits[id] * s->repeat_penalty;
-        logits[id] = (float)(scaled - s->presence_penalty - s->frequency_penalty * sampler->uses[id]);
+        float *logit = logit_to_adjust(sampler, id);
+        const double scaled = *logit > 0 ? *logit / s->repeat_penalty : *logit * s->repeat_penalty;
+        *logit = (float)(scaled - s->presence_penalty - s->frequency_penalty * sampler->uses[id]);
         sampler->uses[id] = 0;
     }
 }
 
-static const float *adjust(struct sampler *sampler, const float *logits, const struct token_list *history)
+static void adjust(struct sampler *sampler, const struct token_list *history)
 {
     const struct sampling *s = &sampler->settings;
-    const bool penalises = s->repeat_penalty != 1 || s->presence_penalty != 0 || s->frequency_penalty != 0;
-    if (!penalises && !sampler->bias_count)
-        return logits;
-    memcpy(sampler->adjusted, logits, (size_t)sampler->vocabulary * sizeof *logits);
     for (size_t i = 0; i < sampler->bias_count; i++)
-        sampler->adjusted[sampler->biases[i].id] += sampler->biases[i].amount;
-    if (penalises)
-        apply_penalties(sampler, sampler->adjusted, history);
-    return sampler->adjusted;
+        *logit_to_adjust(sampler, sampler->biases[i].id) += sampler->biases[i].amount;
+    if (s->repeat_penalty != 1 || s->presence_penalty != 0 || s->frequency_penalty != 0)
+        apply_penalties(sampler, history);
 }
 
 void sampler_give_peaks(struct sampler *sampler, const float *logits, const struct peak *peaks)
@@ -121,16 +149,18 @@ void sampler_give_peaks(struct sampler *sampler, const float *logits, const stru
 }
 
 /* Fills in the blocks' peaks, and returns the id of the highest logit. */
-static int32_t find_best(struct sampler *sampler, const float *logits)
+static int32_t find_best(struct sampler *sampler)
 {
     int best_block = 0;
     for (int block = 0; block < sampler->blocks; block++) {
+        const float *logits = row_with_block(sampler, block);
         sampler->peaks[block] = logits == sampler->known_logits ? sampler->known_peaks[block].value
                                                                 : peak_of_block(logits, sampler->vocabulary, block);
         if (sampler->peaks[block] > sampler->peaks[best_block])
             best_block = block;
     }
-    return first_with_value(logits, sampler->vocabulary, best_block, sampler->peaks[best_block]);
+    return first_with_value(row_with_block(sampler, best_block), sampler->vocabulary, best_block,
+                            sampler->peaks[best_block]);
 }
 
 static bool ranks_before(struct candidate a, struct candidate b)
@@ -194,13 +224,14 @@ static bool any_lane_reaches(const float *values, float lowest)
 }
 
 /* Makes candidates of the best k tokens, or of all if k is 0, but of none below `lowest`. Needs the peaks. */
-static int gather(struct sampler *sampler, const float *logits, int k, float lowest)
+static int gather(struct sampler *sampler, int k, float lowest)
 {
     lowest = fmaxf(lowest, top_k_bound(sampler, k));
     int count = 0;
     for (int block = 0; block < sampler->blocks; block++) {
         if (sampler->peaks[block] < lowest)
             continue;
+        const float *logits = row_with_block(sampler, block);
         const int end = MIN((block + 1) * PEAK_BLOCK, sampler->vocabulary);
         for (int32_t first = block * PEAK_BLOCK; first < end; first += LANES) {
             if (first + LANES <= end && !any_lane_reaches(logits + first, lowest))
@@ -263,14 +294,14 @@ static int32_t draw_filtered(struct sampler *sampler, int count, float best, siz
     return draw(candidates, count, s->min_p, scramble(scramble((uint64_t)s->seed) + position));
 }
 
-static int32_t pick_among_all(struct sampler *sampler, const float *logits, size_t position)
+static int32_t pick_among_all(struct sampler *sampler, size_t position)
 {
     const struct sampling *s = &sampler->settings;
-    const int32_t best_id = find_best(sampler, logits);
-    const float best = logits[best_id];
+    const int32_t best_id = find_best(sampler);
+    const float best = logit_of(sampler, best_id);
     if (is_greedy(s, best))
         return best_id;
-    const int count = gather(sampler, logits, s->top_k, (float)(best - NEGLIGIBLE_LOG_ODDS * s->temperature));
+    const int count = gather(sampler, s->top_k, (float)(best - NEGLIGIBLE_LOG_ODDS * s->temperature));
     return draw_filtered(sampler, count, best, position);
 }
 
@@ -289,12 +320,14 @@ static int32_t pick_among_candidates(struct sampler *sampler, int count, size_t 
 
 int32_t sampler_pick(struct sampler *sampler, const float *logits, const struct token_list *history)
 {
-    return pick_among_all(sampler, adjust(sampler, logits, history), history->count);
+    begin_call(sampler, logits);
+    adjust(sampler, history);
+    return pick_among_all(sampler, history->count);
 }
 
-static int gather_allowed_favourites(struct sampler *sampler, const float *logits, int k, const struct guide *guide)
+static int gather_allowed_favourites(struct sampler *sampler, int k, const struct guide *guide)
 {
-    const int favourites = gather(sampler, logits, k, -INFINITY);
+    const int favourites = gather(sampler, k, -INFINITY);
     int count = 0;
     for (int i = 0; i < favourites; i++)
         if (guide->allows(guide->context, sampler->candidates[i].id))
@@ -302,12 +335,12 @@ static int gather_allowed_favourites(struct sampler *sampler, const float *logit
     return count;
 }
 
-static int gather_listed(struct sampler *sampler, const float *logits, bool hasty, const struct guide *guide)
+static int gather_listed(struct sampler *sampler, bool hasty, const struct guide *guide)
 {
     const int count = guide->list(guide->context, hasty, sampler->allowed);
     for (int i = 0; i < count; i++) {
         const int32_t id = sampler->allowed[i];
-        sampler->candidates[i] = (struct candidate){id, MAX(logits[id], -INFINITY), 1};
+        sampler->candidates[i] = (struct candidate){id, fmaxf(logit_of(sampler, id), -INFINITY), 1};
     }
     return count;
 }
@@ -315,17 +348,16 @@ static int gather_listed(struct sampler *sampler, const float *logits, bool hast
 int32_t sampler_pick_guided(struct sampler *sampler, const float *logits, const struct token_list *history,
                             const struct guide *guide)
 {
-    logits = adjust(sampler, logits, history);
-    const int32_t unguided = pick_among_all(sampler, logits, history->count);
+    const int32_t unguided = sampler_pick(sampler, logits, history);
     if (guide->allows(guide->context, unguided))
         return unguided;
-    int count = gather_allowed_favourites(sampler, logits, FEW_FAVOURITES, guide);
+    int count = gather_allowed_favourites(sampler, FEW_FAVOURITES, guide);
     if (!count)
-        count = gather_listed(sampler, logits, true, guide);
+        count = gather_listed(sampler, true, guide);
     if (!count)
-        count = gather_allowed_favourites(sampler, logits, MANY_FAVOURITES, guide);
+        count = gather_allowed_favourites(sampler, MANY_FAVOURITES, guide);
     if (!count)
-        count = gather_listed(sampler, logits, false, guide);
+        count = gather_listed(sampler, false, guide);
     return count ? pick_among_candidates(sampler, count, history->count) : -1;
 }
 
@@ -342,7 +374,8 @@ static struct logprob logprob_of(const float *logits, int32_t id, double log_tot
 
 struct logprobs sampler_logprobs(struct sampler *sampler, const float *logits, int32_t chosen, int top_count)
 {
-    const float best = logits[find_best(sampler, logits)], negligible = (float)(best - NEGLIGIBLE_LOG_ODDS);
+    begin_call(sampler, logits);
+    const float best = logits[find_best(sampler)], negligible = (float)(best - NEGLIGIBLE_LOG_ODDS);
     double total = 0;
     for (int32_t id = 0; id < sampler->vocabulary; id++)
         if (logits[id] >= negligible)
@@ -351,7 +384,7 @@ struct logprobs sampler_logprobs(struct sampler *sampler, const float *logits, i
 
     struct logprobs result = {.chosen = logprob_of(logits, chosen, log_total)};
     if (top_count > 0)
-        result.top_count = gather(sampler, logits, MIN(top_count, MAX_TOP_LOGPROBS), -INFINITY);
+        result.top_count = gather(sampler, MIN(top_count, MAX_TOP_LOGPROBS), -INFINITY);
     qsort(sampler->candidates, (size_t)result.top_count, sizeof *sampler->candidates, compare_ranks);
     for (int i = 0; i < result.top_count; i++)
         result.top[i] = logprob_of(logits, sampler->candidates[i].id, log_total);

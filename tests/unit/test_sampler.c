@@ -3,10 +3,12 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include <cmocka.h>
 
 #include "base/numbers.h"
+#include "device/peaks.h"
 #include "engine/sampler.h"
 
 /* Several blocks and a part of one. */
@@ -266,6 +268,38 @@ static void biases_move_the_choice_but_not_the_logprobs(void **state)
     sampler_destroy(sampler);
 }
 
+/* The favourites are biased and penalised away, so the given peaks of their blocks are out of date. */
+static void given_peaks_change_no_choice(void **state)
+{
+    (void)state;
+    struct peak peaks[DIVIDE_UP(VOCABULARY, PEAK_BLOCK)];
+    for (int id = 0; id < VOCABULARY; id++)
+        logits[id] = id == 3 || id == 1499 ? 9 : sinf((float)id);
+    for (int block = 0; block < (int)COUNT_OF(peaks); block++)
+        peaks[block].value = peak_of_block(logits, VOCABULARY, block);
+    struct sampling settings = plain;
+    settings.top_k = 4;
+    settings.presence_penalty = 20;
+    const struct logit_bias biases[] = {{3, -20}, {700, 2}};
+    struct sampler *told = create(settings),
+                   *reference = create((struct sampling){1, 1, .repeat_penalty = 1, .top_k = 4, .seed = plain.seed});
+    struct error err;
+    assert_true(sampler_set_biases(told, biases, COUNT_OF(biases), &err));
+    sampler_give_peaks(told, logits, peaks);
+
+    static float adjusted[VOCABULARY];
+    memcpy(adjusted, logits, sizeof logits);
+    adjusted[3] -= 20, adjusted[700] += 2, adjusted[1499] -= 20;
+    int32_t history[64];
+    for (size_t count = 1; count <= COUNT_OF(history); count++) {
+        history[count - 1] = 1499;
+        const struct token_list tokens = {.ids = history, .count = count};
+        assert_int_equal(sampler_pick(told, logits, &tokens), sampler_pick(reference, adjusted, &tokens));
+    }
+    sampler_destroy(told);
+    sampler_destroy(reference);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -277,6 +311,7 @@ int main(void)
         cmocka_unit_test(seeds_give_unrelated_draws),
         cmocka_unit_test(a_guide_draws_as_a_mask_would),
         cmocka_unit_test(biases_move_the_choice_but_not_the_logprobs),
+        cmocka_unit_test(given_peaks_change_no_choice),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
