@@ -76,7 +76,10 @@ def test_stages_over_tcp_change_no_bit(lab, cpu, models, plain, ranges, stage_op
 
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="Open MPI is not installed")
 def test_three_mpi_ranks_change_no_bit(lab, strata, cpu, models, plain):
-    model, ranks = models(MODEL), replace(cpu, flags=("--mpi",))
+    model, ranks = (
+        models(MODEL),
+        replace(cpu, flags=("--mpi",), env={"LSAN_OPTIONS": "detect_leaks=0"}),
+    )  # Open MPI leaks
     job = lab.start(ranks, model, *SERVING, launcher=MPIRUN)
     try:
         conversation = converse(job.server(), model)
@@ -88,7 +91,9 @@ def test_three_mpi_ranks_change_no_bit(lab, strata, cpu, models, plain):
     logits = []
     for options in ((), ("--draft", "--layer-split=1,3")):
         arguments = ("logits", "-m", model.path, *ranks.options, "--tokens=-", "--out", lab.folder / "out", *STEP)
-        Strata(MPIRUN[0])(*MPIRUN[1:], strata.path, *arguments, *options, stdin=id_text(model.tokens[:39]))
+        Strata(MPIRUN[0])(
+            *MPIRUN[1:], strata.path, *arguments, *options, env=ranks.env, stdin=id_text(model.tokens[:39])
+        )
         logits.append(np.fromfile(lab.folder / "out", "<f4").reshape(-1, model.logits.shape[1]))
     assert_same((conversation, np.concatenate(logits)), plain)
 

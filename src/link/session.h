@@ -51,7 +51,8 @@ static inline bool line_is_stopped(const struct line *line)
     return line->stop && atomic_load(line->stop);
 }
 
-void *line_keep(void *line);
+/* The thread; it takes the line. */
+void *line_keep(void *argument);
 
 /* The rest needs the lock. The packet has room for a header, which this fills in. */
 void session_send(struct line *line, enum packet_kind kind, struct packet *packet);

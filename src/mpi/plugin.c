@@ -65,6 +65,7 @@ static void send_packet(struct transport *transport, struct packet *packet)
     channel->last = sending;
     channel->used_at = clock_seconds();
     MPI_Isend(packet->bytes, (int)packet->length, MPI_BYTE, channel->rank, TAG, MPI_COMM_WORLD, &sending->request);
+    // NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): free_what_was_sent completes the request
     pthread_mutex_unlock(&turn);
 }
 

@@ -11,4 +11,4 @@ struct bridge *bridge_open(struct engine *driver, const struct greeting *greetin
                            struct transport **end, struct error *err);
 
 /* Takes a struct bridge, or NULL. */
-void bridge_close(void *bridge);
+void bridge_close(void *argument);
