@@ -65,7 +65,11 @@ bool scheduler_submit(struct scheduler *scheduler, struct task *task, struct err
 {
     if (!generate_check_prompt(scheduler->info, &task->request.prompt, err))
         return false;
-    *task = (struct task){.request = task->request, .state = TASK_UNFINISHED};
+    /* Field by field, since other threads may be reading the request. */
+    task->state = TASK_UNFINISHED;
+    task->result = (struct generation_result){0};
+    task->failure = (struct error){0};
+    task->next = NULL;
     *find_link(scheduler, NULL) = task;
     return true;
 }
