@@ -65,7 +65,7 @@ def await_driver(driver: subprocess.Popen[bytes], stage: subprocess.Popen[bytes]
 
 def time_requests(port: int, args: argparse.Namespace, after_request: Callable[[], None]) -> Speeds:
     speeds, start = Speeds(), WARM_UP + args.new
-    drive.complete(port, 0, min(WARM_UP, args.prompt), 32)
+    drive.complete(port, 0, min(WARM_UP, args.prompt), min(args.new, 32))
     for _ in range(args.rounds):
         speeds.decode.append(drive.complete(port, start, SHORT_PROMPT, args.new).timings["predicted_per_second"])
         start += SHORT_PROMPT + args.new
