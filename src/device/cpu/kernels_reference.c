@@ -1,13 +1,9 @@
 /* The formulas of device/arithmetic.h in plain C. Every other tier, and the GPU, must give these bits. */
 #include "base/numbers.h"
+#include "device/cpu/plain_product.h"
 #include "device/cpu/tiers.h"
 
 #define HALF_VALUES (GROUP_VALUES / 2)
-
-static float tree(const float t[8])
-{
-    return ((t[0] + t[1]) + (t[2] + t[3])) + ((t[4] + t[5]) + (t[6] + t[7]));
-}
 
 /* I and M of one group, or of a span. */
 struct integer_sums {
@@ -48,7 +44,7 @@ static float q8_span_value(const struct quant_traits *traits, const struct quant
         add_group(&sums, &groups[g], span, g);
         terms[g] = term(traits, &groups[g], sums);
     }
-    return tree(terms);
+    return plain_tree(terms);
 }
 
 static void q8_product(const struct matrix *weights, const struct q8_span *const *inputs, float *const *outputs,
@@ -68,32 +64,6 @@ static void q8_product(const struct matrix *weights, const struct q8_span *const
                 const struct q8_span *span = &inputs[i][s];
                 outputs[i][r] = fmaf(q8_span_value(traits, groups, group_count, span), span->scale, outputs[i][r]);
             }
-        }
-    }
-}
-
-static float f32_span_value(const float *weights, const float *values, int width)
-{
-    float chains[FLOAT_CHAINS] = {0}, trees[8];
-    for (int i = 0; i < width; i++)
-        chains[i % FLOAT_CHAINS] = fmaf(weights[i], values[i], chains[i % FLOAT_CHAINS]);
-    for (int l = 0; l < 8; l++)
-        trees[l] = tree(chains + 8 * l);
-    return tree(trees);
-}
-
-static void f32_product(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
-{
-    for (int r = 0; r < weights->rows; r++) {
-        const uint8_t *row = weights->data + (size_t)r * weights->row_bytes;
-        for (int i = 0; i < count; i++)
-            outputs[i][r] = 0.0F;
-        for (int first = 0; first < weights->cols; first += SPAN_VALUES) {
-            float span[SPAN_VALUES];
-            const int width = MIN(SPAN_VALUES, weights->cols - first);
-            quant_dequantize(weights->type, row + quant_row_bytes(weights->type, first), width, span);
-            for (int i = 0; i < count; i++)
-                outputs[i][r] += f32_span_value(span, inputs[i] + first, width);
         }
     }
 }
@@ -137,4 +107,5 @@ static void silu_product(const float *gate, const float *up, int width, float *o
         output[i] = silu(gate[i]) * up[i];
 }
 
-const struct cpu_kernels cpu_reference_kernels = {q8_product, f32_product, f32_product, quantize, silu_product};
+const struct cpu_kernels cpu_reference_kernels = {q8_product, plain_f32_product, plain_f32_product, quantize,
+                                                  silu_product};

@@ -1,6 +1,7 @@
-/* Any weights times f32 activations. Widths that are no multiple of 32 are left to the reference. */
+/* Any weights times f32 activations. Widths that are no multiple of 32 take the plain product. */
 #pragma once
 
+#include "device/cpu/plain_product.h"
 #include "device/cpu/simd/types.h"
 #include "device/cpu/tiers.h"
 
@@ -147,7 +148,7 @@ INLINE void window_by_rows(enum quant_type type, const struct matrix *weights, c
 static void f32_window(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
 {
     if (weights->cols % GROUP_VALUES != 0)
-        cpu_reference_kernels.f32_window(weights, inputs, outputs, count);
+        plain_f32_product(weights, inputs, outputs, count);
     else if (weights->type == QUANT_F32)
         window_by_rows(QUANT_F32, weights, inputs, outputs, count);
     else if (weights->type == QUANT_F16)
