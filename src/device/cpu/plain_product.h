@@ -3,8 +3,7 @@
 #pragma once
 
 #include "base/numbers.h"
-#include "device/arithmetic.h"
-#include "device/cpu/kernels.h"
+#include "device/cpu/tiers.h"
 
 static inline float plain_tree(const float t[8])
 {
