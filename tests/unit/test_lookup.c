@@ -17,7 +17,8 @@ static void expect(const char *text, int length, const char *continuation)
     const size_t count = strlen(text) - 1;
     for (size_t i = 0; i <= count; i++)
         ids[i] = (unsigned char)text[i];
-    assert_int_equal(lookup_continuation(&(struct token_list){ids, .count = count}, ids[count], tokens, GUESSES), length);
+    assert_int_equal(lookup_continuation(&(struct token_list){ids, .count = count}, ids[count], tokens, GUESSES),
+                     length);
     for (int i = 0; continuation[i]; i++)
         assert_int_equal(tokens[i], continuation[i]);
 }

@@ -105,7 +105,7 @@ void budgets_limit_vram(struct budget *budgets, int count)
         const struct demand demand = add_up_demand(budgets, count, site->device);
         const size_t card = demand.drivers + site->vram.free - MIN(site->vram.free / 16, MOST_SPARE_VRAM);
         const size_t needed = demand.capped + demand.uncapped, own = site->cap ? site->cap : least_bytes(budget);
-        budget->driver_bytes = site->vram.driver + demand.pinned / PINNED_BYTES_PER_TABLE_BYTE / demand.stages +
+        budget->driver_bytes = site->vram.driver + demand.pinned / PINNED_BYTES_PER_TABLE_BYTE / MAX(demand.stages, 1) +
                                demand.context / 16 + demand.context * site->model->config.blocks / LAYERS_PER_CONTEXT;
         if (needed > card)
             budget->vram_limit = part_of(card, own, needed);
