@@ -11,11 +11,13 @@ from runner import Device, Strata
 
 ROOT = Path(__file__).resolve().parent.parent
 GOLDEN = ROOT.parent / "shared" / "golden"
+THREADED = {"access", "apis", "conversations", "drafts", "library", "link", "link_faults", "prompts", "server", "split"}
 
 
 def pytest_addoption(parser):
     parser.addoption("--build-dir", default=ROOT / "build", type=Path, help="the folder that holds the strata program")
     parser.addoption("--full", action="store_true", help="also run the slow tests that are marked `full`")
+    parser.addoption("--threaded", action="store_true", help="run only the tests in which threads meet, as for TSan")
     parser.addoption("--real-gpu", action="store_true", help="use this machine's GPU instead of the emulated one")
 
 
@@ -23,10 +25,22 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "full: slow; runs only with --full")
 
 
+def has_threads_meet(item):
+    """Emulated kernels are slow under TSan, so of their tests it gets those on a split, and those of timing."""
+    named = item.callspec.params.get("device") if hasattr(item, "callspec") else None
+    devices = {"gpu", "gpu_split"} & {*item.fixturenames, named}
+    if item.path.stem == "test_memory":
+        return "timing" in item.name
+    return item.path.stem.removeprefix("test_") in THREADED and (not devices or "gpu_split" in devices)
+
+
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--full"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+    def is_wanted(item):
+        slow = item.get_closest_marker("full") and not config.getoption("--full")
+        return not slow and (has_threads_meet(item) or not config.getoption("--threaded"))
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(scope="session")
