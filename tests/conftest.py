@@ -11,7 +11,7 @@ from runner import Device, Strata
 
 ROOT = Path(__file__).resolve().parent.parent
 GOLDEN = ROOT.parent / "shared" / "golden"
-THREADED = {"access", "apis", "conversations", "drafts", "library", "link", "link_faults", "prompts", "server", "split"}
+THREADED_ON_THE_CPU = {"access", "apis", "library", "link", "link_faults", "server"}
 
 
 def pytest_addoption(parser):
@@ -23,15 +23,16 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "full: slow; runs only with --full")
+    config.addinivalue_line("markers", "threaded: also runs with --threaded, which finds most such tests by itself")
 
 
 def has_threads_meet(item):
-    """Emulated kernels are slow under TSan, so of their tests it gets those on a split, and those of timing."""
-    named = item.callspec.params.get("device") if hasattr(item, "callspec") else None
-    devices = {"gpu", "gpu_split"} & {*item.fixturenames, named}
-    if item.path.stem == "test_memory":
-        return "timing" in item.name
-    return item.path.stem.removeprefix("test_") in THREADED and (not devices or "gpu_split" in devices)
+    """Arithmetic is slow under TSan, so of the tests that do much of it, it gets those with several stages."""
+    module = item.path.stem.removeprefix("test_")
+    devices = {*item.fixturenames, item.callspec.params.get("device") if hasattr(item, "callspec") else None}
+    if module in THREADED_ON_THE_CPU and "gpu" not in devices:
+        return True
+    return bool(devices & {"cpu_split", "gpu_split"} or item.get_closest_marker("threaded"))
 
 
 def pytest_collection_modifyitems(config, items):

@@ -52,6 +52,7 @@ def test_evictions_cost_only_time(walk, cpu, name, seed, batch, prefill):
 
 
 @pytest.mark.parametrize(("room", "prefill"), [(AMPLE, 24), (TINY, 48)])
+@pytest.mark.threaded
 def test_a_walk_through_a_pipeline(walk, cpu, tmp_path, room, prefill):
     options = ("--batch=2", "--prefill", prefill, "--cache-dir", tmp_path)
     counts = walk(cpu.split(1, 2, 3), "qwen4exp-odd", 6, 60, room, *options)
@@ -115,6 +116,7 @@ def test_side_requests_do_not_displace_a_conversation(strata, device, models, tm
 
 
 @pytest.mark.parametrize("ceilings", ["256,0,512", "0,256,0"])
+@pytest.mark.threaded
 def test_checkpoints_fall_anywhere_in_a_capped_stage(strata, cpu, models, ceilings):
     """Each place that the prompt is edited at gets a checkpoint, so these lie at and around the end of a piece."""
     model, split = models("qwen4exp-odd"), cpu.split(1, 3)

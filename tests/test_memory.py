@@ -138,6 +138,7 @@ def test_the_hit_rate_counts_every_miss(gpu, models):
 
 
 @pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.threaded
 def test_timing_changes_no_bit_across_chunks_and_windows(gpu, models, seed):
     """Steps of 13 end in a window, which takes back the slots that the chunks borrowed."""
     model = models("granitemoe")
