@@ -1,6 +1,7 @@
 #include "base/log.h"
 
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -14,10 +15,13 @@
 
 static enum log_level current_level = LOG_WARNINGS;
 static const char *current_name = "strata";
+static double first_phase_began;
+static _Atomic double last_phase_ended;
 
 void log_set_level(enum log_level level)
 {
     current_level = level;
+    last_phase_ended = first_phase_began = clock_seconds();
 }
 
 void log_set_name(const char *name)
@@ -48,6 +52,14 @@ void log_warning(const char *format, ...)
     va_start(arguments, format);
     write_line("warning: ", format, arguments);
     va_end(arguments);
+}
+
+void log_phase(const char *name)
+{
+    if (current_level < LOG_VERBOSE)
+        return;
+    const double now = clock_seconds();
+    log_info("%6.2f s, %6.2f in all: %s", now - atomic_exchange(&last_phase_ended, now), now - first_phase_began, name);
 }
 
 struct size_text size_text(size_t bytes)

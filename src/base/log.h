@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-enum log_level { LOG_WARNINGS, LOG_NORMAL };
+enum log_level { LOG_WARNINGS, LOG_NORMAL, LOG_VERBOSE };
 
 /* The library starts at LOG_WARNINGS, which also hides progress. */
 void log_set_level(enum log_level level);
@@ -14,6 +14,9 @@ void log_set_name(const char *name);
 
 void log_info(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void log_warning(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* At LOG_VERBOSE, says that a phase of loading has ended, and how long after the one before or after log_set_level. */
+void log_phase(const char *name);
 
 /* A size as people read it, for use as `size_text(bytes).text` in a printf call. */
 struct size_text {

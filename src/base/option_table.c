@@ -216,6 +216,8 @@ const struct option_row option_table[] = {
 
     {"quiet", NULL, FIELD(quiet), "Print only results, warnings and errors.",
      .group = OPTIONS_GENERAL, .kind = OPTION_SWITCH, .letter = 'q'},
+    {"verbose", NULL, FIELD(verbose), "Also print the seconds that each phase of loading takes.",
+     .group = OPTIONS_GENERAL, .kind = OPTION_SWITCH},
     {"help", NULL, FIELD(help), "Describe the command.",
      .group = OPTIONS_GENERAL, .kind = OPTION_SWITCH, .letter = 'h'},
     {0},

@@ -78,7 +78,7 @@ static bool run_command(const char *name, int count, char *const *arguments, str
         help_print_command(command);
         return true;
     }
-    log_set_level(options.quiet ? LOG_WARNINGS : LOG_NORMAL);
+    log_set_level(options.quiet ? LOG_WARNINGS : options.verbose ? LOG_VERBOSE : LOG_NORMAL);
     return run_on_local_model(command, &options, err);
 }
 

@@ -16,6 +16,7 @@ static bool announce_and_run(struct server *server, struct engine *engine, struc
     interrupt_catch(SIGTERM);
     if (!server_attach(server, engine, err))
         return false;
+    log_phase("preparing the server");
     printf("listening on %s\n", server_listener(server)->url);
     if (!output_flush_standard(err))
         return false;

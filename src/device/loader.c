@@ -112,6 +112,7 @@ bool loader_close(struct loader *loader, struct error *err)
         *err = loader->error;
     if (loader->gpu)
         gpu_free_host(loader->gpu, loader->staging);
+    log_phase(loader->progress.label);
     free(loader);
     return !failed;
 }

@@ -20,8 +20,10 @@ static struct engine *prepare(const struct options *options, int driver_chunk, s
     }
     const bool drafts = options->spec != 1 && !options->stage_layers.count;
     engine->model = model_open(options->model, drafts ? options->mtp : "off", err);
+    log_phase("reading the model's tables");
     engine->rig.elsewhere.driver_chunk = driver_chunk;
     if (engine->model && rig_open(&engine->rig, engine->model, options, err)) {
+        log_phase("planning the memory");
         plan_warn(&engine->rig.plan, options);
         return engine;
     }
@@ -197,6 +199,7 @@ struct engine *engine_open(const struct options *options, struct error *err)
     plan_announce(&engine->rig.plan, engine->model);
     engine->links = links_open(engine, options, err);
     engine->tokenizer = tokenizer_open(engine->model->gguf, &engine->tokenizer_error);
+    log_phase("building the tokenizer");
     return keep_if(engine->links && load(engine, err) && links_await(engine->links, engine, err), engine);
 }
 

@@ -56,6 +56,7 @@ static bool open_site(struct rig *rig, int index, int device, const struct optio
         close_site(&site, &devices);
         return false;
     }
+    log_phase("opening a device");
     site.name = devices.gpu ? gpu_device(devices.gpu)->name : devices.cpu->name;
     rig->sites[rig->count] = site;
     rig->devices[rig->count++] = devices;
@@ -191,6 +192,7 @@ bool rig_open(struct rig *rig, const struct model *whole, const struct options *
     struct error why;
     const int cards = options->devices.count ? 0 : gpu_count(&why);
     if (cards) {
+        log_phase("starting the NVIDIA driver");
         if (plan_on(rig, whole, cards, options, err))
             return true;
         if (err->code == ERROR_USAGE || options->vram.count || options->layer_split.count ||

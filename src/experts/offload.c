@@ -24,6 +24,7 @@ static bool fill_cache(struct offload *offload, struct error *err)
     offload->cache = expert_cache_open(set, setup->slots, err);
     if (!offload->cache)
         return false;
+    log_phase("preparing the experts' services");
     struct loader *loader =
         loader_open(setup->pool, setup->gpu, "filling the expert cache", expert_slots_bytes(set, setup->slots), err);
     if (!loader)

@@ -108,6 +108,7 @@ static size_t pin_runs(struct expert_store *first_store, struct shelf **sorted, 
         progress_update(&progress, end);
     }
     progress_finish(&progress);
+    log_phase(progress.label);
     return unpinned;
 }
 

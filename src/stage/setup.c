@@ -157,8 +157,10 @@ static bool allocate(struct local_stage *stage, struct error *err)
 
 static bool load_dense_weights(struct local_stage *stage, struct error *err)
 {
+    log_phase("allocating a stage's memory");
     if (!model_load_vectors(stage->model, stage->device, stage->memory, err))
         return false;
+    log_phase("loading norms and biases");
     if (stage->devices.gpu)
         return model_load_matrices(stage->model, stage->devices.gpu, stage->devices.pool,
                                    stage->memory + model_vector_bytes(stage->model), err);
