@@ -1,45 +1,58 @@
 #!/usr/bin/env python3
-"""Run the benchmark cases: write each model, serve it, drive it, and report speed, hit rate and peak memory.
+"""Run the benchmark cases: write each model, then serve and drive it with Strata and with each peer in turn.
 
 Arguments after `--` go to `strata serve`. Each model is written once for all its cases, and deleted before the next.
-A case may be a pattern, such as 'flash-draft*'. One that fails does not stop the others.
+A case may be a pattern, such as 'flash-draft*'. A server that fails does not stop the others.
+
+A peer is any server that drive.py can time. In its command, {port} stands for its port, and {model} for the model, or
+{plain} for the same without hyper-connections, n-gram table or indexer. Give a name again to try other flags; the best
+figure of each column counts. A peer gets Strata's prompts, but writes a reply only for the table's decode column.
 """
 
 import argparse
 import fnmatch
 import itertools
-import re
+import shlex
+import shutil
+import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from http.client import HTTPException
 from pathlib import Path
 
 import drive
+import report
+import servers
+import synth_model
+from results import STRATA, Request, Run, decode_length, load_runs
 
-BENCH = Path(__file__).resolve().parent
-MODEL = "model.gguf"
-GIB = 1 << 30
+MODEL, PLAIN = "model.gguf", "plain.gguf"
+FIRST_PROMPT = 16
+PEER_LEAST_NEW = 16
 
 
 @dataclass(frozen=True)
 class Case:
     model: str  # arguments of synth_model.py
     flags: str
+    drafts: bool = False
     acceptance: float | None = None  # of its side-car
     clients: int = 1
+    prompts: tuple[int, ...] | None = None  # in place of --prompts; with none, only the start is timed
 
 
 def variants(name: str, case: Case) -> dict[str, Case]:
-    batch = replace(case, flags=f"{case.flags} --batch 4", clients=4)
+    batch = replace(case, flags=f"{case.flags} --batch 4", drafts=True, clients=4)
     return {
-        f"{name}-draft-off": replace(case, flags=f"{case.flags} --spec 1"),
-        f"{name}-draft-75": replace(case, acceptance=0.75),
-        f"{name}-draft-0": replace(case, acceptance=0),
+        f"{name}-draft-off": case,
+        f"{name}-draft-75": replace(case, drafts=True, acceptance=0.75),
+        f"{name}-draft-0": replace(case, drafts=True, acceptance=0),
         f"{name}-batch": batch,
         f"{name}-batch-75": replace(batch, acceptance=0.75),
     }
@@ -51,53 +64,17 @@ CASES = {
     "flash": Case(FLASH, "--vram 12G --threads 8"),
     "flash-narrow": Case(FLASH, "--vram 12G --threads 8 --link-limit 6.5"),
     "flash-mapped": Case(FLASH, "--vram 12G --threads 8 --mmap-experts"),
+    "flash-start": Case(FLASH, "--vram 12G --threads 8 --mmap-experts --verbose", prompts=()),
+    "flash-long": Case(FLASH, "--vram 12G --threads 8 --ctx 135168", prompts=(4096, 131072)),
+    "flash-plain": Case("flash-next-plain --experts IQ2_S,IQ4_NL", "--vram 12G --threads 8"),
     "flash-mixed": Case(MIXED, "--vram 12G --threads 8"),
     "flash-q2": Case("flash-next", "--vram 12G --threads 8"),
     "35b": Case("35b", "--vram 8G --threads 8"),
     "35b-resident": Case("35b", "--threads 8"),
     "cpu": Case("35b --layers 8", "--devices cpu --threads 2"),
+    "tiny": Case("tiny --ngram-rows 1000", "--ctx 32768"),  # for trying a peer's command
 }
 CASES |= variants("flash", CASES["flash"]) | variants("35b-resident", CASES["35b-resident"])
-
-
-def vram_in_use() -> int:
-    """Of the first card, by all programs."""
-    query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    try:
-        return int(subprocess.run(query, capture_output=True, check=True).stdout) << 20
-    except (OSError, subprocess.CalledProcessError):
-        return 0
-
-
-def proportional_set_size(pid: int) -> int:
-    found = re.search(r"^Pss: +(\d+) kB", Path(f"/proc/{pid}/smaps_rollup").read_text(encoding="ascii"), re.MULTILINE)
-    return int(found[1]) << 10 if found else 0
-
-
-class MemoryWatch(threading.Thread):
-    """Samples once a second while the server loads, and between requests after that, so as not to slow them."""
-
-    def __init__(self, pid: int, idle_vram: int) -> None:
-        super().__init__(daemon=True)
-        self.pid, self.idle_vram = pid, idle_vram
-        self.ram = self.vram = 0
-        self.loaded = threading.Event()
-
-    def sample(self) -> None:
-        self.ram = max(self.ram, proportional_set_size(self.pid))
-        self.vram = max(self.vram, vram_in_use() - self.idle_vram)
-
-    def run(self) -> None:
-        while not self.loaded.wait(1):
-            self.sample()
-
-
-def await_port(server: subprocess.Popen[bytes], log: Path) -> int:
-    while server.poll() is None:
-        if found := re.search(r"listening on http://[\d.]+:(\d+)", log.read_text(encoding="utf-8")):
-            return int(found[1])
-        time.sleep(0.1)
-    raise drive.BenchError(f"the server ended with status {server.returncode}")
 
 
 def sidecar_path(folder: Path, acceptance: float) -> Path:
@@ -105,58 +82,113 @@ def sidecar_path(folder: Path, acceptance: float) -> Path:
     return folder / f"sidecar-{acceptance}.gguf"
 
 
-def write_files(folder: Path, cases: list[Case]) -> None:
-    """The model that the cases share, and their side-cars."""
+def write_files(folder: Path, runs: list[Run]) -> None:
+    """The model that the runs share, its plain twin, and their side-cars."""
+    cases, started = [CASES[run.case] for run in runs], time.monotonic()
     shape, *options = cases[0].model.split()
     shares = {case.acceptance for case in cases if case.acceptance is not None}
-    outputs = [[str(folder / MODEL)], *([str(sidecar_path(folder, p)), "--acceptance", str(p)] for p in shares)]
-    missing = [out for out in outputs if not Path(out[0]).exists()]
-    writers = [subprocess.Popen([sys.executable, BENCH / "synth_model.py", shape, *out, *options]) for out in missing]
+    outputs = {folder / MODEL: ["--shards"]} | {sidecar_path(folder, p): ["--acceptance", str(p)] for p in shares}
+    if any("{plain}" in run.command for run in runs):
+        outputs[folder / PLAIN] = ["--twin-of", str(folder / MODEL)]
+    commands = [[shape, str(path), *options, *kind] for path, kind in outputs.items() if not path.exists()]
+    writers = [subprocess.Popen([sys.executable, synth_model.__file__, *command]) for command in commands]
     statuses = [writer.wait() for writer in writers]
     if any(statuses):
         raise SystemExit(f"synth_model.py {cases[0].model} failed")
+    if writers:
+        print(f"written in {time.monotonic() - started:.1f} s", flush=True)
 
 
-def model_folder(name: str, args: argparse.Namespace) -> AbstractContextManager[str]:
-    """For the model of this case."""
-    if not args.keep:
-        return tempfile.TemporaryDirectory(dir=args.folder)
-    folder = Path(args.folder) / next(first for first, case in CASES.items() if case.model == CASES[name].model)
-    folder.mkdir(exist_ok=True)
-    return nullcontext(str(folder))
-
-
-def measure(server: subprocess.Popen[bytes], log: Path, idle_vram: int, clients: int, args: argparse.Namespace) -> None:
-    started, watch = time.monotonic(), MemoryWatch(server.pid, idle_vram)
-    watch.start()
+@contextmanager
+def model_folder(model: str, args: argparse.Namespace) -> Iterator[Path]:
+    if args.keep:
+        folder = Path(args.folder) / next(name for name, case in CASES.items() if case.model == model)
+        folder.mkdir(exist_ok=True)
+        yield folder
+        return
+    folder = Path(tempfile.mkdtemp(dir=args.folder))
     try:
-        port = await_port(server, log)
+        yield folder
     finally:
-        watch.loaded.set()
-        watch.join()
-    print(log.read_text(encoding="utf-8").partition("listening on")[0], end="")
-    print(f"loaded in {time.monotonic() - started:.1f} s")
-    drive.report(port, args, clients, watch.sample)
-    print(f"peak RAM (PSS) {watch.ram / GIB:.2f} GiB, peak VRAM {watch.vram / GIB:.2f} GiB", flush=True)
+        with ThreadPoolExecutor() as pool:  # freeing a file's pages takes seconds
+            list(pool.map(Path.unlink, list(folder.iterdir())))
+        shutil.rmtree(folder)
 
 
-def run_case(name: str, folder: Path, args: argparse.Namespace) -> bool:
+def planned_runs(name: str, args: argparse.Namespace) -> Iterator[Run]:
     case = CASES[name]
-    mtp = [] if case.acceptance is None else ["--mtp", str(sidecar_path(folder, case.acceptance))]
-    flags = [*case.flags.split(), *mtp, *args.flags]
-    print(f"\n{name}: {' '.join(flags)}", flush=True)
-    log, idle_vram = folder / "server.log", vram_in_use()
-    command = [args.strata, "serve", "-m", folder / MODEL, "--port", "0", *flags]
-    with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
+    if not args.peers_only:
+        flags = [*case.flags.split(), *([] if case.drafts else ["--spec", "1"]), *args.flags]
+        yield Run(
+            name, STRATA, f"{shlex.quote(str(args.strata))} serve -m {{model}} --port {{port}} {shlex.join(flags)}"
+        )
+    yield from (Run(name, peer, command) for pattern, peer, command in args.peer if fnmatch.fnmatch(name, pattern))
+
+
+def command_words(run: Run, folder: Path, port: int) -> list[str]:
+    model, plain = ((folder / link).resolve() for link in (MODEL, PLAIN))  # a peer may go by the shard's name
+    command = run.command
+    for name, value in {"{model}": model, "{plain}": plain, "{port}": port}.items():
+        command = command.replace(name, shlex.quote(str(value)))
+    acceptance = CASES[run.case].acceptance if run.engine == STRATA else None
+    return shlex.split(command) + ([] if acceptance is None else ["--mtp", str(sidecar_path(folder, acceptance))])
+
+
+def warm_up(run: Run, port: int, prompts: list[int], args: argparse.Namespace) -> dict[int, int]:
+    """Returns how many tokens to write after each prompt."""
+    if run.engine == STRATA:
+        drive.complete(port, 0, drive.WARM_UP, drive.WARM_UP_NEW)
+        return dict.fromkeys(prompts, args.new)
+    rate = drive.complete(port, 0, drive.WARM_UP, PEER_LEAST_NEW).timings["predicted_per_second"]
+    new = min(args.new, max(PEER_LEAST_NEW, round(rate * args.peer_seconds))) if args.peer_seconds else args.new
+    return dict.fromkeys(prompts, 1) | {decode_length(prompts): new}
+
+
+def time_requests(run: Run, port: int, prompts: list[int], args: argparse.Namespace) -> None:
+    new = warm_up(run, port, prompts, args)
+    replies: dict[int, list[drive.Reply]] = {}
+    for start, length in drive.fresh_prompts(prompts, args):
+        reply = drive.complete(port, start, length, new[length])
+        replies.setdefault(length, []).append(reply)
+        run.requests.append(Request(length, new[length], reply.timings))
+    drive.print_speeds(replies)
+    drive.report_extras(port, prompts, args.clients or CASES[run.case].clients, args)
+
+
+def measure(run: Run, folder: Path, log: Path, args: argparse.Namespace) -> None:
+    own_prompts = CASES[run.case].prompts
+    prompts = args.prompts if own_prompts is None else list(own_prompts)
+    port, idle_vram, started = servers.free_port(), servers.vram_in_use(), time.monotonic()
+    with servers.running(command_words(run, folder, port), log) as server:
+        watch = servers.MemoryWatch(server.pid, idle_vram)
+        if prompts and run.engine == STRATA:
+            watch.start()
         try:
-            measure(server, log, idle_vram, args.clients or case.clients, args)
-        except (drive.BenchError, OSError, HTTPException) as error:
-            last_lines = log.read_text(encoding="utf-8").splitlines()[-5:]
-            print(f"{name} FAILED: {error}", *last_lines, sep="\n", flush=True)
-            return False
+            servers.await_ready(server, port)
         finally:
-            server.terminate()
-    return True
+            watch.loaded.set()
+        loaded = time.monotonic() - started
+        drive.complete(port, drive.CHAIN // 2, FIRST_PROMPT, 1)
+        run.first_token_seconds = time.monotonic() - started
+        if run.engine == STRATA:
+            print(log.read_text(encoding="utf-8").partition("listening on")[0], end="")
+        print(f"ready after {loaded:.2f} s, first token after {run.first_token_seconds:.2f} s", flush=True)
+        if prompts:
+            time_requests(run, port, prompts, args)
+        watch.sample()
+        run.ram, run.vram = watch.ram, watch.vram
+    print(f"peak RAM (PSS) {run.ram / report.GIB:.2f} GiB, peak VRAM {run.vram / report.GIB:.2f} GiB", flush=True)
+
+
+def perform(run: Run, folder: Path, args: argparse.Namespace) -> None:
+    print(f"\n{run.case}, {run.engine}: {run.command}", flush=True)
+    log = folder / "server.log"
+    try:
+        measure(run, folder, log, args)
+    except (drive.BenchError, OSError, HTTPException) as error:
+        run.failure = str(error)
+        last_lines = log.read_text(encoding="utf-8", errors="replace").splitlines()[-8:]
+        print(f"{run.case} FAILED: {error}", *last_lines, sep="\n", flush=True)
 
 
 def matching_cases(pattern: str) -> list[str]:
@@ -165,27 +197,49 @@ def matching_cases(pattern: str) -> list[str]:
     raise argparse.ArgumentTypeError(f"no case matches '{pattern}'; there are {', '.join(CASES)}")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="+", type=matching_cases, metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--strata", default=BENCH.parent / "build" / "strata")
-    parser.add_argument("--folder", default="/dev/shm", help="where the models are written")
-    parser.add_argument("--keep", action="store_true", help="leave them there, as in flash/model.gguf, and reuse them")
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("cases", nargs="+", type=matching_cases, metavar="CASE", help=", ".join(CASES))
+    add("--strata", default=servers.STRATA)
+    add("--peer", nargs=3, action="append", default=[], metavar=("CASE", "NAME", "COMMAND"))
+    add("--peer-seconds", type=float, help="shorten a peer's reply to about this long; it has no expert cache to warm")
+    add("--peers-only", action="store_true", help="for finding their best flags")
+    add("--out", type=Path, help=f"a folder for {report.OUTPUTS}; figures that are there already are added to")
+    add("--folder", default="/dev/shm", help="where the models are written")
+    add("--keep", action="store_true", help="leave them there, as in flash/model.gguf, and reuse them")
     drive.add_arguments(parser)
     words = sys.argv[1:]
     own = list(itertools.takewhile(lambda word: word != "--", words))
     args = parser.parse_args(own)
-    args.flags = words[len(own) + 1 :]
-    by_model: dict[str, list[str]] = {}
-    for name in itertools.chain(*args.cases):
-        by_model.setdefault(CASES[name].model, []).append(name)
-    failed = []
-    for names in by_model.values():
-        with model_folder(names[0], args) as folder:
-            write_files(Path(folder), [CASES[name] for name in names])
-            failed += [name for name in names if not run_case(name, Path(folder), args)]
-    if failed:
-        raise SystemExit(f"failed: {' '.join(failed)}")
+    args.flags, args.cases = words[len(own) + 1 :], list(itertools.chain(*args.cases))
+    for pattern, name, command in args.peer:
+        if not fnmatch.filter(CASES, pattern) or name == STRATA or "{port}" not in command:
+            parser.error(
+                f"--peer {pattern} {name}: name a case, a peer other than {STRATA}, and a command with {{port}}"
+            )
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))  # so that no server or model is left behind
+    by_model: dict[str, list[Run]] = {}
+    for run in (run for name in args.cases for run in planned_runs(name, args)):
+        by_model.setdefault(CASES[run.case].model, []).append(run)
+    earlier = load_runs(args.out / report.FIGURES) if args.out and (args.out / report.FIGURES).exists() else []
+    done: list[Run] = []
+    for model, runs in by_model.items():
+        with model_folder(model, args) as folder:
+            write_files(folder, runs)
+            for run in runs:
+                perform(run, folder, args)
+                done.append(run)
+                if args.out:
+                    report.write(args.out, earlier + done)
+    print(f"\n{report.tables(done)}", end="")
+    if failed := [f"{run.case} ({run.engine})" for run in done if run.failure]:
+        raise SystemExit(f"failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

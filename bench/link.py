@@ -17,9 +17,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import cases
 import drive
 import network
+import servers
 
 MIB = 1 << 20
 UNITS = {"B": 1, "KiB": 1 << 10, "MiB": MIB, "GiB": 1 << 30}
@@ -60,7 +60,7 @@ def await_driver(driver: subprocess.Popen[bytes], stage: subprocess.Popen[bytes]
     while "listening on" not in log.read_text(encoding="utf-8") and driver.poll() is None:
         with contextlib.suppress(subprocess.TimeoutExpired):
             raise drive.BenchError(f"the stage ended with status {stage.wait(0.1)}")
-    return cases.await_port(driver, log)
+    return servers.await_port(driver, log)
 
 
 def time_requests(port: int, args: argparse.Namespace, after_request: Callable[[], None]) -> Speeds:
@@ -117,13 +117,13 @@ def measure_link(args: argparse.Namespace, common: list[str], folder: Path) -> S
         serves = ["--stage-server", cable.dialled_address, "--stage-layers", args.layers]
         driver = Process("driver", [*common, *security, *drives, *placement(args, [0, 2])], folder / "driver.log")
         stage = Process("stage", [*common, *security, *serves, *placement(args, [1])], folder / "stage.log")
-        plans, idle_vram, vram = [plan(args, process.flags) for process in (driver, stage)], cases.vram_in_use(), 0
+        plans, idle_vram, vram = [plan(args, process.flags) for process in (driver, stage)], servers.vram_in_use(), 0
 
         def sample() -> None:
             nonlocal vram
-            vram = max(vram, cases.vram_in_use() - idle_vram)
+            vram = max(vram, servers.vram_in_use() - idle_vram)
             for process in (driver, stage):
-                process.peak_pss = max(process.peak_pss, cases.proportional_set_size(process.pid))
+                process.peak_pss = max(process.peak_pss, servers.proportional_set_size(process.pid))
 
         with cable.side("stage"):
             stage_server = stack.enter_context(running(stage, args))
@@ -159,7 +159,7 @@ def compare(args: argparse.Namespace, folder: Path) -> None:
 
     whole = Process("one process", [*common, *split], folder / "split.log")
     with running(whole, args) as server:
-        alone = time_requests(cases.await_port(server, whole.log), args, lambda: None)
+        alone = time_requests(servers.await_port(server, whole.log), args, lambda: None)
     linked = measure_link(args, common, folder)
     for name, theirs, ours in (
         ("decode", alone.decode, linked.decode),
@@ -181,7 +181,7 @@ def main() -> None:
     parser.add_argument("--prompt", type=int, default=16384)
     parser.add_argument("--new", type=int, default=256, help="tokens that are decoded")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--strata", default=cases.BENCH.parent / "build" / "strata")
+    parser.add_argument("--strata", default=servers.STRATA)
     words = sys.argv[1:]
     own = list(itertools.takewhile(lambda word: word != "--", words))
     args = parser.parse_args(own)

@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -28,6 +29,7 @@ QUANTS: dict[str, tuple[int, int, int, float, dict[int, float]]] = {
     "IQ4_XS": (23, 256, 136, 1240, {0: 1}),
 }
 LAYOUT = {"F32": (0, 1, 4), "BF16": (30, 1, 2)} | {k: v[:3] for k, v in QUANTS.items()}
+NUMBER_TYPES = {"uint16": 2, "int32": 5, "uint64": 10}
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ def pack_value(value: object) -> bytes:
     match value:
         case str():
             return struct.pack("<I", 8) + pack_string(value)
+        case np.generic():
+            return struct.pack("<I", NUMBER_TYPES[value.dtype.name]) + value.tobytes()
         case int():
             return struct.pack("<II", 4, value)
         case float():
@@ -67,7 +71,7 @@ def pack_value(value: object) -> bytes:
         case list():
             return struct.pack("<IIQ", 9, 8, len(value)) + b"".join(map(pack_string, value))
         case np.ndarray():
-            return struct.pack("<IIQ", 9, 5 if value.dtype == np.int32 else 10, len(value)) + value.tobytes()
+            return struct.pack("<IIQ", 9, NUMBER_TYPES[value.dtype.name], len(value)) + value.tobytes()
     raise TypeError(value)
 
 
@@ -101,36 +105,33 @@ def write_at(fd: int, data: np.ndarray | bytes, offset: int) -> None:
 
 
 def write_random(
-    path: str, keys: dict[str, object], tensors: list[Tensor], seed: list[int], chosen: Iterable[Rows]
-) -> int:
-    """Every tensor is random, except for the `chosen` rows. Returns the file's size."""
-    parts = [b"GGUF", struct.pack("<IQQ", 3, len(tensors), len(keys))]
+    path: Path, keys: dict[str, object], seeds: dict[Tensor, list[int]], chosen: Iterable[Rows] = ()
+) -> None:
+    """Every tensor is random, from its seed, except for the `chosen` rows."""
+    parts = [b"GGUF", struct.pack("<IQQ", 3, len(seeds), len(keys))]
     parts += [pack_string(k) + pack_value(v) for k, v in keys.items()]
-    offsets, end = [], 0
-    for t in tensors:
+    offsets, end = {}, 0
+    for t in seeds:
         entry = struct.pack(f"<I{len(t.dims)}QIQ", len(t.dims), *t.dims, LAYOUT[t.type][0], end)
         parts.append(pack_string(t.name) + entry)
-        offsets.append(end)
+        offsets[t] = end
         end += -(-t.size // 32) * 32
     header = b"".join(parts)
     base = -(-len(header) // 32) * 32
 
-    def fill(index: int) -> None:
-        t = tensors[index]
-        data = random_data(t, np.random.default_rng([*seed, index])).reshape(-1).view(np.uint8)
+    def fill(t: Tensor) -> None:
+        data = random_data(t, np.random.default_rng(seeds[t])).reshape(-1).view(np.uint8)
         for at in range(0, t.size, len(data)):
-            write_at(fd, data[: t.size - at], base + offsets[index] + at)
+            write_at(fd, data[: t.size - at], base + offsets[t] + at)
 
     with open(path, "wb") as file, ThreadPoolExecutor(4) as pool:
         fd = file.fileno()
         file.truncate(base + end)
         write_at(fd, header, 0)
-        fills = [pool.submit(fill, index) for index in range(len(tensors))]
+        fills = {t: pool.submit(fill, t) for t in seeds}
         for rows in chosen:
-            index = tensors.index(rows.tensor)
-            fills[index].result()
+            fills[rows.tensor].result()
             row_bytes = rows.tensor.size // math.prod(rows.tensor.dims[1:])
-            write_at(fd, rows.data, base + offsets[index] + rows.first * row_bytes)
-        for filled in fills:
+            write_at(fd, rows.data, base + offsets[rows.tensor] + rows.first * row_bytes)
+        for filled in fills.values():
             filled.result()
-    return base + end

@@ -26,12 +26,17 @@ class Shape:
         """The draft layer, which follows the others, always does."""
         return layer % 4 == 3 or layer == self.layers
 
+    def plain(self) -> "Shape":
+        """The same sizes without hyper-connections, n-gram table or indexer, for engines that lack those."""
+        return replace(self, arch="qwen35moe")
+
 
 FLASH_NEXT = Shape("qwen4exp", 48, 2560, 24, 48, 512, 10, 640, "Q4_K", "Q2_0,Q2_0")
 SHAPES = {
     "flash-next": FLASH_NEXT,
-    "flash-next-plain": replace(FLASH_NEXT, arch="qwen35moe"),
+    "flash-next-plain": FLASH_NEXT.plain(),
     "35b": Shape("qwen35moe", 40, 2048, 16, 32, 256, 8, 512, "Q8_0", "Q4_K,Q5_K"),
+    "tiny": Shape("qwen4exp", 4, 768, 2, 16, 16, 4, 256, "Q4_K", "Q4_K,Q4_0"),
 }
 
 

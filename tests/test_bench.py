@@ -1,13 +1,20 @@
 """The benchmark's model and side-car do what the measurements rely on, here at a small width."""
 
 import json
+import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
+import cases
 import drive
+import gguf
 import numpy as np
 import pytest
+import report
+import results
+import shapes
 import synth_model
 from serving import serve
 from shapes import Shape
@@ -52,6 +59,70 @@ def test_the_sidecar_holds_to_its_share_at_every_depth(cpu, model, acceptance):
     assert reply["ids"] == list(TOKENS[1:33])
     assert reply["drafted"] > 1
     assert reply["accepted"] == acceptance * reply["drafted"]
+
+
+def stored_tensors(link):
+    shards = (gguf.GGUFReader(synth_model.shard_path(link, i)) for i in range(synth_model.SHARDS))
+    return {t.name: t for shard in shards for t in shard.tensors}
+
+
+@pytest.mark.full
+def test_shards_hold_the_model_and_its_plain_twin(tmp_path, monkeypatch):
+    monkeypatch.setattr(shapes, "tokenizer", dict)  # GGUFReader is slow with so many strings
+    tiny, whole, link, twin = shapes.SHAPES["tiny"], *(tmp_path / name for name in ("a.gguf", "b.gguf", "c.gguf"))
+    synth_model.write_model(whole, tiny, NGRAM_ROWS, SEED)
+    synth_model.write_shards(link, tiny, NGRAM_ROWS, SEED)
+    synth_model.write_plain_twin(twin, link, tiny, NGRAM_ROWS, SEED)
+    for path, shape in ((link, tiny), (twin, tiny.plain())):
+        found = {name: (tuple(t.shape), t.tensor_type.name) for name, t in stored_tensors(path).items()}
+        assert found == {t.name: (t.dims, t.type) for t in shapes.model_tensors(shape, NGRAM_ROWS)}
+    stored = stored_tensors(link)
+    assert all(np.array_equal(t.data, stored[t.name].data) for t in gguf.GGUFReader(whole).tensors)
+    shutil.rmtree(tmp_path)
+
+
+def run_of(engine, command, decode, short_ms, long_ms, **fields):
+    requests = [
+        results.Request(512, 64, {"prompt_ms": short_ms, "predicted_per_second": decode}),
+        results.Request(8000, 1, {"prompt_ms": long_ms, "predicted_per_second": 1e6}),
+    ]
+    return results.Run("flash", engine, command, requests, **fields)
+
+
+def test_strata_is_set_against_the_best_of_each_column(tmp_path):
+    runs = [
+        run_of("Strata", "outdated", 999, 1, 1),
+        run_of("a", "these flags", 10, 800, 8000),
+        run_of("a", "those flags", 20, 900, 5000),
+        run_of("b <&>", "b", 5, 600, 4000),
+        run_of("c", "c", 999, 1, 1, failure="wrong reply"),
+        run_of("Strata", "latest", 100, 400, 1000),
+    ]
+    report.write(tmp_path, runs)
+    assert results.load_runs(tmp_path / report.FIGURES) == runs
+    assert (tmp_path / report.TABLES).read_text().splitlines()[2:6] == [
+        "| `flash` | Strata | 100 | 400 | 8,000 | | | 0.0 |",
+        "| | a | 20.0 | 800 | 1,600 | | | 0.0 |",
+        "| | b <&> | 5.0 | 600 | 2,000 | | | 0.0 |",
+        "| | Speed-up | **5.0×** | **1.50×** | **4.0×** | | | |",
+    ]
+    words = set(ElementTree.parse(tmp_path / report.CHART).getroot().itertext())
+    assert {"100 (5.0×)", "1,280 (1.50×)", "8,000 (4.0×)", "b <&>"} <= words
+
+
+@pytest.mark.full
+def test_a_case_is_run_by_strata_and_by_each_peer(strata, tmp_path):
+    peer = f"{strata.path} serve -m {{model}} --port {{port}} --ctx 2048"
+    options = ["--strata", strata.path, "--folder", tmp_path, "--out", tmp_path / "out", "--prompts", "8,40"]
+    options += ["--new", "20", "--rounds", "1", "--peer-seconds", "0.001"]
+    options += ["--peer", "tiny", "broken", f"{peer} --no-such-flag", "--peer", "t*", "itself", peer]
+    result = subprocess.run([sys.executable, cases.__file__, "tiny", *options], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (1, "failed: tiny (broken)\n")
+    runs = results.load_runs(tmp_path / "out" / report.FIGURES)
+    requests = {run.engine: [(request.prompt, request.new) for request in run.requests] for run in runs}
+    assert requests == {"Strata": [(8, 20), (40, 20)], "broken": [], "itself": [(8, 1), (40, 16)]}
+    assert "Speed-up" in result.stdout
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
 def test_the_joint_rate_counts_only_while_all_write():
