@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
-REPOSITORY = "owner/tiny"
+REPOSITORY, FORMER_NAME = "owner/tiny", "founder/small"
 PAGE_ENTRIES = 3
 
 
@@ -43,29 +43,33 @@ class Handler(BaseHTTPRequestHandler):
         if self.command == "GET":
             self.wfile.write(body)
 
-    def send_tree(self, query):
+    def send_tree(self, files, query):
         hub = self.server
-        entries = [{"type": "directory", "path": "folder"}, *(describe(*item) for item in hub.files.items())]
+        entries = [{"type": "directory", "path": "folder"}, *(describe(*item) for item in files.items())]
         start = int(parse_qs(query).get("cursor", [0])[0])
         end = start + PAGE_ENTRIES
         link = f'<{hub.url}/api/models/{REPOSITORY}/tree/main?recursive=true&cursor={end}>; rel="next"'
         self.reply(200, json.dumps(entries[start:end]).encode(), {"Link": link} if end < len(entries) else {})
 
-    def send_file(self, path, first_byte):
+    def send_file(self, path, data, first_byte, last_byte):
         hub = self.server
-        data = hub.files[path]
         fault = hub.faults.pop(0) if hub.faults and self.command == "GET" else None
         headers = {"ETag": f'"{checksum(path, data)}"', "X-Repo-Commit": hub.commit}
         if isinstance(fault, int):
             return self.reply(fault, b"no", {"X-Error-Code": "GatedRepo"} if fault == 403 else {})
+        if isinstance(fault, dict):
+            return self.reply(429, b"no", fault)
         if hub.storage:
             return self.reply(302, headers={"Location": f"{hub.storage.url}/{REPOSITORY}/resolve/main/{quote(path)}"})
-        first_byte = 0 if fault == "whole" else first_byte
-        if first_byte:
-            headers["Content-Range"] = f"bytes {first_byte}-{len(data) - 1}/{len(data)}"
-        body = {"corrupt": data[:-1] + b"?", "long": data + b"?"}.get(fault, data)[first_byte:]
+        if hub.most_bytes and last_byte is None:
+            return self.reply(400)
+        ranged = "Range" in self.headers and fault != "whole"
+        first_byte = first_byte if ranged and fault != "misplaced" else 0
+        body = {"corrupt": data[:-1] + b"?", "long": data + b"?"}.get(fault, data)[first_byte:][: hub.most_bytes]
+        if ranged:
+            headers["Content-Range"] = f"bytes {first_byte}-{first_byte + len(body) - 1}/{len(data)}"
         sent = body[: len(body) // 2] if fault in ("cut", "stall") else body
-        self.reply(206 if first_byte else 200, sent, headers, len(body))
+        self.reply(206 if ranged else 200, sent, headers, len(body))
         if fault == "stall":
             hub.stalled.set()
             hub.released.wait()
@@ -73,15 +77,20 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, address = self.server, urlsplit(self.path)
         path = unquote(address.path)
-        first_byte = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").split("-")[0])
-        hub.requests.append(Request(path, first_byte, self.headers["Authorization"]))
-        if path == f"/api/models/{REPOSITORY}":
+        first, last = self.headers.get("Range", "bytes=0-").removeprefix("bytes=").split("-")
+        hub.requests.append(Request(path, int(first), self.headers["Authorization"]))
+        revisions = {"main": hub.next_files or hub.files} | ({} if hub.main_only else {hub.commit: hub.files})
+        if FORMER_NAME in path:
+            self.reply(307, b"moved", {"Location": self.path.replace(FORMER_NAME, REPOSITORY)})
+        elif path == f"/api/models/{REPOSITORY}":
             summary = {"sha": hub.commit, "siblings": [{"rfilename": name} for name in hub.files]}
             self.reply(200, json.dumps(summary).encode())
-        elif path == f"/api/models/{REPOSITORY}/tree/main":
-            self.send_tree(address.query) if hub.has_tree else self.reply(404)
+        elif path.startswith(f"/api/models/{REPOSITORY}/tree/"):
+            files = revisions.get(path.split("/")[-1])
+            self.send_tree(files, address.query) if files and hub.has_tree else self.reply(404)
         elif path.startswith(f"/{REPOSITORY}/resolve/"):
-            self.send_file(path.split("/", 5)[5], first_byte)
+            revision, name = path.split("/", 5)[4:]
+            self.send_file(name, revisions[revision][name], int(first), int(last) if last else None)
         else:
             self.reply(401, headers={"X-Error-Code": "RepoNotFound"})
 
@@ -94,9 +103,12 @@ class MockHub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.commit = "c0" * 20
         self.files = {}
-        self.faults = []  # one for each download in turn: an HTTP status, cut, stall, whole, corrupt or long
+        self.next_files = None  # to which the branch has moved on since its summary
+        # For each download in turn: a status, the headers of a 429, cut, stall, whole, misplaced, corrupt or long
+        self.faults = []
+        self.most_bytes = None  # in one answer; it then refuses a request that names no last byte
         self.storage = None  # another hub, to which downloads are redirected
-        self.has_tree = True
+        self.has_tree, self.main_only = True, False
         self.stalled, self.released = threading.Event(), threading.Event()
         self.requests = []
         threading.Thread(target=self.serve_forever, args=[0.01]).start()

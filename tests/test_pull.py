@@ -9,7 +9,7 @@ import checkpoints
 import huggingface_hub
 import pytest
 from fixtures import writer
-from mock_hub import REPOSITORY, MockHub, checksum
+from mock_hub import FORMER_NAME, REPOSITORY, MockHub, checksum
 
 NAME = "tiny-Q4_K_M.gguf"
 
@@ -203,6 +203,8 @@ def test_a_sidecar_that_fails_is_a_warning_and_the_next_pull_fetches_it(hub, str
         (["cut", 503], [0, HALF, HALF]),
         (["cut", "whole"], [0, HALF, 0]),
         (["cut", 416], [0, HALF, 0]),
+        (["cut", "misplaced"], [0, HALF, 0]),
+        (["whole"], [0]),
     ],
 )
 def test_a_download_outlives_faults(hub, pull, faults, first_bytes):
@@ -230,7 +232,12 @@ def test_a_cached_file_that_was_damaged_is_fetched_again(pull):
 
 @pytest.mark.parametrize(
     ("faults", "expected"),
-    [(["corrupt"], checksum(NAME, MODEL)), (["long"], "more of"), ([403], "gated"), ([500] * 5, "HTTP 500")],
+    [
+        (["corrupt"], checksum(NAME, MODEL)),
+        (["long"], "more of"),
+        ([403], "gated"),
+        ([429] * 5, "set HF_TOKEN, which"),
+    ],
 )
 def test_a_failed_download_is_not_kept(hub, pull, refusal, blobs, faults, expected):
     hub.faults = list(faults)
@@ -282,9 +289,51 @@ def test_what_cannot_be_had_is_explained(hub, refusal):
     assert f"cannot reach {hub.url}" in refusal()
 
 
-def test_a_mirror_without_the_tree_route(hub, pull):
-    hub.has_tree = False
+@pytest.mark.parametrize("has_tree", [False, True])
+def test_a_mirror_that_knows_only_the_main_branch(hub, pull, has_tree):
+    hub.main_only, hub.has_tree = True, has_tree
     assert pull().read_bytes() == MODEL
+
+
+def test_a_branch_that_moves_on_during_a_pull(hub, pull):
+    hub.next_files = {NAME: model_file(1)}
+    path = pull()
+    assert (path.parent.name, path.read_bytes()) == (hub.commit, MODEL)
+
+
+def test_a_repository_that_was_renamed_keeps_its_token(hub, strata, settings):
+    hub.files |= dict.fromkeys("abcd", b"for a second page")
+    path = strata("pull", FORMER_NAME, env=settings | {"HF_TOKEN": "mine"}).stdout.strip()
+    assert Path(path).read_bytes() == MODEL
+    assert {request.authorization for request in hub.requests} == {"Bearer mine"}
+
+
+def test_a_file_that_is_too_large_for_one_answer(hub, pull):
+    hub.most_bytes = 10_000
+    assert pull().read_bytes() == MODEL
+    assert hub.downloads() == [(NAME, first) for first in range(0, len(MODEL), hub.most_bytes)]
+
+
+def test_a_server_that_never_resumes_is_given_up(hub, refusal):
+    hub.most_bytes, hub.faults = 10_000, [None, 416] * 100
+    assert "HTTP 416" in refusal()
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"RateLimit": '"resolvers";r=0;t=255'}, 256),
+        ({"RateLimit": '"api";r=70;t=255', "Retry-After": 7}, 7),
+        ({"Retry-After": 86400}, 301),
+    ],
+)
+def test_a_rate_limit_is_waited_out(hub, strata, settings, headers, seconds):
+    hub.faults = [headers]
+    command, environment = [strata.path, "pull", REPOSITORY, "--quiet"], strata.environment(settings)
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
+        warning = process.stderr.readline()
+        process.kill()
+    assert f"trying again in {seconds} s" in warning
 
 
 def test_a_type_from_an_older_revision_stays_usable(hub, pull):

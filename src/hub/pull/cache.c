@@ -105,10 +105,11 @@ static bool link_blob(const struct entry *entry, const char *path, struct error 
            error_set(err, ERROR_IO, "cannot create %s: %s", entry->link.text, strerror(errno));
 }
 
-static bool fill_entry(const struct hub_cache *cache, struct hub_client *client, const char *commit,
+static bool fill_entry(const struct hub_cache *cache, struct hub_client *client, const struct hub_listing *listing,
                        const struct hub_file *file, struct error *err)
 {
-    const struct entry entry = locate_entry(cache, commit, file);
+    const struct entry entry = locate_entry(cache, listing->commit, file);
+    const struct path route = path_format("%s/resolve/%s", cache->repository, hub_listing_revision(listing));
     if (!disk_make_parents(entry.blob.text, err) || !disk_make_parents(entry.link.text, err))
         return false;
     const int lock = hub_cache_lock(cache, entry.name.text, err);
@@ -116,7 +117,7 @@ static bool fill_entry(const struct hub_cache *cache, struct hub_client *client,
         return false;
     const bool ok =
         is_whole(entry.link.text, file) ||
-        ((is_whole(entry.blob.text, file) || hub_download(client, cache->repository, file, entry.blob.text, err)) &&
+        ((is_whole(entry.blob.text, file) || hub_download(client, route.text, file, entry.blob.text, err)) &&
          link_blob(&entry, file->path, err));
     close(lock);
     return ok;
@@ -144,7 +145,7 @@ bool hub_cache_fill(const struct hub_cache *cache, struct hub_client *client, co
     if (missing)
         log_info("downloading %s from %s", size_text(missing).text, cache->repository);
     for (size_t i = 0; i < listing->count; i++)
-        if (listing->files[i].chosen && !fill_entry(cache, client, listing->commit, &listing->files[i], err))
+        if (listing->files[i].chosen && !fill_entry(cache, client, listing, &listing->files[i], err))
             return false;
     return set_main_commit(cache, listing->commit, err);
 }

@@ -13,9 +13,12 @@
 
 #define MAX_FAILURES 5 /* in a row, without a new byte between them */
 #define FIRST_PAUSE_SECONDS 0.25
-#define MAX_PAUSE_SECONDS 120
+#define MAX_PAUSE_SECONDS 301 /* outlasts a window of the hub's rate limits */
 #define CONNECT_SECONDS 15L
 #define MAX_REDIRECTS 10L
+
+/* The hub's storage refuses to send a very large file in one answer. */
+#define MAX_RANGE_BYTES (4 * GIB)
 
 struct hub_client {
     CURL *curl;
@@ -26,7 +29,7 @@ struct hub_client {
 
     /* The request at hand */
     struct hub_sink *sink;
-    long wanted_status;
+    size_t first_byte;
     struct error *err;
     bool sink_failed;
 };
@@ -64,11 +67,20 @@ struct path hub_encode_path(const char *path)
     return encoded;
 }
 
+static bool begins_where_asked(const struct hub_client *client)
+{
+    const long status = hub_last_status(client);
+    const char *range = last_header(client, "Content-Range");
+    if (status == HTTP_PARTIAL)
+        return strtoull(range + strcspn(range, "0123456789"), NULL, 10) == client->first_byte;
+    return status == HTTP_OK && client->first_byte == 0;
+}
+
 static size_t receive(char *bytes, size_t size, size_t count, void *argument)
 {
     struct hub_client *client = argument;
     struct hub_sink *sink = client->sink;
-    if (hub_last_status(client) != client->wanted_status)
+    if (!begins_where_asked(client))
         return 0;
     client->sink_failed = !sink->write(sink->context, bytes, size * count, sink->length, client->err);
     if (client->sink_failed)
@@ -169,6 +181,8 @@ static const char *describe_refusal(const struct hub_client *client, long status
         return "access is denied; if the repository is gated, accept its terms on its page and set HF_TOKEN";
     if (status == HTTP_NOT_FOUND)
         return "it was not found; check the name, and set HF_TOKEN if the repository is private";
+    if (status == HTTP_TOO_MANY && !client->headers)
+        return "the hub's rate limit was reached; set HF_TOKEN, which has a higher one, or try again in five minutes";
     return "the hub is busy or failing; try again later, and the download will resume";
 }
 
@@ -186,11 +200,21 @@ static void describe_failure(const struct hub_client *client, CURLcode code, con
             client->cause[0] ? client->cause : curl_easy_strerror(code));
 }
 
+/* The hub tells of its limits as in `RateLimit: "api";r=0;t=55`: no requests remain, and the window has 55 s to go. */
+static double seconds_asked(const struct hub_client *client)
+{
+    const char *limit = last_header(client, "RateLimit"), *reset = strstr(limit, "t=");
+    if (hub_last_status(client) == HTTP_TOO_MANY && strstr(limit, "r=0") && reset)
+        return (double)strtol(reset + strlen("t="), NULL, 10) + 1;
+    curl_off_t seconds = 0;
+    curl_easy_getinfo(client->curl, CURLINFO_RETRY_AFTER, &seconds);
+    return (double)seconds;
+}
+
 static void pause_before_retry(const struct hub_client *client, CURLcode code, const char *subject, int failures)
 {
-    curl_off_t asked = 0;
-    curl_easy_getinfo(client->curl, CURLINFO_RETRY_AFTER, &asked);
-    const double seconds = MIN(MAX((double)asked, FIRST_PAUSE_SECONDS * (1 << (failures - 1))), MAX_PAUSE_SECONDS);
+    const double asked = seconds_asked(client);
+    const double seconds = MIN(MAX(asked, FIRST_PAUSE_SECONDS * (1 << (failures - 1))), MAX_PAUSE_SECONDS);
     log_warning("%s: %s; trying again in %.3g s", subject, client->cause[0] ? client->cause : curl_easy_strerror(code),
                 seconds);
     clock_sleep(seconds);
@@ -198,8 +222,11 @@ static void pause_before_retry(const struct hub_client *client, CURLcode code, c
 
 static CURLcode attempt(struct hub_client *client)
 {
-    client->wanted_status = client->sink->length ? HTTP_PARTIAL : HTTP_OK;
-    curl_easy_setopt(client->curl, CURLOPT_RESUME_FROM_LARGE, (curl_off_t)client->sink->length);
+    const size_t first = client->first_byte = client->sink->length, size = client->sink->size;
+    const struct path range = size == HUB_UNKNOWN_SIZE
+                                  ? path_format("%zu-", first)
+                                  : path_format("%zu-%zu", first, MIN(first + MAX_RANGE_BYTES, size) - 1);
+    curl_easy_setopt(client->curl, CURLOPT_RANGE, first || size != HUB_UNKNOWN_SIZE ? range.text : NULL);
     const CURLcode code = curl_easy_perform(client->curl);
     client->reached = client->reached || hub_last_status(client) != 0;
     return code;
@@ -213,16 +240,20 @@ bool hub_get(struct hub_client *client, const char *route, const char *subject, 
     client->err = err;
     client->sink_failed = false;
     size_t furthest = sink->length;
-    for (int failures = 0;;) {
+    for (int failures = 0, restarts = 0;;) {
         const CURLcode code = attempt(client);
         const long status = hub_last_status(client);
-        if (client->sink_failed || (code == CURLE_OK && status == client->wanted_status))
-            return !client->sink_failed;
-        const bool range_refused = client->wanted_status == HTTP_PARTIAL &&
-                                   (code == CURLE_RANGE_ERROR || status == HTTP_OK || status == HTTP_BAD_RANGE);
+        const bool arrived = code == CURLE_OK && begins_where_asked(client);
+        if (arrived && status == HTTP_PARTIAL && sink->size != HUB_UNKNOWN_SIZE && sink->length > client->first_byte &&
+            sink->length < sink->size)
+            continue;
+        if (arrived || client->sink_failed)
+            return arrived;
+        const bool range_refused = client->first_byte && !begins_where_asked(client) &&
+                                   (status == HTTP_OK || status == HTTP_PARTIAL || status == HTTP_BAD_RANGE);
         failures = sink->length > furthest ? 1 : failures + 1;
         furthest = MAX(furthest, sink->length);
-        if (!range_refused && (failures >= MAX_FAILURES || !may_pass(client, code))) {
+        if (range_refused ? ++restarts >= MAX_FAILURES : failures >= MAX_FAILURES || !may_pass(client, code)) {
             describe_failure(client, code, subject, err);
             return false;
         }

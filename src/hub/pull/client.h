@@ -1,6 +1,8 @@
 /* Requests to the hub, with its token, retries and resuming. One thread uses a client. */
 #pragma once
 
+#include <stdint.h>
+
 #include "base/disk.h"
 
 enum {
@@ -21,12 +23,15 @@ struct hub_client;
 struct hub_client *hub_client_open(struct error *err);
 void hub_client_close(struct hub_client *client);
 
+#define HUB_UNKNOWN_SIZE SIZE_MAX
+
 /* Where a body goes. */
 struct hub_sink {
     void *context;
     bool (*write)(void *context, const void *bytes, size_t length, size_t offset, struct error *err);
     bool (*discard)(void *context, struct error *err); /* forgets all that was written */
     size_t length;                                     /* bytes that it has; the request asks for the rest */
+    size_t size;                                       /* of the whole, or HUB_UNKNOWN_SIZE */
     bool resumable;
 };
 

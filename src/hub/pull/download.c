@@ -95,10 +95,10 @@ static bool check(const struct download *download, struct error *err)
     return true;
 }
 
-static bool complete(struct download *download, struct hub_client *client, const char *repository, struct error *err)
+static bool complete(struct download *download, struct hub_client *client, const char *folder, struct error *err)
 {
     const struct hub_file *file = download->file;
-    const struct path route = path_format("%s/resolve/main/%s", repository, hub_encode_path(file->path).text);
+    const struct path route = path_format("%s/%s", folder, hub_encode_path(file->path).text);
     const bool resumed = download->sink.length > 0;
     if (download->sink.length < file->size && !hub_get(client, route.text, file->path, &download->sink, err))
         return false;
@@ -109,20 +109,20 @@ static bool complete(struct download *download, struct hub_client *client, const
         return false;
     }
     log_warning("what an earlier run left of %s is damaged, so the download starts again", file->path);
-    return discard(download, err) && complete(download, client, repository, err);
+    return discard(download, err) && complete(download, client, folder, err);
 }
 
-bool hub_download(struct hub_client *client, const char *repository, const struct hub_file *file,
-                  const char *destination, struct error *err)
+bool hub_download(struct hub_client *client, const char *folder, const struct hub_file *file, const char *destination,
+                  struct error *err)
 {
     struct download download = {.file = file, .partial = hub_partial_path(destination)};
-    download.sink = (struct hub_sink){&download, store, discard, .resumable = true};
+    download.sink = (struct hub_sink){&download, store, discard, .size = file->size, .resumable = true};
     download.descriptor = open(download.partial.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (download.descriptor < 0)
         return refuse_disk(&download, err);
     if (!file->checksum.text[0])
         log_warning("the hub gives no checksum for %s, so it cannot be verified", file->path);
-    bool ok = read_partial(&download, err) && complete(&download, client, repository, err);
+    bool ok = read_partial(&download, err) && complete(&download, client, folder, err);
     progress_finish(&download.progress);
     ok = ok && ((fdatasync(download.descriptor) == 0 && rename(download.partial.text, destination) == 0) ||
                 refuse_disk(&download, err));

@@ -104,14 +104,13 @@ static bool discard_page(void *page, struct error *err)
 {
     (void)err;
     buffer_free(page);
-    *(struct buffer *)page = (struct buffer){0};
     return true;
 }
 
 static json_t *get_json(struct hub_client *client, const char *repository, const char *rest, struct error *err)
 {
     struct buffer page = {0};
-    struct hub_sink sink = {&page, append_to_page, discard_page, .resumable = false};
+    struct hub_sink sink = {&page, append_to_page, discard_page, .size = HUB_UNKNOWN_SIZE};
     json_t *json = NULL;
     if (hub_get(client, path_format("api/models/%s%s", repository, rest).text, repository, &sink, err)) {
         json = json_loadb(page.data, page.length, JSON_DECODE_INT_AS_REAL, NULL);
@@ -123,13 +122,19 @@ static json_t *get_json(struct hub_client *client, const char *repository, const
     return json;
 }
 
+const char *hub_listing_revision(const struct hub_listing *listing)
+{
+    return listing->main_only ? "main" : listing->commit;
+}
+
 static bool list_tree(struct hub_listing *listing, struct hub_client *client, const char *repository, struct error *err)
 {
     struct path query = path_format("?recursive=true");
     for (int pages = 0; query.text[0]; pages++) {
         if (pages == MAX_PAGES)
             return error_set(err, ERROR_IO, "the list of %s has more than %d pages", repository, MAX_PAGES);
-        json_t *page = get_json(client, repository, path_format("/tree/main%s", query.text).text, err);
+        json_t *page = get_json(client, repository,
+                                path_format("/tree/%s%s", hub_listing_revision(listing), query.text).text, err);
         const bool ok = page && add_entries(listing, page, repository, err);
         json_decref(page);
         if (!ok)
@@ -137,6 +142,11 @@ static bool list_tree(struct hub_listing *listing, struct hub_client *client, co
         query = hub_next_page(client);
     }
     return true;
+}
+
+static bool lacks_tree(const struct hub_listing *listing, const struct hub_client *client)
+{
+    return !listing->count && hub_last_status(client) == HTTP_NOT_FOUND;
 }
 
 /* The summary has the commit and the tree has the checksums. A mirror may serve only one of the two. */
@@ -147,9 +157,13 @@ bool hub_list_remote(struct hub_listing *listing, struct hub_client *client, con
         return false;
     const char *commit = json_member_text(summary, "sha", "");
     snprintf(listing->commit, sizeof listing->commit, "%s", is_hexadecimal(commit, SHA1_DIGITS) ? commit : "main");
-    const bool ok = list_tree(listing, client, repository, err) ||
-                    (summary && !listing->count && hub_last_status(client) == HTTP_NOT_FOUND &&
-                     add_entries(listing, json_object_get(summary, "siblings"), repository, err));
+    bool ok = list_tree(listing, client, repository, err);
+    if (!ok && summary && lacks_tree(listing, client)) {
+        listing->main_only = true;
+        ok = list_tree(listing, client, repository, err) ||
+             (lacks_tree(listing, client) &&
+              add_entries(listing, json_object_get(summary, "siblings"), repository, err));
+    }
     json_decref(summary);
     sort_files(listing);
     return ok;

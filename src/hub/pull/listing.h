@@ -4,8 +4,6 @@
 #include "base/digest.h"
 #include "hub/pull/client.h"
 
-#define HUB_UNKNOWN_SIZE SIZE_MAX
-
 struct hub_file {
     char *path; /* relative, and checked not to lead out of the snapshot */
     size_t size;
@@ -16,12 +14,16 @@ struct hub_file {
 /* Start from {0}. */
 struct hub_listing {
     char commit[SHA1_DIGITS + 1];
+    bool main_only;         /* a mirror that knows no revision by its commit */
     struct hub_file *files; /* sorted by path */
     size_t count, capacity;
 };
 
 /* Lists the main branch. Free the listing even on failure. */
 bool hub_list_remote(struct hub_listing *listing, struct hub_client *client, const char *repository, struct error *err);
+
+/* What to ask the hub for. By its commit, a file stays the same even if the branch moves on during a long download. */
+const char *hub_listing_revision(const struct hub_listing *listing);
 
 /* Lists a folder of the cache's snapshots/. */
 bool hub_list_snapshot(struct hub_listing *listing, const char *folder, struct error *err);
