@@ -1,48 +1,67 @@
 #!/usr/bin/env python3
-"""Writes src/format/codebook_tables.h from the `gguf` package, which holds the I-quant codebooks."""
+"""Writes the I-quant codebooks, which the `gguf` package holds, as C tables: plain, and packed for AVX-512."""
 
 from pathlib import Path
 
 import numpy as np
 from gguf import quants
 
-OUTPUT = Path(__file__).resolve().parent.parent / "src/format/codebook_tables.h"
+SOURCES = Path(__file__).resolve().parent.parent / "src"
 LINE_WIDTH = 120
 HEADER = """\
 /* Written by scripts/generate_codebooks.py. The I-quant codebooks are constants of the GGUF format, defined by ggml
  * (MIT licence, copyright the ggml authors). An entry is 8 or 4 int8 values, the first in the lowest byte.
- * The including file defines CODEBOOK as the storage that it wants. */
+ * {} */
 #pragma once
 
 #include <stdint.h>
 
 /* clang-format off */
 """
+PLAIN_NOTE = "The including file defines CODEBOOK as the storage that it wants."
+PACKED_NOTE = """\
+Here each value is replaced by its rank among the codebook's values, which packs an entry into 16 bits. A table has
+ * the low bytes of all entries, then the high bytes."""
 
 
-def table(name: str, grid: np.ndarray | None) -> str:
-    assert grid is not None
-    size = grid.shape[-1]
-    entries = grid.astype(np.int8).reshape(-1).view(f"<u{size}")
-    words = [f"0x{int(entry):0{2 * size}x}," for entry in entries]
+def table(declaration: str, entries: np.ndarray) -> str:
+    words = [f"0x{int(entry):0{2 * entries.itemsize}x}," for entry in entries]
     per_line = LINE_WIDTH // len(words[0])
     lines = ["".join(words[i : i + per_line]) for i in range(0, len(words), per_line)]
-    return "\n".join([f"CODEBOOK const uint{8 * size}_t {name}[{len(words)}] = {{", *lines, "};\n"])
+    return "\n".join([f"{declaration}[{len(words)}] = {{", *lines, "};\n"])
+
+
+def plain_table(name: str, grid: np.ndarray) -> str:
+    size = grid.shape[-1]
+    return table(f"CODEBOOK const uint{8 * size}_t {name}_grid", grid.reshape(-1).view(f"<u{size}"))
+
+
+def packed_table(name: str, grid: np.ndarray) -> str:
+    ranks = np.searchsorted(np.unique(grid), grid)
+    entries = (ranks << np.arange(0, 16, 16 // grid.shape[-1])).sum(axis=-1)
+    planes = np.concatenate([entries & 0xFF, entries >> 8]).astype(np.uint8)
+    return table(f"static const _Alignas(64) uint64_t {name}_planes", planes.view("<u8"))
+
+
+def write(path: str, note: str, tables: list[str]) -> None:
+    (SOURCES / path).write_text(HEADER.format(note) + "\n".join(tables) + "/* clang-format on */\n")
 
 
 def main() -> None:
-    tables = []
+    grids = {}
     for name, quant in (
-        ("iq2_xxs_grid", quants.IQ2_XXS),
-        ("iq2_xs_grid", quants.IQ2_XS),
-        ("iq2_s_grid", quants.IQ2_S),
-        ("iq1_grid", quants.IQ1_S),
-        ("iq3_xxs_grid", quants.IQ3_XXS),
-        ("iq3_s_grid", quants.IQ3_S),
+        ("iq2_xxs", quants.IQ2_XXS),
+        ("iq2_xs", quants.IQ2_XS),
+        ("iq2_s", quants.IQ2_S),
+        ("iq1", quants.IQ1_S),
+        ("iq3_xxs", quants.IQ3_XXS),
+        ("iq3_s", quants.IQ3_S),
     ):
         quant.init_grid()  # type: ignore[no-untyped-call]
-        tables.append(table(name, quant.grid))
-    OUTPUT.write_text(HEADER + "\n".join(tables) + "/* clang-format on */\n")
+        assert quant.grid is not None
+        grids[name] = quant.grid.astype(np.int8).reshape(-1, quant.grid.shape[-1])
+    write("format/codebook_tables.h", PLAIN_NOTE, [plain_table(*item) for item in grids.items()])
+    write("device/cpu/simd/codebook_planes.h", PACKED_NOTE, [packed_table(*item) for item in grids.items()])
 
 
 if __name__ == "__main__":

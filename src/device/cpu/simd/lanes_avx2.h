@@ -31,10 +31,49 @@ INLINE words pick_bytes(words table, words indices)
     return (words)_mm256_shuffle_epi8((__m256i)table, (__m256i)indices);
 }
 
-INLINE words choose_bytes(words flags, words bit, words set, words clear)
+INLINE words join_words(words low, words high, int first)
 {
-    const __m256i is_set = _mm256_cmpeq_epi8((__m256i)(flags & bit), (__m256i)bit);
-    return (words)_mm256_blendv_epi8((__m256i)clear, (__m256i)set, is_set);
+    return low >> first | high << (32 - first);
+}
+
+INLINE words spread_fields(words value, int first, int width)
+{
+    const words fields = value >> first & ((1 << 4 * width) - 1);
+    const uint32_t half = (1 << 2 * width) - 1, field = 0x10001 * ((1 << width) - 1);
+    if (width <= 2) { /* so narrow that what the copies leave behind falls between the fields */
+        const words twice = fields | fields << (16 - 2 * width);
+        return (twice | twice << (8 - width)) & EACH_BYTE((1 << width) - 1);
+    }
+    const words halves = (fields & half) | (fields << (16 - 2 * width) & half << 16);
+    return (halves & field) | (halves << (8 - width) & field << 8);
+}
+
+/* Swaps the bits under `mask` with those `distance` above them. */
+INLINE words swap_bits(words value, uint32_t mask, int distance)
+{
+    const words difference = (value ^ value >> distance) & mask;
+    return value ^ difference ^ difference << distance;
+}
+
+/* Transposes 4 x 4 fields, so that neighbours lie in neighbouring bytes. */
+INLINE void spread_bit_pairs(words value, words out[4])
+{
+    const words planes = swap_bits(swap_bits(value, 0x00cc00cc, 6), 0x0000f0f0, 12);
+    EACH (w, 4)
+        out[w] = planes >> 2 * w & EACH_BYTE(3);
+}
+
+/* All ones in byte i if `flags` has bit first + i. */
+INLINE words flag_bytes(words flags, int first)
+{
+    const words places = {0, EACH_BYTE(4), EACH_BYTE(8), EACH_BYTE(12), 0, EACH_BYTE(4), EACH_BYTE(8), EACH_BYTE(12)};
+    const words bits = (words){0} + (0x08040201U << first % 8);
+    return (words)((octets)(pick_bytes(flags, places + EACH_BYTE(first / 8)) & bits) == (octets)bits);
+}
+
+INLINE words add_where(words codes, words flags, int first, uint8_t amount)
+{
+    return (words)((octets)codes + ((octets)flag_bytes(flags, first) & amount));
 }
 
 /* Hides from the compiler how a value came about. */
@@ -44,36 +83,10 @@ INLINE words opaque(words value)
     return value;
 }
 
-INLINE __m256i every_lane(void)
-{
-    return (__m256i)opaque(~(words){0});
-}
-
-INLINE words gather(const uint32_t *table, words indices)
-{
-    return (words)_mm256_mask_i32gather_epi32(_mm256_setzero_si256(), (const int *)table, (__m256i)indices,
-                                              every_lane(), 4);
-}
-
-INLINE __m256 gather_half(const uint64_t *table, __m128i indices)
-{
-    return (__m256)_mm256_mask_i32gather_epi64(_mm256_setzero_si256(), (const long long *)table, indices, every_lane(),
-                                               8);
-}
-
 /* Puts the 64-bit quarters in the order 0 2 1 3, which undoes what working within quads does to two vectors. */
 INLINE words join_quads(__m256i mixed)
 {
     return (words)_mm256_permute4x64_epi64(mixed, 0xd8);
-}
-
-INLINE void gather_pairs(const uint64_t *table, words indices, words out[2])
-{
-    const __m256i mixed = (__m256i)join_quads((__m256i)indices);
-    const __m256 first = gather_half(table, _mm256_castsi256_si128(mixed));
-    const __m256 second = gather_half(table, _mm256_extracti128_si256(mixed, 1));
-    out[0] = (words)_mm256_shuffle_ps(first, second, 0x88);
-    out[1] = (words)_mm256_shuffle_ps(first, second, 0xdd);
 }
 
 INLINE floats splat_float(float value)

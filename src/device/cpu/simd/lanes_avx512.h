@@ -42,39 +42,43 @@ INLINE words pick_bytes(words table, words indices)
     return (words)_mm512_shuffle_epi8((__m512i)table, (__m512i)indices);
 }
 
-/* Bytes of `set` where `flags` has the bit that `bit` has, and of `clear` elsewhere. */
-INLINE words choose_bytes(words flags, words bit, words set, words clear)
+/* The 32 bits from bit `first` of a pair of words. */
+INLINE words join_words(words low, words high, int first)
 {
-    const __mmask64 is_set = _mm512_test_epi8_mask((__m512i)flags, (__m512i)bit);
-    return (words)_mm512_mask_blend_epi8(is_set, (__m512i)clear, (__m512i)set);
+    return (words)_mm512_shrdv_epi32((__m512i)low, (__m512i)high, _mm512_set1_epi32(first));
 }
 
-/* A gather waits for whatever its register held before. GCC clears that only if it cannot see that the mask is full. */
-INLINE __mmask16 every_lane(void)
+/* Names a bit of its own word for each byte, to instructions that count within 64 bits. */
+INLINE __m512i bit_places(int first, int stride)
 {
-    __mmask16 mask = 0xffff;
-    __asm__("" : "+k"(mask));
-    return mask;
+    const uint64_t places = (EACH_BYTE(first) + 0x03020100U * stride) & EACH_BYTE(63);
+    return _mm512_set1_epi64((long long)(places | (places ^ EACH_BYTE(32)) << 32));
 }
 
-INLINE words gather(const uint32_t *table, words indices)
+/* Byte i of each word begins at the word's bit first + i * stride. Bits from outside the word hold anything. */
+INLINE words bytes_from_bits(words value, int first, int stride)
 {
-    return (words)_mm512_mask_i32gather_epi32(_mm512_setzero_si512(), every_lane(), (__m512i)indices, table, 4);
+    return (words)_mm512_multishift_epi64_epi8(bit_places(first, stride), (__m512i)value);
 }
 
-INLINE __m512i gather_half(const uint64_t *table, __m256i indices)
+/* Four neighbouring fields of less than 8 bits, from bit `first` on, each in a byte. */
+INLINE words spread_fields(words value, int first, int width)
 {
-    return _mm512_mask_i32gather_epi64(_mm512_setzero_si512(), (__mmask8)every_lane(), indices, table, 8);
+    return bytes_from_bits(value, first, width) & EACH_BYTE((1 << width) - 1);
 }
 
-/* The low and the high word of each entry. */
-INLINE void gather_pairs(const uint64_t *table, words indices, words out[2])
+/* A word's 16 fields of two bits, each in a byte. */
+INLINE void spread_bit_pairs(words value, words out[4])
 {
-    const __m512i first = gather_half(table, _mm512_castsi512_si256((__m512i)indices));
-    const __m512i second = gather_half(table, _mm512_extracti64x4_epi64((__m512i)indices, 1));
-    const words evens = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
-    out[0] = (words)_mm512_permutex2var_epi32(first, (__m512i)evens, second);
-    out[1] = (words)_mm512_permutex2var_epi32(first, (__m512i)(evens + 1), second);
+    EACH (w, 4)
+        out[w] = spread_fields(value, 8 * w, 2);
+}
+
+/* Byte i of `codes`, plus `amount` if `flags` has bit first + i; first is a multiple of 4. */
+INLINE words add_where(words codes, words flags, int first, uint8_t amount)
+{
+    const __mmask64 is_set = _mm512_bitshuffle_epi64_mask((__m512i)flags, bit_places(first, 1));
+    return (words)_mm512_mask_add_epi8((__m512i)codes, is_set, (__m512i)codes, _mm512_set1_epi8((char)amount));
 }
 
 INLINE floats splat_float(float value)

@@ -2,10 +2,9 @@
  * group, so that every offset and shift folds. */
 #pragma once
 
-#include "device/cpu/simd/lanes.h"
+#include "base/numbers.h"
+#include "device/cpu/simd/codebook.h"
 #include "format/codebooks.h"
-
-#define GROUP_WORDS (GROUP_VALUES / 4)
 
 /* struct quant_group in lanes. A type fills in only the fields that it has. */
 struct lane_group {
@@ -29,9 +28,8 @@ INLINE words move_bits(words value, int from, int to)
 INLINE words bits_to(const words *raw, int offset, int first, int count, int to)
 {
     const int word = (8 * offset + first) / 32, shift = (8 * offset + first) % 32;
-    words value = move_bits(raw[word], shift, to);
-    if (shift + count > 32)
-        value |= raw[word + 1] << (32 - shift + to);
+    const words value =
+        shift + count > 32 ? join_words(raw[word], raw[word + 1], shift) << to : move_bits(raw[word], shift, to);
     return value & (UINT32_MAX >> (32 - count) << to);
 }
 
@@ -75,14 +73,6 @@ INLINE words byte_places(void)
     return repeat_quad(places);
 }
 
-/* Chooses word w of a group by the group's 32 flags, which are the bytes at `offset`. */
-INLINE words choose_by_flags(const words *raw, int offset, int w, words set, words clear)
-{
-    const int byte = offset + w / 2;
-    const words flags = pick_bytes(raw[byte / 4], byte_places() + EACH_BYTE(byte % 4));
-    return choose_bytes(flags, splat(0x08040201U << w % 2 * 4), set, clear);
-}
-
 INLINE words look_up(const int8_t levels[16], int bias, words indices)
 {
     return pick_bytes((words)((octets)repeat_quad(levels) + (uint8_t)bias), indices);
@@ -105,23 +95,11 @@ INLINE words odd_sub_scales(const words *raw, int offset, int first, int count, 
     return bits_to(raw, offset, first, count, 1) | bits_to(raw, offset, first + distance, count, 17) | 0x10001;
 }
 
-/* Swaps the bits under `mask` with those `distance` above them. */
-INLINE words swap_bits(words value, uint32_t mask, int distance)
-{
-    const words difference = (value ^ value >> distance) & mask;
-    return value ^ difference ^ difference << distance;
-}
-
 INLINE void unpack_q2_0(const words *raw, int g, struct lane_group *out)
 {
     out->scale = f16_at(raw, AT(block_q2_0, g / 2, scale));
-    EACH (h, 2) {
-        /* Transposes 4 x 4 fields, so that neighbours lie in neighbouring bytes. */
-        const words fields = word_at(raw, AT(block_q2_0, g / 2, codes) + g % 2 * 8 + 4 * h);
-        const words planes = swap_bits(swap_bits(fields, 0x00cc00cc, 6), 0x0000f0f0, 12);
-        EACH (w, 4)
-            out->codes[4 * h + w] = byte_fields(planes, 2 * w, 2, 0);
-    }
+    EACH (h, 2)
+        spread_bit_pairs(word_at(raw, AT(block_q2_0, g / 2, codes) + g % 2 * 8 + 4 * h), out->codes + 4 * h);
 }
 
 INLINE void unpack_q4_0(const words *raw, int g, struct lane_group *out)
@@ -141,10 +119,8 @@ INLINE void unpack_q4_1(const words *raw, int g, struct lane_group *out)
 
 INLINE void unpack_five_bits(const words *raw, int codes, int high_bits, struct lane_group *out)
 {
-    EACH (w, GROUP_WORDS) {
-        const words low = nibbles_at(raw, codes, w);
-        out->codes[w] = choose_by_flags(raw, high_bits, w, (words)((octets)low + 16), low);
-    }
+    EACH (w, GROUP_WORDS)
+        out->codes[w] = add_where(nibbles_at(raw, codes, w), word_at(raw, high_bits), 4 * w, 16);
 }
 
 INLINE void unpack_q5_0(const words *raw, int g, struct lane_group *out)
@@ -261,63 +237,54 @@ INLINE void unpack_iq4_xs(const words *raw, int g, struct lane_group *out)
         out->codes[w] = look_up(iq4_levels, WIDE_BIAS, nibbles_at(raw, AT(block_iq4_xs, 0, codes) + 16 * g, w));
 }
 
-#define IQ1_BIAS 9
-
-/* Eight codes 8T +- 1, where `negative` is 0 or 1. */
-INLINE void unpack_iq1_entry(words low, words high, words negative, words codes[2])
+/* The four bytes at `offset` and at every second place after it. */
+INLINE words alternate_bytes(const words *raw, int offset)
 {
-    words entry[2];
-    gather_pairs(iq1_grid, low | high << 8, entry);
-    EACH (w, 2)
-        codes[w] = (words)((octets)entry[w] + 1) << 3 | ((negative - 1) & EACH_BYTE(2));
+    const words first = word_at(raw, offset / 2 * 2), second = word_at(raw, offset / 2 * 2 + 4);
+    const words places = byte_places() + EACH_BYTE(offset % 2);
+    return pick_bytes(first, places + 0x80800200) | pick_bytes(second, places + 0x02008080);
+}
+
+/* What turns the codes 8T into 8T +- 1 with their bias, where bit `bit` of the bytes at `offset` means minus. */
+INLINE words iq1_offsets(const words *raw, int offset, int bit)
+{
+    const int byte = offset + bit / 8;
+    return ~move_bits(pick_bytes(raw[byte / 4], byte_places() + EACH_BYTE(byte % 4)), bit % 8, 1) & EACH_BYTE(2);
 }
 
 INLINE void unpack_iq1_s(const words *raw, int g, struct lane_group *out)
 {
-    const int indices = AT(block_iq1_s, 0, indices) + 4 * g, word = AT(block_iq1_s, 0, groups) + 2 * g;
+    const int word = AT(block_iq1_s, 0, groups) + 2 * g;
     out->scale = f16_at(raw, AT(block_iq1_s, 0, scale)) * 0.125F;
     out->sub_scales = odd_sub_scales(raw, word, 12, 3, 0);
-    EACH (e, 4)
-        unpack_iq1_entry(bits_at(raw, indices + e, 0, 8), bits_at(raw, word, 3 * e, 3), bits_at(raw, word, 15, 1),
-                         out->codes + 2 * e);
+    look_up_iq1(word_at(raw, AT(block_iq1_s, 0, indices) + 4 * g), spread_fields(raw[word / 4], word % 4 * 8, 3),
+                out->codes);
+    EACH (w, GROUP_WORDS)
+        out->codes[w] |= iq1_offsets(raw, word, 15);
 }
 
 INLINE void unpack_iq1_m(const words *raw, int g, struct lane_group *out)
 {
-    const int indices = AT(block_iq1_m, 0, indices) + 4 * g, high = AT(block_iq1_m, 0, high_bits) + 2 * g;
+    const int high = AT(block_iq1_m, 0, high_bits) + 2 * g;
     const int scales = AT(block_iq1_m, 0, sub_scales), first = g / 2 * 16 + g % 2 * 6;
     words scale = {0};
     EACH (i, 4)
         scale |= bits_to(raw, scales + 2 * i, 12, 4, 4 * i);
     out->scale = from_f16(scale) * 0.125F;
     out->sub_scales = odd_sub_scales(raw, scales, first, 3, 3);
-    EACH (e, 4)
-        unpack_iq1_entry(bits_at(raw, indices + e, 0, 8), bits_at(raw, high, 4 * e, 3),
-                         bits_at(raw, high, 4 * e + 3, 1), out->codes + 2 * e);
-}
-
-/* Above the largest magnitude of IQ2 and IQ3_XXS, and of IQ3_S. */
-#define GRID_BIAS 64
-#define IQ3_S_BIAS 16
-
-/* Gives a group's magnitudes the 32 signs at `offset`. */
-INLINE void apply_signs(const words *raw, int offset, uint8_t bias, words codes[GROUP_WORDS])
-{
+    look_up_iq1(word_at(raw, AT(block_iq1_m, 0, indices) + 4 * g),
+                spread_fields(raw[high / 4], high % 4 * 8, 4) & EACH_BYTE(7), out->codes);
     EACH (w, GROUP_WORDS)
-        codes[w] = choose_by_flags(raw, offset, w, (words)(bias - (octets)codes[w]), (words)(bias + (octets)codes[w]));
+        out->codes[w] |= iq1_offsets(raw, high, w / 2 * 4 + 3);
 }
 
-/* The same with 4 x 7 signs, `stride` bits apart. Each eighth sign makes the count of negatives even. */
-INLINE void apply_even_signs(const words *raw, int offset, int first, int stride, words codes[GROUP_WORDS])
+/* Completes 7 signs in each byte with an eighth, which makes the count of negatives even. */
+INLINE words even_signs(words sevens)
 {
-    words signs = {0};
-    EACH (e, 4)
-        signs |= bits_to(raw, offset, first + stride * e, 7, 8 * e);
-    words parity = signs ^ signs << 4;
+    words parity = sevens ^ sevens << 4;
     parity ^= parity << 2;
     parity ^= parity << 1;
-    signs |= parity & EACH_BYTE(0x80);
-    apply_signs(&signs, 0, GRID_BIAS, codes);
+    return sevens | (parity & EACH_BYTE(0x80));
 }
 
 INLINE void unpack_iq2_xxs(const words *raw, int g, struct lane_group *out)
@@ -325,32 +292,28 @@ INLINE void unpack_iq2_xxs(const words *raw, int g, struct lane_group *out)
     const int indices = AT(block_iq2_xxs, 0, groups) + 8 * g, signs = indices + 4;
     out->scale = f16_at(raw, AT(block_iq2_xxs, 0, scale)) * 0.125F;
     out->sub_scales = odd_sub_scales(raw, signs, 28, 4, 0);
-    EACH (e, 4)
-        gather_pairs(iq2_xxs_grid, bits_at(raw, indices + e, 0, 8), out->codes + 2 * e);
-    apply_even_signs(raw, signs, 0, 7, out->codes);
+    look_up_iq2(COUNT_OF(iq2_xxs_grid), word_at(raw, indices), splat(0),
+                even_signs(spread_fields(word_at(raw, signs), 0, 7)), out->codes);
 }
 
 INLINE void unpack_iq2_xs(const words *raw, int g, struct lane_group *out)
 {
     const int entries = AT(block_iq2_xs, 0, entries) + 8 * g, scales = AT(block_iq2_xs, 0, sub_scales) + g;
+    const words rest = alternate_bytes(raw, entries + 1);
     out->scale = f16_at(raw, AT(block_iq2_xs, 0, scale)) * 0.125F;
     out->sub_scales = odd_sub_scales(raw, scales, 0, 4, 4);
-    EACH (e, 4)
-        gather_pairs(iq2_xs_grid, bits_at(raw, entries + 2 * e, 0, 9), out->codes + 2 * e);
-    apply_even_signs(raw, entries, 9, 16, out->codes);
+    look_up_iq2(COUNT_OF(iq2_xs_grid), alternate_bytes(raw, entries), rest & EACH_BYTE(1),
+                even_signs(byte_fields(rest, 1, 7, 0)), out->codes);
 }
 
 INLINE void unpack_iq2_s(const words *raw, int g, struct lane_group *out)
 {
-    const int scales = AT(block_iq2_s, 0, sub_scales) + g;
+    const int scales = AT(block_iq2_s, 0, sub_scales) + g, high = AT(block_iq2_s, 0, high_bits) + g;
     out->scale = f16_at(raw, AT(block_iq2_s, 0, scale)) * 0.125F;
     out->sub_scales = odd_sub_scales(raw, scales, 0, 4, 4);
-    EACH (e, 4) {
-        const words low = bits_at(raw, AT(block_iq2_s, 0, indices) + 4 * g + e, 0, 8);
-        const words high = bits_to(raw, AT(block_iq2_s, 0, high_bits) + g, 2 * e, 2, 8);
-        gather_pairs(iq2_s_grid, low | high, out->codes + 2 * e);
-    }
-    apply_signs(raw, AT(block_iq2_s, 0, signs) + 4 * g, GRID_BIAS, out->codes);
+    look_up_iq2(COUNT_OF(iq2_s_grid), word_at(raw, AT(block_iq2_s, 0, indices) + 4 * g),
+                spread_fields(raw[high / 4], high % 4 * 8, 2), word_at(raw, AT(block_iq2_s, 0, signs) + 4 * g),
+                out->codes);
 }
 
 INLINE void unpack_iq3_xxs(const words *raw, int g, struct lane_group *out)
@@ -358,19 +321,18 @@ INLINE void unpack_iq3_xxs(const words *raw, int g, struct lane_group *out)
     const int signs = AT(block_iq3_xxs, 0, signs) + 4 * g;
     out->scale = f16_at(raw, AT(block_iq3_xxs, 0, scale)) * 0.25F;
     out->sub_scales = odd_sub_scales(raw, signs, 28, 4, 0);
-    EACH (w, GROUP_WORDS)
-        out->codes[w] = gather(iq3_xxs_grid, bits_at(raw, AT(block_iq3_xxs, 0, indices) + 8 * g + w, 0, 8));
-    apply_even_signs(raw, signs, 0, 7, out->codes);
+    EACH (h, 2)
+        look_up_iq3(COUNT_OF(iq3_xxs_grid), word_at(raw, AT(block_iq3_xxs, 0, indices) + 8 * g + 4 * h), splat(0),
+                    even_signs(spread_fields(word_at(raw, signs), 0, 7)), h, out->codes);
 }
 
 INLINE void unpack_iq3_s(const words *raw, int g, struct lane_group *out)
 {
-
+    const int high = AT(block_iq3_s, 0, high_bits) + g;
     out->scale = f16_at(raw, AT(block_iq3_s, 0, scale));
     out->sub_scales = odd_sub_scales(raw, AT(block_iq3_s, 0, sub_scales), 4 * g, 4, 0);
-    EACH (w, GROUP_WORDS) {
-        const words low = bits_at(raw, AT(block_iq3_s, 0, indices) + 8 * g + w, 0, 8);
-        out->codes[w] = gather(iq3_s_grid, low | bits_to(raw, AT(block_iq3_s, 0, high_bits) + g, w, 1, 8));
-    }
-    apply_signs(raw, AT(block_iq3_s, 0, signs) + 4 * g, IQ3_S_BIAS, out->codes);
+    EACH (h, 2)
+        look_up_iq3(COUNT_OF(iq3_s_grid), word_at(raw, AT(block_iq3_s, 0, indices) + 8 * g + 4 * h),
+                    spread_fields(raw[high / 4], high % 4 * 8 + 4 * h, 1),
+                    word_at(raw, AT(block_iq3_s, 0, signs) + 4 * g), h, out->codes);
 }

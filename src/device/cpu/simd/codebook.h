@@ -1,0 +1,20 @@
+/* Looks up the entries of the I-quants' codebooks, without the gather instructions, which many processors run slowly.
+ *
+ * A call takes four entries for each lane: entry e has the index byte e of `low` plus 256 times byte e of `high`.
+ * Value i of a group is negative if `signs` has bit i. Codes come out with the type's bias. */
+#pragma once
+
+#include "device/cpu/simd/lanes.h"
+
+#define GROUP_WORDS (GROUP_VALUES / 4)
+
+/* Above the largest magnitude of IQ1's 8T +- 1, of IQ2 and IQ3_XXS, and of IQ3_S. */
+#define IQ1_BIAS 9
+#define GRID_BIAS 64
+#define IQ3_S_BIAS 16
+
+#ifdef __AVX512F__
+#include "device/cpu/simd/codebook_avx512.h"
+#else
+#include "device/cpu/simd/codebook_avx2.h"
+#endif

@@ -1,0 +1,83 @@
+/* AVX-512's part of codebook.h. Packed to two bytes an entry, a codebook is small enough for byte permutations, each of
+ * which serves 64 indices from 128 entries. */
+#pragma once
+
+#include "device/cpu/simd/codebook_planes.h"
+
+#define MAX_PAGES (2048 / 256)
+
+INLINE __mmask64 has_bit(words bytes, int bit)
+{
+    return _mm512_movepi8_mask((__m512i)(bytes << (7 - bit)));
+}
+
+/* A permutation leaves the indices that its mask excludes, so the second half of a page needs no blend. */
+INLINE __m512i look_up_page(const __m512i page[4], words indices)
+{
+    const __mmask64 is_late = has_bit(indices, 7);
+    const __m512i early = _mm512_mask2_permutex2var_epi8(page[0], (__m512i)indices, _knot_mask64(is_late), page[1]);
+    return _mm512_mask2_permutex2var_epi8(page[2], early, is_late, page[3]);
+}
+
+/* Both bytes of the packed entries. */
+INLINE void look_up_planes(const uint64_t *table, int entries, words low, words high, words planes[2])
+{
+    const int pages = entries / 256;
+    EACH (p, 2) {
+        __m512i found[MAX_PAGES];
+        EACH (page, pages)
+            found[page] = look_up_page((const __m512i *)table + 4 * (p * pages + page), low);
+        EACH (bit, 3)
+            EACH (i, pages >> (bit + 1))
+                found[i] = _mm512_mask_blend_epi8(has_bit(high, bit), found[2 * i], found[2 * i + 1]);
+        planes[p] = (words)found[0];
+    }
+}
+
+/* Mirrors biased magnitudes about the bias. */
+INLINE words with_signs(__m512i codes, words signs, int w, int bias)
+{
+    const __mmask64 is_negative = _mm512_bitshuffle_epi64_mask((__m512i)signs, bit_places(4 * w, 1));
+    return (words)_mm512_mask_sub_epi8(codes, is_negative, _mm512_set1_epi8((char)(2 * bias)), codes);
+}
+
+/* The codes 8T, which lack their offset of +- 1 and so have a bias of 8. */
+INLINE void look_up_iq1(words low, words high, words codes[GROUP_WORDS])
+{
+    words planes[2];
+    look_up_planes(iq1_planes, 2048, low, high, planes);
+    EACH (w, GROUP_WORDS)
+        codes[w] = bytes_from_bits(planes[w % 2], (w / 2 * 8 - 3) & 63, 2) & EACH_BYTE(3 << 3);
+}
+
+/* A byte's two lowest bits choose among the magnitudes 8, 25 and 43. That is an affine map of bits, which needs no
+ * shuffle unit: the first bit flips 8 ^ 25, and the second 8 ^ 43. Byte 7 - i of the matrix makes bit i. */
+INLINE __m512i iq2_magnitudes(words ranks)
+{
+    return _mm512_gf2p8affine_epi64_epi8((__m512i)ranks, _mm512_set1_epi64(0x0302000001020000), GRID_BIAS + 8);
+}
+
+INLINE void look_up_iq2(int entries, words low, words high, words signs, words codes[GROUP_WORDS])
+{
+    words planes[2];
+    const uint64_t *table = entries == 256 ? iq2_xxs_planes : entries == 512 ? iq2_xs_planes : iq2_s_planes;
+    look_up_planes(table, entries, low, high, planes);
+    EACH (w, GROUP_WORDS)
+        codes[w] = with_signs(iq2_magnitudes(bytes_from_bits(planes[w % 2], w / 2 * 8, 2)), signs, w, GRID_BIAS);
+}
+
+/* An entry has four values, so this makes half h of a group. */
+INLINE void look_up_iq3(int entries, words low, words high, words signs, int h, words codes[GROUP_WORDS])
+{
+    const int bias = entries == 256 ? GRID_BIAS : IQ3_S_BIAS;
+    const long long levels = entries == 256 ? 0x3e342c241c140c04 : 0x0f0d0b0907050301;
+    const __m512i magnitudes = _mm512_set1_epi64(levels + 0x0101010101010101 * bias);
+    words planes[2];
+    look_up_planes(entries == 256 ? iq3_xxs_planes : iq3_s_planes, entries, low, high, planes);
+    const words evens = (planes[0] & 0x00ff00ff) | (planes[1] << 8 & 0xff00ff00);
+    const words odds = (planes[0] >> 8 & 0x00ff00ff) | (planes[1] & 0xff00ff00);
+    EACH (e, 4) {
+        const words ranks = bytes_from_bits(e % 2 ? odds : evens, e / 2 * 16, 4);
+        codes[4 * h + e] = with_signs(_mm512_permutexvar_epi8((__m512i)ranks, magnitudes), signs, 4 * h + e, bias);
+    }
+}
