@@ -214,6 +214,14 @@ const struct option_row option_table[] = {
     {"type", "BF16|Q8_0|Q4_0", FIELD(type), "The type of the matrices.",
      .group = OPTIONS_CONVERT, .kind = OPTION_CHOICE, .initial = "Q8_0"},
 
+    {"ram", "SIZE", FIELD(assumed_ram), "Suggest a model as if this much RAM were available.",
+     .group = OPTIONS_DOCTOR, .kind = OPTION_SIZE},
+    {"vram", "SIZE", FIELD(assumed_vram), "Suggest a model as if each card had this much free.",
+     .group = OPTIONS_DOCTOR, .kind = OPTION_SIZE},
+
+    {"format", "markdown|man|bash|zsh|fish", FIELD(format), "A page of the manual, or completion for a shell.",
+     .group = OPTIONS_REFERENCE, .kind = OPTION_CHOICE, .initial = "markdown"},
+
     {"quiet", NULL, FIELD(quiet), "Print only results, warnings and errors.",
      .group = OPTIONS_GENERAL, .kind = OPTION_SWITCH, .letter = 'q'},
     {"verbose", NULL, FIELD(verbose), "Also print the seconds that each phase of loading takes.",

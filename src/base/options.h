@@ -1,5 +1,5 @@
 /* Every setting of the program and the library. One table in option_table.c yields the parser, the environment
- * variables, --help and the reference page. Text values are borrowed from whoever set them. */
+ * variables, --help, the reference and man pages, and completion. Text values are borrowed from whoever set them. */
 #pragma once
 
 #include <stddef.h>
@@ -96,7 +96,8 @@ struct options {
     const char *operand; /* the argument that is not an option */
     const char *prompt, *system, *text_file, *tokens_file, *out, *sublayers_file;
     const char *host, *bench_prompts, *bench_turns, *bench_shares, *type;
-    const char *effort, *history;
+    const char *effort, *history, *format;
+    size_t assumed_ram, assumed_vram; /* 0 for what the machine has */
     const char *api_key, *api_key_file;
     struct option_list allowed_hosts, cors;
     int port, step, bench_tokens, rounds, warm_up, replay;
@@ -120,6 +121,8 @@ enum option_group {
     OPTIONS_CHAT = 1 << 9,
     OPTIONS_STAGE = 1 << 10,
     OPTIONS_CLUSTER = 1 << 11,
+    OPTIONS_DOCTOR = 1 << 12,
+    OPTIONS_REFERENCE = 1 << 13,
 };
 
 enum option_kind {

@@ -1,0 +1,227 @@
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/machine.h"
+#include "base/numbers.h"
+#include "cli/command.h"
+#include "cli/doctor/catalogue.h"
+#include "cli/doctor/probes.h"
+#include "device/cpu/kernels.h"
+#include "device/cuda/driver.h"
+#include "hub/pull/settings.h"
+
+/* Between what PCIe 3.0 gives on four lanes and on eight. */
+#define NARROW_LINK_RATE 4.5e9
+
+#define HUGE_PAGE_SETTING "/sys/kernel/mm/transparent_hugepage/enabled"
+
+struct checkup {
+    const struct options *options;
+    size_t ram, vram;     /* available; the second for weights, on all cards that work */
+    int cards;            /* that work */
+    struct pin_limit pin; /* one for the whole machine */
+    struct buffer problems;
+};
+
+__attribute__((format(printf, 2, 3))) static void print_row(const char *name, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    printf("%-10s ", name);
+    vprintf(format, arguments);
+    putchar('\n');
+    va_end(arguments);
+}
+
+__attribute__((format(printf, 2, 3))) static void note_problem(struct checkup *checkup, const char *format, ...)
+{
+    char problem[2 * sizeof(struct error)];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(problem, sizeof problem, format, arguments);
+    va_end(arguments);
+    buffer_printf(&checkup->problems, "  - %s.\n", problem);
+}
+
+static void examine_cpu(struct checkup *checkup)
+{
+    const enum cpu_tier tier = cpu_best_tier();
+    print_row("CPU", "%s kernels; %d fast core(s), of %d logical CPU(s) that may be used", cpu_tier_name(tier),
+              machine_default_threads(), machine_usable_cpus());
+    if (tier == CPU_REFERENCE)
+        note_problem(checkup,
+                     "The CPU offers no AVX2, so it computes many times more slowly; in a virtual machine, pass "
+                     "the host's CPU type through");
+}
+
+static bool refuses_huge_pages(void)
+{
+    struct buffer setting = {0};
+    struct error absent;
+    const bool refused =
+        file_read_all(HUGE_PAGE_SETTING, &setting, &absent) && setting.data && strstr(setting.data, "[never]");
+    buffer_free(&setting);
+    return refused;
+}
+
+/* --ram may promise more than there is. */
+static size_t ram_for_probes(const struct checkup *checkup)
+{
+    const size_t available = machine_available_memory();
+    return MIN(available, checkup->ram);
+}
+
+static bool examine_ram(struct checkup *checkup, struct error *err)
+{
+    double rate = 0;
+    if (!probe_ram_rate(machine_default_threads(), ram_for_probes(checkup), &rate, err))
+        return false;
+    print_row("RAM", "%s available; the cores read it at %.1f GB/s", size_text(machine_available_memory()).text,
+              rate / 1e9);
+    if (refuses_huge_pages())
+        note_problem(checkup,
+                     "Huge pages are off, which slows loading and the CPU's experts; as root: echo madvise > %s",
+                     HUGE_PAGE_SETTING);
+    return true;
+}
+
+static void examine_pin_limit(struct checkup *checkup, struct gpu *gpu)
+{
+    checkup->pin = probe_pin_limit(gpu, ram_for_probes(checkup));
+    print_row("Pin limit",
+              checkup->pin.reached ? "%s of RAM can be page-locked"
+                                   : "none up to %s, which is as far as a short and safe probe goes",
+              size_text(checkup->pin.bytes).text);
+}
+
+/* Returns whether the card works. */
+static bool examine_card(struct checkup *checkup, struct gpu *gpu, const char *label, struct error *err)
+{
+    const struct gpu_memory memory = gpu_memory(gpu);
+    double rate = 0;
+    if (!probe_link_rate(gpu, &rate, err))
+        return false;
+    const char *name = gpu_device(gpu)->name;
+    const size_t available = memory.free + memory.driver, cap = checkup->options->assumed_vram;
+    print_row(label, "%s, %s of %s free; its link carries %.1f GB/s", name, size_text(available).text,
+              size_text(memory.total).text, rate / 1e9);
+    if (available < memory.total / 4 * 3)
+        note_problem(checkup, "Other programs hold %s of %s; close those that nvidia-smi lists, to cache more experts",
+                     size_text(memory.total - available).text, name);
+    if (rate < NARROW_LINK_RATE)
+        note_problem(checkup,
+                     "The link to %s is no faster than four lanes of PCIe 3.0, which slows prompts; put the "
+                     "card in a slot with 16 lanes, and without a riser",
+                     name);
+    checkup->vram += catalogue_vram_for_weights(cap ? cap : available);
+    checkup->cards++;
+    return true;
+}
+
+static void examine_cards(struct checkup *checkup, int count)
+{
+    struct gpu *working = NULL;
+    for (int ordinal = 0; ordinal < count; ordinal++) {
+        char label[24];
+        snprintf(label, sizeof label, "Card %d", ordinal);
+        struct error why;
+        struct gpu *gpu = gpu_open(ordinal, &why);
+        if (!gpu || !examine_card(checkup, gpu, label, &why)) {
+            print_row(label, "cannot be used");
+            note_problem(checkup, "%s cannot be used: %s", label, why.message);
+        } else if (!working) {
+            working = gpu;
+        }
+        if (gpu && gpu != working)
+            gpu_device(gpu)->ops->close(gpu_device(gpu));
+    }
+    if (working) {
+        examine_pin_limit(checkup, working);
+        gpu_device(working)->ops->close(gpu_device(working));
+    }
+}
+
+static void examine_driver(struct checkup *checkup)
+{
+    struct error why;
+    const struct cuda_driver *driver = cuda_load_driver(&why);
+    if (!driver) {
+        print_row("Driver", "none that works, so models run on the CPU alone");
+        note_problem(checkup,
+                     "No GPU can be used: %s. An RTX 20 card or a later one needs NVIDIA's own driver, "
+                     "580 or later",
+                     why.message);
+        return;
+    }
+    int version = 0, count = 0;
+    driver->cuDriverGetVersion(&version);
+    driver->cuDeviceGetCount(&count);
+    print_row("Driver", "NVIDIA's, for CUDA %d.%d, with %d card(s)", version / 1000, version % 1000 / 10, count);
+    examine_cards(checkup, count);
+}
+
+static void examine_disk(struct checkup *checkup, const struct known_model *model)
+{
+    struct path folder = hub_cache_folder();
+    while (access(folder.text, F_OK) != 0 && strcmp(folder.text, ".") != 0 && strcmp(folder.text, "/") != 0)
+        folder = path_folder(folder.text);
+    struct error why;
+    if (!disk_check_space(folder.text, (size_t)model->download, "Downloading the model below", &why))
+        note_problem(checkup, "%s by setting HF_HOME", why.message);
+}
+
+static void print_advice(const struct checkup *checkup, const struct known_model *model, bool on_gpu)
+{
+    if (!model) {
+        printf("\nNone of the models that Strata knows fits in %s of RAM; close other programs.\n",
+               size_text(checkup->ram).text);
+        return;
+    }
+    printf("\nThe largest model that fits is %s in %s, a download of %.1f GB:\n\n    strata serve -m %s%s\n",
+           model->title, strchr(model->name, ':') + 1, model->download / 1e9, model->name,
+           checkup->cards && !on_gpu ? " --devices cpu" : "");
+}
+
+/* A smaller model on a GPU is preferred to a larger one without. */
+static void conclude(struct checkup *checkup)
+{
+    const struct known_model *on_gpu = checkup->vram ? catalogue_largest_within(checkup->ram, checkup->vram) : NULL;
+    const struct known_model *model = on_gpu ? on_gpu : catalogue_largest_within(checkup->ram, 0);
+    if (checkup->pin.reached)
+        note_problem(checkup,
+                     "The driver page-locks only %s, and experts beyond that reach the GPU several times more "
+                     "slowly; WSL2 and some virtual machines have such a limit, so use Linux itself, or a "
+                     "model whose experts are within it",
+                     size_text(checkup->pin.bytes).text);
+    if (model)
+        examine_disk(checkup, model);
+    printf("\n%s%s", checkup->problems.data ? "Problems:\n" : "No problems were found.\n",
+           checkup->problems.data ? checkup->problems.data : "");
+    print_advice(checkup, model, on_gpu != NULL);
+}
+
+static bool doctor(struct options *options, struct error *err)
+{
+    struct checkup checkup = {options, .ram = options->assumed_ram ? options->assumed_ram : machine_available_memory()};
+    print_row("Strata", STRATA_VERSION);
+    examine_cpu(&checkup);
+    const bool ok = examine_ram(&checkup, err);
+    if (ok) {
+        examine_driver(&checkup);
+        conclude(&checkup);
+    }
+    buffer_free(&checkup.problems);
+    return ok && (!checkup.problems.failed || error_no_memory(err, "the list of problems"));
+}
+
+const struct command command_doctor = {
+    .name = "doctor",
+    .synopsis = "[OPTION...]",
+    .summary = "Measure this machine, name what is wrong, and suggest the largest model that fits.",
+    .groups = OPTIONS_DOCTOR,
+    .run = doctor,
+};

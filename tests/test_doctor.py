@@ -1,0 +1,91 @@
+"""strata doctor on machines of several kinds. Its rates are only checked to be there."""
+
+import re
+
+import pytest
+
+FLASH_ISTA = "ISTA-DASLab/Qwen3.8-Flash-Next-GSQ-RCO-GGUF"
+QWEN_35B = "unsloth/Qwen3.6-35B-A3B-MTP-GGUF"
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct:Q8_0"
+
+
+@pytest.fixture
+def doctor(strata, build_dir):
+    def run(*options, **settings):
+        env = {f"CUDA_EMU_{name.upper()}": str(value) for name, value in settings.items()}
+        return strata("doctor", *options, env=env | {"LD_LIBRARY_PATH": str(build_dir / "cuda-emu")}).stdout
+
+    return run
+
+
+def row(report, name):
+    return re.search(rf"^{name} +(.*)", report, re.MULTILINE)[1]
+
+
+def suggestion(report):
+    return re.search(r"^    strata serve -m (.*)\n\Z", report, re.MULTILINE)[1]
+
+
+def test_without_a_card(doctor, strata, parrot):
+    report = doctor("--ram", "4G", devices=0)
+    tier, threads = re.search(
+        r"CPU \((\w+), (\d+) thread", strata("plan", "-m", parrot.path, "--devices=cpu").stdout
+    ).groups()
+    assert row(report, "CPU").startswith(f"{tier} kernels; {threads} fast core")
+    assert float(re.search(r"([\d.]+) GB/s", row(report, "RAM"))[1]) > 0
+    assert "CPU alone" in row(report, "Driver")
+    assert "sees no card; check nvidia-smi" in report.split("Problems:")[1]
+    assert "Pin limit" not in report
+    assert suggestion(report) == GRANITE
+
+
+def test_two_cards_add_up(doctor):
+    """One card of 4 GiB holds the dense weights of the 35B model, and two hold those of a small Flash-Next."""
+    assert suggestion(doctor("--ram", "45G", vram=4300 << 20)) == f"{QWEN_35B}:Q8_0"
+    report = doctor("--ram", "45G", vram=4300 << 20, devices=2)
+    assert row(report, "Driver").endswith("CUDA 13.0, with 2 card(s)")
+    for card in range(2):
+        assert re.fullmatch(
+            rf"CUDA{card} .* of 4.20 GiB free; its link carries [\d.]+ GB/s", row(report, f"Card {card}")
+        )
+    assert suggestion(report) == f"{FLASH_ISTA}:IQ3_XXS"
+
+
+@pytest.mark.parametrize(("limit", "shown"), [(0, "0 B"), (301 << 20, "301.0 MiB")])
+def test_finds_a_pin_limit(doctor, limit, shown):
+    report = doctor("--ram", "1G", pin_limit=limit)
+    assert row(report, "Pin limit") == f"{shown} of RAM can be page-locked"
+    assert f"page-locks only {shown}" in report.split("Problems:")[1]
+
+
+def test_leaves_half_of_the_ram_unlocked(doctor):
+    report = doctor("--ram", "600M", pin_limit=301 << 20)
+    assert row(report, "Pin limit").startswith("none up to 300.0 MiB")
+    assert "page-locks only" not in report
+    assert "None of the models that Strata knows fits in 600.0 MiB of RAM" in doctor("--ram", "600M", devices=0)
+
+
+def test_imagined_ram_is_not_probed(doctor):
+    report = doctor("--ram", "4096G")
+    available = float(re.match(r"([\d.]+) GiB", row(report, "RAM"))[1])
+    assert float(re.match(r"none up to ([\d.]+) GiB", row(report, "Pin limit"))[1]) < 0.75 * available
+
+
+def test_a_full_card_is_named_and_left_out(doctor):
+    report = doctor("--ram", "4G", vram=16 << 20)
+    assert row(report, "Card 0") == "cannot be used"
+    assert "close other programs" in report.split("Problems:")[1]
+    assert suggestion(report) == GRANITE
+
+
+@pytest.mark.parametrize(
+    ("ram", "vram", "call"),
+    [
+        ("60G", "12G", f"{FLASH_ISTA}:IQ3_S"),
+        ("28G", "8G", f"{QWEN_35B}:UD-Q4_K_XL"),
+        ("2G", "24G", f"{QWEN_35B}:UD-Q4_K_XL"),  # all in VRAM
+        ("4G", "1G", f"{GRANITE} --devices cpu"),
+    ],
+)
+def test_suggestions(doctor, ram, vram, call):
+    assert suggestion(doctor("--ram", ram, "--vram", vram)) == call
