@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "device/operations.h"
+#include "device/timeline.h"
 
 struct device;
 
@@ -20,6 +21,7 @@ struct device_ops {
     void (*copy)(struct device *, void *destination, const void *source, size_t bytes); /* within the device */
     void (*zero)(struct device *, void *memory, size_t bytes);
     bool (*wait)(struct device *, struct error *err);
+    void (*mark)(struct device *, enum time_part part);
     void (*close)(struct device *);
 
     void (*multiply)(struct device *, const struct step *, const struct multiply_op *);
@@ -43,4 +45,13 @@ struct device_ops {
 struct device {
     const struct device_ops *ops;
     char name[96]; /* for people: "CPU (avx512, 8 threads)", "CUDA0 (NVIDIA GeForce RTX 5070)" */
+
+    struct timeline *timeline; /* NULL unless profiling */
 };
+
+/* What is queued from here on belongs to this part. */
+static inline void device_mark(struct device *device, enum time_part part)
+{
+    if (device->timeline)
+        device->ops->mark(device, part);
+}

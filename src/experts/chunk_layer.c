@@ -149,10 +149,14 @@ static void queue_waves(struct layer_run *run)
 {
     struct chunk_service *service = run->service;
     const int size = ring_wave_experts(service->offload->setup.set), end = run->hits + service->current.count;
+    struct device *device = gpu_device(service->offload->setup.gpu);
+    device_mark(device, PART_WAITING);
     for (int first = run->hits; first < end; first += size) {
         ring_acquire(service);
+        device_mark(device, PART_HITS);
         queue_experts(run, first, MIN(first + size, end));
         keep_experts(run, first, MIN(first + size, end));
+        device_mark(device, PART_WAITING);
         ring_release(service);
     }
 }
@@ -163,6 +167,8 @@ void chunk_run_layer(void *context, const struct step *step, const struct expert
     struct offload *offload = service->offload;
     const struct expert_set *set = offload->setup.set;
     const struct expert_shape *shape = &set->layers[work->layer].shape;
+    struct device *device = gpu_device(offload->setup.gpu);
+    device_mark(device, PART_WAITING);
     struct error kept_by_the_device;
     if (!gpu_fence_wait(offload->setup.gpu, service->routed, &kept_by_the_device))
         return;
@@ -185,14 +191,17 @@ void chunk_run_layer(void *context, const struct step *step, const struct expert
                .outputs = work->outputs},
     };
     groups_count(&service->groups, service->chosen, step->rows * shape->used);
+    offload->chunk_bytes += service->groups.expert_count * expert_weight_bytes(shape);
     advance_lanes(&run);
     divide_experts(&run);
     ring_top_up(service);
 
     update_cache(&run);
     const int gpu_tasks = send_lists(&run), gpu_experts = run.hits + service->current.count;
+    device_mark(device, PART_HITS);
     queue_experts(&run, 0, run.hits);
     queue_waves(&run);
     if (gpu_experts < service->groups.expert_count)
         share_run(service, step, work, gpu_experts, service->tasks + gpu_tasks);
+    device_mark(device, PART_HITS);
 }

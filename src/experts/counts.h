@@ -24,3 +24,8 @@ static inline void expert_counts_add(struct expert_counts *sum, const struct exp
     sum->link_seconds += part->link_seconds;
     sum->streamed_chunks += part->streamed_chunks;
 }
+
+/* For a profile: some work, and the time that it took. */
+struct workload {
+    double bytes, operations, seconds;
+};

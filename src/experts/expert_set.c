@@ -17,6 +17,19 @@ void expert_shape_finish(struct expert_shape *shape)
     shape->slot_bytes = slot.used;
 }
 
+double expert_weight_bytes(const struct expert_shape *shape)
+{
+    double bytes = 0;
+    for (int part = 0; part < EXPERT_PARTS; part++)
+        bytes += (double)shape->parts[part].rows * shape->parts[part].row_bytes;
+    return bytes;
+}
+
+double expert_pick_operations(const struct expert_shape *shape)
+{
+    return 2.0 * EXPERT_PARTS * shape->parts[EXPERT_GATE].rows * shape->parts[EXPERT_GATE].cols;
+}
+
 struct file_range expert_part_range(const struct expert_layer *layer, int expert, enum expert_part part)
 {
     const struct expert_source *source = &layer->sources[part];

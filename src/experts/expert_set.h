@@ -22,6 +22,10 @@ struct expert_set {
 /* Lays the parts out in a slot, once their types and sizes are known. */
 void expert_shape_finish(struct expert_shape *shape);
 
+/* One expert's weights without a slot's padding, and the multiplications and additions of one pick. */
+double expert_weight_bytes(const struct expert_shape *shape);
+double expert_pick_operations(const struct expert_shape *shape);
+
 struct file_range expert_part_range(const struct expert_layer *layer, int expert, enum expert_part part);
 
 /* Queues one expert for a slot. */

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
+
 bool host_experts_init(struct host_experts *host, const struct expert_set *set, struct expert_store *store,
                        struct device *cpu, int most_rows, struct error *err)
 {
@@ -37,12 +39,20 @@ void host_experts_compute(const struct host_experts *host, const struct step *st
     }
     op->tasks = tasks;
     op->first = tasks[0].first;
+    struct workload *workload = batch->layer < host->set->trunk_layers ? host->workload : NULL;
+    const double start = workload ? clock_seconds() : 0;
     host->cpu->ops->experts(host->cpu, step, op);
+    if (!workload)
+        return;
+    workload->seconds += clock_seconds() - start;
+    workload->bytes += batch->count * expert_weight_bytes(&op->shape);
+    workload->operations += op->count * expert_pick_operations(&op->shape);
 }
 
 void host_experts_run(void *context, const struct step *step, const struct expert_work *work)
 {
     struct host_experts *host = context;
+    device_mark(host->cpu, PART_HITS);
     struct experts_op op = {
         .shape = host->set->layers[work->layer].shape,
         .picks = host->picks,

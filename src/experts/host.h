@@ -1,6 +1,7 @@
 /* Computes experts on the CPU, where they lie in the store: all of them without a GPU, and some misses with one. */
 #pragma once
 
+#include "experts/counts.h"
 #include "experts/groups.h"
 #include "experts/runner.h"
 #include "experts/store.h"
@@ -16,6 +17,7 @@ struct host_experts {
     struct pick_groups groups;
     int32_t *picks;
     struct expert_task *tasks;
+    struct workload *workload; /* of the trunk's layers; NULL unless profiling */
 };
 
 /* Takes over the store. Call host_experts_free whatever the result. */

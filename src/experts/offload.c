@@ -97,6 +97,7 @@ bool offload_reclaim(struct offload *offload, size_t kept, struct error *err)
     if (!offload->emptied || offload->setup.resident)
         return true;
     offload->emptied = false;
+    device_mark(gpu_device(offload->setup.gpu), PART_WAITING);
     const int count = expert_cache_refill(offload->cache, offload->refilled);
     for (int sent = 0; sent < count;)
         sent += send_refills(offload, offload->refilled + sent, count - sent);

@@ -33,6 +33,8 @@ struct offload {
     struct uplink uplink;
     struct chunk_policy policy;
     struct expert_counts counts; /* without the uplink's */
+    struct workload fetches;     /* what the trunk's windows have taken over the link */
+    double chunk_bytes;          /* of the distinct experts that chunks have chosen */
     size_t largest_slot;
     uint64_t clock; /* tokens before the current step */
     bool emptied;   /* slots have come back since the last refill */

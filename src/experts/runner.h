@@ -1,5 +1,6 @@
 /* How the forward pass has a layer's routed experts computed, wherever they are. Between `begin` and `finish` it
- * queues other work, which overlaps with them. Like a device's, a failure is reported when the step ends. */
+ * queues other work, which overlaps with them. Like a device's, a failure is reported when the step ends. A runner
+ * marks its own parts of the timeline. */
 #pragma once
 
 #include "device/operations.h"

@@ -110,6 +110,7 @@ static void queue_experts(void *context, const struct step *step, const struct e
         .post_values = step->exact || float_parts > 0,
         .post_spans = !step->exact && float_parts < 2,
     };
+    device_mark(gpu_device(setup->gpu), PART_HITS);
     if (!setup->resident) {
         gpu_fence_mark(setup->gpu, service->fork, QUEUE_MAIN);
         gpu_queue_follow(setup->gpu, QUEUE_SIDE, service->fork);
@@ -123,8 +124,10 @@ static void join_misses(void *context, const struct step *step, const struct exp
 {
     (void)step, (void)work;
     struct window_service *service = context;
-    if (!service->offload->setup.resident)
-        gpu_queue_follow(service->offload->setup.gpu, QUEUE_MAIN, service->join);
+    if (service->offload->setup.resident)
+        return;
+    device_mark(gpu_device(service->offload->setup.gpu), PART_WAITING);
+    gpu_queue_follow(service->offload->setup.gpu, QUEUE_MAIN, service->join);
 }
 
 struct expert_runner window_runner(struct window_service *service)
@@ -214,6 +217,10 @@ bool window_conclude(struct window_service *service, struct error *err)
         struct layer_record *record = &service->layers[layer];
         if (record->fetched)
             share_observe(&record->costs.link, 1e-9 * service->posts[layer].fetch_nanoseconds, record->fetched);
+        if (record->fetched && layer < offload->setup.set->trunk_layers) {
+            offload->fetches.bytes += record->fetched * expert_weight_bytes(&offload->setup.set->layers[layer].shape);
+            offload->fetches.seconds += 1e-9 * service->posts[layer].fetch_nanoseconds;
+        }
         record->fetched = 0;
     }
     return await_arrivals(service, err);

@@ -163,6 +163,7 @@ void sublayer_ffn(const struct pass *pass, int layer)
         .width = config->width,
     };
     RUN(pass, combine, combine);
+    device_mark(pass->device, PART_DENSE);
 }
 
 void sublayer_ngram(const struct pass *pass)

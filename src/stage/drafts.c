@@ -83,8 +83,11 @@ static bool follow_chunk(struct local_stage *stage, struct error *err)
         return false;
     struct pass pass = stage_make_pass(stage, stage->space, rows);
     pass.step.chunk = (struct segment){part->sequence, part->position + first, 0, rows};
+    profile_count_step(stage, WINDOW_FOLLOW, &(struct cursor){.segment_count = 1, .segments = {pass.step.chunk}}, rows);
+    device_mark(stage->device, PART_DRAFT);
     stage_upload_draft_embeddings(stage, &pass);
     forward_draft(&pass, stage->space->hidden + first * hidden_values(stage), true);
+    device_mark(stage->device, PART_IDLE);
     return stage->device->ops->wait(stage->device, err);
 }
 

@@ -1,5 +1,5 @@
 /* Shared by the files of a stage: setup.c loads it, steps.c runs the trunk, drafts.c the draft layer, windows.c records
- * and replays, sequences.c looks after pages and saved state, and report.c tells how it is doing. */
+ * and replays, sequences.c looks after pages and saved state, and report.c and profile.c tell how it is doing. */
 #pragma once
 
 #include "experts/chunk_service.h"
@@ -7,6 +7,7 @@
 #include "model/forward.h"
 #include "stage/local.h"
 #include "stage/pages.h"
+#include "stage/profile.h"
 
 enum window_kind {
     WINDOW_TRUNK,
@@ -87,6 +88,8 @@ struct local_stage {
 
     float *sublayers; /* [sublayer][rows][width] on the host, while watching */
     size_t sublayer_bytes;
+
+    struct profiler *profiler; /* NULL unless profiling */
 };
 
 static inline struct local_stage *stage_of(struct stage *verbs)
@@ -128,6 +131,21 @@ static inline int stage_peak_count(const struct model_config *config)
 bool window_start(struct local_stage *stage, enum window_kind kind, const struct cursor *cursor, int rows,
                   struct error *err);
 bool window_finish(struct local_stage *stage, struct error *err);
+
+/* Page-locked for a GPU. */
+void *stage_allocate_host(struct local_stage *stage, size_t bytes, const char *what, struct error *err);
+void stage_free_host(struct local_stage *stage, void *memory, size_t bytes);
+
+/* They are recorded again when next needed. */
+void stage_forget_graphs(struct local_stage *stage);
+
+/* These count the work of a profile, and do nothing without one. A window's routing is fetched as each layer is queued,
+ * and counted once the window has finished. */
+void profile_count_step(struct local_stage *stage, enum window_kind kind, const struct cursor *cursor, int rows);
+void profile_count_head(struct local_stage *stage, int rows);
+void profile_fetch_routing(const struct local_stage *stage, const struct pass *pass, int layer);
+void profile_count_routing(struct local_stage *stage);
+void profile_close(struct local_stage *stage);
 
 /* Gives a part's rows, and the drafts after them, pages of their own. */
 void stage_reserve_pages(struct local_stage *stage, const struct stage_part *part);

@@ -111,13 +111,13 @@ struct stage_sizes stage_sizes(const struct model *model, const struct stage_pla
     return sizes;
 }
 
-static void *allocate_host(struct local_stage *stage, size_t bytes, const char *what, struct error *err)
+void *stage_allocate_host(struct local_stage *stage, size_t bytes, const char *what, struct error *err)
 {
     return stage->devices.gpu ? gpu_allocate_host(stage->devices.gpu, bytes, what, err)
                               : stage->device->ops->allocate(stage->device, bytes, what, err);
 }
 
-static void free_host(struct local_stage *stage, void *memory, size_t bytes)
+void stage_free_host(struct local_stage *stage, void *memory, size_t bytes)
 {
     if (stage->devices.gpu)
         gpu_free_host(stage->devices.gpu, memory);
@@ -149,7 +149,7 @@ static bool allocate(struct local_stage *stage, struct error *err)
             return false;
     }
     stage->host_bytes = lay_out_host(&stage->host, stage->model, &stage->plan, NULL);
-    stage->host_memory = allocate_host(stage, stage->host_bytes, "embeddings and logits", err);
+    stage->host_memory = stage_allocate_host(stage, stage->host_bytes, "embeddings and logits", err);
     lay_out_host(&stage->host, stage->model, &stage->plan, stage->host_memory);
     return stage->host_memory && page_table_init(&stage->pages, stage->host.page_numbers, stage->plan.sequences,
                                                  table_width(&stage->plan), err);
@@ -198,7 +198,7 @@ static bool load_experts(struct local_stage *stage, struct error *err)
     return stage->offload;
 }
 
-static void forget_graphs(struct local_stage *stage)
+void stage_forget_graphs(struct local_stage *stage)
 {
     for (int kind = 0; kind < WINDOW_KINDS; kind++)
         for (int i = 0; i < WINDOW_ROWS; i++)
@@ -215,11 +215,12 @@ static void stage_close(struct stage *verbs)
         gpu_fence_destroy(stage->devices.gpu, stage->committed);
     }
     stage->device->ops->wait(stage->device, &already_reported);
-    forget_graphs(stage);
+    stage_forget_graphs(stage);
+    profile_close(stage);
     offload_close(stage->offload);
     host_experts_free(&stage->host_experts);
-    free_host(stage, stage->sublayers, stage->sublayer_bytes);
-    free_host(stage, stage->host_memory, stage->host_bytes);
+    stage_free_host(stage, stage->sublayers, stage->sublayer_bytes);
+    stage_free_host(stage, stage->host_memory, stage->host_bytes);
     stage->device->ops->release(stage->device, stage->memory, stage->memory_bytes);
     page_table_free(&stage->pages);
     free(stage);
@@ -284,8 +285,8 @@ bool stage_watch(struct local_stage *stage, struct error *err)
     if (stage->sublayers)
         return true;
     const struct model_config *config = &stage->model->config;
-    forget_graphs(stage);
+    stage_forget_graphs(stage);
     stage->sublayer_bytes = sizeof(float) * 2 * config->layers * stage_most_rows(&stage->plan) * config->width;
-    stage->sublayers = allocate_host(stage, stage->sublayer_bytes, "the sublayers' outputs", err);
+    stage->sublayers = stage_allocate_host(stage, stage->sublayer_bytes, "the sublayers' outputs", err);
     return stage->sublayers;
 }

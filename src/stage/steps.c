@@ -23,6 +23,8 @@ static void after_sublayer(void *context, const struct pass *pass, int sublayer)
     if (stage->sublayers)
         pass->device->ops->download(pass->device, sublayer_rows(stage, sublayer), pass->space->branch,
                                     row_bytes(pass->step.rows, stage->model->config.width));
+    if (sublayer % 2)
+        profile_fetch_routing(stage, pass, layer);
     if (sublayer % 2 == 0 || !input->upcoming)
         return;
     const int first = input->upcoming * layer / layers, end = input->upcoming * (layer + 1) / layers;
@@ -59,6 +61,7 @@ static int ngram_width(const struct local_stage *stage)
 
 void stage_queue_trunk(struct local_stage *stage, const struct pass *pass)
 {
+    device_mark(stage->device, PART_DENSE);
     if (stage->model->config.span.has_embedding)
         stage->device->ops->upload(stage->device, pass->space->branch, stage->host.embeddings,
                                    row_bytes(pass->step.rows, stage->model->config.width));
@@ -71,6 +74,7 @@ void stage_queue_trunk(struct local_stage *stage, const struct pass *pass)
 void stage_download_peaks(struct local_stage *stage, const struct pass *pass)
 {
     const struct model_config *config = &stage->model->config;
+    device_mark(stage->device, PART_SAMPLING);
     stage->device->ops->peaks(stage->device, &pass->step,
                               &(struct peaks_op){stage->window.logits, stage->window.peaks, config->vocabulary});
     stage->device->ops->download(stage->device, stage->host.peaks, stage->window.peaks,
@@ -169,6 +173,8 @@ static bool run_chunk(struct local_stage *stage, int rows, struct error *err)
     stage_queue_trunk(stage, &pass);
     if (!stage->devices.gpu || way == CHUNK_SHARED)
         pool_release(stage->devices.pool);
+    device_mark(stage->device, PART_IDLE);
+    profile_count_step(stage, WINDOW_TRUNK, &stage->step, rows);
     hand_on_residual(stage, rows);
     if (!stage->device->ops->wait(stage->device, err))
         return false;
@@ -251,10 +257,13 @@ const float *stage_logits(struct local_stage *stage, int row, struct error *err)
         const int count = MIN(stage->rows - row, WINDOW_ROWS);
         const struct pass pass = stage_make_pass(stage, &stage->window.workspace, count);
         stage->logits_count = 0;
+        profile_count_head(stage, count);
+        device_mark(stage->device, PART_DENSE);
         forward_head(&pass, stage->space->residual + (size_t)row * config->streams * config->width,
                      stage->window.logits);
         stage_download_peaks(stage, &pass);
         stage_download_logits(stage, count);
+        device_mark(stage->device, PART_IDLE);
         if (!stage->device->ops->wait(stage->device, err))
             return NULL;
         accept_logits(stage, row, count);

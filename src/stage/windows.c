@@ -34,9 +34,28 @@ static void queue_window(struct local_stage *stage, enum window_kind kind, int r
     } else if (kind == WINDOW_FOLLOW || kind == WINDOW_DRAFT) {
         stage_upload_draft_embeddings(stage, &pass);
         forward_draft(&pass, window->draft_input, kind == WINDOW_FOLLOW);
+        if (kind == WINDOW_DRAFT)
+            profile_fetch_routing(stage, &pass, stage->model->config.layers);
     } else {
         queue_trunk_window(stage, &pass);
     }
+}
+
+/* All that only drafts make necessary is one part. A commit in the background must leave the timeline alone. */
+static void queue_marked_window(struct local_stage *stage, enum window_kind kind, int rows)
+{
+    struct device *device = stage->device;
+    struct timeline *timeline = device->timeline;
+    const bool is_on_main = kind != WINDOW_COMMIT || !stage->committed;
+    if (kind != WINDOW_TRUNK && kind != WINDOW_VERIFY) {
+        if (is_on_main)
+            device_mark(device, PART_DRAFT);
+        device->timeline = NULL;
+    }
+    queue_window(stage, kind, rows);
+    device->timeline = timeline;
+    if (is_on_main)
+        device_mark(device, PART_IDLE);
 }
 
 /* The layers whose experts a window needs. */
@@ -55,14 +74,15 @@ bool window_start(struct local_stage *stage, enum window_kind kind, const struct
     struct gpu *gpu = stage->devices.gpu;
     stage->host.cursors[kind] = *cursor;
     stage->host.cursors[kind].ticket = ++stage->tickets;
+    profile_count_step(stage, kind, cursor, rows);
     if (!gpu) {
-        queue_window(stage, kind, rows);
+        queue_marked_window(stage, kind, rows);
         return true;
     }
     struct gpu_graph **graph = &stage->graphs[kind][rows - 1];
     if (!*graph) {
         gpu_record_begin(gpu);
-        queue_window(stage, kind, rows);
+        queue_marked_window(stage, kind, rows);
         *graph = gpu_record_end(gpu, err);
         if (!*graph)
             return false;
@@ -81,6 +101,8 @@ bool window_start(struct local_stage *stage, enum window_kind kind, const struct
 
 bool window_finish(struct local_stage *stage, struct error *err)
 {
-    return stage->device->ops->wait(stage->device, err) &&
-           (!stage->offload || window_conclude(stage->offload->windows, err));
+    if (!stage->device->ops->wait(stage->device, err))
+        return false;
+    profile_count_routing(stage);
+    return !stage->offload || window_conclude(stage->offload->windows, err);
 }

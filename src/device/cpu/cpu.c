@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/machine.h"
 #include "device/cpu/ops/ops.h"
@@ -52,6 +53,11 @@ static bool report_failure(struct device *device, struct error *err)
     return !((struct cpu *)device)->failed || error_no_memory(err, "the threads' scratch memory");
 }
 
+static void mark(struct device *device, enum time_part part)
+{
+    timeline_turn(device->timeline, part, (uint64_t)(1e9 * clock_seconds()));
+}
+
 static void close_cpu(struct device *device)
 {
     free(((struct cpu *)device)->scratch);
@@ -66,6 +72,7 @@ static const struct device_ops cpu_ops = {
     .copy = copy,
     .zero = zero,
     .wait = report_failure,
+    .mark = mark,
     .close = close_cpu,
     .multiply = cpu_multiply,
     .residual = cpu_residual,

@@ -67,6 +67,11 @@ static void close_device(struct device *device)
     free(gpu);
 }
 
+static void mark(struct device *device, enum time_part part)
+{
+    gpu_launch(gpu_of(device), (struct launch){"mark_time", .threads = 1}, &(struct mark_op){device->timeline, part});
+}
+
 static const struct device_ops cuda_ops = {
     .allocate = cuda_allocate,
     .release = cuda_release,
@@ -75,6 +80,7 @@ static const struct device_ops cuda_ops = {
     .copy = cuda_copy,
     .zero = cuda_zero,
     .wait = cuda_wait,
+    .mark = mark,
     .close = close_device,
     .residual = cuda_residual,
     .activate = cuda_activate,

@@ -1,0 +1,117 @@
+#include "model/demand.h"
+
+#include "base/numbers.h"
+
+/* For each value of the state: its decay, and a multiplication and an addition in each of three products. */
+#define DELTA_OPERATIONS 7
+
+static void add_products(const struct demand *demand, const struct linear *const *list)
+{
+    for (; *list; list++) {
+        const struct matrix *matrix = &(*list)->matrix;
+        demand->sum->bytes += (double)matrix->rows * matrix->row_bytes;
+        demand->sum->operations += 2.0 * demand->rows * matrix->rows * matrix->cols;
+    }
+}
+#define ADD_PRODUCTS(demand, ...) add_products(demand, (const struct linear *const[]){__VA_ARGS__, NULL})
+
+static void add_reader(const struct demand *demand, const struct reader_weights *reader)
+{
+    ADD_PRODUCTS(demand, &reader->down, &reader->up, &reader->inject);
+}
+
+static void add_delta_state(const struct demand *demand)
+{
+    const struct delta_config *delta = &demand->model->config.delta;
+    const double values = (double)delta->value_heads * delta->key_width * delta->value_width;
+    const double history = (double)(delta->taps - 1) * delta->channels;
+    demand->sum->bytes += (values + history) * sizeof(float) * demand->cursor->segment_count;
+    demand->sum->operations += DELTA_OPERATIONS * values * demand->rows;
+}
+
+/* Rows may select the same blocks, so the bytes are those of the row that reads most. */
+static void add_keys(const struct demand *demand, const struct segment *segment, int block_tokens)
+{
+    const struct attention_config *attention = &demand->model->config.attention;
+    const int budget = block_tokens ? attention->indexer_tokens / block_tokens : 0;
+    const double token_bytes =
+        2.0 * (double)kv_page_bytes(demand->kv, attention->kv_heads, attention->head_width) / PAGE_TOKENS;
+    const double block_bytes = attention->indexer_width * (demand->kv == KV_F32 ? 4.0 : 2.0);
+    double most_bytes = 0;
+    for (int held = segment->position + 1; held <= segment->position + segment->rows; held++) {
+        const int scored = block_tokens && held / block_tokens > budget ? held / block_tokens : 0;
+        const int attended = scored ? budget * block_tokens + held % block_tokens : held;
+        most_bytes = MAX(most_bytes, attended * token_bytes + scored * block_bytes);
+        demand->sum->operations += 4.0 * attended * attention->heads * attention->head_width +
+                                   2.0 * scored * attention->indexer_heads * attention->indexer_width;
+    }
+    demand->sum->bytes += most_bytes;
+}
+
+static void add_layer(const struct demand *demand, int layer)
+{
+    const struct layer_config *config = &demand->model->config.layer[layer];
+    const struct layer_weights *weights = &demand->model->weights.layers[layer];
+    const struct attention_weights *attention = &weights->attention;
+    const struct delta_weights *delta = &weights->delta;
+    const struct ffn_weights *ffn = &weights->ffn;
+    add_reader(demand, &weights->attention_reader);
+    add_reader(demand, &weights->ffn_reader);
+    ADD_PRODUCTS(demand, &ffn->gate, &ffn->up, &ffn->down, &ffn->router, &ffn->shared_gate);
+    if (config->recurrent) {
+        ADD_PRODUCTS(demand, &delta->mixed, &delta->gate, &delta->alpha, &delta->beta, &delta->output);
+        add_delta_state(demand);
+        return;
+    }
+    ADD_PRODUCTS(demand, &attention->query, &attention->key, &attention->value, &attention->output,
+                 &attention->indexer_query, &attention->indexer_key);
+    for (int i = 0; i < demand->cursor->segment_count; i++)
+        add_keys(demand, &demand->cursor->segments[i], config->block_tokens);
+}
+
+void demand_layers(const struct demand *demand)
+{
+    const struct model *model = demand->model;
+    ADD_PRODUCTS(demand, &model->weights.ngram.key, &model->weights.ngram.value);
+    for (int layer = 0; layer < model->config.layers; layer++)
+        add_layer(demand, layer);
+}
+
+void demand_head(const struct demand *demand)
+{
+    add_reader(demand, &demand->model->weights.head_reader);
+    ADD_PRODUCTS(demand, &demand->model->weights.head);
+}
+
+void demand_commit(const struct demand *demand)
+{
+    const struct model_config *config = &demand->model->config;
+    struct demand kept = *demand;
+    kept.rows = 0;
+    for (int i = 0; i < demand->cursor->segment_count; i++)
+        kept.rows += demand->cursor->segments[i].rows;
+    for (int layer = 0; layer < config->layers; layer++)
+        if (config->layer[layer].recurrent)
+            add_delta_state(&kept);
+}
+
+void demand_draft(const struct demand *demand, bool caches_only)
+{
+    const struct model *model = demand->model;
+    const struct layer_weights *weights = &model->weights.layers[model->config.layers];
+    struct demand by_stream = *demand;
+    by_stream.rows *= model->config.streams;
+    ADD_PRODUCTS(&by_stream, &model->weights.draft.join);
+    if (!caches_only) {
+        add_layer(demand, model->config.layers);
+        return;
+    }
+    add_reader(demand, &weights->attention_reader);
+    ADD_PRODUCTS(demand, &weights->attention.key, &weights->attention.value, &weights->attention.indexer_key);
+}
+
+void demand_draft_head(const struct demand *demand)
+{
+    add_reader(demand, &demand->model->weights.draft.head_reader);
+    ADD_PRODUCTS(demand, &demand->model->weights.head);
+}
