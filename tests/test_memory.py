@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from linking import ask, health, request
 from runner import id_text
+from serving import serve
 
 UNITS = {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 SIZE = r"([\d.]+) (B|KiB|MiB|GiB)"
@@ -46,9 +48,10 @@ def test_the_cache_takes_what_the_cap_leaves(gpu, models):
     assert size_after("total", capped) <= cap * 1.02  # the table is rounded
 
 
-def test_a_run_stays_under_its_cap_to_the_end_of_its_context(gpu, models):
+@pytest.mark.parametrize("name", ["olmoe", "qwen4exp-odd"], ids=["plain", "with a draft layer"])
+def test_a_run_stays_under_its_cap_to_the_end_of_its_context(gpu, models, name):
     """The driver refuses anything beyond the cap, so the plan has to count every byte."""
-    model = models("olmoe")
+    model = models(name)
     options = ("--ctx", 64, "--prefill", 32)
     plan = gpu("plan", model, *options).stdout
     cap = int(size_after("total", plan) - size_after("expert cache", plan) / 2) >> 10
@@ -57,6 +60,26 @@ def test_a_run_stays_under_its_cap_to_the_end_of_its_context(gpu, models):
     result = reply(gpu, model, *options, "--vram", f"{cap}K", length=56, env=card)
     assert len(result.stdout.split()) == 8
     assert result.stdout == reply(gpu, model, *options, length=56).stdout
+    assert "has only" not in result.stderr
+
+
+def test_a_card_that_fills_up_later_gets_one_warning(strata, gpu, models, capfd):
+    crowded = replace(gpu, env=gpu.env | {"CUDA_EMU_VRAM": str(1 << 30), "CUDA_EMU_RIVAL": str(1 << 30)})
+    with serve(strata, models("narrow"), "--ctx", 64, device=crowded) as server:
+        assert "has only" not in capfd.readouterr().err
+        ask(server, [1, 2], 2)
+        ask(server, [3, 4], 2)
+    assert len(re.findall("has only 0 B free.*lower --vram", capfd.readouterr().err)) == 1
+
+
+def test_a_card_that_has_failed_shows_in_the_servers_health(strata, gpu, models):
+    failing = replace(gpu, env=gpu.env | {"CUDA_EMU_GRAPHS": "3"})
+    with serve(strata, models("narrow"), "--ctx", 64, "--spec", 1, device=failing) as server:
+        ask(server, [1, 2], 2)
+        assert health(server) is None
+        for _ in range(2):
+            assert "CUDA_ERROR_ILLEGAL_ADDRESS" in server.ask(request([3, 4], 8), status=500)["error"]["message"]
+        assert re.search("CUDA0.*start Strata again", health(server))
 
 
 def test_an_automatic_context_shrinks_to_fit(gpu, models):
@@ -90,7 +113,8 @@ def test_the_plan_counts_the_conversation_cache(cpu, models):
     model = models("qwen35moe")
     without, given = (cpu("plan", model, "--cache-ram", size).stdout for size in ("0", "100M"))
     assert size_after("total", given) - size_after("total", without) == pytest.approx(100 << 20, rel=0.01)
-    assert re.search("too little RAM.*--cache-ram", cpu("plan", model, "--cache-ram", "999999G", status=1).stderr)
+    refusal = cpu("run", model, "-p", "Hi", "--cache-ram", "999999G", status=1).stderr
+    assert re.fullmatch(rf".*too little RAM.*--cache-ram 999999.00 GiB, but {SIZE} is available.*\n", refusal)
 
 
 @pytest.mark.parametrize("command", [("plan",), ("run", "-p", "Hi")])

@@ -154,6 +154,7 @@ static bool load(struct engine *engine, struct error *err)
     const struct stage_plan *plan = &engine->rig.plan.stages[0].stage;
     if (!open_chain(engine, err))
         return false;
+    engine_watch_vram(engine);
     name_layout(engine);
     engine->info = (struct engine_info){
         .gguf = engine->model->gguf,

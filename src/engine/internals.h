@@ -15,6 +15,7 @@ struct engine {
     struct chain chain;
     float *incoming, *outgoing; /* the residual before and after a step, if it is a driver's stage */
     struct engine_status status;
+    bool warned_of_vram;
     struct engine_info info;
     char device[256], state_layout[256];
 

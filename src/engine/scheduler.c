@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "engine/decode.h"
 #include "engine/meter.h"
+#include "engine/status.h"
 #include "engine/turns.h"
 
 /* Tokens between the checkpoints of a long reply. */
@@ -105,6 +106,7 @@ static void retire(struct scheduler *scheduler, int sequence)
     settle(scheduler);
     if (!writer->failed)
         conversations_keep(scheduler->cache, &slot->reading);
+    engine_watch_vram(scheduler->engine);
     writer_close(writer);
     token_list_free(&slot->replay);
     writer->task->state = writer->failed ? TASK_FAILED : TASK_DONE;

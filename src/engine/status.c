@@ -1,9 +1,15 @@
+#include "base/log.h"
+#include "base/numbers.h"
 #include "engine/internals.h"
+
+/* A quarter of what the plan leaves free. */
+#define LEAST_FREE_DIVISOR 64
+#define LEAST_FREE_BYTES (128 * MIB)
 
 static bool check_stage(const struct engine *engine, int index, struct error *err)
 {
     struct stage *stage = engine->chain.setup.stages[index].stage;
-    return !stage->ops->check || stage->ops->check(stage, err);
+    return stage->ops->check(stage, err);
 }
 
 bool engine_check_stages(const struct engine *engine, struct error *err)
@@ -35,4 +41,19 @@ void engine_status(struct engine *engine, struct engine_status *status)
 void engine_expert_map(struct engine *engine, uint8_t *cells)
 {
     read_reports(engine, cells);
+}
+
+/* Under WSL the driver then moves memory to RAM without an error, and elsewhere it refuses the next graph. */
+void engine_watch_vram(struct engine *engine)
+{
+    for (int i = 0; i < engine->rig.count && !engine->warned_of_vram; i++) {
+        const struct site *site = &engine->rig.sites[i];
+        struct gpu *gpu = engine->rig.devices[i].gpu;
+        const struct gpu_memory now = gpu ? gpu_memory(gpu) : (struct gpu_memory){0};
+        engine->warned_of_vram = now.total && now.free < MIN(site->vram.free / LEAST_FREE_DIVISOR, LEAST_FREE_BYTES);
+        if (engine->warned_of_vram)
+            log_warning(
+                "%s has only %s free, so it may slow down or fail; close other programs that use it, or lower --vram",
+                site->name, size_text(now.free).text);
+    }
 }

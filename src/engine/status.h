@@ -25,5 +25,8 @@ void engine_status(struct engine *engine, struct engine_status *status);
 /* [layer][expert]: 0 if it is not in VRAM, and otherwise 1 to 255 by its recent use. */
 void engine_expert_map(struct engine *engine, uint8_t *cells);
 
-/* Fails while a stage is away. Any thread may call it. */
+/* Warns, once, of a card that is much fuller than the plan left it. For the thread that runs the engine. */
+void engine_watch_vram(struct engine *engine);
+
+/* Fails while a stage is away, and once its GPU has failed. Any thread may call it. */
 bool engine_check_stages(const struct engine *engine, struct error *err);

@@ -27,7 +27,8 @@ static void answer_health(struct service *service, struct http_request *request)
     if (engine_check_stages(service->monitor.engine, &err))
         http_send_json(request, HTTP_OK, json_pack("{s:s}", "status", "ok"));
     else
-        refusal_send(request, &(struct refusal){HTTP_UNAVAILABLE, "stage_away", err.message});
+        refusal_send(request,
+                     &(struct refusal){HTTP_UNAVAILABLE, err.code == ERROR_AWAY ? "stage_away" : NULL, err.message});
 }
 
 /* What a request must find before it is answered. Each includes those above it. */

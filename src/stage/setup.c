@@ -232,6 +232,12 @@ static void set_cpu_share(struct stage *verbs, double share)
         stage_of(verbs)->offload->policy.share = share;
 }
 
+static bool check(struct stage *verbs, struct error *err)
+{
+    struct gpu *gpu = stage_of(verbs)->devices.gpu;
+    return !gpu || gpu_report(gpu, err);
+}
+
 static const struct stage_ops local_ops = {
     .run = stage_run,
     .commit = stage_commit,
@@ -241,6 +247,7 @@ static const struct stage_ops local_ops = {
     .set_cpu_share = set_cpu_share,
     .count_experts = stage_count_experts,
     .report = stage_report,
+    .check = check,
     .close = stage_close,
 };
 

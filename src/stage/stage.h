@@ -89,11 +89,11 @@ struct stage_ops {
     /* `heat` may be NULL. It gets a byte for each expert of the stage's trunk layers, as engine_expert_map gives. */
     void (*report)(struct stage *stage, struct stage_report *report, uint8_t *heat);
 
-    /* Fails while the stage is out of reach. Any thread may call it at any time. NULL if that cannot happen. */
+    /* Fails while the stage is out of reach, and once its GPU has failed. Any thread may call it at any time. */
     bool (*check)(struct stage *stage, struct error *err);
 
     /* A stage that has been out of reach fails every step with ERROR_AWAY until this has taken it back, for which it
-     * waits a while. It then sets `is_new`, even if it fails: all the stage's sequences are empty. NULL as `check`. */
+     * waits a while. It then sets `is_new`, even if it fails: all the stage's sequences are empty. NULL if local. */
     bool (*rejoin)(struct stage *stage, bool *is_new, struct error *err);
 
     void (*close)(struct stage *stage);

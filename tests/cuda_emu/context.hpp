@@ -21,7 +21,8 @@ class Worker;
 struct cu_context {
     int users = 0;
     std::atomic<int> failure = CUDA_SUCCESS; /* a kernel's, which lasts until the last user leaves */
-    size_t allocated = 0;                    /* under the lock of memory.cpp */
+    std::atomic<size_t> graphs_launched = 0;
+    size_t allocated = 0; /* under the lock of memory.cpp */
 
     std::mutex lock; /* for `workers` */
     std::set<emu::Worker *> workers;

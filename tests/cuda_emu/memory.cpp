@@ -58,7 +58,8 @@ Cover cover(const void *address, size_t bytes)
 size_t free_bytes(size_t *total)
 {
     *total = setting("CUDA_EMU_VRAM", 8 * GIB);
-    return *total - MIN(*total, current_context()->allocated);
+    const size_t rival = current_context()->graphs_launched ? setting("CUDA_EMU_RIVAL", 0) : 0;
+    return *total - MIN(*total, current_context()->allocated + rival);
 }
 
 int allocate(void **address, size_t bytes, Kind kind)

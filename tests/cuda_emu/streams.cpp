@@ -249,6 +249,9 @@ DRIVER_CALL cuGraphLaunch(cu_graph_exec *exec, cu_stream *stream)
 {
     if (const int status = check_not_capturing(*stream, "a graph is launched"))
         return status;
+    cu_context &context = stream->worker.context;
+    if (context.graphs_launched++ >= setting("CUDA_EMU_GRAPHS", SIZE_MAX))
+        context.failure = CUDA_ERROR_ILLEGAL_ADDRESS;
     std::vector<Mark> marks;
     for (const cu_graph::Command &command : exec->graph.commands) {
         Worker &worker = branch_worker(*stream, command.branch);

@@ -37,9 +37,6 @@ bool gpu_enter(struct gpu *gpu);
 /* Keeps the first failure, named by `action`. Returns whether `status` is success. */
 bool gpu_check(struct gpu *gpu, int status, const char *action);
 
-/* False, with the kept failure, once there is one. */
-bool gpu_report(struct gpu *gpu, struct error *err);
-
 /* Enters, and waits for every queue, so that memory which they use can be given up. */
 void gpu_drain(struct gpu *gpu);
 

@@ -23,7 +23,8 @@ bool gpu_check(struct gpu *gpu, int status, const char *action)
     if (!gpu->failed) {
         error_record(&gpu->failure, is_full ? ERROR_MEMORY : ERROR_DEVICE, "%s reported %s at %s; %s", gpu->device.name,
                      cuda_status_name(gpu->driver, status), action,
-                     is_full ? "close other programs that use it, or lower --vram" : "--devices cpu runs without it");
+                     is_full ? "close other programs that use it, or lower --vram"
+                             : "start Strata again, or run without it by --devices cpu");
         gpu->failed = true;
     }
     pthread_mutex_unlock(&gpu->lock);

@@ -14,6 +14,9 @@ int gpu_count(struct error *why);
 struct gpu *gpu_open(int ordinal, struct error *err);
 struct device *gpu_device(struct gpu *gpu);
 
+/* False, with its first failure, once there is one; it lasts until the process ends. Any thread may call it. */
+bool gpu_report(struct gpu *gpu, struct error *err);
+
 struct gpu_memory {
     size_t total, free;
     double bandwidth; /* bytes a second, by its data sheet */
