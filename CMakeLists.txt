@@ -26,6 +26,7 @@ if(STRATA_SANITIZE)
     add_link_options(-fsanitize=${STRATA_SANITIZE})
 endif()
 
+include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET hwloc jansson libpcre2-8 libutf8proc libxxhash libzmq)
@@ -66,6 +67,8 @@ add_executable(strata ${cli_sources})
 target_link_libraries(strata strata_front PkgConfig::LINE_EDITOR)
 
 # The program loads it only for --mpi, and so starts on a machine without MPI.
+file(RELATIVE_PATH plugin_folder ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/strata)
+set_property(SOURCE src/link/cluster.c PROPERTY COMPILE_DEFINITIONS STRATA_PLUGIN_FOLDER="${plugin_folder}")
 pkg_check_modules(OPEN_MPI QUIET IMPORTED_TARGET ompi-c)
 if(OPEN_MPI_FOUND)
     add_library(strata-mpi MODULE src/mpi/plugin.c src/base/clock.c)
@@ -87,6 +90,11 @@ foreach(example complete together)
     add_executable(${example} examples/${example}.c)
     target_link_libraries(${example} libstrata)
 endforeach()
+
+# A build with sanitizers is for tests alone, and on some kernels cannot run to print its man page.
+if(NOT STRATA_SANITIZE)
+    include(cmake/install.cmake)
+endif()
 
 if(STRATA_TESTS)
     enable_language(CXX)

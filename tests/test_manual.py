@@ -1,0 +1,97 @@
+"""What the manual names must exist, and the sources must keep to its layout."""
+
+import functools
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
+
+# Of other programs that the manual runs.
+FOREIGN_FLAGS = {"--bind-to", "--no-mmap", "--test-dir", "--install", "--prefix", "--cflags", "--libs", "--now"}
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+def code(page):
+    """Its indented lines, with their continuations joined, and its spans in backquotes."""
+    text = page.read_text().replace("\\\n", " ")
+    return re.findall(r"^    +(.*)", text, re.MULTILINE) + re.findall(r"`([^`\n]+)`", text)
+
+
+@functools.cache
+def sources(*folders):
+    files = [path for folder in folders for path in (ROOT / folder).rglob("*") if path.is_file()]
+    return "".join(path.read_text(errors="ignore") for path in files if path.suffix != ".pyc")
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        assert not anchor or anchor in anchors(path), f"{target}#{anchor}"
+
+
+def test_readme_lists_every_page():
+    assert {f"docs/{page.name}" for page in PAGES[1:]} == set(re.findall(r"docs/\w+\.md", PAGES[0].read_text()))
+
+
+@each_page
+def test_calls_use_their_commands_flags(page, strata):
+    flags_of = functools.cache(lambda command: set(FLAG.findall(strata(command, "--help").stdout)))
+    for line in code(page):
+        for command, rest in re.findall(r"(?:\bstrata|scripts/start) +([a-z]+)(?![\w:])([^#|]*)", line):
+            assert set(FLAG.findall(rest)) <= flags_of(command), line
+
+
+@each_page
+def test_flags_and_variables_exist(page, strata):
+    flags = FOREIGN_FLAGS | set(FLAG.findall(strata("reference").stdout + sources("bench", "scripts", "tests/kernels")))
+    flags |= set(FLAG.findall((ROOT / "tests/conftest.py").read_text()))
+    assert set(FLAG.findall(page.read_text())) - flags == set()
+    known = sources("src", "include", "cmake", "tests/cuda_emu") + (ROOT / "CMakeLists.txt").read_text()
+    assert [name for name in re.findall(r"\b(?:STRATA|CUDA_EMU|HF)_\w+", page.read_text()) if name not in known] == []
+
+
+@each_page
+def test_paths_exist(page):
+    for line in code(page):
+        for path in re.findall(
+            r"(?<![\w/.])(?:src|tests|bench|scripts|docs|examples|include|packaging)/[\w./*-]*", line
+        ):
+            assert list(ROOT.glob(path.rstrip("./"))), line
+
+
+@pytest.mark.parametrize(
+    ("source", "header", "complaint"),
+    [
+        ("stage/x.c", '"base/x.h"', None),
+        ("base/x.c", '"stage/x.h"', "src/base/x.c:1: base/ includes from stage/"),
+        ("base/deep/x.cu", "<stage/x.h>", "base/ includes from stage/"),
+        ("base/x.c", '"../stage/x.h"', "base/ includes from stage/"),
+        ("hub/x.c", '"server/x.h"', "hub/ includes from server/"),
+        ("novel/x.c", '"base/x.h"', "src/novel has no row"),
+    ],
+)
+def test_check_of_layers(tmp_path, source, header, complaint):
+    for name in (source, "base/x.h", "stage/x.h", "server/x.h"):
+        (tmp_path / "src" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "src" / name).write_text(f"#include {header}\n" if name == source else "")
+    (tmp_path / "docs").mkdir()
+    shutil.copy(ROOT / "docs/architecture.md", tmp_path / "docs")
+    command = [sys.executable, ROOT / "scripts/check_layers.py", tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == bool(complaint)
+    assert (complaint or "") in result.stderr
