@@ -54,7 +54,8 @@ static void run_product(const struct cpu_kernels *kernels, const struct product_
                         const struct matrix *weights)
 {
     if (product->kind == Q8_PRODUCT)
-        kernels->q8_product(weights, (const struct q8_span *const *)product->spans, product->outputs, product->count);
+        kernels->q8_product(weights, &(struct read_ahead){.is_cold = true},
+                            (const struct q8_span *const *)product->spans, product->outputs, product->count);
     else
         (product->kind == F32_WINDOW ? kernels->f32_window : kernels->f32_chunk)(
             weights, (const float *const *)product->values, product->outputs, product->count);

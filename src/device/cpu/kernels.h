@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "device/operations.h"
 
 enum cpu_tier { CPU_REFERENCE, CPU_AVX2, CPU_AVX512, CPU_TIER_COUNT };
@@ -12,14 +13,27 @@ enum cpu_tier cpu_best_tier(void);
 /* NULL gives the best. Refuses an unknown name, and a tier that this CPU lacks. */
 bool cpu_tier_parse(const char *name, enum cpu_tier *tier, struct error *err);
 
-/* Divide a matrix between threads in multiples of this many rows. Products prefetch the rows that follow theirs, so a
- * thread does best with consecutive pieces. */
-#define KERNEL_ROW_TILE 32
+/* Divide a matrix between threads in multiples of this many rows, and of twice as many for a float product. */
+#define KERNEL_ROW_TILE 16
+
+/* Where a thread's reading goes on after a product. An expert gives each thread so few bytes that memory must be kept
+ * busy across matrices, and with nothing that another thread needs. It changes no result, and may point anywhere. */
+struct read_ahead {
+    size_t more_bytes;   /* that directly follow the weights */
+    const uint8_t *next; /* what comes after those, or NULL */
+    bool is_cold;        /* no earlier product has led up to these weights */
+};
+
+/* How far prefetches run ahead of the work: a tile, and enough to cover the latency of busy memory. */
+static inline size_t read_ahead_lead(const struct matrix *weights, int tile_rows)
+{
+    return tile_rows * weights->row_bytes + 4 * KIB;
+}
 
 /* outputs[i][r] = dot(row r of weights, input i), for i < count <= TASK_PICKS. The weights may have any alignment, and
  * nothing past their end is read. A result does not depend on the other rows of the matrix. */
-typedef void q8_product_fn(const struct matrix *weights, const struct q8_span *const *inputs, float *const *outputs,
-                           int count);
+typedef void q8_product_fn(const struct matrix *weights, const struct read_ahead *ahead,
+                           const struct q8_span *const *inputs, float *const *outputs, int count);
 typedef void f32_product_fn(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count);
 
 struct cpu_kernels {

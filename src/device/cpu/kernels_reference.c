@@ -47,9 +47,10 @@ static float q8_span_value(const struct quant_traits *traits, const struct quant
     return plain_tree(terms);
 }
 
-static void q8_product(const struct matrix *weights, const struct q8_span *const *inputs, float *const *outputs,
-                       int count)
+static void q8_product(const struct matrix *weights, const struct read_ahead *ahead,
+                       const struct q8_span *const *inputs, float *const *outputs, int count)
 {
+    (void)ahead;
     const struct quant_traits *traits = quant_traits(weights->type);
     for (int r = 0; r < weights->rows; r++) {
         const uint8_t *row = weights->data + (size_t)r * weights->row_bytes;

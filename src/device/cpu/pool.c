@@ -14,10 +14,14 @@
 /* Two cache lines, because processors fetch them in pairs. */
 #define APART 128
 
+#define UNCLAIMED ((int64_t)1 << 32)
+
 /* Each thread has a run of consecutive tasks, so that what one task prefetches is read by the same core. When that is
- * done it helps with the others' runs. */
+ * done it helps with the others' runs, from their far ends. */
 struct worker {
-    alignas(APART) atomic_int unclaimed; /* of its run; falls below zero when threads race for the last task */
+    /* UNCLAIMED times the tasks of its run that are left, plus those that helpers took. The first count falls below
+     * zero when threads race for the last task. */
+    alignas(APART) _Atomic int64_t claims;
     struct pool *pool;
     pthread_t thread;
 };
@@ -41,21 +45,23 @@ struct pool {
     struct worker *workers; /* [threads]; the first stands for the caller of pool_run */
 };
 
-static int run_start(const struct pool *pool, int thread)
+int pool_run_start(const struct pool *pool, int tasks, int thread)
 {
-    return (int)DIVIDE_UP((int64_t)pool->tasks * thread, pool->threads);
+    return (int)DIVIDE_UP((int64_t)tasks * thread, pool->threads);
 }
 
 static void run_tasks(struct pool *pool, int thread)
 {
     for (int i = 0; i < pool->threads; i++) {
         const int owner = (thread + i) % pool->threads;
-        atomic_int *unclaimed = &pool->workers[owner].unclaimed;
-        if (atomic_load_explicit(unclaimed, memory_order_relaxed) <= 0)
+        const bool is_helping = owner != thread;
+        _Atomic int64_t *claims = &pool->workers[owner].claims;
+        if (atomic_load_explicit(claims, memory_order_relaxed) < UNCLAIMED)
             continue;
         unsigned done = 0;
-        for (int left; (left = atomic_fetch_sub(unclaimed, 1)) > 0; done++) {
-            pool->function(pool->context, run_start(pool, owner + 1) - left, thread);
+        for (int64_t seen; (seen = atomic_fetch_add(claims, is_helping - UNCLAIMED)) >= UNCLAIMED; done++) {
+            const int end = pool_run_start(pool, pool->tasks, owner + 1) - (int)(seen % UNCLAIMED);
+            pool->function(pool->context, end - (is_helping ? 1 : (int)(seen / UNCLAIMED)), thread);
             activity_note();
         }
         if (done)
@@ -133,8 +139,8 @@ void pool_run(struct pool *pool, pool_task_fn *function, void *context, int task
     pool->context = context;
     pool->tasks = tasks;
     for (int i = 0; i < pool->threads; i++) {
-        const int run = run_start(pool, i + 1) - run_start(pool, i);
-        atomic_store_explicit(&pool->workers[i].unclaimed, run, memory_order_release);
+        const int run = pool_run_start(pool, tasks, i + 1) - pool_run_start(pool, tasks, i);
+        atomic_store_explicit(&pool->workers[i].claims, run * UNCLAIMED, memory_order_release);
     }
     counter_add(&pool->calls, 1);
 

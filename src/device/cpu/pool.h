@@ -17,6 +17,9 @@ int pool_threads(const struct pool *pool);
  * but a task that it has begun. Neighbouring tasks mostly run in order on one thread. Callers take turns. */
 void pool_run(struct pool *pool, pool_task_fn *function, void *context, int tasks);
 
+/* The first of the tasks that a thread takes in order, unless it is late. They end where the next thread's begin. */
+int pool_run_start(const struct pool *pool, int tasks, int thread);
+
 /* Has the threads spin for a moment again, because a job is likely to come. Cheap if they are awake. */
 void pool_rouse(struct pool *pool);
 

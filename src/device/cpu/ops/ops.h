@@ -21,6 +21,8 @@ struct job {
     const struct cpu *cpu;
     const struct step *step;
     const void *op;
+    int thread;
+    int run_first, run_end; /* the items that this thread expects to take in order, the present one among them */
 };
 
 struct work {

@@ -39,11 +39,17 @@ static struct matrix piece_of(const struct matrix *whole, const uint8_t *data, i
     return piece;
 }
 
-static void multiply_piece(const struct cpu *cpu, const struct matrix *weights, const struct operands *operands)
+static bool is_q8_product(const struct matrix *weights, const struct activations *input)
+{
+    return input->spans && !quant_is_float(weights->type);
+}
+
+static void multiply_piece(const struct cpu *cpu, const struct matrix *weights, struct read_ahead ahead,
+                           const struct operands *operands)
 {
     const struct cpu_kernels *kernels = &cpu->kernels;
-    if (operands->input->spans && !quant_is_float(weights->type)) {
-        kernels->q8_product(weights, operands->spans, operands->outputs, operands->count);
+    if (is_q8_product(weights, operands->input)) {
+        kernels->q8_product(weights, &ahead, operands->spans, operands->outputs, operands->count);
     } else {
         f32_product_fn *product = operands->count <= WINDOW_ROWS ? kernels->f32_window : kernels->f32_chunk;
         product(weights, operands->values, operands->outputs, operands->count);
@@ -51,11 +57,13 @@ static void multiply_piece(const struct cpu *cpu, const struct matrix *weights, 
 }
 
 /* The rows in a piece, for a job that reads `job_bytes` of weights in all. */
-static int piece_rows(const struct device *device, size_t job_bytes, size_t row_bytes)
+static int piece_rows(const struct device *device, size_t job_bytes, const struct matrix *weights,
+                      const struct activations *input)
 {
+    const int unit = is_q8_product(weights, input) ? KERNEL_ROW_TILE : 2 * KERNEL_ROW_TILE;
     const size_t pieces = (size_t)pool_threads(((const struct cpu *)device)->pool) * PIECES_PER_THREAD;
-    const size_t tiles = MIN(job_bytes / pieces, MAX_PIECE_BYTES) / (KERNEL_ROW_TILE * row_bytes);
-    return KERNEL_ROW_TILE * (int)MAX(tiles, 1);
+    const size_t units = MIN(job_bytes / pieces, MAX_PIECE_BYTES) / (unit * weights->row_bytes);
+    return unit * (int)MAX(units, 1);
 }
 
 static size_t matrix_bytes(const struct matrix *matrix)
@@ -86,7 +94,10 @@ static void multiply_item(const struct job *job, int item, float *scratch)
         const size_t row = first_input + i;
         set_operand(&operands, i, row, product->output + row * product->weights.rows + first);
     }
-    multiply_piece(job->cpu, &weights, &operands);
+    const size_t rows_left = item + 1 < job->run_end ? product->weights.rows - first - weights.rows : 0;
+    const struct read_ahead ahead = {.more_bytes = rows_left * weights.row_bytes,
+                                     .is_cold = item == job->run_first || (piece == 0 && first_input == 0)};
+    multiply_piece(job->cpu, &weights, ahead, &operands);
     for (int i = 0; product->bias && i < operands.count; i++)
         job->cpu->loops->add_scaled(operands.outputs[i], 1.0F, product->bias + first, weights.rows);
 }
@@ -100,7 +111,7 @@ void cpu_multiply(struct device *device, const struct step *step, const struct m
     int items = 0;
     for (int i = 0; i < op->count; i++) {
         const struct matrix *weights = &op->products[i].weights;
-        plan.piece_rows[i] = piece_rows(device, bytes, weights->row_bytes);
+        plan.piece_rows[i] = piece_rows(device, bytes, weights, &op->input);
         plan.pieces[i] = DIVIDE_UP(weights->rows, plan.piece_rows[i]);
         items += plan.pieces[i] * plan.input_blocks;
     }
@@ -108,37 +119,81 @@ void cpu_multiply(struct device *device, const struct step *step, const struct m
     cpu_share(device, step, &plan, (struct work){multiply_item, items, tile_values, 0});
 }
 
-/* One half of a batch of experts: gate and up, or down. An item is one piece of one expert. */
+/* How the matrices of one shape are divided. An item is one piece of one expert. */
+struct division {
+    int piece_rows, pieces, items;
+};
+
+/* A batch of experts runs in two halves: gate and up, then down. */
 struct experts_plan {
     const struct experts_op *op;
     const struct expert_task *tasks;
-    int piece_rows, pieces;
+    struct division hidden, down;
     atomic_int *pieces_done; /* for each task */
 };
+
+static const struct division *division_of(const struct experts_plan *plan, enum expert_part part)
+{
+    return part == EXPERT_DOWN ? &plan->down : &plan->hidden;
+}
+
+static struct matrix expert_piece(const struct experts_plan *plan, enum expert_part part, int item)
+{
+    const struct division *division = division_of(plan, part);
+    return piece_of(&plan->op->shape.parts[part], plan->tasks[item / division->pieces].parts[part],
+                    item % division->pieces * division->piece_rows, division->piece_rows);
+}
+
+/* What this thread reads first of the down matrices: `up` leads up to its beginning, and `gate` to what follows. */
+static const uint8_t *first_down_bytes(const struct job *job, enum expert_part part)
+{
+    const struct experts_plan *plan = job->op;
+    const int item = pool_run_start(job->cpu->pool, plan->down.items, job->thread);
+    if (item == plan->down.items)
+        return NULL;
+    const struct matrix *parts = plan->op->shape.parts;
+    const size_t offset = item % plan->down.pieces * (size_t)plan->down.piece_rows * parts[EXPERT_DOWN].row_bytes;
+    const size_t skipped = part == EXPERT_GATE ? read_ahead_lead(&parts[EXPERT_UP], KERNEL_ROW_TILE) : 0;
+    return plan->tasks[item / plan->down.pieces].parts[EXPERT_DOWN] +
+           MIN(offset + skipped, matrix_bytes(&parts[EXPERT_DOWN]));
+}
+
+/* A thread goes through its pieces of one expert, then through those of the next, and at last turns to `down`. */
+static void multiply_expert(const struct job *job, enum expert_part part, int item, const struct operands *operands)
+{
+    const struct experts_plan *plan = job->op;
+    const int pieces = division_of(plan, part)->pieces, end = MIN(job->run_end, (item / pieces + 1) * pieces);
+    const struct matrix weights = expert_piece(plan, part, item), last = expert_piece(plan, part, end - 1);
+    struct read_ahead ahead = {.more_bytes = last.data + matrix_bytes(&last) - weights.data - matrix_bytes(&weights),
+                               .is_cold = item == job->run_first};
+    if (end < job->run_end)
+        ahead.next = expert_piece(plan, part, end).data;
+    else if (part != EXPERT_DOWN)
+        ahead.next = first_down_bytes(job, part);
+    multiply_piece(job->cpu, &weights, ahead, operands);
+}
 
 static void hidden_item(const struct job *job, int item, float *up_rows)
 {
     const struct experts_plan *plan = job->op;
     const struct experts_op *op = plan->op;
-    const struct expert_task *task = &plan->tasks[item / plan->pieces];
-    const struct matrix *parts = op->shape.parts;
-    const int first = item % plan->pieces * plan->piece_rows;
-    const struct matrix gate = piece_of(&parts[EXPERT_GATE], task->parts[EXPERT_GATE], first, plan->piece_rows);
-    const struct matrix up = piece_of(&parts[EXPERT_UP], task->parts[EXPERT_UP], first, plan->piece_rows);
+    const int pieces = plan->hidden.pieces, first = item % pieces * plan->hidden.piece_rows;
+    const int rows = expert_piece(plan, EXPERT_UP, item).rows;
+    const struct expert_task *task = &plan->tasks[item / pieces];
 
     struct operands operands = {.input = &op->input, .count = task->count};
     for (int i = 0; i < task->count; i++)
-        set_operand(&operands, i, op->picks[task->first + i] / op->shape.used, up_rows + i * up.rows);
-    multiply_piece(job->cpu, &up, &operands);
+        set_operand(&operands, i, op->picks[task->first + i] / op->shape.used, up_rows + i * rows);
+    multiply_expert(job, EXPERT_UP, item, &operands);
     for (int i = 0; i < task->count; i++)
         operands.outputs[i] = activation_row(&op->hidden, task->first + i) + first;
-    multiply_piece(job->cpu, &gate, &operands);
+    multiply_expert(job, EXPERT_GATE, item, &operands);
     for (int i = 0; i < task->count; i++)
-        job->cpu->kernels.silu_product(operands.outputs[i], up_rows + i * up.rows, up.rows, operands.outputs[i]);
+        job->cpu->kernels.silu_product(operands.outputs[i], up_rows + i * rows, rows, operands.outputs[i]);
 
     /* A span crosses pieces. Leaving it to whoever ends an expert's last piece saves a barrier. */
-    const bool last = atomic_fetch_add(&plan->pieces_done[item / plan->pieces], 1) == plan->pieces - 1;
-    if (last && !quant_is_float(parts[EXPERT_DOWN].type))
+    const bool last = atomic_fetch_add(&plan->pieces_done[item / pieces], 1) == pieces - 1;
+    if (last && !quant_is_float(op->shape.parts[EXPERT_DOWN].type))
         for (int i = 0; i < task->count; i++)
             cpu_quantize_row(job->cpu, &op->hidden, task->first + i);
 }
@@ -148,27 +203,23 @@ static void down_item(const struct job *job, int item, float *scratch)
     (void)scratch;
     const struct experts_plan *plan = job->op;
     const struct experts_op *op = plan->op;
-    const struct expert_task *task = &plan->tasks[item / plan->pieces];
-    const int first = item % plan->pieces * plan->piece_rows;
-    const struct matrix down =
-        piece_of(&op->shape.parts[EXPERT_DOWN], task->parts[EXPERT_DOWN], first, plan->piece_rows);
+    const struct expert_task *task = &plan->tasks[item / plan->down.pieces];
+    const int first = item % plan->down.pieces * plan->down.piece_rows;
 
     struct operands operands = {.input = &op->hidden, .count = task->count};
     for (int i = 0; i < task->count; i++) {
         float *output = op->outputs + (size_t)op->picks[task->first + i] * op->input.width;
         set_operand(&operands, i, task->first + i, output + first);
     }
-    multiply_piece(job->cpu, &down, &operands);
+    multiply_expert(job, EXPERT_DOWN, item, &operands);
 }
 
-/* Divides `count` matrices of one shape into pieces, and returns the number of items. */
-static int divide_experts(const struct device *device, struct experts_plan *plan, enum expert_part part, int count)
+static struct division divide_experts(const struct device *device, const struct matrix *shape,
+                                      const struct activations *input, int count)
 {
-    const struct matrix *shape = &plan->op->shape.parts[part];
-    const int rows = piece_rows(device, count * matrix_bytes(shape), shape->row_bytes);
-    plan->piece_rows = MIN(rows, shape->rows);
-    plan->pieces = DIVIDE_UP(shape->rows, plan->piece_rows);
-    return count * plan->pieces;
+    const int rows = MIN(piece_rows(device, count * matrix_bytes(shape), shape, input), shape->rows);
+    const int pieces = DIVIDE_UP(shape->rows, rows);
+    return (struct division){rows, pieces, count * pieces};
 }
 
 void cpu_experts(struct device *device, const struct step *step, const struct experts_op *op)
@@ -176,11 +227,16 @@ void cpu_experts(struct device *device, const struct step *step, const struct ex
     for (int first = 0; first < op->task_count; first += EXPERT_BATCH) {
         const int count = MIN(EXPERT_BATCH, op->task_count - first);
         atomic_int pieces_done[EXPERT_BATCH] = {0};
-        struct experts_plan plan = {.op = op, .tasks = op->tasks + first, .pieces_done = pieces_done};
-        int items = divide_experts(device, &plan, EXPERT_GATE, count);
-        cpu_share(device, step, &plan,
-                  (struct work){hidden_item, items, WHOLE_TASK, (size_t)TASK_PICKS * plan.piece_rows});
-        items = divide_experts(device, &plan, EXPERT_DOWN, count);
-        cpu_share(device, step, &plan, (struct work){down_item, items, WHOLE_TASK, 0});
+        const struct experts_plan plan = {
+            .op = op,
+            .tasks = op->tasks + first,
+            .hidden = divide_experts(device, &op->shape.parts[EXPERT_GATE], &op->input, count),
+            .down = divide_experts(device, &op->shape.parts[EXPERT_DOWN], &op->hidden, count),
+            .pieces_done = pieces_done,
+        };
+        cpu_share(
+            device, step, &plan,
+            (struct work){hidden_item, plan.hidden.items, WHOLE_TASK, (size_t)TASK_PICKS * plan.hidden.piece_rows});
+        cpu_share(device, step, &plan, (struct work){down_item, plan.down.items, WHOLE_TASK, 0});
     }
 }

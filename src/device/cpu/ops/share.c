@@ -11,7 +11,7 @@
 struct shared_work {
     struct job job;
     struct work work;
-    int task_items;
+    int task_items, tasks;
 };
 
 static void run_items(void *context, int task, int thread)
@@ -20,8 +20,18 @@ static void run_items(void *context, int task, int thread)
     const struct cpu *cpu = shared->job.cpu;
     float *scratch = (float *)(cpu->scratch + thread * cpu->scratch_bytes);
     const int first = task * shared->task_items, end = MIN(first + shared->task_items, shared->work.items);
+    int run_first = pool_run_start(cpu->pool, shared->tasks, thread),
+        run_end = pool_run_start(cpu->pool, shared->tasks, thread + 1);
+    if (task < run_first || task >= run_end) {
+        run_first = task;
+        run_end = task + 1;
+    }
+    struct job job = shared->job;
+    job.thread = thread;
+    job.run_first = run_first * shared->task_items;
+    job.run_end = MIN(run_end * shared->task_items, shared->work.items);
     for (int item = first; item < end; item++)
-        shared->work.function(&shared->job, item, scratch);
+        shared->work.function(&job, item, scratch);
 }
 
 static bool reserve_scratch(struct cpu *cpu, size_t values)
@@ -41,6 +51,8 @@ void cpu_share(struct device *device, const struct step *step, const void *op, s
     struct cpu *cpu = (struct cpu *)device;
     if (cpu->failed || !reserve_scratch(cpu, work.scratch_values))
         return;
-    struct shared_work shared = {{cpu, step, op}, work, (int)DIVIDE_UP(TASK_VALUES, MAX(work.item_values, 1))};
-    pool_run(cpu->pool, run_items, &shared, DIVIDE_UP(work.items, shared.task_items));
+    const int task_items = (int)DIVIDE_UP(TASK_VALUES, MAX(work.item_values, 1));
+    struct shared_work shared = {
+        {.cpu = cpu, .step = step, .op = op}, work, task_items, DIVIDE_UP(work.items, task_items)};
+    pool_run(cpu->pool, run_items, &shared, shared.tasks);
 }

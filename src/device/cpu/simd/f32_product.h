@@ -10,6 +10,9 @@
 /* Tiles that share each activation that a chunk loads. */
 #define PANEL_TILES 2
 
+/* A thread mostly gets neighbouring pieces of a matrix. */
+static const struct read_ahead straight_on = {.more_bytes = GIB};
+
 /* A span of a tile in f32: columns[c] holds column c of every row. */
 struct panel {
     floats columns[SPAN_VALUES];
@@ -81,7 +84,7 @@ static void window_by_tiles(const struct matrix *weights, const float *const *in
     for (int row = 0; row < weights->rows; row += LANES) {
         struct tile tile;
         floats totals[TASK_PICKS];
-        tile_start(&tile, weights, row, LANES);
+        tile_start(&tile, weights, &straight_on, row, LANES);
         memset(totals, 0, count * sizeof *totals);
         for (int first = 0; first < weights->cols; first += SPAN_VALUES) {
             struct panel panel;
@@ -192,7 +195,7 @@ static void chunk_by_panels(const struct matrix *weights, const float *const *in
     for (int row = 0; row < weights->rows; row += PANEL_TILES * LANES) {
         struct tile tiles[PANEL_TILES];
         for (int t = 0; t < PANEL_TILES; t++) {
-            tile_start(&tiles[t], weights, row + t * LANES, PANEL_TILES * LANES);
+            tile_start(&tiles[t], weights, &straight_on, row + t * LANES, PANEL_TILES * LANES);
             memset(job.totals[t], 0, count * sizeof(floats));
         }
         for (job.first = 0; job.first < weights->cols; job.first += SPAN_VALUES) {
