@@ -287,8 +287,14 @@ static struct tcp *open_tcp(const struct tcp_address *address, const struct link
     snprintf(tcp->endpoint, sizeof tcp->endpoint, "tcp://%s:%d", *address->host ? address->host : "*", address->port);
     if (open_context(tcp, key) && open_socket(tcp))
         return tcp;
-    error_record(err, ERROR_IO, "cannot %s %s: %s; check %s", listens ? "listen on" : "dial", tcp->endpoint,
-                 zmq_strerror(errno), listens ? "--remote-stage" : "--stage-server");
+    if (listens && errno == ENODEV) /* ZeroMQ looks a name up only to dial it. */
+        error_record(
+            err, ERROR_USAGE,
+            "--remote-stage takes one of this machine's addresses in numbers, or only a port, but not the name '%s'",
+            address->host);
+    else
+        error_record(err, ERROR_IO, "cannot %s %s: %s; check %s", listens ? "listen on" : "dial", tcp->endpoint,
+                     zmq_strerror(errno), listens ? "--remote-stage" : "--stage-server");
     close_tcp(&tcp->transport);
     return NULL;
 }
