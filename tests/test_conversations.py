@@ -158,6 +158,16 @@ def test_the_log_says_why_a_conversation_is_read_again(strata, models, capfd, op
     assert f"cache: reusing 0 of 403 tokens; {reason}" in capfd.readouterr().err
 
 
+def test_the_log_explains_a_miss_that_spares_most_of_the_conversation(strata, models, capfd):
+    model = models("qwen4exp-odd")
+    system, opening = turn(model, 1, 300), turn(model, 0, 3)
+    with serve(strata, model) as server:
+        ask(server, system + turn(model, 2, 280) + opening)
+        cached = ask(server, system + turn(model, 3, 280) + opening)[1]
+    assert cached > len(system)
+    assert f"cache: reusing {cached} of 583 tokens; the prompt differs" in capfd.readouterr().err
+
+
 class TestFolder:
     """One `strata run` after another."""
 

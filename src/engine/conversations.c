@@ -183,7 +183,7 @@ static bool restore(struct conversations *cache, int sequence, struct checkpoint
 static void explain_loss(const struct conversations *cache, const struct match *match)
 {
     const size_t hoped = MIN(match->length, match->prompt.count), lost = hoped - match->usable;
-    if (lost < NOTABLE_LOSS || lost < match->usable)
+    if (lost < NOTABLE_LOSS)
         return;
     if (match->common - match->usable < lost / 2)
         log_info(
