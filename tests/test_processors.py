@@ -1,0 +1,46 @@
+"""One binary on other CPUs than this one, which QEMU imitates, and on a part of this one."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from runner import Strata, id_text
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("processor", "tier", "lacking"), [("qemu64", "reference", "avx2"), ("Haswell", "avx2", "avx512")]
+)
+def test_an_older_cpu_gets_kernels_that_it_can_run(cpu, models, processor, tier, lacking):
+    qemu = shutil.which("qemu-x86_64")
+    if not qemu:
+        pytest.skip("qemu-user is not installed")
+    model = models("qwen4exp")
+
+    def run(*options, status=0):
+        call = (
+            cpu.strata.path,
+            "run",
+            "-m",
+            model.path,
+            *cpu.options,
+            "--tokens=-",
+            "-n",
+            3,
+            "--temp=0",
+            "--print-ids",
+        )
+        return Strata(Path(qemu))("-cpu", processor, *call, *options, stdin=id_text(model.tokens[:12]), status=status)
+
+    result = run()
+    assert f"CPU ({tier}, " in result.stderr
+    assert list(map(int, result.stdout.split())) == cpu.greedy(model, model.tokens[:12], 3, "--cpu-tier", tier)
+    assert f"lacks the instructions of the {lacking} tier; use {tier}" in run("--cpu-tier", lacking, status=2).stderr
+
+
+@pytest.mark.parametrize(("options", "threads"), [((), "1 thread)"), (("--threads", 3), "3 threads)")])
+def test_the_start_tells_of_the_threads(strata, parrot, options, threads):
+    confined = Strata(Path(shutil.which("taskset")))
+    call = (strata.path, "run", "-m", parrot.path, "--devices=cpu", "-p", "Hi", "-n", 1, *options)
+    assert threads in confined("--cpu-list", min(os.sched_getaffinity(0)), *call).stderr
