@@ -1,13 +1,20 @@
-"""A model with more experts than RAM holds. Its files are sparse: only the last few experts exist, and get picked."""
+"""Models that RAM can hardly hold, or not at all. Their files are sparse: of the experts, only the last few exist, and
+get picked."""
 
+import mmap
 import os
+import re
+import subprocess
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
+import gguf_files
 import numpy as np
+import page_cache
 import pytest
 from fixtures.writer import Tensor, write_file
-from runner import id_text
+from runner import Strata, id_text
 from scripted import tensor
 
 WIDTH, VOCABULARY, EXPERTS, REAL_EXPERTS = 256, 64, 4096, 3
@@ -70,3 +77,71 @@ def test_it_runs_from_the_file_and_says_so(request, device_name, tmp_path):
     want = device.logits(small, TOKENS, *options)
     assert np.ptp(want) > 1
     assert np.array_equal(device.logits(large, TOKENS, *options), want)
+
+
+def test_a_reply_tells_what_it_read_from_disk(cpu, tmp_path):
+    model = write_model(tmp_path, EXPERTS)
+    page_cache.evict(tmp_path.glob("*.gguf"))
+    cold, warm = (cpu("run", model, "--tokens=-", "-n", 2, "--print-ids", stdin="1 2").stderr for _ in range(2))
+    assert re.search("reply: .* MiB read from disk", cold)
+    assert "read from disk" not in warm
+
+
+def with_ram(device, folder, available):
+    """`run(command, model, ...)` is like the device's own, in a mount namespace where this much RAM is available."""
+    (folder / "meminfo").write_text(f"MemAvailable: {int(available) >> 10} kB\n")
+    launcher = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount --bind "$0" /proc/meminfo && exec "$@"']
+    launcher.append(folder / "meminfo")
+    if subprocess.run([*launcher, "true"], check=False).returncode:
+        pytest.skip("this machine allows no mount namespaces")
+
+    def run(command, model, *options, **keywords):
+        call = (device.strata.path, command, "-m", model.path, *device.options, *options)
+        return Strata(Path(launcher[0]))(*launcher[1:], *call, env=device.env, **keywords)
+
+    return run
+
+
+@pytest.mark.parametrize(("copies", "kept"), [(1.8, 0), (4, 1)])
+def test_the_systems_cache_keeps_the_experts_only_if_they_fit_twice(gpu, tmp_path, copies, kept):
+    model = write_model(tmp_path, 16)
+    _, *shards = sorted(tmp_path.glob("*.gguf"))
+    size = sum(shard.stat().st_size for shard in shards)
+    run, options = with_ram(gpu, tmp_path, copies * size), ("--expert-cache", 1, "--prefill", 9)
+    assert "in a page-locked arena" in run("plan", model, *options).stdout
+    page_cache.evict(shards)
+    run("run", model, *options, "--tokens=-", "-n", 0, stdin="1")
+    assert sum(map(page_cache.cached_bytes, shards)) / size == pytest.approx(kept, abs=0.1)
+
+
+def test_too_little_ram_is_refused_at_once_with_both_numbers(cpu, models, tmp_path):
+    refusal = with_ram(cpu, tmp_path, 1 << 20)("run", models("qwen35moe"), "-p", "Hi", status=1).stderr
+    assert re.fullmatch(r".*too little RAM: [\d.]+ MiB is needed .* but 1.0 MiB is available.*\n", refusal)
+
+
+def with_a_huge_ngram_table(model, path):
+    """Returns the model, whose table is a hole twice the size of RAM, and the rows that a token has in it."""
+    metadata, tensors = gguf_files.read(model.path)
+    (table,) = (tensor for tensor in tensors if tensor.name == "per_layer_token_embd.weight")
+    heads, row_bytes = len(metadata["qwen4exp.ple.head_offsets"]), len(table.data) // table.shape[0]
+    rows = 2 * RAM // row_bytes // heads
+    metadata["qwen4exp.ple.head_vocab_sizes"] = np.full(heads, rows, np.uint64)
+    metadata["qwen4exp.ple.head_offsets"] = np.arange(heads, dtype=np.uint64) * np.uint64(rows)
+    tensors.remove(table)
+    write_file(path, metadata, [*tensors, replace(table, shape=(heads * rows, table.shape[1]), data=b"")])
+    os.truncate(path, path.stat().st_size + heads * rows * row_bytes)
+    return replace(model, path=path), heads
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"], indirect=True)
+def test_only_the_rows_of_the_ngram_table_that_are_used_leave_the_disk(device, models, tmp_path):
+    small, tokens = models("qwen4exp-odd"), 20
+    model, heads = with_a_huge_ngram_table(small, tmp_path / "model.gguf")
+    plan = device("plan", model).stdout
+    assert re.search(r"Left in the file\n.*\n +n-gram table +[\d.]+ GiB", plan)
+    assert "RAM cannot hold it all" not in plan
+    page_cache.evict([model.path])
+    assert np.isfinite(device.logits(model, model.tokens[:tokens])).all()
+    read_ahead = 16 << 20
+    most = small.path.stat().st_size + read_ahead + 2 * mmap.PAGESIZE * tokens * heads
+    assert page_cache.cached_bytes(model.path) < most

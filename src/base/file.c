@@ -75,6 +75,11 @@ void file_prefetch(const struct mapped_file *file, const uint8_t *source, size_t
     posix_fadvise(file->descriptor, source - file->data, (off_t)bytes, POSIX_FADV_WILLNEED);
 }
 
+void file_forget(const struct mapped_file *file, const uint8_t *source, size_t bytes)
+{
+    posix_fadvise(file->descriptor, source - file->data, (off_t)bytes, POSIX_FADV_DONTNEED);
+}
+
 bool file_read_all(const char *path, struct buffer *contents, struct error *err)
 {
     FILE *stream = strcmp(path, "-") == 0 ? stdin : fopen(path, "rb");

@@ -27,5 +27,8 @@ bool file_read(const struct mapped_file *file, const uint8_t *source, size_t byt
 /* Starts reading a range from disk and returns at once. */
 void file_prefetch(const struct mapped_file *file, const uint8_t *source, size_t bytes);
 
+/* Drops a range from the system's cache, as far as nobody has it mapped. */
+void file_forget(const struct mapped_file *file, const uint8_t *source, size_t bytes);
+
 /* Appends a whole file, which may be a pipe; "-" is standard input. */
 bool file_read_all(const char *path, struct buffer *contents, struct error *err);

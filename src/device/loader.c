@@ -61,7 +61,7 @@ static void read_piece(void *context, int task, int thread)
         loader->error = error;
 }
 
-static void run_batch(struct loader *loader)
+void loader_flush(struct loader *loader)
 {
     if (loader->count && !loader->failed) {
         pool_run(loader->pool, read_piece, loader, loader->count);
@@ -84,7 +84,7 @@ static bool continues_run(const struct loader *loader, const uint8_t *destinatio
 static void add_piece(struct loader *loader, uint8_t *destination, struct file_range source)
 {
     if (loader->count == BATCH_PIECES || (loader->gpu && !continues_run(loader, destination, source.bytes)))
-        run_batch(loader);
+        loader_flush(loader);
     if (loader->gpu) {
         if (!loader->count)
             loader->run = destination;
@@ -105,7 +105,7 @@ void loader_add(struct loader *loader, void *destination, struct file_range sour
 
 bool loader_close(struct loader *loader, struct error *err)
 {
-    run_batch(loader);
+    loader_flush(loader);
     progress_finish(&loader->progress);
     const bool failed = loader->failed;
     if (failed)

@@ -22,5 +22,8 @@ struct loader *loader_open(struct pool *pool, struct gpu *gpu, const char *label
 /* On a GPU, a gap of a few hundred bytes after the previous destination may be overwritten as well. */
 void loader_add(struct loader *loader, void *destination, struct file_range source);
 
+/* Moves all that has been added. */
+void loader_flush(struct loader *loader);
+
 /* Finishes the work, and reports its first failure. */
 bool loader_close(struct loader *loader, struct error *err);

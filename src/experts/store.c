@@ -51,10 +51,18 @@ static void arrange_shelves(struct expert_store *store)
     }
 }
 
+static void forget_layer(const struct expert_set *set, const struct expert_layer *layer)
+{
+    for (const struct expert_source *source = layer->sources; source < layer->sources + EXPERT_PARTS; source++)
+        file_forget(source->file, source->data, set->per_layer * source->stride);
+}
+
+/* The system's copy of the file makes the next start quick. Without room for both, it would push the arena to swap. */
 static bool fill_arena(struct expert_store *store, struct pool *pool, struct error *err)
 {
     const struct expert_set *set = store->set;
     const size_t bytes = expert_store_arena_bytes(set);
+    const bool fits_twice = machine_available_memory() / 2 > bytes;
     store->arena = pages_allocate(bytes);
     if (!store->arena)
         return error_set(err, ERROR_MEMORY, "cannot allocate %s of RAM for the experts; use --mmap-experts",
@@ -63,9 +71,14 @@ static bool fill_arena(struct expert_store *store, struct pool *pool, struct err
     if (!loader)
         return false;
     uint8_t *start = store->arena;
-    for (int i = 0; i < set->layer_count; start += arena_layer_bytes(set, i++))
+    for (int i = 0; i < set->layer_count; start += arena_layer_bytes(set, i++)) {
         for (int expert = 0; expert < set->per_layer; expert++)
             expert_load(loader, &set->layers[i], expert, start + expert * set->layers[i].shape.slot_bytes);
+        if (!fits_twice) {
+            loader_flush(loader);
+            forget_layer(set, &set->layers[i]);
+        }
+    }
     return loader_close(loader, err);
 }
 
