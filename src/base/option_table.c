@@ -208,6 +208,9 @@ const struct option_row option_table[] = {
      .group = OPTIONS_BENCH, .kind = OPTION_NAME, .initial = "1000,2500,1500,5000,2000,3500,1200,3000"},
     {"rounds", "N", FIELD(rounds), "Runs of each length; the median is reported.",
      .group = OPTIONS_BENCH, .kind = OPTION_INT, .initial = "3", .low = 1, .high = 1000},
+    {"profile", NULL, FIELD(profile), "Also show a chunk's and a window's time by part, each beside the least that its "
+     "bytes allow. Timing the parts slows a GPU a little.",
+     .group = OPTIONS_BENCH, .kind = OPTION_SWITCH},
 
     {"out", "FILE", FIELD(out), "The GGUF file to write.",
      .group = OPTIONS_CONVERT, .kind = OPTION_NAME, .required = true},

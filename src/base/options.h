@@ -101,7 +101,7 @@ struct options {
     const char *api_key, *api_key_file;
     struct option_list allowed_hosts, cors;
     int port, step, bench_tokens, rounds, warm_up, replay;
-    bool draft, raw, print_ids, no_special, no_bos;
+    bool draft, profile, raw, print_ids, no_special, no_bos;
     bool quiet, verbose, help;
 
     bool given[MAX_OPTIONS]; /* by row of the table */

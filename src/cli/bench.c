@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "cli/bench_profile.h"
 #include "cli/command.h"
 
 /* Reads each item of a list as a value of the named option, into a struct of its own. Returns their number, or 0. */
@@ -87,12 +88,16 @@ static bool run_bench(struct options *options, struct error *err)
         calloc((size_t)bench.length_count * bench.share_count * FIGURE_COUNT * options->rounds, sizeof(double));
     if (!bench.figures)
         return error_no_memory(err, "the results");
-    const bool ok = open_engine(&bench, options, err) && bench_measure(&bench, err);
+    const bool ok = open_engine(&bench, options, err) && (!options->profile || bench_start_profile(&bench, err)) &&
+                    bench_measure(&bench, err);
     if (ok)
         bench_print(&bench);
+    if (ok && bench.profile)
+        bench_print_profile(&bench);
     scheduler_close(bench.scheduler);
     engine_close(bench.engine);
     free(bench.figures);
+    free(bench.profile);
     return ok;
 }
 

@@ -31,6 +31,8 @@ struct bench {
 
     bool drafted;    /* in any run that was timed */
     double *figures; /* [length][share][figure][round] */
+
+    struct bench_profile *profile; /* NULL without --profile */
 };
 
 static inline double *bench_figures(const struct bench *bench, int length, int share, enum figure figure)
@@ -40,6 +42,11 @@ static inline double *bench_figures(const struct bench *bench, int length, int s
 }
 
 bool bench_measure(struct bench *bench, struct error *err);
+
+struct share_text {
+    char text[8];
+};
+struct share_text bench_share_text(double share);
 
 /* Reorders the rounds. */
 void bench_print(const struct bench *bench);

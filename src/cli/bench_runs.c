@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/numbers.h"
+#include "cli/bench_profile.h"
 
 #define WARM_UP_PROMPT 1024
 #define WARM_UP_REPLY 32
@@ -17,6 +18,7 @@ struct runs {
     struct task tasks[WINDOW_ROWS]; /* one for each sequence; they own their prompts */
     struct progress progress;
     size_t done;
+    struct phase_profile *phases; /* where the next run is to be profiled, or NULL */
 };
 
 /* Every prompt is new, so that no run finds its experts left in the cache by an earlier one. */
@@ -65,6 +67,7 @@ static bool run_once(struct runs *runs, int length, int new_tokens, bool continu
                 scheduler_cancel(scheduler, &runs->tasks[--i]);
             return false;
         }
+    const bool profiled = !runs->phases || bench_profile_tasks(runs->bench, runs->tasks, count, runs->phases, err);
     while (scheduler_busy(scheduler))
         scheduler_step(scheduler);
     *sum = (struct generation_result){0};
@@ -78,7 +81,7 @@ static bool run_once(struct runs *runs, int length, int new_tokens, bool continu
         sum->drafted += task->result.drafted;
         sum->accepted += task->result.accepted;
     }
-    return true;
+    return profiled;
 }
 
 static double ratio(double part, double whole)
@@ -92,6 +95,7 @@ static bool measure(struct runs *runs, int length, int share, int round, struct 
     struct generation_result result;
     progress_update(&runs->progress, runs->done++);
     engine_set_cpu_share(bench->engine, bench->shares[share]);
+    runs->phases = bench->profile ? bench_phases(bench, length, share) : NULL;
     if (!run_once(runs, bench->lengths[length], bench->options->bench_tokens, bench->replay && length > 0, &result,
                   err))
         return false;

@@ -18,16 +18,20 @@ static double median(const struct bench *bench, int length, int share, enum figu
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
 
+struct share_text bench_share_text(double share)
+{
+    struct share_text result;
+    if (share < 0)
+        snprintf(result.text, sizeof result.text, "%s", share == SHARE_AUTO ? "auto" : "off");
+    else
+        snprintf(result.text, sizeof result.text, "%.2f", share);
+    return result;
+}
+
 static void print_comparison(const struct bench *bench, int share, double seconds, double first_seconds)
 {
-    if (!bench->options->bench_shares)
-        return;
-    const double value = bench->shares[share];
-    if (value < 0)
-        printf("  %5s", value == SHARE_AUTO ? "auto" : "off");
-    else
-        printf("  %5.2f", value);
-    printf("  %6.1f%%", 100 * (1 - seconds / first_seconds));
+    if (bench->options->bench_shares)
+        printf("  %5s  %6.1f%%", bench_share_text(bench->shares[share]).text, 100 * (1 - seconds / first_seconds));
 }
 
 static void print_row(const struct bench *bench, int length, int share)

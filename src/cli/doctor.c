@@ -12,6 +12,7 @@
 #include "cli/doctor/probes.h"
 #include "device/cpu/kernels.h"
 #include "device/cuda/driver.h"
+#include "device/rates.h"
 #include "hub/pull/settings.h"
 
 /* Between what PCIe 3.0 gives on four lanes and on eight. */

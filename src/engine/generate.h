@@ -43,6 +43,7 @@ struct generation_result {
     size_t generated;         /* the first comes from the prompt's last step, and the others from decode steps */
     size_t drafted, accepted; /* rows of decode steps that held a guess, and those of them that were kept */
     struct phase prompt, decode;
+    double sampling_seconds; /* of both, on the host */
 };
 
 enum task_state { TASK_UNFINISHED, TASK_DONE, TASK_FAILED };

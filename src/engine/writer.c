@@ -144,12 +144,14 @@ double writer_advance(struct writer *writer, int row, const struct token_list *h
     const struct generation *request = &writer->task->request;
     struct error err;
     const float *logits = engine_logits(writer->engine, row, &err);
+    const double sampling_started = clock_seconds();
     if (logits)
         sampler_give_peaks(writer->sampler, logits, engine_peaks(writer->engine, logits));
     if (!logits || !sample_next(writer, logits, history, &err) || !append_next(writer, &err)) {
         writer_fail(writer, &err);
         return 0;
     }
+    writer->task->result.sampling_seconds += clock_seconds() - sampling_started;
     if (request->on_logprobs) {
         const struct logprobs logprobs = sampler_logprobs(writer->sampler, logits, writer->next, request->top_logprobs);
         request->on_logprobs(request->context, &logprobs);

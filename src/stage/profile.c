@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "device/rates.h"
 #include "model/demand.h"
 
 struct profiler {
@@ -25,6 +26,11 @@ static size_t chosen_bytes(const struct local_stage *stage)
 static struct host_experts *host_experts(struct local_stage *stage)
 {
     return stage->offload ? &stage->offload->host : &stage->host_experts;
+}
+
+bool stage_probe_vram_rate(struct local_stage *stage, double *rate, struct error *err)
+{
+    return probe_vram_rate(stage->devices.gpu, stage->memory, stage->memory_bytes, rate, err);
 }
 
 bool stage_start_profile(struct local_stage *stage, struct error *err)

@@ -9,6 +9,9 @@ struct stage_profile {
     uint64_t rows;                     /* of the trunk */
 };
 
+/* How fast a stage on a GPU reads its own memory, in bytes a second. */
+bool stage_probe_vram_rate(struct local_stage *stage, double *rate, struct error *err);
+
 /* Profiles from now until the stage is closed. */
 bool stage_start_profile(struct local_stage *stage, struct error *err);
 
