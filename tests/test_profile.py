@@ -174,13 +174,13 @@ def test_a_floor_is_bytes_over_the_measured_rate(gpu, model):
 @pytest.mark.parametrize("place", ["cpu", "offloading", pytest.param("gpu split", marks=pytest.mark.full)])
 def test_drafts_are_a_part_of_their_own(request, model, shapes, place):
     device, options = PLACES[place]
-    found = profile(request.getfixturevalue(device), model, "-n", 6, *options, lengths=[CHUNK])
+    found = profile(request.getfixturevalue(device), model, "-n", 5, *options, lengths=[CHUNK])
     check_sums(found)
     chunk, window = found.cases["chunk", CHUNK], found.cases["window", CHUNK]
     caches = shapes.size(rf"blk\.{shapes.layers}\.(nextn\.eh_proj|hc_attn_(up|down\w*)|attn_[kv]|indexer\.k_proj)")
     assert megabytes(chunk, "draft") == close_to(2 * caches)  # the last row follows once the next token is known
     assert megabytes(window, "draft") > caches / 1e6
-    assert window.rows > 1
+    assert window.rows > 1  # the warm-up is too short to draft, so the first drafts follow no measured time
 
 
 def test_conversations_share_their_windows(cpu, model):
