@@ -1,7 +1,10 @@
 """The memory plan, and running within it."""
 
 import re
+import shutil
+import tempfile
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -153,6 +156,15 @@ def test_a_refused_pin_costs_only_speed(gpu, models, options, pin_limit):
     result = reply(gpu, model, "-n", 12, "--expert-cache", 8, *options, env={"CUDA_EMU_PIN_LIMIT": str(pin_limit)})
     assert "could not be page-locked" in result.stderr
     assert result.stdout == reply(gpu, model, "-n", 12).stdout
+
+
+@pytest.mark.parametrize("options", [(), ("--mmap-experts",)], ids=["arena", "mapped"])
+def test_a_model_in_tmpfs_is_counted_once(gpu, models, options):
+    """The available RAM changes by itself, so the plans are told apart by their words."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        model = SimpleNamespace(path=shutil.copy(models("granitemoe").path, folder))
+        plan = gpu("plan", model, "--expert-cache", 8, *options).stdout
+    assert ("with the weights that tmpfs holds" in plan) == bool(options)
 
 
 def test_the_hit_rate_counts_every_miss(gpu, models):

@@ -2,14 +2,18 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/activity.h"
+
+#define STAT_BLOCK_BYTES 512
 
 static bool map_open_file(struct mapped_file *file, struct error *err)
 {
@@ -17,6 +21,9 @@ static bool map_open_file(struct mapped_file *file, struct error *err)
     if (fstat(file->descriptor, &status) != 0 || !S_ISREG(status.st_mode))
         return error_set(err, ERROR_IO, "%s is not a regular file; give the path of the file itself", file->path);
     file->size = (size_t)status.st_size;
+    struct statfs system;
+    file->in_ram = fstatfs(file->descriptor, &system) == 0 && system.f_type == TMPFS_MAGIC &&
+                   (size_t)status.st_blocks * STAT_BLOCK_BYTES >= file->size;
     if (file->size == 0)
         return true;
     void *data = mmap(NULL, file->size, PROT_READ, MAP_SHARED, file->descriptor, 0);

@@ -12,6 +12,7 @@ struct mapped_file {
     const uint8_t *data; /* NULL if the file is empty */
     size_t size;
     int descriptor;
+    bool in_ram; /* as in tmpfs: the available RAM has been reduced by it, and reading it takes no more */
 };
 
 bool file_map(struct mapped_file *file, const char *path, struct error *err);

@@ -213,6 +213,22 @@ bool budget_size_arena(struct budget *budget, const struct options *options, str
     return true;
 }
 
+size_t budget_weights_in_ram(const struct budget *budget)
+{
+    const struct weights *weights = &budget->site.model->weights;
+    size_t bytes = 0;
+    for (size_t i = 0; !budget->stage.on_gpu && i < weights->placement_count; i++)
+        if (weights->placements[i].matrix && weights->placements[i].source.file->in_ram)
+            bytes += weights->placements[i].source.bytes;
+    const struct expert_set *experts = &weights->experts;
+    const bool mapped = !budget->stage.resident && budget->stage.store != STORE_ARENA;
+    for (int i = 0; mapped && i < experts->layer_count * EXPERT_PARTS; i++) {
+        const struct file_range range = expert_part_range(&experts->layers[i / EXPERT_PARTS], 0, i % EXPERT_PARTS);
+        bytes += range.file->in_ram ? range.bytes * experts->per_layer : 0;
+    }
+    return bytes;
+}
+
 size_t budget_host_bytes(const struct budget *budget)
 {
     return budget->sizes.host_buffers +

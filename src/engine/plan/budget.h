@@ -66,3 +66,6 @@ bool budget_size_arena(struct budget *budget, const struct options *options, str
 
 /* What must be in RAM, apart from experts. */
 size_t budget_host_bytes(const struct budget *budget);
+
+/* Of the weights that it uses where they lie, those whose file is held in RAM anyway. */
+size_t budget_weights_in_ram(const struct budget *budget);

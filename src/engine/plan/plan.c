@@ -158,16 +158,25 @@ static void choose_chunks(struct plan *plan, const struct options *options)
     plan->link_bytes = hops_bytes(plan, plan->elsewhere->count + count_served(plan));
 }
 
+/* The CPU has no use for an arena. Returns the RAM that the weights then take. */
+static size_t store_weights(struct plan *plan, enum store_mode mode)
+{
+    size_t bytes = 0;
+    for (struct budget *budget = plan->stages; budget < plan->stages + plan->count; budget++) {
+        const struct model *model = budget->site.model;
+        budget->stage.store = mode == STORE_ARENA && !budget->stage.on_gpu ? STORE_MAPPED : mode;
+        bytes += (budget->stage.resident ? 0 : expert_store_arena_bytes(&model->weights.experts)) +
+                 (budget->stage.on_gpu ? 0 : model_matrix_bytes(model)) - budget_weights_in_ram(budget);
+    }
+    return bytes;
+}
+
 /* The model comes first, and the conversation cache gets a part of what it leaves. */
 static bool divide_ram(struct plan *plan, const struct options *options, struct error *err)
 {
-    size_t buffers = plan->hand_off_bytes + plan->link_bytes, needed = 0;
-    for (const struct budget *budget = plan->stages; budget < plan->stages + plan->count; budget++) {
-        const struct model *model = budget->site.model;
-        buffers += budget_host_bytes(budget);
-        needed += (budget->stage.resident ? 0 : expert_store_arena_bytes(&model->weights.experts)) +
-                  (budget->stage.on_gpu ? 0 : model_matrix_bytes(model));
-    }
+    size_t buffers = plan->hand_off_bytes + plan->link_bytes;
+    for (int i = 0; i < plan->count; i++)
+        buffers += budget_host_bytes(&plan->stages[i]);
     const size_t ram = plan->host.ram, given = options->cache_ram == SIZE_MAX ? 0 : options->cache_ram;
     if (given > ram || buffers > ram - given)
         return error_set(err, ERROR_MEMORY,
@@ -175,12 +184,11 @@ static bool divide_ram(struct plan *plan, const struct options *options, struct 
                          "--cache-ram, or close other programs",
                          size_text(buffers).text, size_text(given).text, size_text(ram).text);
     const size_t room = bytes_left(ram, buffers + given + MIN(SPARE_RAM, ram / 8));
-    for (int i = 0; i < plan->count; i++) {
-        struct stage_plan *stage = &plan->stages[i].stage;
-        stage->store = needed > room                             ? STORE_PAGED
-                       : stage->on_gpu && !options->mmap_experts ? STORE_ARENA
-                                                                 : STORE_MAPPED;
-    }
+    size_t needed = store_weights(plan, options->mmap_experts ? STORE_MAPPED : STORE_ARENA);
+    if (needed > room)
+        needed = store_weights(plan, STORE_MAPPED);
+    if (needed > room)
+        store_weights(plan, STORE_PAGED);
 
     /* A model that is read from disk anyway loses little to a cache, and gains the most from one. */
     const size_t spare = needed > room ? room / HOST_BUFFER_DIVISOR : (room - needed) / 2;

@@ -215,11 +215,12 @@ static size_t describe_stage_ram(const struct plan *plan, int index, struct buff
 static void describe_ram(const struct plan *plan, struct buffer *text)
 {
     const size_t cache_ram = plan->cache_ram + plan->bridged_cache_ram;
-    size_t total = plan->hand_off_bytes + plan->link_bytes + cache_ram, transfers = 0;
+    size_t total = plan->hand_off_bytes + plan->link_bytes + cache_ram, transfers = 0, in_ram = 0;
     buffer_printf(text, "\n%s\n", plan->host.cpu);
     for (int i = 0; i < plan->count; i++) {
         total += describe_stage_ram(plan, i, text);
         transfers += plan->stages[i].sizes.host_buffers;
+        in_ram += budget_weights_in_ram(&plan->stages[i]);
     }
     add_row(text, "transfer buffers", transfers, say("embeddings, logits and the CPU's share of prompts"));
     if (plan->hand_off_bytes)
@@ -227,7 +228,9 @@ static void describe_ram(const struct plan *plan, struct buffer *text)
     if (plan->link_bytes)
         add_row(text, "link", plan->link_bytes, say("two chunks on their way, for each other process"));
     add_row(text, "conversations", cache_ram, say("at most, for their cache"));
-    add_row(text, "total", total, say("of %s available", size_text(plan->host.ram).text));
+    add_row(text, "total", total,
+            say("of %s available%s", size_text(plan->host.ram + in_ram).text,
+                in_ram ? ", with the weights that tmpfs holds" : ""));
 }
 
 void plan_describe(const struct plan *plan, const struct model *whole, struct buffer *text)
