@@ -12,6 +12,7 @@
 #include "base/topology.h"
 
 #define HUGE_PAGE_BYTES (2 * MIB)
+#define POPULATED_BYTES (8 * MIB)
 #define DISK_BLOCK_BYTES 512
 
 /* 0 if the system does not tell. */
@@ -81,6 +82,13 @@ void *pages_allocate(size_t bytes)
     munmap(mapping + before + kept, slack - before);
     madvise(mapping + before, kept, MADV_HUGEPAGE);
     return mapping + before;
+}
+
+void pages_populate(const void *pages, size_t bytes)
+{
+    /* In pieces, because no other thread can map memory during the call. */
+    for (size_t done = 0; done < bytes; done += POPULATED_BYTES)
+        madvise((uint8_t *)pages + done, MIN(POPULATED_BYTES, bytes - done), MADV_POPULATE_READ);
 }
 
 void pages_free(void *pages, size_t bytes)

@@ -19,3 +19,6 @@ size_t machine_disk_bytes_read(void);
 void *pages_allocate(size_t bytes);
 void pages_free(void *pages, size_t bytes);
 size_t page_size(void);
+
+/* Enters mapped pages into the page tables, from disk if need be, where the system can (Linux 5.14). */
+void pages_populate(const void *pages, size_t bytes);

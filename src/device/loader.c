@@ -22,6 +22,7 @@ struct loader {
     /* For a GPU a batch is one run of its memory, assembled in page-locked memory. */
     uint8_t *staging, *run;
     size_t staging_bytes, run_bytes;
+    uint8_t *unpinned; /* the staging, where the experts have taken all that can be page-locked */
 
     struct progress progress;
     size_t done;
@@ -41,8 +42,12 @@ struct loader *loader_open(struct pool *pool, struct gpu *gpu, const char *label
     loader->progress = progress_start(label, NULL, 0, total);
     if (gpu) {
         loader->staging_bytes = MIN(STAGING_BYTES, MAX(total, PIECE_BYTES));
-        loader->staging = gpu_allocate_host(gpu, loader->staging_bytes, label, err);
+        struct error refusal;
+        loader->staging = gpu_allocate_host(gpu, loader->staging_bytes, label, &refusal);
+        if (!loader->staging)
+            loader->staging = loader->unpinned = malloc(loader->staging_bytes);
         if (!loader->staging) {
+            *err = refusal;
             free(loader);
             return NULL;
         }
@@ -110,8 +115,9 @@ bool loader_close(struct loader *loader, struct error *err)
     const bool failed = loader->failed;
     if (failed)
         *err = loader->error;
-    if (loader->gpu)
+    if (loader->gpu && !loader->unpinned)
         gpu_free_host(loader->gpu, loader->staging);
+    free(loader->unpinned);
     log_phase(loader->progress.label);
     free(loader);
     return !failed;

@@ -129,7 +129,7 @@ static void free_edges(struct engine *engine)
         pages_free(engine->incoming, edge_bytes(engine));
 }
 
-/* A guest's experts are pinned with its driver's. */
+/* A guest's weights are loaded with its driver's. */
 static bool open_chain(struct engine *engine, struct error *err)
 {
     const struct model_config *config = &engine->model->config;
@@ -145,7 +145,7 @@ static bool open_chain(struct engine *engine, struct error *err)
             return false;
     }
     return (rig->sites[0].model->config.span.has_embedding || allocate_edges(engine, err)) && chain_start(chain, err) &&
-           (engine->is_guest || stages_pin_experts(engine->stages, rig->count, err));
+           (engine->is_guest || stages_load(engine->stages, rig->count, err));
 }
 
 static bool load(struct engine *engine, struct error *err)

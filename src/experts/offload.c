@@ -14,28 +14,13 @@ static bool open_host(struct offload *offload, struct error *err)
     return store && host_experts_init(&offload->host, setup->set, store, setup->cpu, WINDOW_ROWS, err);
 }
 
-static bool fill_cache(struct offload *offload, struct error *err)
+static bool open_cache(struct offload *offload, struct error *err)
 {
-    const struct offload_setup *setup = &offload->setup;
-    const struct expert_set *set = setup->set;
-    offload->refilled = calloc(setup->slots + 1, sizeof *offload->refilled);
+    offload->refilled = calloc(offload->setup.slots + 1, sizeof *offload->refilled);
     if (!offload->refilled)
         return error_no_memory(err, "the expert cache's tables");
-    offload->cache = expert_cache_open(set, setup->slots, err);
-    if (!offload->cache)
-        return false;
-    log_phase("preparing the experts' services");
-    struct loader *loader =
-        loader_open(setup->pool, setup->gpu, "filling the expert cache", expert_slots_bytes(set, setup->slots), err);
-    if (!loader)
-        return false;
-    const int32_t *places = expert_cache_places(offload->cache);
-    for (int slot = 0; slot < setup->slots; slot++) {
-        const int layer = slot % set->layer_count, expert = slot / set->layer_count;
-        expert_load(loader, &set->layers[layer], expert,
-                    offload_slot(offload, places[layer * set->per_layer + expert]));
-    }
-    return loader_close(loader, err);
+    offload->cache = expert_cache_open(offload->setup.set, offload->setup.slots, err);
+    return offload->cache;
 }
 
 struct offload *offload_open(const struct offload_setup *setup, struct error *err)
@@ -50,10 +35,44 @@ struct offload *offload_open(const struct offload_setup *setup, struct error *er
     offload->policy.share = setup->cpu_share;
     offload->largest_slot = expert_largest_slot(setup->set);
     if (uplink_init(&offload->uplink, setup->gpu, setup->set, setup->pacer, err) && window_service_open(offload, err) &&
-        chunk_service_open(offload, err) && fill_cache(offload, err) && open_host(offload, err))
+        chunk_service_open(offload, err) && open_cache(offload, err) && open_host(offload, err))
         return offload;
     offload_close(offload);
     return NULL;
+}
+
+static uint8_t *slot_of(const struct offload *offload, int layer, int expert)
+{
+    return offload_slot(offload, expert_cache_places(offload->cache)[layer * offload->setup.set->per_layer + expert]);
+}
+
+static bool fill_from_files(struct offload *offload, struct error *err)
+{
+    const struct offload_setup *setup = &offload->setup;
+    const struct expert_set *set = setup->set;
+    struct loader *loader =
+        loader_open(setup->pool, setup->gpu, "filling the expert cache", expert_slots_bytes(set, setup->slots), err);
+    if (!loader)
+        return false;
+    for (int slot = 0; slot < setup->slots; slot++) {
+        const int layer = slot % set->layer_count, expert = slot / set->layer_count;
+        expert_load(loader, &set->layers[layer], expert, slot_of(offload, layer, expert));
+    }
+    return loader_close(loader, err);
+}
+
+bool offload_fill(struct offload *offload, struct error *err)
+{
+    const struct offload_setup *setup = &offload->setup;
+    if (setup->resident || setup->store == STORE_PAGED)
+        return fill_from_files(offload, err);
+    for (int slot = 0; slot < setup->slots; slot++) {
+        const int layer = slot % setup->set->layer_count, expert = slot / setup->set->layer_count;
+        expert_store_send(offload->host.store, QUEUE_BACKGROUND, layer, expert, slot_of(offload, layer, expert));
+    }
+    const bool filled = gpu_queue_wait(setup->gpu, QUEUE_BACKGROUND, err);
+    log_phase("filling the expert cache");
+    return filled;
 }
 
 void offload_close(struct offload *offload)

@@ -44,8 +44,10 @@ struct offload {
     struct chunk_service *chunks;
 };
 
-/* Loads the store and fills the cache. */
+/* Loads the store. The cache is filled before the first step, but after the store is pinned: then the link can do it.
+ */
 struct offload *offload_open(const struct offload_setup *setup, struct error *err);
+bool offload_fill(struct offload *offload, struct error *err);
 void offload_close(struct offload *offload);
 
 /* Empties the slots beyond the arena's first `kept` bytes, and takes back any others that were on loan. */

@@ -99,61 +99,77 @@ static int compare_addresses(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* A page can be pinned only once, so shelves that share one are pinned as a run. Returns the bytes left unpinned. */
-static size_t pin_runs(struct expert_store *first_store, struct shelf **sorted, int count, struct error *refusal)
-{
-    struct progress progress = progress_start("page-locking experts", "tensors", 0, count);
-    size_t unpinned = 0;
-    for (int first = 0, end; first < count; first = end) {
-        const uint8_t *start = first_page(sorted[first]);
-        size_t bytes = pages_through(start, sorted[first]);
-        for (end = first + 1; end < count && (uintptr_t)sorted[end]->data < (uintptr_t)start + bytes; end++)
-            bytes = MAX(bytes, pages_through(start, sorted[end]));
-        const bool in_file = !sorted[first]->store->arena;
-        struct expert_store *owner = in_file ? first_store : sorted[first]->store;
-        if (unpinned || !gpu_pin(owner->gpu, start, bytes, in_file, refusal)) {
-            unpinned += bytes;
-            continue;
-        }
-        owner->pins[owner->pin_count++] = start;
-        for (int i = first; i < end; i++)
-            sorted[i]->pinned = gpu_reach(sorted[i]->store->gpu, sorted[i]->data);
-        progress_update(&progress, end);
-    }
-    progress_finish(&progress);
-    log_phase(progress.label);
-    return unpinned;
-}
-
-bool expert_stores_pin(struct expert_store *const *stores, int count, struct error *err)
+/* Lists the shelves that should be pinned in the order of their addresses, and returns their number. */
+static int sort_shelves(struct expert_store *const *stores, int count, struct shelf **sorted)
 {
     int shelves = 0;
     for (int i = 0; i < count; i++)
-        if (stores[i]->mode != STORE_PAGED)
-            shelves += stores[i]->set->layer_count * EXPERT_PARTS;
-    if (!shelves)
-        return true;
-    for (int i = 0; i < count; i++) {
-        stores[i]->pins = calloc(shelves, sizeof *stores[i]->pins);
-        if (!stores[i]->pins)
-            return error_no_memory(err, "the list of experts");
-    }
-    struct shelf **sorted = calloc(shelves, sizeof(struct shelf *));
-    if (!sorted)
-        return error_no_memory(err, "the list of experts");
-    struct shelf **next = sorted;
-    for (int i = 0; i < count; i++)
         for (int j = 0; stores[i]->mode != STORE_PAGED && j < stores[i]->set->layer_count * EXPERT_PARTS; j++)
-            *next++ = &stores[i]->shelves[j / EXPERT_PARTS][j % EXPERT_PARTS];
+            sorted[shelves++] = &stores[i]->shelves[j / EXPERT_PARTS][j % EXPERT_PARTS];
     qsort(sorted, shelves, sizeof(struct shelf *), compare_addresses);
-    struct error refusal;
-    const size_t unpinned = pin_runs(stores[0], sorted, shelves, &refusal);
-    if (unpinned)
-        log_warning("%s of experts could not be page-locked (%s); they reach the GPU several times more slowly, and "
-                    "the CPU computes all their misses",
-                    size_text(unpinned).text, refusal.message);
+    return shelves;
+}
+
+static bool begins_in(const struct shelf *shelf, const struct pin_run *run)
+{
+    return (uintptr_t)shelf->data < (uintptr_t)run->start + run->bytes;
+}
+
+static struct expert_store *lock_holder(const struct shelf *shelf, struct expert_store *first_store)
+{
+    return shelf->store->arena ? shelf->store : first_store;
+}
+
+/* A page can be pinned only once, so shelves that share one are pinned as a run. Returns the number of runs. */
+static int form_runs(struct expert_store *first_store, struct shelf *const *sorted, int count, struct pin_run *runs)
+{
+    int formed = 0;
+    for (int i = 0; i < count; i++) {
+        if (!formed || !begins_in(sorted[i], &runs[formed - 1]))
+            runs[formed++] = (struct pin_run){lock_holder(sorted[i], first_store)->gpu, first_page(sorted[i]),
+                                              .in_file = !sorted[i]->store->arena};
+        struct pin_run *run = &runs[formed - 1];
+        run->bytes = MAX(run->bytes, pages_through(run->start, sorted[i]));
+    }
+    return formed;
+}
+
+static void note_pins(struct expert_store *first_store, struct shelf *const *sorted, int count,
+                      const struct pin_run *run)
+{
+    for (int i = 0; i < count; run++) {
+        struct expert_store *holder = lock_holder(sorted[i], first_store);
+        if (run->pinned)
+            holder->pins[holder->pin_count++] = run->start;
+        for (; i < count && begins_in(sorted[i], run); i++)
+            sorted[i]->pinned = run->pinned ? gpu_reach(sorted[i]->store->gpu, sorted[i]->data) : NULL;
+    }
+}
+
+bool expert_stores_pin(struct expert_store *const *stores, int count, struct errand errand, struct error *err)
+{
+    if (!count)
+        return errand.run(errand.context, err);
+    int most = 0;
+    for (int i = 0; i < count; i++)
+        most += stores[i]->set->layer_count * EXPERT_PARTS;
+    struct shelf **sorted = calloc(most, sizeof(struct shelf *));
+    struct pin_run *runs = calloc(most, sizeof *runs);
+    bool ok = sorted && runs;
+    for (int i = 0; ok && i < count; i++) {
+        stores[i]->pins = calloc(most, sizeof *stores[i]->pins);
+        ok = stores[i]->pins;
+    }
+    if (ok) {
+        const int shelves = sort_shelves(stores, count, sorted);
+        ok = pin_runs(runs, form_runs(stores[0], sorted, shelves, runs), errand, err);
+        note_pins(stores[0], sorted, shelves, runs);
+    } else {
+        (void)error_no_memory(err, "the list of experts");
+    }
+    free(runs);
     free(sorted);
-    return true;
+    return ok;
 }
 
 static bool stock(struct expert_store *store, struct pool *pool, struct error *err)

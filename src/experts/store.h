@@ -2,6 +2,7 @@
 #pragma once
 
 #include "experts/expert_set.h"
+#include "experts/pinning.h"
 
 enum store_mode {
     STORE_ARENA,  /* copied to huge pages, each expert in one piece, and page-locked */
@@ -18,7 +19,7 @@ void expert_store_close(struct expert_store *store);
 
 /* For stores with a GPU. What the driver refuses to page-lock stays usable, with a warning. The first store holds
  * the locks on the files for all. */
-bool expert_stores_pin(struct expert_store *const *stores, int count, struct error *err);
+bool expert_stores_pin(struct expert_store *const *stores, int count, struct errand errand, struct error *err);
 
 size_t expert_store_arena_bytes(const struct expert_set *set);
 

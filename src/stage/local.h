@@ -48,14 +48,14 @@ struct stage_devices {
 
 struct local_stage;
 
-/* Loads the weights of `model`, a slice. It and the devices must outlive the stage, which is closed by its verb. */
+/* Makes room for `model`, a slice. It and the devices must outlive the stage, which is closed by its verb. */
 struct local_stage *stage_open(struct model *model, const struct stage_plan *plan, struct stage_devices devices,
                                struct error *err);
 struct stage *stage_verbs(struct local_stage *stage);
 
-/* Page-locks the experts of all the stages, once they are open: this may take all that the driver allows, and
- * neighbours share pages of a mapped file. The first stage must be the last to close. */
-bool stages_pin_experts(struct local_stage *const *stages, int count, struct error *err);
+/* Gives all the stages their weights, once they are open. It page-locks the experts meanwhile, which may take all that
+ * the driver allows, and neighbours share pages of a mapped file. The first stage must be the last to close. */
+bool stages_load(struct local_stage *const *stages, int count, struct error *err);
 
 /* Of any step. */
 static inline int stage_most_rows(const struct stage_plan *plan)

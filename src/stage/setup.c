@@ -157,7 +157,6 @@ static bool allocate(struct local_stage *stage, struct error *err)
 
 static bool load_dense_weights(struct local_stage *stage, struct error *err)
 {
-    log_phase("allocating a stage's memory");
     if (!model_load_vectors(stage->model, stage->device, stage->memory, err))
         return false;
     log_phase("loading norms and biases");
@@ -168,7 +167,7 @@ static bool load_dense_weights(struct local_stage *stage, struct error *err)
     return true;
 }
 
-static bool load_experts(struct local_stage *stage, struct error *err)
+static bool open_experts(struct local_stage *stage, struct error *err)
 {
     const struct expert_set *set = &stage->model->weights.experts;
     const struct stage_plan *plan = &stage->plan;
@@ -264,10 +263,11 @@ struct local_stage *stage_open(struct model *model, const struct stage_plan *pla
     stage->devices = devices;
     stage->device = devices.gpu ? gpu_device(devices.gpu) : devices.cpu;
     stage->pacer.rate = devices.gpu ? plan->link_rate : 0;
-    if (!allocate(stage, err) || !load_dense_weights(stage, err) || !load_experts(stage, err)) {
+    if (!allocate(stage, err) || !open_experts(stage, err)) {
         stage_close(&stage->verbs);
         return NULL;
     }
+    log_phase("allocating a stage's memory");
     stage->verbs = (struct stage){&local_ops, stage->state.recurrent_bytes, stage->state.page_bytes};
     return stage;
 }
@@ -277,14 +277,34 @@ struct stage *stage_verbs(struct local_stage *stage)
     return &stage->verbs;
 }
 
-bool stages_pin_experts(struct local_stage *const *stages, int count, struct error *err)
+struct stage_list {
+    struct local_stage *const *stages;
+    int count;
+};
+
+static bool load_all_dense_weights(void *context, struct error *err)
 {
-    struct expert_store *stores[MAX_STAGES];
+    const struct stage_list *list = context;
+    for (int i = 0; i < list->count; i++)
+        if (!load_dense_weights(list->stages[i], err))
+            return false;
+    return true;
+}
+
+bool stages_load(struct local_stage *const *stages, int count, struct error *err)
+{
+    struct expert_store *stores[MAX_STAGES] = {0};
     int store_count = 0;
     for (int i = 0; i < count; i++)
-        if (stages[i] && stages[i]->offload && stages[i]->offload->host.store)
+        if (stages[i]->offload && stages[i]->offload->host.store)
             stores[store_count++] = stages[i]->offload->host.store;
-    return expert_stores_pin(stores, store_count, err);
+    const struct errand dense = {load_all_dense_weights, &(struct stage_list){stages, count}};
+    if (!expert_stores_pin(stores, store_count, dense, err))
+        return false;
+    for (int i = 0; i < count; i++)
+        if (stages[i]->offload && !offload_fill(stages[i]->offload, err))
+            return false;
+    return true;
 }
 
 bool stage_watch(struct local_stage *stage, struct error *err)

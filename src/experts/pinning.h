@@ -1,0 +1,23 @@
+/* Page-locks ranges of the host's memory on several threads. Most of its time goes into filling page tables, which the
+ * driver would do on one. */
+#pragma once
+
+#include "device/cuda/gpu.h"
+
+/* Whole pages, which no other run shares. */
+struct pin_run {
+    struct gpu *gpu;
+    const uint8_t *start;
+    size_t bytes;
+    bool in_file;
+    bool pinned; /* the result */
+};
+
+/* Other work of loading, which is done meanwhile, on any thread. */
+struct errand {
+    bool (*run)(void *context, struct error *err);
+    void *context;
+};
+
+/* What the driver refuses stays unpinned, with a warning. Some runs may be pinned even if the errand has failed. */
+bool pin_runs(struct pin_run *runs, int count, struct errand errand, struct error *err);
