@@ -29,10 +29,11 @@ set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT STRATA_TEST_SHARED=${PROJ
 add_executable(chat_probe programs/chat_probe.c)
 target_link_libraries(chat_probe strata_core)
 
-foreach(name batch_replies conversation_walk draft_after_prompt window_walk)
+foreach(name batch_replies cache_replay conversation_walk draft_after_prompt routing_trace window_walk)
     add_executable(${name} programs/${name}.c)
     target_link_libraries(${name} strata_core)
 endforeach()
+target_link_options(routing_trace PRIVATE -Wl,--wrap=host_experts_run)
 
 add_executable(constraint_cost programs/constraint_cost.c)
 target_link_libraries(constraint_cost strata_core)
