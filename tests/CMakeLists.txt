@@ -33,6 +33,7 @@ foreach(name batch_replies cache_replay conversation_walk draft_after_prompt rou
     add_executable(${name} programs/${name}.c)
     target_link_libraries(${name} strata_core)
 endforeach()
+target_sources(cache_replay PRIVATE programs/heap.c)
 target_link_options(routing_trace PRIVATE -Wl,--wrap=host_experts_run)
 
 add_executable(constraint_cost programs/constraint_cost.c)

@@ -16,6 +16,7 @@ import report
 import results
 import shapes
 import synth_model
+from runner import Strata, id_text
 from serving import serve
 from shapes import Shape
 
@@ -123,6 +124,37 @@ def test_a_case_is_run_by_strata_and_by_each_peer(strata, tmp_path):
     assert requests == {"Strata": [(8, 20), (40, 20)], "broken": [], "itself": [(8, 1), (40, 16)]}
     assert "Speed-up" in result.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def replay(strata, trace, *operands, **keywords):
+    return Strata(strata.path.parent / "tests" / "cache_replay")(*operands, stdin=trace, **keywords)
+
+
+def test_the_replay_has_the_textbook_figures_for_lru_and_belady(strata):
+    """With three frames, LRU misses 12 of these 20 and Belady 9, or 8 if a page need not enter."""
+    pages = "7 0 1 2 0 3 0 4 2 3 0 3 2 1 2 0 1 7 0 1"
+    assert replay(strata, f"1 10 1 20 {pages}", 0, 20, 1, 30).stdout.endswith("| 40.0% | 60.0% |\n")
+    assert "not a whole trace" in replay(strata, f"1 10 1 21 {pages}", 0, 20, 1, 30, status=1).stderr
+
+
+def test_a_recorded_trace_can_be_replayed(cpu, models):
+    model = models("granitemoe")
+    texts = f"{id_text(model.tokens[:30])}\n" * 2
+    whole, pieces = (
+        cpu.program("routing_trace", model, options=("--exact", "--prefill", rows), stdin=texts).stdout
+        for rows in (32, 11)
+    )
+    lines = whole.splitlines()
+    assert (pieces, lines[1], lines[1:32]) == (whole, "30", lines[32:])
+    assert len(set(lines)) > 20
+
+    # A cache with room for all misses only the first use of an expert.
+    layers, experts, used = map(int, lines[0].split())
+    ids = np.loadtxt(lines[2:32], int) + np.arange(layers).repeat(used) * experts
+    hits = 1 - len(np.setdiff1d(ids[10:], ids[:10])) / (2 * ids[10:].size)
+    none, every = replay(cpu.strata, whole, 10, 20, used, 0, 100).stdout.splitlines()[2:]
+    assert none == "| 0% | 0.0% | 0.0% | 0.0% | 0.0% |"
+    assert every.endswith(f"| {hits:.1%} | {hits:.1%} |")
 
 
 def test_the_joint_rate_counts_only_while_all_write():

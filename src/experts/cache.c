@@ -3,68 +3,120 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "experts/heap.h"
 
-#define HALF_LIFE_TOKENS 64.0
+/* An expert is wanted again because it suits the subject, which lasts, or the phrase, which does not. A use counts
+ * towards both: as 1 that halves in so many tokens, and as a glow that is larger but halves in so many steps. */
+#define HALF_LIFE_TOKENS 128.0F
+#define GLOW 16.0F
+#define GLOW_HALF_LIFE_STEPS 1.5F
 
-/* A copy that nothing waits for must still pay for its share of the link and of RAM's bandwidth. In doublings. */
-#define MUCH_HOTTER 1.0
+/* A copy that nothing waits for must still pay for its share of the link and of RAM's bandwidth. So it takes
+ * this many times the victim's heat, without the glow that every miss has. */
+#define MUCH_HOTTER 1.5F
 
-#define NEVER_USED (-1e9)
+/* Fading stops here, well above the denormal numbers, which are slow. So only what was never used has no heat. */
+#define FAINTEST 1e-15F
+
+#define LANES 8
 #define NONE (-1)
+
+struct ranked {
+    float heat;
+    int item;
+};
+
+struct layer {
+    float *uses, *glow; /* by expert, in whole LANES */
+    uint64_t clock;     /* to which they have faded */
+
+    /* The residents that are neither held nor on their way. Their heat changes only when the layer is recorded. */
+    struct ranked *evictable;
+    int evictable_count;
+    struct ranked coldest; /* INFINITY if there is none */
+
+    int class;
+    int first_empty; /* in a class's first layer: the lowest of its empty slots */
+};
 
 struct expert_cache {
     const struct expert_set *set;
+    struct layer *layers;
 
-    /* By id. Heat is log2 of the faded count plus clock / HALF_LIFE_TOKENS, so it changes only with a use. */
-    double *heat;
+    /* By id. */
     int *slot_of;
+    int *position; /* among the evictable */
     int32_t *places;
 
     struct slot {
         int32_t place;
         int occupant;
+        int next_empty;
     } * slots;
     int slot_count, usable;
 
-    /* By layer. The slots that may be evicted are in the heap of their class's first layer. */
-    int *class_of;
-    struct heap *heaps;
-
-    int *held;
+    int *held; /* ids */
     int held_count;
 
-    /* Scratch: one for each of a layer's experts, and one for each id. */
-    double *uses;
-    struct heap_entry *ranking;
+    struct ranked *ranking; /* scratch: one for each id */
 };
 
-static struct heap *heap_of_layer(const struct expert_cache *cache, int layer)
+static int first_id(const struct expert_cache *cache, int layer)
 {
-    return &cache->heaps[cache->class_of[layer]];
+    return layer * cache->set->per_layer;
 }
 
-static struct heap *heap_of_slot(const struct expert_cache *cache, int slot)
+static float heat_of(const struct layer *layer, int expert)
 {
-    return heap_of_layer(cache, slot % cache->set->layer_count);
+    return layer->uses[expert] + layer->glow[expert];
 }
 
-static void make_evictable(struct expert_cache *cache, int slot)
+static float heat_of_id(const struct expert_cache *cache, int id)
 {
-    const int occupant = cache->slots[slot].occupant;
-    heap_insert(heap_of_slot(cache, slot), slot, occupant == NONE ? -INFINITY : cache->heat[occupant]);
+    return heat_of(&cache->layers[id / cache->set->per_layer], id % cache->set->per_layer);
 }
 
-static void hold(struct expert_cache *cache, int slot)
+static void find_coldest(struct layer *layer)
 {
-    if (heap_remove(heap_of_slot(cache, slot), slot))
-        cache->held[cache->held_count++] = slot;
+    struct ranked coldest = {INFINITY, NONE};
+    for (int i = 0; i < layer->evictable_count; i++)
+        if (layer->evictable[i].heat < coldest.heat)
+            coldest = layer->evictable[i];
+    layer->coldest = coldest;
 }
 
+static void make_evictable(struct expert_cache *cache, int id)
+{
+    struct layer *layer = &cache->layers[id / cache->set->per_layer];
+    const struct ranked entry = {heat_of_id(cache, id), id};
+    cache->position[id] = layer->evictable_count;
+    layer->evictable[layer->evictable_count++] = entry;
+    if (entry.heat < layer->coldest.heat)
+        layer->coldest = entry;
+}
+
+/* False if it was not evictable. */
+static bool withdraw(struct expert_cache *cache, int id)
+{
+    const int position = cache->position[id];
+    if (position == NONE)
+        return false;
+    struct layer *layer = &cache->layers[id / cache->set->per_layer];
+    layer->evictable[position] = layer->evictable[--layer->evictable_count];
+    cache->position[layer->evictable[position].item] = position;
+    cache->position[id] = NONE;
+    if (layer->coldest.item == id)
+        find_coldest(layer);
+    return true;
+}
+
+/* A held expert may have been traded away. */
 static void release_held(struct expert_cache *cache)
 {
-    while (cache->held_count)
-        make_evictable(cache, cache->held[--cache->held_count]);
+    while (cache->held_count) {
+        const int id = cache->held[--cache->held_count];
+        if (cache->slot_of[id] != NONE && cache->position[id] == NONE)
+            make_evictable(cache, id);
+    }
 }
 
 /* Returns the former occupant. */
@@ -72,6 +124,7 @@ static int assign(struct expert_cache *cache, int slot, int id)
 {
     const int evicted = cache->slots[slot].occupant;
     if (evicted != NONE) {
+        withdraw(cache, evicted);
         cache->slot_of[evicted] = NONE;
         cache->places[evicted] = PLACE_ABSENT;
     }
@@ -81,11 +134,20 @@ static int assign(struct expert_cache *cache, int slot, int id)
     return evicted;
 }
 
-static bool form_classes(struct expert_cache *cache)
+static bool open_layers(struct expert_cache *cache)
 {
-    for (int layer = 0; layer < cache->set->layer_count; layer++) {
-        cache->class_of[layer] = expert_class(cache->set, layer);
-        if (cache->class_of[layer] == layer && !heap_init(&cache->heaps[layer], cache->slot_count))
+    const int experts = cache->set->per_layer;
+    for (int i = 0; i < cache->set->layer_count; i++) {
+        struct layer *layer = &cache->layers[i];
+        *layer = (struct layer){
+            .uses = calloc(ROUND_UP(experts, LANES), sizeof *layer->uses),
+            .glow = calloc(ROUND_UP(experts, LANES), sizeof *layer->glow),
+            .evictable = calloc(experts, sizeof *layer->evictable),
+            .coldest = {INFINITY, NONE},
+            .class = expert_class(cache->set, i),
+            .first_empty = NONE,
+        };
+        if (!layer->uses || !layer->glow || !layer->evictable)
             return false;
     }
     return true;
@@ -95,17 +157,16 @@ static void fill(struct expert_cache *cache)
 {
     const struct expert_set *set = cache->set;
     for (int id = 0; id < expert_set_count(set); id++) {
-        cache->heat[id] = NEVER_USED;
-        cache->slot_of[id] = NONE;
+        cache->slot_of[id] = cache->position[id] = NONE;
         cache->places[id] = PLACE_ABSENT;
     }
     int32_t place = 0;
     for (int slot = 0; slot < cache->slot_count; slot++) {
-        const int layer = slot % set->layer_count, id = layer * set->per_layer + slot / set->layer_count;
-        cache->slots[slot] = (struct slot){place, id};
+        const int layer = slot % set->layer_count, id = first_id(cache, layer) + slot / set->layer_count;
+        cache->slots[slot] = (struct slot){place, id, NONE};
         cache->slot_of[id] = slot;
         cache->places[id] = place;
-        make_evictable(cache, slot);
+        make_evictable(cache, id);
         place += (int32_t)(set->layers[layer].shape.slot_bytes / PLACE_BYTES);
     }
 }
@@ -117,20 +178,18 @@ struct expert_cache *expert_cache_open(const struct expert_set *set, int slots, 
     if (cache)
         *cache = (struct expert_cache){
             .set = set,
-            .heat = calloc(ids, sizeof *cache->heat),
+            .layers = calloc(set->layer_count, sizeof *cache->layers),
             .slot_of = calloc(ids, sizeof *cache->slot_of),
+            .position = calloc(ids, sizeof *cache->position),
             .places = calloc(ids, sizeof *cache->places),
             .slots = calloc(slots + 1, sizeof *cache->slots),
             .slot_count = slots,
             .usable = slots,
-            .class_of = calloc(set->layer_count, sizeof *cache->class_of),
-            .heaps = calloc(set->layer_count, sizeof *cache->heaps),
-            .held = calloc(slots + 1, sizeof *cache->held),
-            .uses = calloc(set->per_layer, sizeof *cache->uses),
+            .held = calloc(ids, sizeof *cache->held),
             .ranking = calloc(ids, sizeof *cache->ranking),
         };
-    if (!cache || !cache->heat || !cache->slot_of || !cache->places || !cache->slots || !cache->class_of ||
-        !cache->heaps || !cache->held || !cache->uses || !cache->ranking || !form_classes(cache)) {
+    if (!cache || !cache->layers || !cache->slot_of || !cache->position || !cache->places || !cache->slots ||
+        !cache->held || !cache->ranking || !open_layers(cache)) {
         expert_cache_close(cache);
         (void)error_no_memory(err, "the expert cache's tables");
         return NULL;
@@ -143,16 +202,17 @@ void expert_cache_close(struct expert_cache *cache)
 {
     if (!cache)
         return;
-    for (int layer = 0; cache->heaps && layer < cache->set->layer_count; layer++)
-        heap_free(&cache->heaps[layer]);
-    free(cache->heat);
+    for (int i = 0; cache->layers && i < cache->set->layer_count; i++) {
+        free(cache->layers[i].uses);
+        free(cache->layers[i].glow);
+        free(cache->layers[i].evictable);
+    }
+    free(cache->layers);
     free(cache->slot_of);
+    free(cache->position);
     free(cache->places);
     free(cache->slots);
-    free(cache->class_of);
-    free(cache->heaps);
     free(cache->held);
-    free(cache->uses);
     free(cache->ranking);
     free(cache);
 }
@@ -162,96 +222,179 @@ const int32_t *expert_cache_places(const struct expert_cache *cache)
     return cache->places;
 }
 
+static float faded(float value, float factor)
+{
+    return value * (value > FAINTEST ? factor : 1);
+}
+
+static void fade_all(float *values, int count, float half_lives)
+{
+    const float factor = MAX(exp2f(-half_lives), FAINTEST);
+    for (float *lanes = values; lanes < values + count; lanes += LANES)
+        for (int lane = 0; lane < LANES; lane++)
+            lanes[lane] = faded(lanes[lane], factor);
+}
+
+static void advance(struct expert_cache *cache, struct layer *layer, uint64_t clock, int steps)
+{
+    const uint64_t tokens = clock - MIN(clock, layer->clock);
+    layer->clock += tokens;
+    fade_all(layer->uses, cache->set->per_layer, (float)tokens / HALF_LIFE_TOKENS);
+    fade_all(layer->glow, cache->set->per_layer, (float)steps / GLOW_HALF_LIFE_STEPS);
+}
+
+static void update_evictable(struct expert_cache *cache, int index)
+{
+    struct layer *layer = &cache->layers[index];
+    const int first = first_id(cache, index);
+    for (struct ranked *entry = layer->evictable; entry < layer->evictable + layer->evictable_count; entry++)
+        entry->heat = heat_of(layer, entry->item - first);
+    find_coldest(layer);
+}
+
+/* Such as a draft layer that is not in use, whose experts would otherwise stay hot for ever. */
+static void cool_idle_layers(struct expert_cache *cache, uint64_t clock)
+{
+    for (int i = 0; i < cache->set->layer_count; i++) {
+        struct layer *layer = &cache->layers[i];
+        if (layer->clock + WINDOW_ROWS < clock) {
+            advance(cache, layer, clock, WINDOW_ROWS);
+            update_evictable(cache, i);
+        }
+    }
+}
+
+/* A window is one step, since each of its rows may be the last of a conversation. In a chunk each row is one. */
+static void count_picks(struct layer *layer, const int32_t *chosen, int rows, int used)
+{
+    const float use_fade = exp2f(-1 / HALF_LIFE_TOKENS);
+    const float glow_fade = rows > WINDOW_ROWS ? exp2f(-1 / GLOW_HALF_LIFE_STEPS) : 1;
+    float use = 1, glow = GLOW;
+    for (int row = rows - 1; row >= 0; row--) {
+        for (int pick = row * used; pick < (row + 1) * used; pick++) {
+            layer->uses[chosen[pick]] += use;
+            layer->glow[chosen[pick]] += glow;
+        }
+        use = faded(use, use_fade);
+        glow = faded(glow, glow_fade);
+    }
+}
+
 void expert_cache_record(struct expert_cache *cache, int layer, const int32_t *chosen, int rows, uint64_t clock)
 {
     release_held(cache);
+    if (layer == 0)
+        cool_idle_layers(cache, clock);
     const int used = cache->set->layers[layer].shape.used;
-    const double fade = exp2(-1 / HALF_LIFE_TOKENS), now = (double)(clock + rows) / HALF_LIFE_TOKENS;
-    double weight = 1;
-    for (int row = rows - 1; row >= 0; row--) {
-        for (int rank = 0; rank < used; rank++)
-            cache->uses[chosen[row * used + rank]] += weight;
-        weight = MAX(weight * fade, 1e-100);
-    }
-    for (int pick = 0; pick < rows * used; pick++) {
-        const int expert = chosen[pick], id = layer * cache->set->per_layer + expert;
-        if (cache->uses[expert] == 0)
-            continue;
-        cache->heat[id] = now + log2(exp2(cache->heat[id] - now) + cache->uses[expert]);
-        cache->uses[expert] = 0;
-        if (cache->slot_of[id] != NONE)
-            hold(cache, cache->slot_of[id]);
-    }
+    advance(cache, &cache->layers[layer], clock + rows, rows > WINDOW_ROWS ? rows : 1);
+    count_picks(&cache->layers[layer], chosen, rows, used);
+    for (int pick = 0; pick < rows * used; pick++)
+        if (withdraw(cache, first_id(cache, layer) + chosen[pick]))
+            cache->held[cache->held_count++] = first_id(cache, layer) + chosen[pick];
+    update_evictable(cache, layer);
 }
 
 static int compare_hotter_first(const void *left, const void *right)
 {
-    const struct heap_entry *a = left, *b = right;
-    return a->key != b->key ? (a->key < b->key) - (a->key > b->key) : a->item - b->item;
+    const struct ranked *a = left, *b = right;
+    return a->heat != b->heat ? (a->heat < b->heat) - (a->heat > b->heat) : a->item - b->item;
 }
 
 void expert_cache_rank(struct expert_cache *cache, int layer, int *experts, int count)
 {
     for (int i = 0; i < count; i++)
-        cache->ranking[i] = (struct heap_entry){cache->heat[layer * cache->set->per_layer + experts[i]], experts[i]};
+        cache->ranking[i] = (struct ranked){heat_of(&cache->layers[layer], experts[i]), experts[i]};
     qsort(cache->ranking, count, sizeof *cache->ranking, compare_hotter_first);
     for (int i = 0; i < count; i++)
         experts[i] = cache->ranking[i].item;
 }
 
+static struct ranked coldest_of_class(const struct expert_cache *cache, int class)
+{
+    struct ranked coldest = {INFINITY, NONE};
+    for (int i = class; i < cache->set->layer_count; i++)
+        if (cache->layers[i].class == class && cache->layers[i].coldest.heat < coldest.heat)
+            coldest = cache->layers[i].coldest;
+    return coldest;
+}
+
+static float uses_of_id(const struct expert_cache *cache, int id)
+{
+    return cache->layers[id / cache->set->per_layer].uses[id % cache->set->per_layer];
+}
+
+/* NONE if the rule finds it no slot. */
+static int choose_slot(struct expert_cache *cache, int id, enum admission_rule rule)
+{
+    const int class = cache->layers[id / cache->set->per_layer].class;
+    const int empty = cache->layers[class].first_empty;
+    if (empty != NONE)
+        cache->layers[class].first_empty = cache->slots[empty].next_empty;
+    if (empty != NONE || rule == ADMIT_IF_EMPTY)
+        return empty;
+    const struct ranked coldest = coldest_of_class(cache, class);
+    if (coldest.item == NONE || (rule == ADMIT_IF_MUCH_HOTTER && uses_of_id(cache, id) < MUCH_HOTTER * coldest.heat))
+        return NONE;
+    return cache->slot_of[coldest.item];
+}
+
 bool expert_cache_admit(struct expert_cache *cache, int id, enum admission_rule rule, struct admission *admission)
 {
-    struct heap *heap = heap_of_layer(cache, id / cache->set->per_layer);
-    if (!heap->count)
-        return false;
-    const int slot = heap->entries[0].item;
-    if ((rule == ADMIT_IF_MUCH_HOTTER && cache->heat[id] < heap->entries[0].key + MUCH_HOTTER) ||
-        (rule == ADMIT_IF_EMPTY && cache->slots[slot].occupant != NONE))
-        return false;
-    heap_remove(heap, slot);
-    *admission = (struct admission){cache->slots[slot].place, assign(cache, slot, id)};
-    return true;
+    const int slot = choose_slot(cache, id, rule);
+    if (slot != NONE)
+        *admission = (struct admission){cache->slots[slot].place, assign(cache, slot, id)};
+    return slot != NONE;
 }
 
 void expert_cache_arrived(struct expert_cache *cache, int id)
 {
     cache->places[id] = cache->slots[cache->slot_of[id]].place;
-    cache->held[cache->held_count++] = cache->slot_of[id];
+    cache->held[cache->held_count++] = id;
 }
 
 int expert_cache_trade(struct expert_cache *cache, int layer, int *absent, int count)
 {
     expert_cache_rank(cache, layer, absent, count);
-    const int first_id = layer * cache->set->per_layer;
+    const int first = first_id(cache, layer);
     int residents = 0;
-    for (int id = first_id; id < first_id + cache->set->per_layer; id++)
+    for (int id = first; id < first + cache->set->per_layer; id++)
         if (cache->slot_of[id] != NONE)
-            cache->ranking[residents++] = (struct heap_entry){cache->heat[id], cache->slot_of[id]};
+            cache->ranking[residents++] = (struct ranked){heat_of_id(cache, id), cache->slot_of[id]};
     qsort(cache->ranking, residents, sizeof *cache->ranking, compare_hotter_first);
 
     int traded = 0;
     for (; traded < MIN(count, residents); traded++) {
-        const struct heap_entry coldest = cache->ranking[residents - 1 - traded];
-        const int id = first_id + absent[traded];
-        if (cache->heat[id] <= coldest.key)
+        const struct ranked coldest = cache->ranking[residents - 1 - traded];
+        const int id = first + absent[traded];
+        if (heat_of_id(cache, id) <= coldest.heat)
             break;
-        hold(cache, coldest.item);
         assign(cache, coldest.item, id);
-        cache->places[id] = cache->slots[coldest.item].place;
+        expert_cache_arrived(cache, id);
     }
     return traded;
+}
+
+static void list_empty_slots(struct expert_cache *cache)
+{
+    for (int i = 0; i < cache->set->layer_count; i++)
+        cache->layers[i].first_empty = NONE;
+    for (int slot = cache->usable - 1; slot >= 0; slot--) {
+        if (cache->slots[slot].occupant != NONE)
+            continue;
+        int *first = &cache->layers[cache->layers[slot % cache->set->layer_count].class].first_empty;
+        cache->slots[slot].next_empty = *first;
+        *first = slot;
+    }
 }
 
 void expert_cache_confine(struct expert_cache *cache, size_t bytes)
 {
     release_held(cache);
     const int usable = MIN(expert_slots_within(cache->set, bytes), cache->slot_count);
-    for (; cache->usable > usable; cache->usable--) {
-        heap_remove(heap_of_slot(cache, cache->usable - 1), cache->usable - 1);
-        assign(cache, cache->usable - 1, NONE);
-    }
-    for (; cache->usable < usable; cache->usable++)
-        make_evictable(cache, cache->usable);
+    for (int slot = usable; slot < cache->usable; slot++)
+        assign(cache, slot, NONE);
+    cache->usable = usable;
+    list_empty_slots(cache);
 }
 
 static int compare_ids(const void *left, const void *right)
@@ -264,8 +407,8 @@ int expert_cache_refill(struct expert_cache *cache, int *ids)
     release_held(cache);
     int candidates = 0, count = 0;
     for (int id = 0; id < expert_set_count(cache->set); id++)
-        if (cache->slot_of[id] == NONE && cache->heat[id] > NEVER_USED)
-            cache->ranking[candidates++] = (struct heap_entry){cache->heat[id], id};
+        if (cache->slot_of[id] == NONE && heat_of_id(cache, id) > 0)
+            cache->ranking[candidates++] = (struct ranked){heat_of_id(cache, id), id};
     qsort(cache->ranking, candidates, sizeof *cache->ranking, compare_hotter_first);
     for (int i = 0; i < candidates; i++) {
         const int id = cache->ranking[i].item;
@@ -283,6 +426,8 @@ uint8_t expert_cache_warmth(const struct expert_cache *cache, int id, uint64_t c
 {
     if (cache->places[id] == PLACE_ABSENT)
         return 0;
-    const double uses = exp2(cache->heat[id] - (double)clock / HALF_LIFE_TOKENS), most = HALF_LIFE_TOKENS / M_LN2;
+    const uint64_t since = clock - MIN(clock, cache->layers[id / cache->set->per_layer].clock);
+    const double uses = uses_of_id(cache, id) * exp2(-(double)since / HALF_LIFE_TOKENS),
+                 most = HALF_LIFE_TOKENS / M_LN2;
     return (uint8_t)(1 + 254 * fmin(log1p(uses) / log1p(most), 1));
 }

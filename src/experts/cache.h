@@ -1,7 +1,7 @@
 /* Decides which experts live in the GPU's arena of slots. It moves no bytes, so it is tested without a GPU.
  *
- * An expert's heat is its count of uses, each fading with a fixed half-life, and the coldest gives way. The layers
- * of a class compete for its slots. An expert's id is layer * per_layer + expert. */
+ * An expert's heat is the sum of two counts of its uses, of which one fades slowly and the other quickly, and the
+ * coldest gives way. The layers of a class compete for its slots. An expert's id is layer * per_layer + expert. */
 #pragma once
 
 #include "device/cuda/exchange.h"

@@ -8,8 +8,8 @@
 
 #include "base/numbers.h"
 #include "experts/cache.h"
-#include "experts/heap.h"
 #include "experts/share.h"
+#include "heap.h"
 
 /* In the engine these follow from measured rates. They are those of a wide link and 8 threads. */
 #define LINK_SHARE_OF_MISSES 0.6

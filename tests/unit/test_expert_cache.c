@@ -91,6 +91,13 @@ static void slots_move_between_layers_of_one_size(void **state)
     expert_cache_close(cache);
 }
 
+/* With experts that are never admitted. */
+static void pass_time(struct expert_cache *cache, int layer, int first, int end)
+{
+    for (int clock = first; clock < end; clock++)
+        use(cache, layer, 9, 10, clock);
+}
+
 static void a_frequent_expert_outlasts_a_later_one_until_it_fades(void **state)
 {
     (void)state;
@@ -98,11 +105,40 @@ static void a_frequent_expert_outlasts_a_later_one_until_it_fades(void **state)
     for (int clock = 0; clock < 8; clock++)
         use(cache, 1, 0, 9, clock);
     use(cache, 1, 1, 9, 8);
-    use(cache, 1, 7, 9, 9);
+    pass_time(cache, 1, 9, 20);
+    use(cache, 1, 7, 9, 20);
     assert_int_equal(fetch(cache, 1, 7), EXPERTS + 1);
     use(cache, 1, 7, 9, 1000);
-    use(cache, 1, 8, 9, 1001);
+    pass_time(cache, 1, 1001, 1020);
+    use(cache, 1, 8, 9, 1020);
     assert_int_equal(fetch(cache, 1, 8), EXPERTS + 0);
+    expert_cache_close(cache);
+}
+
+static void a_rare_expert_outlasts_a_frequent_one_for_a_few_steps(void **state)
+{
+    (void)state;
+    for (int rows = 1; rows <= 4; rows += 3) {
+        struct expert_cache *cache = open_cache(8);
+        for (int clock = 0; clock < 4; clock++)
+            use(cache, 1, 0, 9, clock);
+        pass_time(cache, 1, 4, 20);
+        expert_cache_record(cache, 1, (const int32_t[]){1, 9, 9, 10, 9, 10, 9, 10}, rows, 20);
+        expert_cache_record(cache, 1, (const int32_t[]){7, 9, 9, 10, 9, 10, 9, 10}, rows, 20 + rows);
+        assert_int_equal(fetch(cache, 1, 7), EXPERTS + 0);
+        expert_cache_close(cache);
+    }
+}
+
+static void a_layer_that_no_longer_runs_gives_up_its_slots(void **state)
+{
+    (void)state;
+    struct expert_cache *cache = open_cache(8);
+    for (int clock = 0; clock < 100; clock++)
+        use(cache, 2, 0, 1, clock);
+    use(cache, 0, 0, 1, 2000);
+    use(cache, 0, 5, 6, 2001);
+    assert_int_equal(fetch(cache, 0, 5) / EXPERTS, 2);
     expert_cache_close(cache);
 }
 
@@ -125,9 +161,9 @@ static void the_background_admits_only_what_is_much_hotter(void **state)
     struct expert_cache *cache = open_cache(4);
     struct admission admission;
     use(cache, 1, 0, 3, 0);
-    use(cache, 1, 9, 3, 1);
-    assert_false(expert_cache_admit(cache, EXPERTS + 9, ADMIT_IF_MUCH_HOTTER, &admission));
-    use(cache, 1, 9, 3, 2);
+    pass_time(cache, 1, 1, 20);
+    use(cache, 1, 8, 3, 20);
+    assert_false(expert_cache_admit(cache, EXPERTS + 8, ADMIT_IF_MUCH_HOTTER, &admission));
     assert_true(expert_cache_admit(cache, EXPERTS + 3, ADMIT_IF_MUCH_HOTTER, &admission));
     expert_cache_close(cache);
 }
@@ -199,6 +235,8 @@ int main(void)
         cmocka_unit_test(slots_and_bytes_agree),
         cmocka_unit_test(slots_move_between_layers_of_one_size),
         cmocka_unit_test(a_frequent_expert_outlasts_a_later_one_until_it_fades),
+        cmocka_unit_test(a_rare_expert_outlasts_a_frequent_one_for_a_few_steps),
+        cmocka_unit_test(a_layer_that_no_longer_runs_gives_up_its_slots),
         cmocka_unit_test(experts_in_use_are_never_evicted),
         cmocka_unit_test(the_background_admits_only_what_is_much_hotter),
         cmocka_unit_test(a_prompt_leaves_what_its_end_used),

@@ -1,4 +1,4 @@
-#include "experts/heap.h"
+#include "heap.h"
 
 #include <stdlib.h>
 
