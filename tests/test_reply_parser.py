@@ -20,9 +20,12 @@ PROPERTIES = {
     "flag": {"type": "boolean"},
     "items": {"$ref": "#/$defs/items"},
     "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]},
+    "branch": {"$ref": "#/properties/maybe/anyOf/0"},
+    "escaped": {"$ref": "#/$defs/a%20b~1c"},
     "loop": {"$ref": "#/properties/loop"},
 }
-TOOLS = {"edit": {"properties": PROPERTIES, "$defs": {"items": {"type": ["array", "object"]}}}, "ping": {}}
+DEFINITIONS = {"items": {"type": ["array", "object"]}, "a b/c": {"type": "string"}}
+TOOLS = {"edit": {"properties": PROPERTIES, "$defs": DEFINITIONS}, "ping": {}}
 
 # In the replies below a tag is its token, unless it is broken by SPELLED. CUT stands for the limit on tokens.
 SPELLED, CUT = "¦", "✂"
@@ -79,6 +82,11 @@ CASES = {
         "xml",
         xml("edit", items='[1, "2"]', flag="True", count=" 7", path="007", text="7", maybe="null"),
         [("edit", {"items": [1, "2"], "flag": True, "count": 7, "path": "007", "text": "7", "maybe": None})],
+    ),
+    "types behind any reference": (
+        "xml",
+        xml("edit", branch=7, escaped=7),
+        [("edit", {"branch": "7", "escaped": "7"})],
     ),
     "what fits no type stays text": (
         "xml",

@@ -61,8 +61,6 @@ static enum constraint_reasoning expected_reasoning(const struct reply_parser *p
 
 static bool constrain(struct reply *reply, const struct token_trie *trie, struct generation *request, struct error *err)
 {
-    static const enum constraint_calls forms[] = {
-        [CALLS_JSON] = CONSTRAINT_CALLS_JSON, [CALLS_XML] = CONSTRAINT_CALLS_XML, [CALLS_LIST] = CONSTRAINT_CALLS_LIST};
     const struct conversation *conversation = reply->parser.conversation;
     const enum constraint_reasoning reasoning = expected_reasoning(&reply->parser);
     const bool required = conversation->tool_choice == TOOLS_REQUIRED;
@@ -76,7 +74,7 @@ static bool constrain(struct reply *reply, const struct token_trie *trie, struct
         .schema = required ? NULL : conversation->schema,
         .tools = tools,
         .tool_count = list_constrained_tools(conversation, tools),
-        .form = forms[reply->parser.template->call_form],
+        .form = reply->parser.template->call_form,
         .parallel = !conversation->one_call && !conversation->required_tool,
         .reasoning = reasoning,
         .reasoning_budget = budget ? conversation->thinking_budget : OPTION_AUTO,

@@ -27,7 +27,7 @@ bool chat_template_open(struct chat_template *template, const struct gguf *gguf,
                          gguf_path(gguf));
     template->lists_tools = mentions(template, "tools");
     template->writes_calls = mentions(template, "tool_calls");
-    template->call_form = mentions(template, "<function=")     ? CALLS_XML
+    template->call_form = mentions(template, FUNCTION_OPEN)    ? CALLS_XML
                           : mentions(template, CALL_LIST_OPEN) ? CALLS_LIST
                                                                : CALLS_JSON;
     template->call_open =

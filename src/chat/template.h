@@ -3,19 +3,8 @@
 #pragma once
 
 #include "chat/conversation.h"
+#include "chat/tags.h"
 #include "format/tokenizer.h"
-
-#define THINK_OPEN "<think>"
-#define THINK_CLOSE "</think>"
-#define CALL_OPEN "<tool_call>"
-#define CALL_CLOSE "</tool_call>"
-#define CALL_LIST_OPEN "<|tool_call|>"
-
-enum call_form {
-    CALLS_JSON, /* <tool_call>{"name": ..., "arguments": {...}}</tool_call> */
-    CALLS_XML,  /* <tool_call><function=NAME><parameter=KEY>...</parameter></function></tool_call> */
-    CALLS_LIST, /* <|tool_call|>[{"name": ..., "arguments": {...}}] */
-};
 
 struct chat_template {
     struct gguf_string source;

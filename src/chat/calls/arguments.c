@@ -4,9 +4,11 @@
 
 #include "base/numbers.h"
 #include "chat/calls/repair.h"
+#include "chat/json_pointer.h"
 
 /* References may form a cycle, so a look-up visits only so many schemas. */
 #define MOST_SCHEMAS 256
+#define LONGEST_REFERENCE 1024
 
 /* A set of types. It is empty where the schema says nothing. */
 enum { TYPE_STRING = 1, TYPE_NUMBER = 2, TYPE_BOOLEAN = 4, TYPE_NULL = 8, TYPE_ARRAY = 16, TYPE_OBJECT = 32 };
@@ -43,16 +45,11 @@ static unsigned type_named(const json_t *name)
 
 static const json_t *follow_reference(const struct search *search, const json_t *schema)
 {
-    const char *path = json_string_value(json_object_get(schema, "$ref"));
-    if (!path || *path++ != '#')
+    const char *reference = json_string_value(json_object_get(schema, "$ref"));
+    char copy[LONGEST_REFERENCE + 1];
+    if (!reference || strlen(reference) > LONGEST_REFERENCE)
         return NULL;
-    const json_t *target = search->root;
-    while (*path++ == '/') {
-        const size_t length = strcspn(path, "/");
-        target = json_object_getn(target, path, length);
-        path += length;
-    }
-    return target;
+    return json_pointer_follow(search->root, memcpy(copy, reference, strlen(reference) + 1));
 }
 
 /* The types of the schema's own value, or with a key those of that property. */

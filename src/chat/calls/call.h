@@ -4,8 +4,7 @@
 
 #include "base/buffer.h"
 #include "chat/conversation.h"
-
-#define FUNCTION_OPEN "<function="
+#include "chat/tags.h"
 
 enum call_status {
     CALL_UNNAMED, /* it may yet turn out to be no call */

@@ -6,11 +6,7 @@
 #include "chat/calls/arguments.h"
 #include "chat/calls/reading.h"
 #include "chat/calls/repair.h"
-#include "chat/template.h"
 
-#define FUNCTION_CLOSE "</function>"
-#define PARAMETER_OPEN "<parameter="
-#define PARAMETER_CLOSE "</parameter>"
 #define LONGEST_LABEL 300
 
 /* The name in an opening tag. */

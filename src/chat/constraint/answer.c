@@ -30,12 +30,12 @@ static void add_text(struct grammar *grammar, struct rule *rule, struct buffer *
 static const struct rule *call_ending(const struct answer *a, const struct rule *call)
 {
     const struct constraint_request *request = a->request;
-    const bool listed = request->form == CONSTRAINT_CALLS_LIST;
+    const bool listed = request->form == CALLS_LIST;
     struct rule *sequel = grammar_literal(a->grammar, listed ? "]" : "", NULL), *ending = grammar_rule(a->grammar);
     if (request->parallel)
         grammar_add_literal(a->grammar, sequel, listed ? ", " : "\n", call);
     struct buffer text = {0};
-    buffer_append_text(&text, request->form == CONSTRAINT_CALLS_XML ? "</function>" : "}");
+    buffer_append_text(&text, request->form == CALLS_XML ? FUNCTION_CLOSE : "}");
     if (!listed)
         buffer_printf(&text, "\n%s", token_trie_marker(a->trie, MARKER_CALL_END));
     add_text(a->grammar, ending, &text, sequel);
@@ -44,14 +44,14 @@ static const struct rule *call_ending(const struct answer *a, const struct rule 
 
 static void add_call(const struct answer *a, struct rule *call, const char *name, const struct rule *rest)
 {
-    const enum constraint_calls form = a->request->form;
+    const enum call_form form = a->request->form;
     for (const char *at = name; *at; at++)
         if ((unsigned char)*at < ' ' || strchr("\"\\<>", *at))
             arena_fail(&a->grammar->arena, "its name holds a quote, a backslash, < or >, or a control; rename it");
     struct buffer text = {0};
-    if (form != CONSTRAINT_CALLS_LIST)
+    if (form != CALLS_LIST)
         buffer_printf(&text, "%s\n", token_trie_marker(a->trie, MARKER_CALL));
-    buffer_printf(&text, form == CONSTRAINT_CALLS_XML ? "<function=%s>\n" : "{\"name\": \"%s\", \"arguments\": ", name);
+    buffer_printf(&text, form == CALLS_XML ? FUNCTION_OPEN "%s>\n" : "{\"name\": \"%s\", \"arguments\": ", name);
     add_text(a->grammar, call, &text, rest);
 }
 
@@ -65,7 +65,7 @@ static void blame_tool(struct arena *arena, const struct constraint_tool *tool)
 static const struct rule *compile_calls(const struct answer *a)
 {
     const struct constraint_request *request = a->request;
-    const enum schema_use use = request->form == CONSTRAINT_CALLS_XML ? SCHEMA_XML_ARGUMENTS : SCHEMA_JSON_ARGUMENTS;
+    const enum schema_use use = request->form == CALLS_XML ? SCHEMA_XML_ARGUMENTS : SCHEMA_JSON_ARGUMENTS;
     struct arena *arena = &a->grammar->arena;
     struct rule *call = grammar_rule(a->grammar);
     const struct rule *ending = call_ending(a, call);
@@ -76,7 +76,7 @@ static const struct rule *compile_calls(const struct answer *a)
         if (arena->failed)
             blame_tool(arena, tool);
     }
-    if (request->form != CONSTRAINT_CALLS_LIST)
+    if (request->form != CALLS_LIST)
         return call;
     return grammar_literal(a->grammar, token_trie_marker(a->trie, MARKER_CALL_LIST),
                            grammar_literal(a->grammar, "[", call));

@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "chat/tags.h"
 #include "engine/sampler.h"
 #include "format/tokenizer.h"
 
@@ -13,12 +14,6 @@ struct token_trie;
 /* `tokenizer` must outlive the trie. `vocabulary` is the number of logits. */
 struct token_trie *token_trie_open(const struct tokenizer *tokenizer, int vocabulary, struct error *err);
 void token_trie_close(struct token_trie *trie);
-
-enum constraint_calls {
-    CONSTRAINT_CALLS_XML,  /* <tool_call>\n<function=NAME>\n<parameter=KEY>\nVALUE\n</parameter>\n</function>... */
-    CONSTRAINT_CALLS_JSON, /* <tool_call>\n{"name": NAME, "arguments": {...}}\n</tool_call> */
-    CONSTRAINT_CALLS_LIST, /* <|tool_call|>[{"name": NAME, "arguments": {...}}, ...] */
-};
 
 enum constraint_reasoning {
     CONSTRAINT_REASONING_NONE,
@@ -38,7 +33,7 @@ struct constraint_request {
 
     const struct constraint_tool *tools; /* those that may be called: one alone for a named tool */
     size_t tool_count;
-    enum constraint_calls form;
+    enum call_form form;
     bool parallel; /* more calls may follow the first */
 
     enum constraint_reasoning reasoning;

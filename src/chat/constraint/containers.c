@@ -12,8 +12,6 @@
 /* A reading remembers the members that it has written in 64 bits. */
 #define MAX_UNORDERED_MEMBERS 64
 
-#define PARAMETER_START "<parameter="
-
 /* Drafts before 2020 write the list as `items`, and the rest as `additionalItems`. */
 static const json_t *leading_items(struct compiler *c, const json_t *schema, const json_t **rest)
 {
@@ -83,7 +81,7 @@ static const struct rule *value_rule(struct compiler *c, const struct clause *cl
     if (!bare)
         return compiler_rule(c, &value, FORM_JSON);
     const struct rule *raw = compiler_rule(c, &value, FORM_RAW);
-    return grammar_pair(c->grammar, raw, grammar_literal(c->grammar, "\n" PARAMETER_END "\n", NULL));
+    return grammar_pair(c->grammar, raw, grammar_literal(c->grammar, "\n" PARAMETER_CLOSE "\n", NULL));
 }
 
 static const char *key_text(struct compiler *c, const json_t *name, bool bare)
@@ -93,7 +91,7 @@ static const char *key_text(struct compiler *c, const json_t *name, bool bare)
     const char *text = json_string_value(name);
     if (strpbrk(text, "<>\n"))
         arena_fail(c->arena, "this model cannot write the parameter '%.100s'; rename it", text);
-    return json_string_value(compiler_own(c, json_sprintf(PARAMETER_START "%s>\n", text)));
+    return json_string_value(compiler_own(c, json_sprintf(PARAMETER_OPEN "%s>\n", text)));
 }
 
 static void add_members(struct compiler *c, const struct clause *clause, json_t *names, struct object_rule *object)
@@ -170,7 +168,7 @@ static void add_others(struct compiler *c, const struct clause *clause, json_t *
     object->other_value = value_rule(c, clause, NULL, object->bare);
     if (object->bare) {
         const struct rule *rest = grammar_pair(c->grammar, object->other_key, grammar_literal(c->grammar, ">\n", NULL));
-        object->other_key = grammar_pair(c->grammar, grammar_literal(c->grammar, PARAMETER_START, NULL), rest);
+        object->other_key = grammar_pair(c->grammar, grammar_literal(c->grammar, PARAMETER_OPEN, NULL), rest);
     }
 }
 

@@ -1,15 +1,14 @@
 /* The keywords that are known, the form that each must have, and how the others are reported. */
-#include <ctype.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/buffer.h"
 #include "base/log.h"
 #include "base/numbers.h"
 #include "chat/constraint/compiler.h"
+#include "chat/json_pointer.h"
 
 /* Looking one up, in the arena's steps. */
 #define STEPS_PER_KEYWORD 5
@@ -289,41 +288,13 @@ void keyword_report(struct compiler *c, const json_t *schema, const char *name, 
     buffer_free(&path);
 }
 
-/* Undoes the escapes of a URI and of a JSON pointer, in place. */
-static void unescape(char *text)
-{
-    char *out = text;
-    for (const char *in = text; *in; out++) {
-        if (in[0] == '%' && isxdigit((unsigned char)in[1]) && isxdigit((unsigned char)in[2])) {
-            *out = (char)strtol((char[]){in[1], in[2], 0}, NULL, 16);
-            in += 3;
-        } else if (in[0] == '~' && (in[1] == '0' || in[1] == '1')) {
-            *out = in[1] == '0' ? '~' : '/';
-            in += 2;
-        } else {
-            *out = *in++;
-        }
-    }
-    *out = '\0';
-}
-
-static const json_t *child_named(const json_t *parent, char *name)
-{
-    unescape(name);
-    if (!json_is_array(parent))
-        return json_object_get(parent, name);
-    return *name && !name[strspn(name, "0123456789")] ? json_array_get(parent, strtoul(name, NULL, 10)) : NULL;
-}
-
 const json_t *keyword_follow_reference(struct compiler *c, const json_t *schema)
 {
     const json_t *reference = keyword(c, schema, "$ref");
-    char *rest = reference ? arena_copy(c->arena, json_string_value(reference), json_string_length(reference)) : NULL;
-    if (!rest)
+    char *copy = reference ? arena_copy(c->arena, json_string_value(reference), json_string_length(reference)) : NULL;
+    if (!copy)
         return NULL;
-    const json_t *target = strcmp(strsep(&rest, "/"), "#") == 0 ? c->root : NULL;
-    while (rest)
-        target = child_named(target, strsep(&rest, "/"));
+    const json_t *target = json_pointer_follow(c->root, copy);
     if (is_schema(target))
         return target;
     keyword_report(c, schema, "$ref", "points to '%.100s', which is no schema in this document",

@@ -88,10 +88,11 @@ static bool write_character(const struct text_rule *rule, struct text_cursor *cu
     if (automaton)
         cursor->state = automaton->next[cursor->state * automaton->classes + automaton_class(automaton, character)];
     if (rule->raw)
-        cursor->closing = character == (uint8_t)PARAMETER_END[cursor->closing] ? cursor->closing + 1 : character == '<';
+        cursor->closing =
+            character == (uint8_t)PARAMETER_CLOSE[cursor->closing] ? cursor->closing + 1 : character == '<';
     cursor->phase = BETWEEN;
     cursor->high = 0;
-    return character && PARAMETER_END[cursor->closing] && can_finish(rule, cursor->state, ++cursor->length);
+    return character && PARAMETER_CLOSE[cursor->closing] && can_finish(rule, cursor->state, ++cursor->length);
 }
 
 static bool continue_utf8(const struct text_rule *rule, struct text_cursor *cursor, uint32_t bits)

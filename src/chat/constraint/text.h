@@ -3,13 +3,12 @@
 #pragma once
 
 #include "chat/constraint/automaton.h"
-
-#define PARAMETER_END "</parameter>"
+#include "chat/tags.h"
 
 struct text_rule {
     uint32_t shortest, longest;        /* in characters */
     const struct automaton *automaton; /* or NULL */
-    bool raw;                          /* without quotes and escapes, and never holding PARAMETER_END */
+    bool raw;                          /* without quotes and escapes, and never holding PARAMETER_CLOSE */
 
     /* [shortest + 1][states]: the fewest characters, but no fewer than the row's number, that lead to acceptance */
     const uint32_t *distances;
@@ -27,7 +26,7 @@ struct text_cursor {
     uint16_t state; /* of the automaton */
     uint16_t high;  /* the surrogate that awaits its partner */
     uint8_t phase, size, missing;
-    uint8_t closing; /* how much of PARAMETER_END the text ends with */
+    uint8_t closing; /* how much of PARAMETER_CLOSE the text ends with */
 };
 
 /* After false the cursor is spoilt. */

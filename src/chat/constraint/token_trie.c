@@ -8,9 +8,9 @@
 static const struct {
     const char *spelling, *byte;
 } markers[MARKER_COUNT] = {
-    [MARKER_THINK] = {"<think>", "\xF8"},           [MARKER_THINK_END] = {"</think>", "\xF9"},
-    [MARKER_CALL] = {"<tool_call>", "\xFA"},        [MARKER_CALL_END] = {"</tool_call>", "\xFB"},
-    [MARKER_CALL_LIST] = {"<|tool_call|>", "\xFC"},
+    [MARKER_THINK] = {THINK_OPEN, "\xF8"},         [MARKER_THINK_END] = {THINK_CLOSE, "\xF9"},
+    [MARKER_CALL] = {CALL_OPEN, "\xFA"},           [MARKER_CALL_END] = {CALL_CLOSE, "\xFB"},
+    [MARKER_CALL_LIST] = {CALL_LIST_OPEN, "\xFC"},
 };
 
 const char *token_trie_marker(const struct token_trie *trie, enum marker marker)
