@@ -197,6 +197,11 @@ def test_body_limit(server):
     server.ask(None, status=413, headers={"Content-Length": str(2**40)})
 
 
+def test_the_cookies_of_other_programs_on_this_host_do_no_harm(server):
+    cookies = "; ".join(f"name{number}={'x' * 4000}" for number in range(15))
+    assert server.ask({"prompt": "\n"}, headers={"Cookie": cookies})["choices"][0]["text"] == REPLY
+
+
 def test_a_connection_can_be_reused(server):
     with server.send({"prompt": "\n", "stream": True}) as connection:
         connection.getresponse().read()

@@ -23,6 +23,9 @@
 
 #define MAX_ADDED_HEADERS 8
 
+/* The library holds cookies twice, and a browser sends those of every program on the same host, whatever its port. */
+#define CONNECTION_BYTES (128 * KIB)
+
 struct http_server {
     struct MHD_Daemon *daemon;
     struct http_handler handler;
@@ -229,6 +232,7 @@ struct http_server *http_start(int listener, struct http_handler handler, struct
             on_request, server,
             MHD_OPTION_LISTEN_SOCKET, listener,
             MHD_OPTION_CONNECTION_LIMIT, ACCEPT_LIMIT + 1U,
+            MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BYTES,
             MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
             MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS,
             MHD_OPTION_NOTIFY_COMPLETED, on_completed, server,
