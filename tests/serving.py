@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from runner import Device
 
 TIMEOUT_SECONDS = 120
+CHAT, RESPONSES, MESSAGES = PATHS = ("/v1/chat/completions", "/v1/responses", "/v1/messages")
 
 
 @dataclass(frozen=True)

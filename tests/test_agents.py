@@ -8,10 +8,9 @@ import scripted
 from caller import ARGUMENTS, FUNCTION, SCHEMA
 from clients import APIS
 from pretrained import REPOSITORIES, pull
-from serving import read_events, serve, wait_until
+from serving import CHAT, MESSAGES, PATHS, RESPONSES, read_events, serve, wait_until
 from transformers.utils.chat_template_utils import render_jinja_template
 
-CHAT, RESPONSES, MESSAGES = PATHS = ("/v1/chat/completions", "/v1/responses", "/v1/messages")
 TOOL = {"type": "function", "function": FUNCTION}
 ANTHROPIC_TOOL = {"name": FUNCTION["name"], "description": FUNCTION["description"], "input_schema": SCHEMA}
 IMAGE_NOTE = "[An image was left out here, because this model reads only text.]"

@@ -15,9 +15,8 @@ import scripted
 from caller import ARGUMENTS, FUNCTION, REASONING, SCHEMA, TEXT
 from clients import APIS, anthropic_client, openai_client
 from scripted import REPLY
-from serving import read_events, serve
+from serving import CHAT, MESSAGES, PATHS, RESPONSES, read_events, serve
 
-CHAT, RESPONSES, MESSAGES = PATHS = ("/v1/chat/completions", "/v1/responses", "/v1/messages")
 CONTEXT = 4096
 QUESTION = [{"role": "user", "content": "Weather?"}]
 TOOLS = {

@@ -3,19 +3,16 @@
 import struct
 
 import pytest
-
-
-def gguf_string(text):
-    return struct.pack("<Q", len(text)) + text.encode()
+from fixtures.writer import pack_string
 
 
 def replaced(old, new):
-    return lambda data: data.replace(gguf_string(old), gguf_string(new), 1)
+    return lambda data: data.replace(pack_string(old), pack_string(new), 1)
 
 
 def with_key(key, value):
     def edit(data):
-        at = data.index(gguf_string(key)) + len(gguf_string(key)) + 4
+        at = data.index(pack_string(key)) + len(pack_string(key)) + 4
         return data[:at] + struct.pack("<I", value) + data[at + 4 :]
 
     return edit

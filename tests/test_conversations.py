@@ -1,13 +1,12 @@
 """The conversation cache: a random walk against fresh reads, and what users see of it."""
 
 import json
-import random
 import shutil
 import stat
 from dataclasses import replace
 
 import pytest
-from fixtures.vocabulary import marker_id
+from linking import turn
 from runner import id_text
 from serving import serve
 
@@ -66,11 +65,6 @@ def test_a_walk_through_a_pipeline(walk, cpu, tmp_path, room, prefill):
 def test_a_walk_on_the_gpu(walk, device, tmp_path, name):
     counts = walk(device, name, 5, 14, TINY, "--batch=2", "--prefill=64", "--cache-dir", tmp_path)
     assert min(counts["restored"], counts["recalled"]) > 0
-
-
-def turn(model, seed, length):
-    opener = marker_id(model.logits.shape[1], "<|im_start|>")
-    return [opener, *random.Random(seed).choices(range(97, 123), k=length - 1)]
 
 
 def ask(server, prompt, **fields):

@@ -1,7 +1,5 @@
 #include "base/clock.h"
 
-#include <time.h>
-
 #define SLEEP_SLACK_SECONDS 200e-6
 
 double clock_seconds(void)
@@ -11,10 +9,15 @@ double clock_seconds(void)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-void clock_sleep(double seconds)
+struct timespec clock_timespec(double seconds)
 {
     const time_t whole = (time_t)seconds;
-    const struct timespec span = {whole, (long)((seconds - (double)whole) * 1e9)};
+    return (struct timespec){whole, (long)((seconds - (double)whole) * 1e9)};
+}
+
+void clock_sleep(double seconds)
+{
+    const struct timespec span = clock_timespec(seconds);
     nanosleep(&span, NULL);
 }
 

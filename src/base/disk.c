@@ -123,6 +123,12 @@ bool new_file_create(struct new_file *file, const char *path, struct error *err)
     return file->descriptor >= 0 || refuse_write(path, err);
 }
 
+bool new_file_make_private(const struct new_file *file, struct error *err)
+{
+    return fchmod(file->descriptor, S_IRUSR | S_IWUSR) == 0 ||
+           error_set(err, ERROR_IO, "cannot make %s private: %s", file->path, strerror(errno));
+}
+
 /* A link cannot replace a file, so a nameless file goes by way of the temporary name too. */
 static bool publish(struct new_file *file)
 {

@@ -41,5 +41,8 @@ struct new_file {
 
 bool new_file_create(struct new_file *file, const char *path, struct error *err);
 
+/* So that only its owner may read it. */
+bool new_file_make_private(const struct new_file *file, struct error *err);
+
 /* Publishes the file if `ok`, and otherwise discards it. Returns whether it was published. */
 bool new_file_finish(struct new_file *file, bool ok, struct error *err);

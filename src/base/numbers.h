@@ -12,3 +12,9 @@
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)
+
+/* Sorts the values. 0 if there are none. */
+double numbers_median(double *values, size_t count);
+
+/* The fewest significant digits that read back as this value. */
+int numbers_shortest_digits(double value);

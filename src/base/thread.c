@@ -32,6 +32,12 @@ bool thread_start(pthread_t *thread, const char *name, void *(*function)(void *)
     return true;
 }
 
+void thread_wait_for(pthread_cond_t *condition, pthread_mutex_t *lock, double seconds)
+{
+    const struct timespec deadline = clock_timespec(clock_seconds() + seconds);
+    pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &deadline);
+}
+
 void counter_add(struct counter *counter, unsigned amount)
 {
     /* Sequentially consistent: either this sees the sleeper, or the sleeper sees the new value. */

@@ -9,6 +9,9 @@
 /* The new thread blocks the signals that are sent to the process, which so reach the program's own threads. */
 bool thread_start(pthread_t *thread, const char *name, void *(*function)(void *), void *argument, struct error *err);
 
+/* As pthread_cond_wait, but for at most that long. */
+void thread_wait_for(pthread_cond_t *condition, pthread_mutex_t *lock, double seconds);
+
 /* A number that only grows, and that threads can wait on. Start from {0}. What a thread wrote before it added is
  * visible to those that see the sum. */
 struct counter {

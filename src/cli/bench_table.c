@@ -2,20 +2,12 @@
 #include "cli/bench.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
-static int compare_reals(const void *a, const void *b)
-{
-    const double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
+#include "base/numbers.h"
 
 static double median(const struct bench *bench, int length, int share, enum figure figure)
 {
-    double *values = bench_figures(bench, length, share, figure);
-    const size_t count = (size_t)bench->options->rounds;
-    qsort(values, count, sizeof *values, compare_reals);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
+    return numbers_median(bench_figures(bench, length, share, figure), (size_t)bench->options->rounds);
 }
 
 struct share_text bench_share_text(double share)

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/machine.h"
 #include "base/numbers.h"
 #include "engine/remote/links.h"
 
@@ -111,22 +110,12 @@ static size_t edge_bytes(const struct engine *engine)
 
 static bool allocate_edges(struct engine *engine, struct error *err)
 {
-    const char *what = "the rows that cross the link";
-    struct gpu *pinner = engine->chain.setup.pinner;
     engine->incoming =
-        pinner ? gpu_allocate_host(pinner, edge_bytes(engine), what, err) : pages_allocate(edge_bytes(engine));
+        pipeline_allocate_rows(&engine->chain.setup, edge_bytes(engine), "the rows that cross the link", err);
     if (!engine->incoming)
-        return !pinner && error_no_memory(err, what);
+        return false;
     engine->outgoing = engine->incoming + edge_bytes(engine) / sizeof(float) / 2;
     return true;
-}
-
-static void free_edges(struct engine *engine)
-{
-    if (engine->chain.setup.pinner)
-        gpu_free_host(engine->chain.setup.pinner, engine->incoming);
-    else
-        pages_free(engine->incoming, edge_bytes(engine));
 }
 
 /* A guest's weights are loaded with its driver's. */
@@ -232,7 +221,7 @@ void engine_close(struct engine *engine)
         return;
     chain_close(&engine->chain);
     links_close(engine->links);
-    free_edges(engine);
+    pipeline_free_rows(&engine->chain.setup, engine->incoming, edge_bytes(engine));
     if (engine->tokenizer)
         tokenizer_close(engine->tokenizer);
     for (int i = 0; i < WINDOW_ROWS; i++)

@@ -126,14 +126,11 @@ const float *engine_draft_logits(struct engine *engine, int row, int32_t next, s
 bool engine_save(struct engine *engine, int sequence, void *state, int first, int count, void *const *pages,
                  struct error *err);
 
-/* How many of the first pages of these tokens are on the device already, in any sequence. */
-int engine_pages_held(const struct engine *engine, const int32_t *tokens, size_t count);
-
 /* Stages on other machines keep their part of what is saved, for as long as they can. Ask before restoring. */
 bool engine_can_restore(struct engine *engine, const int32_t *tokens, size_t count, bool *possible, struct error *err);
 
-/* Makes a sequence hold these tokens, given the state after them and their pages. Sequences share the pages that
- * engine_pages_held counts, so those may be NULL. The last page may have been saved with more tokens in it. */
+/* Makes a sequence hold these tokens, given the state after them and their pages. It shares those that a sequence
+ * has already. The last page may have been saved with more tokens in it. */
 bool engine_restore(struct engine *engine, int sequence, const int32_t *tokens, size_t count, const void *state,
                     const void *const *pages, struct error *err);
 

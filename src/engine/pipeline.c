@@ -53,6 +53,24 @@ size_t pipeline_host_bytes(int stages, int chunk, size_t row_values)
     return sizeof(float) * HAND_OFFS * (stages - 1) * hand_off_values(chunk, row_values);
 }
 
+float *pipeline_allocate_rows(const struct pipeline_setup *setup, size_t bytes, const char *what, struct error *err)
+{
+    if (setup->pinner)
+        return gpu_allocate_host(setup->pinner, bytes, what, err);
+    float *rows = pages_allocate(bytes);
+    if (!rows)
+        error_record(err, ERROR_MEMORY, "out of memory for %s; lower --prefill", what);
+    return rows;
+}
+
+void pipeline_free_rows(const struct pipeline_setup *setup, float *rows, size_t bytes)
+{
+    if (setup->pinner)
+        gpu_free_host(setup->pinner, rows);
+    else
+        pages_free(rows, bytes);
+}
+
 /* What stage `hop` hands to the next. */
 static float *hand_off(const struct pipeline *pipeline, int hop, size_t job)
 {
@@ -286,11 +304,9 @@ static bool start(struct pipeline *pipeline, struct error *err)
     const struct pipeline_setup *setup = &pipeline->setup;
     const size_t bytes = pipeline_host_bytes(setup->count, setup->chunk, setup->row_values);
     if (bytes) {
-        const char *what = "the hand-offs between stages";
-        pipeline->hand_offs =
-            setup->pinner ? gpu_allocate_host(setup->pinner, bytes, what, err) : pages_allocate(bytes);
+        pipeline->hand_offs = pipeline_allocate_rows(setup, bytes, "the hand-offs between stages", err);
         if (!pipeline->hand_offs)
-            return !setup->pinner && error_set(err, ERROR_MEMORY, "out of memory for %s; lower --prefill", what);
+            return false;
     }
     const bool needs_threads = setup->count > 1 || !fits_whole(setup, setup->chunk);
     for (; needs_threads && pipeline->threads < setup->count; pipeline->threads++) {
@@ -331,10 +347,7 @@ void pipeline_close(struct pipeline *pipeline)
     for (int i = 0; i < pipeline->threads; i++)
         pthread_join(pipeline->workers[i].thread, NULL);
     const struct pipeline_setup *setup = &pipeline->setup;
-    if (setup->pinner)
-        gpu_free_host(setup->pinner, pipeline->hand_offs);
-    else if (pipeline->hand_offs)
-        pages_free(pipeline->hand_offs, pipeline_host_bytes(setup->count, setup->chunk, setup->row_values));
+    pipeline_free_rows(setup, pipeline->hand_offs, pipeline_host_bytes(setup->count, setup->chunk, setup->row_values));
     pthread_cond_destroy(&pipeline->changed);
     pthread_mutex_destroy(&pipeline->lock);
     free(pipeline);

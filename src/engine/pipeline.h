@@ -21,6 +21,10 @@ struct pipeline_setup {
 /* Of the buffers between the stages. */
 size_t pipeline_host_bytes(int stages, int chunk, size_t row_values);
 
+/* Host memory that every stage can reach. Freeing accepts NULL. */
+float *pipeline_allocate_rows(const struct pipeline_setup *setup, size_t bytes, const char *what, struct error *err);
+void pipeline_free_rows(const struct pipeline_setup *setup, float *rows, size_t bytes);
+
 struct pipeline;
 struct pipeline *pipeline_open(const struct pipeline_setup *setup, struct error *err);
 void pipeline_close(struct pipeline *pipeline);

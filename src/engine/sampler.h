@@ -28,7 +28,8 @@ struct logprob {
     float value;
 };
 
-/* Natural logarithms of the model's own probabilities: before biases, penalties, the temperature and a guide. */
+/* Natural logarithms of the model's own probabilities: before biases, penalties, the temperature and a guide. They
+ * are finite. */
 struct logprobs {
     struct logprob chosen;
     struct logprob top[MAX_TOP_LOGPROBS]; /* the likeliest first */

@@ -1,6 +1,7 @@
 #include "engine/internals.h"
 
 #include "base/numbers.h"
+#include "engine/cache/match.h"
 
 const struct token_list *engine_tokens(const struct engine *engine, int sequence)
 {
@@ -275,9 +276,7 @@ static int find_holder(const struct engine *engine, const int32_t *tokens, size_
     *pages = 0;
     for (int sequence = 0; sequence < engine->info.sequences; sequence++) {
         const struct token_list *held = &engine->tokens[sequence];
-        size_t equal = 0;
-        while (!engine->lost[sequence] && equal < MIN(count, held->count) && held->ids[equal] == tokens[equal])
-            equal++;
+        const size_t equal = engine->lost[sequence] ? 0 : match_common_prefix(held->ids, held->count, tokens, count);
         const int whole = (int)(equal / PAGE_TOKENS);
         if (whole > *pages || (whole == *pages && sequence == preferred)) {
             *pages = whole;
@@ -285,13 +284,6 @@ static int find_holder(const struct engine *engine, const int32_t *tokens, size_
         }
     }
     return best;
-}
-
-int engine_pages_held(const struct engine *engine, const int32_t *tokens, size_t count)
-{
-    int pages;
-    find_holder(engine, tokens, count, 0, &pages);
-    return pages;
 }
 
 bool engine_can_restore(struct engine *engine, const int32_t *tokens, size_t count, bool *possible, struct error *err)

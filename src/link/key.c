@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/digest.h"
@@ -43,9 +42,8 @@ bool key_create(const char *path, struct error *err)
     struct new_file file;
     if (!disk_make_parents(path, err) || !new_file_create(&file, path, err))
         return false;
-    const bool written = (fchmod(file.descriptor, S_IRUSR | S_IWUSR) == 0 ||
-                          error_set(err, ERROR_IO, "cannot make %s private: %s", path, strerror(errno))) &&
-                         disk_write(file.descriptor, path, text, (size_t)length, 0, err);
+    const bool written =
+        new_file_make_private(&file, err) && disk_write(file.descriptor, path, text, (size_t)length, 0, err);
     if (!new_file_finish(&file, written, err))
         return false;
     log_info("made a key for the stages in %s", path);

@@ -1,7 +1,6 @@
 #include "link/loopback.h"
 
-#include <pthread.h>
-#include <time.h>
+#include "base/thread.h"
 
 struct end {
     struct transport transport;
@@ -29,13 +28,9 @@ static void send_packet(struct transport *transport, struct packet *packet)
 static struct packet *receive_packet(struct transport *transport, double seconds)
 {
     struct end *end = (struct end *)transport;
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    const long nanoseconds = deadline.tv_nsec + (long)(seconds * 1e9);
-    deadline = (struct timespec){deadline.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
     pthread_mutex_lock(&end->loopback->lock);
     if (!end->inbox.first)
-        pthread_cond_clockwait(&end->filled, &end->loopback->lock, CLOCK_MONOTONIC, &deadline);
+        thread_wait_for(&end->filled, &end->loopback->lock, seconds);
     struct packet *packet = packet_queue_pop(&end->inbox);
     pthread_mutex_unlock(&end->loopback->lock);
     return packet;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/numbers.h"
 
 /* Its part of a saved state is empty, but a chain without any would be taken for one that can be cut anywhere. */
 #define PLACEHOLDER_BYTES 64
@@ -205,11 +206,6 @@ struct stage *remote_open(struct line *line, struct remote_setup setup, struct e
     return &remote->verbs;
 }
 
-static int compare_seconds(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 bool remote_time_round_trip(struct stage *stage, double *seconds, struct error *err)
 {
     void *bytes = calloc(1, ECHO_BYTES);
@@ -223,7 +219,6 @@ bool remote_time_round_trip(struct stage *stage, double *seconds, struct error *
         times[count] = clock_seconds() - start;
     }
     free(bytes);
-    qsort(times, count, sizeof *times, compare_seconds);
-    *seconds = times[count / 2];
+    *seconds = numbers_median(times, (size_t)count);
     return echoed;
 }

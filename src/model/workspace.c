@@ -152,11 +152,3 @@ void workspace_lay_out(struct workspace *space, const struct model_config *confi
         layout->used = MAX(layout->used, builder.layout.used);
     }
 }
-
-size_t workspace_bytes(const struct model_config *config, struct workspace_shape shape)
-{
-    struct workspace space;
-    struct layout layout = {0};
-    workspace_lay_out(&space, config, shape, &layout);
-    return layout.used;
-}

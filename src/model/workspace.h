@@ -53,4 +53,3 @@ struct workspace_shape {
 
 void workspace_lay_out(struct workspace *space, const struct model_config *config, struct workspace_shape shape,
                        struct layout *layout);
-size_t workspace_bytes(const struct model_config *config, struct workspace_shape shape);

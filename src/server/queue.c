@@ -1,20 +1,11 @@
 #include "server/queue.h"
 
 #include <string.h>
-#include <time.h>
+
+#include "base/thread.h"
 
 /* How soon a waiting thread notices what cannot wake it: a signal's flag, or a client that left. */
-#define POLL_NANOSECONDS 50000000
-
-static void wait_briefly(pthread_cond_t *condition, pthread_mutex_t *lock)
-{
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_nsec += POLL_NANOSECONDS;
-    deadline.tv_sec += deadline.tv_nsec / 1000000000;
-    deadline.tv_nsec %= 1000000000;
-    pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &deadline);
-}
+#define POLL_SECONDS 0.05
 
 void queue_init(struct queue *queue, const atomic_bool *stop, struct monitor *monitor)
 {
@@ -120,7 +111,7 @@ static struct job *take_job(struct queue *queue, bool wait)
 {
     pthread_mutex_lock(&queue->lock);
     if (wait && !queue->first)
-        wait_briefly(&queue->submitted, &queue->lock);
+        thread_wait_for(&queue->submitted, &queue->lock, POLL_SECONDS);
     struct job *job = atomic_load(queue->stop) ? NULL : queue->first;
     if (job) {
         queue->first = job->next;
@@ -217,7 +208,7 @@ enum job_state job_poll(struct job *job, struct buffer *events, struct buffer *l
     struct queue *queue = job->queue;
     pthread_mutex_lock(&queue->lock);
     if (job->state <= JOB_RUNNING && job->events.length == 0)
-        wait_briefly(&job->changed, &queue->lock);
+        thread_wait_for(&job->changed, &queue->lock, POLL_SECONDS);
     if (atomic_load(queue->stop))
         drop_if_waiting(job);
     move_bytes(events, &job->events);

@@ -21,23 +21,13 @@ struct number_rule number_rule(bool integer)
     return (struct number_rule){-LARGEST, LARGEST, .step = integer ? ONE : 1};
 }
 
-int number_shortest_digits(double value)
-{
-    for (int digits = 1;; digits++) {
-        char text[32];
-        snprintf(text, sizeof text, "%.*e", digits - 1, value);
-        if (digits == 17 || strtod(text, NULL) == value)
-            return digits;
-    }
-}
-
 /* Rounds up what the schema's author wrote, 0.1, and not the double nearest to it, which is larger. */
 static decimal round_up(double value)
 {
     if (fabs(value) >= WHOLE_FROM)
         return (decimal)fmax(-1e19, fmin(ceil(value), 1e19)) * ONE;
     char text[32], *at = text;
-    const int digits = number_shortest_digits(value);
+    const int digits = numbers_shortest_digits(value);
     snprintf(text, sizeof text, "%.*e", digits - 1, fabs(value));
     decimal size = 0;
     for (; *at != 'e'; at++)

@@ -22,9 +22,6 @@ void number_require_multiple(struct number_rule *rule, int64_t factor);
 bool number_is_possible(const struct number_rule *rule);
 bool number_admits(const struct number_rule *rule, const json_t *value);
 
-/* The fewest significant digits that read back as this value. */
-int number_shortest_digits(double value);
-
 /* Start from {0}. */
 struct number_cursor {
     uint64_t whole, fraction;

@@ -92,7 +92,7 @@ const char *shapes_spell(struct compiler *c, const json_t *value)
         char text[32];
         const double real = json_real_value(value);
         const bool plain = type_of_value(value) == TYPE_INTEGER && real > -1e15 && real < 1e15;
-        snprintf(text, sizeof text, plain ? "%.*f" : "%.*g", plain ? 1 : number_shortest_digits(real), real);
+        snprintf(text, sizeof text, plain ? "%.*f" : "%.*g", plain ? 1 : numbers_shortest_digits(real), real);
         return arena_copy(c->arena, text, strlen(text));
     }
     const size_t length = json_dumpb(value, NULL, 0, JSON_ENCODE_ANY);

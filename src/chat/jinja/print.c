@@ -30,10 +30,8 @@ static void print_real(struct printer *printer, double real)
         return;
     }
     char scientific[32];
-    int decimals = -1;
-    do
-        snprintf(scientific, sizeof scientific, "%.*e", ++decimals, real);
-    while (decimals < 16 && strtod(scientific, NULL) != real);
+    const int decimals = numbers_shortest_digits(real) - 1;
+    snprintf(scientific, sizeof scientific, "%.*e", decimals, real);
     const int exponent = (int)strtol(scientific + strcspn(scientific, "e") + 1, NULL, 10);
     if (exponent < -4 || exponent >= 16)
         put(printer, scientific);

@@ -104,7 +104,7 @@ struct text jinja_strip(struct run *run, struct text text, const struct text *se
     return text;
 }
 
-void jinja_reserve(struct builder *builder, size_t more)
+static void reserve(struct builder *builder, size_t more)
 {
     if (builder->data && more <= builder->capacity - builder->length)
         return;
@@ -120,7 +120,7 @@ void jinja_reserve(struct builder *builder, size_t more)
 
 void jinja_write(struct builder *builder, struct text text)
 {
-    jinja_reserve(builder, text.length);
+    reserve(builder, text.length);
     memcpy(builder->data + builder->length, text.data, text.length);
     if (text.quoted)
         memcpy(builder->quoted + builder->length, text.quoted, text.length * sizeof(bool));
@@ -153,7 +153,7 @@ struct text jinja_built(const struct builder *builder)
 struct text jinja_concatenate(struct run *run, struct text a, struct text b)
 {
     struct builder result = {.run = run};
-    jinja_reserve(&result, a.length + b.length);
+    reserve(&result, a.length + b.length);
     jinja_write(&result, a);
     jinja_write(&result, b);
     return jinja_built(&result);

@@ -61,7 +61,6 @@ struct builder {
     size_t length, capacity;
 };
 
-void jinja_reserve(struct builder *builder, size_t more);
 void jinja_write(struct builder *builder, struct text text);
 void jinja_write_character(struct builder *builder, int32_t character, bool quoted);
 

@@ -1,10 +1,8 @@
 #include "engine/cache/entry.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #define XXH_STATIC_LINKING_ONLY /* for a hash state on the stack */
 #include <xxhash.h>
@@ -143,8 +141,7 @@ bool entry_write(const char *folder, const struct entry *entry, const void *payl
     if (!new_file_create(&file, path.text, err))
         return false;
     const int descriptor = file.descriptor;
-    const bool ok = (fchmod(descriptor, S_IRUSR | S_IWUSR) == 0 ||
-                     error_set(err, ERROR_IO, "cannot make %s private: %s", path.text, strerror(errno))) &&
+    const bool ok = new_file_make_private(&file, err) &&
                     disk_write(descriptor, path.text, &header, sizeof header, 0, err) &&
                     disk_write(descriptor, path.text, entry->tokens, token_bytes(entry), sizeof header, err) &&
                     disk_write(descriptor, path.text, payload, entry->payload_bytes, start, err) &&

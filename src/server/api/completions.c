@@ -89,7 +89,7 @@ static json_t *alternatives(const struct answer *answer, const struct logprobs *
         json_t *text = token_text(answer, entry->id);
         const char *key = json_string_value(text);
         if (key && !json_object_getn(object, key, json_string_length(text)))
-            json_object_setn_new(object, key, json_string_length(text), openai_logprob(entry->value));
+            json_object_setn_new(object, key, json_string_length(text), json_real(entry->value));
         json_decref(text);
     }
     return object;
@@ -112,7 +112,7 @@ static json_t *logprobs_of(struct answer *answer)
     json_t *texts = json_array(), *values = json_array(), *tops = json_array(), *offsets = json_array();
     for (size_t i = 0; i < count; i++) {
         fields_append(&texts, token_text(answer, tokens[i].chosen.id));
-        fields_append(&values, openai_logprob(tokens[i].chosen.value));
+        fields_append(&values, json_real(tokens[i].chosen.value));
         fields_append(&tops, alternatives(answer, &tokens[i]));
         fields_append(&offsets, json_integer((json_int_t)answer->characters_sent));
         answer->characters_sent += count_characters(tokenizer_piece(answer->service->tokenizer, tokens[i].chosen.id));

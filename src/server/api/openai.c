@@ -7,7 +7,6 @@
 #include "server/api/fields.h"
 
 #define END_OF_STREAM "data: [DONE]\n\n"
-#define LOWEST_LOGPROB (-9999.0) /* JSON has no infinity */
 
 bool openai_check_supported(const json_t *body, const struct unsupported_field *fields, size_t count, struct error *err)
 {
@@ -125,11 +124,6 @@ const struct logprobs *openai_take_logprobs(struct answer *answer, size_t *count
     return *count ? (const struct logprobs *)answer->logprobs.data + first : NULL;
 }
 
-json_t *openai_logprob(float value)
-{
-    return json_real(value > LOWEST_LOGPROB ? value : LOWEST_LOGPROB);
-}
-
 /* Takes over `alternatives`, which may be NULL. */
 static json_t *describe_token(const struct tokenizer *tokenizer, struct logprob token, json_t *alternatives)
 {
@@ -138,7 +132,7 @@ static json_t *describe_token(const struct tokenizer *tokenizer, struct logprob 
     for (size_t i = 0; i < piece.length; i++)
         fields_append(&bytes, json_integer((uint8_t)piece.data[i]));
     return json_pack("{s:o, s:o, s:o, s:o*}", "token", fields_any_text(piece.data, piece.length), "logprob",
-                     openai_logprob(token.value), "bytes", bytes, "top_logprobs", alternatives);
+                     json_real(token.value), "bytes", bytes, "top_logprobs", alternatives);
 }
 
 json_t *openai_logprob_list(const struct answer *answer, const struct logprobs *tokens, size_t count)

@@ -24,7 +24,6 @@ bool openai_want_logprobs(struct answer *answer, const char *name, struct error 
 
 /* Returns those that have not been sent, and counts them as sent. */
 const struct logprobs *openai_take_logprobs(struct answer *answer, size_t *count);
-json_t *openai_logprob(float value);
 
 /* [{token, logprob, bytes, top_logprobs}] */
 json_t *openai_logprob_list(const struct answer *answer, const struct logprobs *tokens, size_t count);
