@@ -112,11 +112,16 @@ bool has_read_only_pages(uintptr_t begin, uintptr_t end)
     return false;
 }
 
+/* A real driver would copy between cards, but some boards corrupt what it copies. */
 int check_device_side(const void *address, size_t bytes)
 {
-    if (cover(address, bytes) == Cover::whole)
-        return CUDA_SUCCESS;
-    return refuse(CUDA_ERROR_INVALID_VALUE, "the %zu bytes at %p do not lie in one allocation", bytes, address);
+    const std::lock_guard guard(ranges_lock);
+    if (find_cover(address, bytes) != Cover::whole)
+        return refuse(CUDA_ERROR_INVALID_VALUE, "the %zu bytes at %p do not lie in one allocation", bytes, address);
+    const Range &range = std::prev(ranges.upper_bound(reinterpret_cast<uintptr_t>(address)))->second;
+    if (range.kind == Kind::device && range.context != current_context())
+        return refuse(CUDA_ERROR_INVALID_VALUE, "the %zu bytes at %p lie on another card", bytes, address);
+    return CUDA_SUCCESS;
 }
 
 int check_copy(const void *device, const void *host, size_t bytes, const cu_stream *stream, bool *is_pageable)
