@@ -166,9 +166,11 @@ static void fill(struct expert_cache *cache)
         cache->slots[slot] = (struct slot){place, id, NONE};
         cache->slot_of[id] = slot;
         cache->places[id] = place;
-        make_evictable(cache, id);
         place += (int32_t)(set->layers[layer].shape.slot_bytes / PLACE_BYTES);
     }
+    for (int layer = 0; layer < set->layer_count; layer++)
+        for (int slot = layer; slot < cache->slot_count; slot += set->layer_count)
+            make_evictable(cache, cache->slots[slot].occupant);
 }
 
 struct expert_cache *expert_cache_open(const struct expert_set *set, int slots, struct error *err)

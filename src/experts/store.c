@@ -148,11 +148,11 @@ static void note_pins(struct expert_store *first_store, struct shelf *const *sor
 
 bool expert_stores_pin(struct expert_store *const *stores, int count, struct errand errand, struct error *err)
 {
-    if (!count)
-        return errand.run(errand.context, err);
     int most = 0;
     for (int i = 0; i < count; i++)
         most += stores[i]->set->layer_count * EXPERT_PARTS;
+    if (!most)
+        return errand.run(errand.context, err);
     struct shelf **sorted = calloc(most, sizeof(struct shelf *));
     struct pin_run *runs = calloc(most, sizeof *runs);
     bool ok = sorted && runs;
