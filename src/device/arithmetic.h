@@ -53,6 +53,18 @@ ANY_DEVICE int span_count(int values)
     return (values + SPAN_VALUES - 1) / SPAN_VALUES;
 }
 
+/* Of two values without signs, whose bits rise with them. A NaN has the highest, so it reaches the span's scale and
+ * then the logits, where the engine reports it. */
+ANY_DEVICE float larger_magnitude(float a, float b)
+{
+    int32_t a_bits, b_bits;
+    memcpy(&a_bits, &a, sizeof a);
+    memcpy(&b_bits, &b, sizeof b);
+    const int32_t bits = a_bits > b_bits ? a_bits : b_bits;
+    memcpy(&a, &bits, sizeof a);
+    return a;
+}
+
 /* Quantising takes the largest magnitudes of the span and of the group. code = rintf(value * group_inverse). */
 ANY_DEVICE float span_scale(float span_max)
 {

@@ -100,7 +100,8 @@ bool engine_verify(struct engine *engine, const struct feed *feeds, int count, s
 bool engine_commit(struct engine *engine, const int *kept, struct error *err);
 
 /* The `vocabulary` logits after row `row` of the last step, valid until the next call on the engine. A window's are
- * there until engine_draft. A chunk's rows are cheapest in rising order. */
+ * there until engine_draft. A chunk's rows are cheapest in rising order. Unless sublayers are watched, logits that
+ * are NaN are ERROR_BAD_MODEL. */
 const float *engine_logits(struct engine *engine, int row, struct error *err);
 
 /* Of the row that engine_logits last returned. */

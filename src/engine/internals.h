@@ -25,6 +25,7 @@ struct engine {
     struct token_list tokens[WINDOW_ROWS]; /* by sequence, with room for the whole context */
     struct stage_input last;               /* the last step; without parts once it has failed */
     bool uncommitted;
+    bool head_is_sound; /* a whole row of logits has been seen without a NaN */
     bool lost[WINDOW_ROWS];
 
     sublayer_fn *watcher;

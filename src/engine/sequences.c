@@ -1,6 +1,9 @@
 #include "engine/internals.h"
 
+#include <math.h>
+
 #include "base/numbers.h"
+#include "device/peaks.h"
 #include "engine/cache/match.h"
 
 const struct token_list *engine_tokens(const struct engine *engine, int sequence)
@@ -199,9 +202,27 @@ static bool reach_row(struct engine *engine, int *row, struct error *err)
     return pipeline_reach(engine->chain.pipeline, row, err) || abandon_step(engine, err);
 }
 
+/* A NaN in the layers spoils every logit, which the peaks show. One in the head spoils the same few in every row, so
+ * only the first row is read whole. */
+static bool logits_are_numbers(struct engine *engine, const float *logits)
+{
+    const int count = engine->info.vocabulary;
+    for (int id = 0; !engine->head_is_sound && id < count; id++)
+        if (isnan(logits[id]))
+            return false;
+    engine->head_is_sound = true;
+    return isfinite(highest_peak(engine_peaks(engine, logits), (count + PEAK_BLOCK - 1) / PEAK_BLOCK).value);
+}
+
 const float *engine_logits(struct engine *engine, int row, struct error *err)
 {
-    return reach_row(engine, &row, err) ? stage_logits(engine->head, row, err) : NULL;
+    const float *logits = reach_row(engine, &row, err) ? stage_logits(engine->head, row, err) : NULL;
+    if (!logits || engine->watcher || logits_are_numbers(engine, logits))
+        return logits;
+    error_record(err, ERROR_BAD_MODEL,
+                 "%s gives logits that are not numbers, so its weights are damaged; download or convert it again",
+                 gguf_path(engine->info.gguf));
+    return NULL;
 }
 
 const struct peak *engine_peaks(const struct engine *engine, const float *logits)

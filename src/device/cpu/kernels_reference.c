@@ -73,7 +73,7 @@ static float largest_magnitude(const float *values, int count)
 {
     float largest = 0.0F;
     for (int i = 0; i < count; i++)
-        largest = fabsf(values[i]) > largest ? fabsf(values[i]) : largest;
+        largest = larger_magnitude(largest, fabsf(values[i]));
     return largest;
 }
 

@@ -92,7 +92,7 @@ static void ngram_gate_stream(const struct job *job, int item, float *scratch)
     cpu_normalize(cpu, query, residual, op->query_norm + norm_start, width, op->epsilon);
     const float match = cpu->loops->dot(key, query, width) / sqrtf((float)width);
     const float sign = (float)((match > 0) - (match < 0));
-    const float gate = sigmoid(sign * sqrtf(fmaxf(fabsf(match), 1e-6F)));
+    const float gate = sigmoid(sign * sqrtf(larger_magnitude(fabsf(match), 1e-6F)));
 
     cpu->loops->scale(output, gate, op->value + (size_t)(item / op->streams) * width, NULL, width);
     cpu->loops->add_scaled(residual, 1.0F, output, width);

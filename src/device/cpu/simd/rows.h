@@ -4,28 +4,33 @@
 #include "base/numbers.h"
 #include "device/cpu/simd/lanes.h"
 
+/* Of magnitudes, whose bits rise with them. A NaN has the highest. */
+INLINE __m256 larger(__m256 a, __m256 b)
+{
+    return (__m256)_mm256_max_epi32((__m256i)a, (__m256i)b);
+}
+
 /* Folds the 8 lanes of each of 8 vectors: lane g of the result is the largest of vectors[g]. */
 INLINE __m256 largest_of_each(const __m256 vectors[8])
 {
     __m256 pairs[4], quads[2];
     EACH (i, 4)
-        pairs[i] = _mm256_max_ps(_mm256_shuffle_ps(vectors[2 * i], vectors[2 * i + 1], 0x88),
-                                 _mm256_shuffle_ps(vectors[2 * i], vectors[2 * i + 1], 0xdd));
+        pairs[i] = larger(_mm256_shuffle_ps(vectors[2 * i], vectors[2 * i + 1], 0x88),
+                          _mm256_shuffle_ps(vectors[2 * i], vectors[2 * i + 1], 0xdd));
     EACH (i, 2)
-        quads[i] = _mm256_max_ps(_mm256_shuffle_ps(pairs[2 * i], pairs[2 * i + 1], 0x88),
-                                 _mm256_shuffle_ps(pairs[2 * i], pairs[2 * i + 1], 0xdd));
-    return _mm256_max_ps(_mm256_permute2f128_ps(quads[0], quads[1], 0x20),
-                         _mm256_permute2f128_ps(quads[0], quads[1], 0x31));
+        quads[i] = larger(_mm256_shuffle_ps(pairs[2 * i], pairs[2 * i + 1], 0x88),
+                          _mm256_shuffle_ps(pairs[2 * i], pairs[2 * i + 1], 0xdd));
+    return larger(_mm256_permute2f128_ps(quads[0], quads[1], 0x20), _mm256_permute2f128_ps(quads[0], quads[1], 0x31));
 }
 
-/* Each group's largest magnitude. A NaN is passed over. */
+/* Each group's largest magnitude. */
 INLINE __m256 group_maxima(const float *values)
 {
     __m256 largest[SPAN_GROUPS] = {0};
     EACH (g, SPAN_GROUPS)
         EACH (v, 4) {
             const __m256 vector = _mm256_loadu_ps(values + g * GROUP_VALUES + 8 * v);
-            largest[g] = _mm256_max_ps(_mm256_andnot_ps(_mm256_set1_ps(-0.0F), vector), largest[g]);
+            largest[g] = larger(_mm256_andnot_ps(_mm256_set1_ps(-0.0F), vector), largest[g]);
         }
     return largest_of_each(largest);
 }
@@ -52,7 +57,7 @@ static void quantize_span(const float *values, struct q8_span *span)
     const __m256 maxima = group_maxima(values);
     float span_max = 0.0F;
     EACH (g, SPAN_GROUPS)
-        span_max = MAX(span_max, maxima[g]);
+        span_max = larger_magnitude(span_max, maxima[g]);
     const float scale = span_scale(span_max);
     span->scale = scale;
     for (int g = 0; g < SPAN_GROUPS; g++) {

@@ -58,16 +58,16 @@ DEVICE uint32_t scale_f16_pair(uint32_t pair, uint16_t zero, uint16_t scale)
     return pair;
 }
 
-/* The same, except that values beyond the range of f16 become its limits. */
+/* The same, except that values beyond the range of f16 become its limits. A NaN stays one. */
 DEVICE uint32_t saturate_f16_pair(float low, float high)
 {
 #if __CUDA_ARCH__ >= 800
     uint32_t pair = narrow_f16_pair(low, high);
-    asm("max.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0xfbfffbff));
-    asm("min.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0x7bff7bff));
+    asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0xfbfffbff));
+    asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0x7bff7bff));
     return pair;
 #else
-    const auto clamp = [](float value) { return fminf(fmaxf(value, -65504.0F), 65504.0F); };
+    const auto clamp = [](float value) { return fabsf(value) > 65504.0F ? copysignf(65504.0F, value) : value; };
     return narrow_f16_pair(clamp(low), clamp(high));
 #endif
 }

@@ -61,11 +61,17 @@ DEVICE void store_lane_values(float *row, int first, int width, const float (&va
 DEVICE void quantize_span(q8_span *span, const float (&values)[LANE_VALUES])
 {
     const int lane = (int)threadIdx.x % WARP_LANES;
-    float lane_max = 0.0F;
+    float group_max = 0.0F;
 #pragma unroll
     for (int i = 0; i < LANE_VALUES; i++)
-        lane_max = fmaxf(lane_max, fabsf(values[i]));
-    const float group_max = lanes_max<4>(lane_max), span_max = lanes_max(lane_max);
+        group_max = larger_magnitude(group_max, fabsf(values[i]));
+#pragma unroll
+    for (int distance = 1; distance < 4; distance *= 2)
+        group_max = larger_magnitude(group_max, __shfl_xor_sync(ALL_LANES, group_max, distance));
+    float span_max = group_max;
+#pragma unroll
+    for (int distance = 4; distance < WARP_LANES; distance *= 2)
+        span_max = larger_magnitude(span_max, __shfl_xor_sync(ALL_LANES, span_max, distance));
     const float scale = span_scale(span_max);
     const int step = group_step(group_max, span_max);
     const float inverse = group_inverse(scale, step);

@@ -183,7 +183,7 @@ KERNEL(gate_ngram, MAX_BLOCK_THREADS, ngram_gate_op op)
 
     const float dot = sums[DOT] * inverse_rms(sums[KEY_SQUARES], op.width, op.epsilon) *
                       inverse_rms(sums[QUERY_SQUARES], op.width, op.epsilon) / sqrtf((float)op.width);
-    const float gate = sigmoid(dot == 0.0F ? 0.0F : copysignf(sqrtf(fmaxf(fabsf(dot), 1e-6F)), dot));
+    const float gate = sigmoid(dot == 0.0F ? 0.0F : copysignf(sqrtf(larger_magnitude(fabsf(dot), 1e-6F)), dot));
     const float inverse = inverse_rms(gate * gate * sums[VALUE_SQUARES], op.width, op.epsilon);
     for (int first = own; first < op.width; first += stride) {
         load_lane_values(query, op.residual + in_rows, first, op.width);

@@ -48,7 +48,7 @@ DEVICE uint32_t scale_f16_pair(uint32_t pair, uint16_t zero, uint16_t scale)
 
 DEVICE uint32_t saturate_f16_pair(float low, float high)
 {
-    const auto clamp = [](float value) { return fminf(fmaxf(value, -65504.0F), 65504.0F); };
+    const auto clamp = [](float value) { return fabsf(value) > 65504.0F ? copysignf(65504.0F, value) : value; };
     return narrow_f16_pair(clamp(low), clamp(high));
 }
 
