@@ -14,7 +14,7 @@ void conversation_free(struct conversation *conversation)
 {
     json_decref(conversation->messages);
     json_decref(conversation->tools);
-    json_decref(conversation->unlisted_tools);
+    json_decref(conversation->functions);
     json_decref(conversation->schema);
     *conversation = (struct conversation){0};
 }
@@ -49,21 +49,34 @@ static json_t *assistant_message(struct conversation *conversation)
     return message_has_role(last, "assistant") ? last : new_message(conversation, "assistant");
 }
 
+/* A second paragraph makes an array of them, since joining them one by one would take quadratic time. */
 static void add_paragraph(struct conversation *conversation, json_t *message, const char *key, const char *text,
                           size_t length)
 {
     if (length == 0)
         return;
-    const json_t *old = json_object_get(message, key);
-    struct buffer joined = {0};
-    if (json_string_length(old)) {
-        buffer_append(&joined, json_string_value(old), json_string_length(old));
-        buffer_append_text(&joined, "\n\n");
-    }
-    buffer_append(&joined, text, length);
-    if (joined.failed || json_object_set_new(message, key, json_stringn_nocheck(joined.data, joined.length)) != 0)
+    json_t *old = json_object_get(message, key), *paragraph = json_stringn_nocheck(text, length);
+    if (json_is_array(old))
+        append(conversation, &old, paragraph);
+    else if (json_object_set_new(message, key,
+                                 json_string_length(old) ? json_pack("[O, o]", old, paragraph) : paragraph) != 0)
         conversation->failed = true;
-    buffer_free(&joined);
+}
+
+json_t *message_text(const json_t *message, const char *key)
+{
+    json_t *paragraphs = json_object_get(message, key);
+    if (!json_is_array(paragraphs))
+        return json_incref(paragraphs);
+    struct buffer text = {0};
+    for (size_t i = 0; i < json_array_size(paragraphs); i++) {
+        const json_t *paragraph = json_array_get(paragraphs, i);
+        buffer_append_text(&text, i ? "\n\n" : "");
+        buffer_append(&text, json_string_value(paragraph), json_string_length(paragraph));
+    }
+    json_t *joined = text.failed ? NULL : json_stringn_nocheck(text.data, text.length);
+    buffer_free(&text);
+    return joined;
 }
 
 void conversation_add(struct conversation *conversation, const char *role, const char *text, size_t length)
@@ -98,25 +111,20 @@ void conversation_add_result(struct conversation *conversation, const char *id, 
 void conversation_add_tool(struct conversation *conversation, const char *name, const char *description,
                            json_t *parameters, bool listed)
 {
-    append(conversation, listed ? &conversation->tools : &conversation->unlisted_tools,
-           json_pack("{s:s, s:{s:s, s:s*, s:O*}}", "type", "function", "function", "name", name, "description",
-                     description, "parameters", parameters));
-}
-
-static json_t *find_among(const json_t *tools, const char *name)
-{
-    for (size_t i = 0; i < json_array_size(tools); i++) {
-        json_t *function = json_object_get(json_array_get(tools, i), "function");
-        if (strcmp(json_string_value(json_object_get(function, "name")), name) == 0)
-            return function;
-    }
-    return NULL;
+    json_t *function =
+        json_pack("{s:s, s:s*, s:O*}", "name", name, "description", description, "parameters", parameters);
+    if (listed)
+        append(conversation, &conversation->tools, json_pack("{s:s, s:O}", "type", "function", "function", function));
+    if (!conversation->functions)
+        conversation->functions = json_object();
+    if (!conversation_find_tool(conversation, name))
+        conversation->failed |= json_object_set(conversation->functions, name, function) != 0;
+    json_decref(function);
 }
 
 json_t *conversation_find_tool(const struct conversation *conversation, const char *name)
 {
-    json_t *tool = find_among(conversation->tools, name);
-    return tool ? tool : find_among(conversation->unlisted_tools, name);
+    return json_object_get(conversation->functions, name);
 }
 
 bool conversation_set_effort(struct conversation *conversation, const char *word)

@@ -11,8 +11,8 @@ enum effort { EFFORT_DEFAULT, EFFORT_MINIMAL, EFFORT_LOW, EFFORT_MEDIUM, EFFORT_
 
 struct conversation {
     /* Arrays in the shapes that chat templates read, or NULL while empty. The functions below fill them. */
-    json_t *messages;
-    json_t *tools, *unlisted_tools; /* the second can be called, but are not shown at the top of the prompt */
+    json_t *messages, *tools;
+    json_t *functions; /* by name: the tools, and those that can be called but are not shown at the top of the prompt */
 
     enum tool_choice tool_choice;
     const char *required_tool; /* with TOOLS_REQUIRED, or NULL for any; borrowed */
@@ -54,3 +54,7 @@ const char *effort_name(enum effort effort);
 
 /* For one of `messages`. */
 bool message_has_role(const json_t *message, const char *role);
+
+/* A new string with the "content" or "reasoning_content" of an assistant, which may be held in several paragraphs. NULL
+ * if it has none, or for want of memory. */
+json_t *message_text(const json_t *message, const char *key);

@@ -125,13 +125,18 @@ static void add_note(struct history *h, struct gguf_string text)
     buffer_printf(&h->notes, "%s%s", h->notes.length ? "\n\n" : "", marked ? "" : NOTE_OPEN "\n");
     buffer_append(&h->notes, text.data, text.length);
     buffer_append_text(&h->notes, marked ? "" : "\n" NOTE_CLOSE);
+}
+
+static void join_notes_to_last(struct history *h)
+{
     json_t *last = last_message(h);
-    if (message_has_role(last, "user") || message_has_role(last, "tool"))
+    if (h->notes.length && (message_has_role(last, "user") || message_has_role(last, "tool")))
         join_paragraphs(h, last, content_of(last), take_notes(h));
 }
 
 static void flush_notes(struct history *h)
 {
+    join_notes_to_last(h);
     const struct gguf_string notes = take_notes(h);
     if (notes.length)
         set_text(h, append_empty(h, "user"), "content", notes.data, notes.length);
@@ -139,20 +144,34 @@ static void flush_notes(struct history *h)
 
 /* Some clients return the reasoning at the start of the text. Given the field, a template looks for no tags itself, and
  * so does not cut an answer that merely mentions one. */
-static void separate_reasoning(struct history *h, json_t *copy, const json_t *message)
+static void separate_reasoning(struct history *h, json_t *message)
 {
-    if (json_object_get(message, "reasoning_content"))
-        return;
     const struct gguf_string text = content_of(message);
     const char *close = begins_with(text.data, THINK_OPEN) ? strstr(text.data, THINK_CLOSE) : NULL;
     if (!close) {
-        set_text(h, copy, "reasoning_content", "", 0);
+        set_text(h, message, "reasoning_content", "", 0);
         return;
     }
     const char *thought = text.data + strlen(THINK_OPEN), *answer = close + strlen(THINK_CLOSE);
     answer += strspn(answer, "\n");
-    set_text(h, copy, "reasoning_content", thought, (size_t)(close - thought));
-    set_text(h, copy, "content", answer, text.length - (size_t)(answer - text.data));
+    set_text(h, message, "reasoning_content", thought, (size_t)(close - thought));
+    set_text(h, message, "content", answer, text.length - (size_t)(answer - text.data));
+}
+
+static bool join_text(json_t *message, const char *key)
+{
+    return json_object_set_new(message, key, message_text(message, key)) == 0;
+}
+
+static void add_assistant(struct history *h, const struct chat_template *template, json_t *message)
+{
+    flush_notes(h);
+    json_t *copy = append(h, json_copy(message));
+    const bool has_reasoning = json_object_get(message, "reasoning_content");
+    if (!join_text(copy, "content") || (has_reasoning && !join_text(copy, "reasoning_content")))
+        h->failed = true;
+    else if (!has_reasoning && template->think_open >= 0)
+        separate_reasoning(h, copy);
 }
 
 static void add_message(struct history *h, const struct chat_template *template, json_t *message)
@@ -163,32 +182,49 @@ static void add_message(struct history *h, const struct chat_template *template,
     if (reminds || message_has_role(message, "system")) {
         add_note(h, text);
     } else if (message_has_role(message, "assistant")) {
-        flush_notes(h);
-        json_t *copy = append(h, json_copy(message));
-        if (template->think_open >= 0)
-            separate_reasoning(h, copy, message);
+        add_assistant(h, template, message);
     } else {
+        join_notes_to_last(h);
         join_paragraphs(h, append(h, json_copy(message)), take_notes(h), text);
     }
 }
 
-/* Templates print no ids, so the model pairs results with calls by their order. */
+/* For each id, the places of the calls that have it, the last first. */
+static json_t *index_calls(struct history *h, const json_t *calls)
+{
+    json_t *places = json_object();
+    for (size_t i = json_array_size(calls); i-- > 0;) {
+        const char *id = json_string_value(json_object_get(json_array_get(calls, i), "id"));
+        if (id && !json_object_get(places, id))
+            json_object_set_new(places, id, json_array());
+        h->failed |= id && json_array_append_new(json_object_get(places, id), json_integer((json_int_t)i)) != 0;
+    }
+    return places;
+}
+
+/* Templates print no ids, so the model pairs results with calls by their order. Those of no call come last. */
 static void order_results(struct history *h, size_t caller)
 {
     const json_t *calls = json_object_get(json_array_get(h->messages, caller), "tool_calls");
-    size_t next = caller + 1;
-    for (size_t call = 0; call < json_array_size(calls); call++) {
-        const json_t *id = json_object_get(json_array_get(calls, call), "id");
-        for (size_t i = next; message_has_role(json_array_get(h->messages, i), "tool"); i++) {
-            json_t *result = json_array_get(h->messages, i);
-            if (!json_equal(id, json_object_get(result, "tool_call_id")))
-                continue;
-            if (i > next)
-                h->failed |= json_array_insert(h->messages, next, result) != 0 || json_array_remove(h->messages, i + 1);
-            next++;
-            break;
-        }
+    if (!calls)
+        return;
+    json_t *places = index_calls(h, calls), *ordered = json_array();
+    for (size_t i = 0; i < json_array_size(calls); i++)
+        h->failed |= json_array_append(ordered, json_null()) != 0;
+    for (size_t i = caller + 1; message_has_role(json_array_get(h->messages, i), "tool"); i++) {
+        json_t *result = json_array_get(h->messages, i);
+        json_t *unanswered = json_object_get(places, json_string_value(json_object_get(result, "tool_call_id")));
+        const size_t last = json_array_size(unanswered) - 1;
+        const json_t *place = json_array_get(unanswered, last);
+        h->failed |= (place ? json_array_set(ordered, (size_t)json_integer_value(place), result)
+                            : json_array_append(ordered, result)) != 0;
+        json_array_remove(unanswered, last);
     }
+    for (size_t i = 0, next = caller + 1; i < json_array_size(ordered); i++)
+        if (!json_is_null(json_array_get(ordered, i)))
+            json_array_set(h->messages, next++, json_array_get(ordered, i));
+    json_decref(places);
+    json_decref(ordered);
 }
 
 static bool has_question(const json_t *messages)

@@ -40,13 +40,13 @@ static bool mark_roles(json_t *messages, json_t *markup)
     return true;
 }
 
-/* The beginning of the reply, if the conversation gives one. */
+/* The message with the beginning of the reply, if the conversation gives one. */
 static const json_t *find_opening(const struct conversation *conversation)
 {
     const json_t *last = json_array_get(conversation->messages, json_array_size(conversation->messages) - 1);
     const bool opens =
         conversation->continues && message_has_role(last, "assistant") && !json_object_get(last, "tool_calls");
-    return opens ? json_object_get(last, "content") : NULL;
+    return opens ? last : NULL;
 }
 
 static enum thinking thinking_of(const struct conversation *conversation)
@@ -127,13 +127,15 @@ bool prompt_opens_reasoning(const struct chat_template *template, const struct t
 static bool encode_opening(const struct tokenizer *tokenizer, const json_t *opening, struct token_list *tokens,
                            struct error *err)
 {
-    const size_t length = json_string_length(opening);
-    bool *quoted = malloc(length + 1);
-    if (!quoted)
-        return error_no_memory(err, "the conversation");
-    memset(quoted, true, length);
-    const bool ok = tokenizer_encode_quoted(tokenizer, json_string_value(opening), quoted, length, 0, tokens, err);
+    json_t *text = message_text(opening, "content");
+    const size_t length = json_string_length(text);
+    bool *quoted = text ? malloc(length + 1) : NULL;
+    if (quoted)
+        memset(quoted, true, length);
+    const bool ok = quoted ? tokenizer_encode_quoted(tokenizer, json_string_value(text), quoted, length, 0, tokens, err)
+                           : error_no_memory(err, "the conversation");
     free(quoted);
+    json_decref(text);
     return ok;
 }
 

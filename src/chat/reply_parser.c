@@ -28,7 +28,7 @@ static void emit_text(struct reply_parser *p, const char *text, size_t length, b
 static bool takes_calls(const struct reply_parser *p)
 {
     const struct conversation *c = p->conversation;
-    return (c->tools || c->unlisted_tools) && c->tool_choice != TOOLS_NONE;
+    return c->functions && c->tool_choice != TOOLS_NONE;
 }
 
 static void follow_lines(struct reply_parser *p, const char *text, size_t length)

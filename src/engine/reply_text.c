@@ -45,20 +45,32 @@ static void add_byte(struct reply_text *reply, uint8_t byte)
     }
 }
 
-/* Where the first stop string begins; or where, if `partial`, the text ends inside one. The length if nowhere. */
-static size_t find_stop(const struct reply_text *reply, bool partial)
+/* The text ended in the first `matched` bytes of a stop string. In how many does it end after one more? */
+static size_t match_byte(const char *stop, size_t matched, char byte)
+{
+    for (size_t kept = matched + 1; byte && kept-- > 0;)
+        if (stop[kept] == byte && (kept == matched || memcmp(stop, stop + matched - kept, kept) == 0))
+            return kept + 1;
+    return 0;
+}
+
+/* Follows each stop string through the bytes from `first` on, and settles what is ready. */
+static void find_stops(struct reply_text *reply, size_t first, bool last)
 {
     const struct buffer *text = &reply->text;
-    for (size_t start = 0; start < text->length; start++) {
-        const size_t rest = text->length - start;
-        for (int i = 0; i < reply->stops->count; i++) {
-            const char *stop = reply->stops->items[i];
-            const size_t length = strnlen(stop, rest + 1);
-            if (length && (length > rest) == partial && memcmp(text->data + start, stop, MIN(length, rest)) == 0)
-                return start;
-        }
+    size_t found = text->length, begun = text->length;
+    for (int i = 0; i < reply->stops->count; i++) {
+        const char *stop = reply->stops->items[i];
+        size_t end = first, matched = reply->matched[i];
+        while (stop[matched] && end < text->length)
+            matched = match_byte(stop, matched, text->data[end++]);
+        if (*stop && !stop[matched])
+            found = MIN(found, end - matched);
+        reply->matched[i] = last ? 0 : matched;
+        begun = MIN(begun, text->length - reply->matched[i]);
     }
-    return text->length;
+    reply->stopped = found < text->length;
+    reply->ready = reply->stopped ? found : begun;
 }
 
 bool reply_text_add(struct reply_text *reply, const char *bytes, size_t length, bool last, struct error *err)
@@ -68,6 +80,7 @@ bool reply_text_add(struct reply_text *reply, const char *bytes, size_t length, 
         text->length -= reply->ready;
         memmove(text->data, text->data + reply->ready, text->length);
     }
+    const size_t held = text->length;
     for (size_t i = 0; i < length; i++)
         add_byte(reply, (uint8_t)bytes[i]);
     if (last && reply->character_length)
@@ -75,11 +88,7 @@ bool reply_text_add(struct reply_text *reply, const char *bytes, size_t length, 
     buffer_append_text(text, ""); /* so that even an empty text has its data and its NUL */
     if (text->failed)
         return error_no_memory(err, "the reply");
-
-    reply->ready = find_stop(reply, false);
-    reply->stopped = reply->ready < text->length;
-    if (!reply->stopped && !last)
-        reply->ready = find_stop(reply, true);
+    find_stops(reply, held, last);
     return true;
 }
 

@@ -10,7 +10,8 @@ struct reply_text {
     const struct option_list *stops; /* empty ones are ignored */
     struct buffer text;              /* its first `ready` bytes are the result of the last call */
     size_t ready;
-    bool stopped; /* a stop string was found, and the text ends before it */
+    bool stopped;                      /* a stop string was found, and the text ends before it */
+    size_t matched[OPTION_LIST_LIMIT]; /* how many bytes of each stop string the text ends in */
     uint8_t character[4];
     int character_length;
 };

@@ -54,6 +54,7 @@ static void no_part_of_a_stop_string_leaks(void **state)
     (void)state;
     check((struct option_list){{"END"}, 1}, "one E|N|D two|three|", "one ||$");
     check((struct option_list){{"aab"}, 1}, "a|a|a|b|", "||a|$");
+    check((struct option_list){{"abac"}, 1}, "ab|ab|aa|bab|ac|", "|ab|aba|ab|$");
     check((struct option_list){{"cd", "bcde"}, 2}, "abcdef|", "a$");
     check((struct option_list){{"中文"}, 1}, "x\xE4\xB8|\xAD\xE6|\x96\x87|", "x||$");
 }
