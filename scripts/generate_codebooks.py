@@ -21,7 +21,10 @@ HEADER = """\
 PLAIN_NOTE = "The including file defines CODEBOOK as the storage that it wants."
 PACKED_NOTE = """\
 Here each value is replaced by its rank among the codebook's values, which packs an entry into 16 bits. A table has
- * the low bytes of all entries, then the high bytes."""
+ * the low bytes of all entries, then the high bytes. In a large codebook those come in long runs, and are stored as:
+ * for every 8 entries, the runs begun before them; a bit for each entry that begins one; and the byte of each run."""
+LARGE_CODEBOOK = 1024
+MAX_RUNS = 128
 
 
 def table(declaration: str, entries: np.ndarray) -> str:
@@ -36,10 +39,19 @@ def plain_table(name: str, grid: np.ndarray) -> str:
     return table(f"CODEBOOK const uint{8 * size}_t {name}_grid", grid.reshape(-1).view(f"<u{size}"))
 
 
+def as_runs(plane: np.ndarray) -> np.ndarray:
+    begins = np.diff(plane, prepend=plane[0]) != 0
+    runs = np.cumsum(begins)
+    values = np.zeros(MAX_RUNS, plane.dtype)
+    values[runs] = plane
+    return np.concatenate([(runs - begins)[::8], np.packbits(begins, bitorder="little"), values])
+
+
 def packed_table(name: str, grid: np.ndarray) -> str:
     ranks = np.searchsorted(np.unique(grid), grid)
     entries = (ranks << np.arange(0, 16, 16 // grid.shape[-1])).sum(axis=-1)
-    planes = np.concatenate([entries & 0xFF, entries >> 8]).astype(np.uint8)
+    high = as_runs(entries >> 8) if len(entries) >= LARGE_CODEBOOK else entries >> 8
+    planes = np.concatenate([entries & 0xFF, high]).astype(np.uint8)
     return table(f"static const _Alignas(64) uint64_t {name}_planes", planes.view("<u8"))
 
 

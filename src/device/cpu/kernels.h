@@ -24,10 +24,10 @@ struct read_ahead {
     bool is_cold;        /* no earlier product has led up to these weights */
 };
 
-/* How far prefetches run ahead of the work: a tile, and enough to cover the latency of busy memory. */
-static inline size_t read_ahead_lead(const struct matrix *weights, int tile_rows)
+/* How far prefetches run ahead of the work: the rows in hand, and enough to cover the latency of busy memory. */
+static inline size_t read_ahead_lead(const struct matrix *weights, int rows_at_once)
 {
-    return tile_rows * weights->row_bytes + 4 * KIB;
+    return rows_at_once * weights->row_bytes + 4 * KIB;
 }
 
 /* outputs[i][r] = dot(row r of weights, input i), for i < count <= TASK_PICKS. The weights may have any alignment, and

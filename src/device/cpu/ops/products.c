@@ -153,7 +153,7 @@ static const uint8_t *first_down_bytes(const struct job *job, enum expert_part p
         return NULL;
     const struct matrix *parts = plan->op->shape.parts;
     const size_t offset = item % plan->down.pieces * (size_t)plan->down.piece_rows * parts[EXPERT_DOWN].row_bytes;
-    const size_t skipped = part == EXPERT_GATE ? read_ahead_lead(&parts[EXPERT_UP], KERNEL_ROW_TILE) : 0;
+    const size_t skipped = part == EXPERT_GATE ? read_ahead_lead(&parts[EXPERT_UP], 1) : 0;
     return plan->tasks[item / plan->down.pieces].parts[EXPERT_DOWN] +
            MIN(offset + skipped, matrix_bytes(&parts[EXPERT_DOWN]));
 }

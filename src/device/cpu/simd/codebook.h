@@ -1,4 +1,4 @@
-/* Looks up the entries of the I-quants' codebooks, without the gather instructions, which many processors run slowly.
+/* Looks up the entries of the I-quants' codebooks.
  *
  * A call takes four entries for each lane: entry e has the index byte e of `low` plus 256 times byte e of `high`.
  * Value i of a group is negative if `signs` has bit i. Codes come out with the type's bias. */
@@ -13,7 +13,16 @@
 #define GRID_BIAS 64
 #define IQ3_S_BIAS 16
 
-#ifdef __AVX512F__
+/* Completes 7 signs in each byte with an eighth, which makes the count of negatives even. */
+INLINE words even_signs(words sevens)
+{
+    words parity = sevens ^ sevens << 4;
+    parity ^= parity << 2;
+    parity ^= parity << 1;
+    return sevens | (parity & EACH_BYTE(0x80));
+}
+
+#if LANES == 16
 #include "device/cpu/simd/codebook_avx512.h"
 #else
 #include "device/cpu/simd/codebook_avx2.h"

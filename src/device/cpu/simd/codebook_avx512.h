@@ -6,32 +6,54 @@
 
 #define MAX_PAGES (2048 / 256)
 
+/* As in scripts/generate_codebooks.py. */
+#define LARGE_CODEBOOK 1024
+#define MAX_RUNS 128
+
 INLINE __mmask64 has_bit(words bytes, int bit)
 {
     return _mm512_movepi8_mask((__m512i)(bytes << (7 - bit)));
 }
 
-/* A permutation leaves the indices that its mask excludes, so the second half of a page needs no blend. */
-INLINE __m512i look_up_page(const __m512i page[4], words indices)
+/* A byte from a table of 128, or of whole pages of 256. */
+INLINE words look_up_bytes(const uint8_t *table, int size, words low, words high)
 {
-    const __mmask64 is_late = has_bit(indices, 7);
-    const __m512i early = _mm512_mask2_permutex2var_epi8(page[0], (__m512i)indices, _knot_mask64(is_late), page[1]);
-    return _mm512_mask2_permutex2var_epi8(page[2], early, is_late, page[3]);
+    const __m512i *vectors = (const void *)table;
+    if (size == 128)
+        return (words)_mm512_permutex2var_epi8(vectors[0], (__m512i)low, vectors[1]);
+    const __mmask64 is_late = has_bit(low, 7);
+    __m512i found[MAX_PAGES];
+    EACH (page, size / 256) {
+        const __m512i *quarters = vectors + 4 * page;
+        /* A permutation leaves the indices that its mask excludes, so the second half of a page needs no blend. */
+        const __m512i early =
+            _mm512_mask2_permutex2var_epi8(quarters[0], (__m512i)low, _knot_mask64(is_late), quarters[1]);
+        found[page] = _mm512_mask2_permutex2var_epi8(quarters[2], early, is_late, quarters[3]);
+    }
+    EACH (bit, 3)
+        EACH (i, size / 256 >> (bit + 1))
+            found[i] = _mm512_mask_blend_epi8(has_bit(high, bit), found[2 * i], found[2 * i + 1]);
+    return (words)found[0];
 }
 
-/* Both bytes of the packed entries. */
+/* A byte from a plane that is stored as runs. */
+INLINE words look_up_runs(const uint8_t *table, int entries, words low, words high)
+{
+    const int octaves = entries / 8;
+    const words octave = byte_fields(low, 3, 5, 0) | byte_fields(high, 0, 3, 5);
+    const __m512i up_to_entry = _mm512_permutexvar_epi8((__m512i)low, _mm512_set1_epi64((long long)0xff7f3f1f0f070301));
+    const words begun = look_up_bytes(table + octaves, octaves, octave, splat(0)) & (words)up_to_entry;
+    const words run = look_up_bytes(table, octaves, octave, splat(0)) + (words)_mm512_popcnt_epi8((__m512i)begun);
+    return look_up_bytes(table + 2 * octaves, MAX_RUNS, run, splat(0));
+}
+
+/* Both bytes of the packed entries. Bits of `high` that no index needs may hold anything. */
 INLINE void look_up_planes(const uint64_t *table, int entries, words low, words high, words planes[2])
 {
-    const int pages = entries / 256;
-    EACH (p, 2) {
-        __m512i found[MAX_PAGES];
-        EACH (page, pages)
-            found[page] = look_up_page((const __m512i *)table + 4 * (p * pages + page), low);
-        EACH (bit, 3)
-            EACH (i, pages >> (bit + 1))
-                found[i] = _mm512_mask_blend_epi8(has_bit(high, bit), found[2 * i], found[2 * i + 1]);
-        planes[p] = (words)found[0];
-    }
+    const uint8_t *bytes = (const uint8_t *)table;
+    planes[0] = look_up_bytes(bytes, entries, low, high);
+    planes[1] = entries >= LARGE_CODEBOOK ? look_up_runs(bytes + entries, entries, low, high)
+                                          : look_up_bytes(bytes + entries, entries, low, high);
 }
 
 /* Mirrors biased magnitudes about the bias. */

@@ -81,10 +81,11 @@ static floats panel_window_value(const struct panel *panel, const float *values,
 
 static void window_by_tiles(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
 {
+    const struct prefetcher prefetcher = prefetcher_start(weights, &straight_on, LANES);
     for (int row = 0; row < weights->rows; row += LANES) {
         struct tile tile;
         floats totals[TASK_PICKS];
-        tile_start(&tile, weights, &straight_on, row, LANES);
+        tile_start(&tile, weights, &prefetcher, row);
         memset(totals, 0, count * sizeof *totals);
         for (int first = 0; first < weights->cols; first += SPAN_VALUES) {
             struct panel panel;
@@ -189,13 +190,14 @@ INLINE int multiply_panels(struct chunk_job *job, int next, int step)
 
 static void chunk_by_panels(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
 {
+    const struct prefetcher prefetcher = prefetcher_start(weights, &straight_on, PANEL_TILES * LANES);
     struct chunk_job job;
     job.inputs = inputs;
     job.count = count;
     for (int row = 0; row < weights->rows; row += PANEL_TILES * LANES) {
         struct tile tiles[PANEL_TILES];
         for (int t = 0; t < PANEL_TILES; t++) {
-            tile_start(&tiles[t], weights, &straight_on, row + t * LANES, PANEL_TILES * LANES);
+            tile_start(&tiles[t], weights, &prefetcher, row + t * LANES);
             memset(job.totals[t], 0, count * sizeof(floats));
         }
         for (job.first = 0; job.first < weights->cols; job.first += SPAN_VALUES) {

@@ -40,7 +40,7 @@ enum code_range {
 
 #define EACH_BYTE(value) (0x01010101U * (uint8_t)(value))
 
-#ifdef __AVX512F__
+#if LANES == 16
 #include "device/cpu/simd/lanes_avx512.h"
 #else
 #include "device/cpu/simd/lanes_avx2.h"
@@ -67,4 +67,23 @@ INLINE floats load_floats(const void *values)
 INLINE floats tree(const floats t[8])
 {
     return ((t[0] + t[1]) + (t[2] + t[3])) + ((t[4] + t[5]) + (t[6] + t[7]));
+}
+
+INLINE words move_bits(words value, int from, int to)
+{
+    return from > to ? value >> (from - to) : value << (to - from);
+}
+
+/* `count` bits from bit `from` of each byte, moved to bit `to`. */
+INLINE words byte_fields(words bytes, int from, int count, int to)
+{
+#ifdef __GFNI__
+    /* Byte 7 - i of the matrix says which bits make bit i. */
+    uint64_t matrix = 0;
+    EACH (bit, count)
+        matrix |= 1ULL << (from + bit + 8 * (7 - to - bit));
+    if (from != to)
+        return map_bits(bytes, matrix);
+#endif
+    return move_bits(bytes, from, to) & EACH_BYTE(((1 << count) - 1) << to);
 }

@@ -48,6 +48,12 @@ INLINE words join_words(words low, words high, int first)
     return (words)_mm512_shrdv_epi32((__m512i)low, (__m512i)high, _mm512_set1_epi32(first));
 }
 
+/* Multiplies the bits of each byte by a matrix of 8 x 8 bits. */
+INLINE words map_bits(words bytes, uint64_t matrix)
+{
+    return (words)_mm512_gf2p8affine_epi64_epi8((__m512i)bytes, _mm512_set1_epi64((long long)matrix), 0);
+}
+
 /* Names a bit of its own word for each byte, to instructions that count within 64 bits. */
 INLINE __m512i bit_places(int first, int stride)
 {

@@ -178,15 +178,15 @@ static void multiply_several(struct lane_type type, struct span_job job)
         multiply_with_scaling(type, HALF_SUB_SCALES, job);
 }
 
-static void q8_product(const struct matrix *weights, const struct read_ahead *ahead,
-                       const struct q8_span *const *inputs, float *const *outputs, int count)
+static void tile_product(const struct matrix *weights, const struct read_ahead *ahead,
+                         const struct q8_span *const *inputs, float *const *outputs, int count)
 {
     const enum quant_type type = weights->type;
-
+    const struct prefetcher prefetcher = prefetcher_start(weights, ahead, LANES);
     for (int row = 0; row < weights->rows; row += LANES) {
         struct tile tile;
         floats totals[TASK_PICKS];
-        tile_start(&tile, weights, ahead, row, LANES);
+        tile_start(&tile, weights, &prefetcher, row);
         memset(totals, 0, count * sizeof *totals);
         for (int s = 0; s < span_count(weights->cols); s++) {
             struct raw_span raw;

@@ -2,48 +2,25 @@
  * unpacking: then a block's fields are plain shifts and masks, and no sum ever crosses lanes. */
 #pragma once
 
-#include "base/numbers.h"
-#include "device/cpu/kernels.h"
-#include "device/cpu/simd/lanes.h"
+#include "device/cpu/simd/prefetch.h"
 
 #define QUAD_BYTES 16
-#define CACHE_LINE 64
 
-/* The hardware cannot foresee a tile's many short streams, and memory is fastest in address order. So prefetches run
- * through the matrix at the pace of the work and more than a tile ahead of it. Their addresses are numbers, since they
- * may lie anywhere. */
+/* The hardware cannot foresee a tile's many short streams, so prefetches run more than a tile ahead. */
 struct tile {
     /* Lanes past the matrix's end repeat its last row. Volatile, or GCC parks them in vector registers. */
     const uint8_t *volatile rows[LANES];
-    uintptr_t ahead;     /* where the prefetches that go with this tile begin */
-    uintptr_t end, next; /* on reaching the one, they go on from the other */
+    struct prefetcher prefetcher;
+    size_t offset; /* in the matrix */
 };
 
-/* Into the second level of cache, which can await many more lines than the first. */
-INLINE void prefetch(uintptr_t address, int bytes)
+static void tile_start(struct tile *tile, const struct matrix *weights, const struct prefetcher *prefetcher,
+                       int first_row)
 {
-    EACH (line, DIVIDE_UP(bytes, CACHE_LINE))
-        __builtin_prefetch((const void *)(address + line * CACHE_LINE), 0, 2); /* NOLINT(performance-no-int-to-ptr) */
-}
-
-INLINE void prefetch_burst(uintptr_t address, size_t bytes)
-{
-    for (size_t offset = 0; offset < bytes; offset += CACHE_LINE)
-        prefetch(address + offset, 1);
-}
-
-/* The caller works on `rows_at_once` rows together. */
-static void tile_start(struct tile *tile, const struct matrix *weights, const struct read_ahead *ahead, int first_row,
-                       int rows_at_once)
-{
-    const size_t row_bytes = weights->row_bytes, lead = read_ahead_lead(weights, rows_at_once);
-    const size_t bytes = weights->rows * row_bytes + ahead->more_bytes;
-    const uint8_t *row = weights->data + MIN(first_row, weights->rows - 1) * row_bytes;
-    tile->ahead = (uintptr_t)row + lead;
-    tile->end = (uintptr_t)weights->data + bytes;
-    tile->next = ahead->next ? (uintptr_t)ahead->next : tile->end - lead; /* which has been fetched already */
-    if (ahead->is_cold && first_row == 0)
-        prefetch_burst((uintptr_t)row, MIN(lead, bytes));
+    const size_t row_bytes = weights->row_bytes;
+    tile->prefetcher = *prefetcher;
+    tile->offset = MIN(first_row, weights->rows - 1) * row_bytes;
+    const uint8_t *row = weights->data + tile->offset;
     for (int lane = 0; lane < LANES; lane++) {
         tile->rows[lane] = row;
         if (first_row + lane + 1 < weights->rows)
@@ -73,11 +50,7 @@ INLINE words shift_quads_down(words quads, size_t bytes)
 static uintptr_t tile_read(const struct tile *tile, size_t offset, size_t bytes, words *restrict raw)
 {
     const size_t end = offset + bytes;
-    uintptr_t ahead = tile->ahead + LANES * offset;
-    if (ahead >= tile->end)
-        ahead += tile->next - tile->end;
-    else if (ahead + LANES * bytes > tile->end)
-        prefetch_burst(tile->next, ahead + LANES * bytes - tile->end);
+    uintptr_t ahead = prefetcher_place(&tile->prefetcher, tile->offset + LANES * offset, LANES * bytes);
 
     words quads[2][4];
     for (; offset + 2 * QUAD_BYTES <= end; offset += 2 * QUAD_BYTES, raw += 8, ahead += LANES * QUAD_BYTES) {

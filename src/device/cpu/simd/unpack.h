@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/numbers.h"
-#include "device/cpu/simd/codebook.h"
+#include "device/cpu/simd/traits.h"
 #include "format/codebooks.h"
 
 /* struct quant_group in lanes. A type fills in only the fields that it has. */
@@ -18,11 +18,6 @@ typedef void unpack_fn(const words *raw, int g, struct lane_group *out);
 
 /* Where a field of the span's block number `index` lies. */
 #define AT(block, index, field) ((int)((index) * sizeof(struct block) + offsetof(struct block, field)))
-
-INLINE words move_bits(words value, int from, int to)
-{
-    return from > to ? value >> (from - to) : value << (to - from);
-}
 
 /* `count` bits, from bit `first` of the bytes at `offset`; moved to bit `to`. */
 INLINE words bits_to(const words *raw, int offset, int first, int count, int to)
@@ -46,12 +41,6 @@ INLINE words word_at(const words *raw, int offset)
 INLINE floats f16_at(const words *raw, int offset)
 {
     return from_f16(bits_at(raw, offset, 0, 16));
-}
-
-/* `count` bits from bit `from` of each byte, moved to bit `to`. */
-INLINE words byte_fields(words bytes, int from, int count, int to)
-{
-    return move_bits(bytes, from, to) & EACH_BYTE(((1 << count) - 1) << to);
 }
 
 /* Word w of a group whose 16 bytes hold the low nibbles, then the high ones. */
@@ -149,8 +138,6 @@ INLINE void unpack_iq4_nl(const words *raw, int g, struct lane_group *out)
     EACH (w, GROUP_WORDS)
         out->codes[w] = look_up(iq4_levels, WIDE_BIAS, nibbles_at(raw, AT(block_q4_0, g, codes), w));
 }
-
-#define MXFP4_BIAS 12
 
 INLINE void unpack_mxfp4(const words *raw, int g, struct lane_group *out)
 {
@@ -276,15 +263,6 @@ INLINE void unpack_iq1_m(const words *raw, int g, struct lane_group *out)
                 spread_fields(raw[high / 4], high % 4 * 8, 4) & EACH_BYTE(7), out->codes);
     EACH (w, GROUP_WORDS)
         out->codes[w] |= iq1_offsets(raw, high, w / 2 * 4 + 3);
-}
-
-/* Completes 7 signs in each byte with an eighth, which makes the count of negatives even. */
-INLINE words even_signs(words sevens)
-{
-    words parity = sevens ^ sevens << 4;
-    parity ^= parity << 2;
-    parity ^= parity << 1;
-    return sevens | (parity & EACH_BYTE(0x80));
 }
 
 INLINE void unpack_iq2_xxs(const words *raw, int g, struct lane_group *out)

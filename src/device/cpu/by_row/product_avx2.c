@@ -1,0 +1,120 @@
+/* Quantised weights times one input, row by row. A tile's transposition pays when several inputs share it; without it
+ * the weights are also read in address order. Sums cross lanes once for every LANES rows. */
+#include "device/cpu/by_row/grids.h"
+#include "device/cpu/by_row/linear.h"
+#include "device/cpu/simd/prefetch.h"
+#include "device/cpu/tiers.h"
+
+/* Longer rows are left to the tiles. */
+#define MAX_ROW_SPANS 32
+
+struct row_type {
+    span_sums_fn *sum;
+    int span_bytes;
+    enum layout layout;
+    bool has_group_scales, has_minima;
+    grid_block_fn *read; /* the first pass of a type with a codebook */
+    float unit;          /* which such a type's scale is multiplied by */
+};
+
+/* One span of LANES rows. */
+struct pending_span {
+    words products[LANES], minima[LANES];
+    uint32_t scales[LANES];
+};
+
+INLINE void keep_sums(struct row_type type, struct span_sums sums, struct pending_span *pending, int lane)
+{
+    pending->products[lane] = sums.products;
+    if (type.has_minima)
+        pending->minima[lane] = sums.minima;
+    if (!type.has_group_scales)
+        pending->scales[lane] = sums.scales;
+}
+
+INLINE void sum_row(struct row_type type, const uint8_t *row, int cols, uintptr_t ahead,
+                    const struct arranged_span *input, struct pending_span *pending, int lane)
+{
+    const int whole = cols / SPAN_VALUES, last_groups = cols % SPAN_VALUES / GROUP_VALUES;
+    struct grid_block blocks[MAX_ROW_SPANS];
+    for (int s = 0; type.read && s < whole; s++)
+        type.read(row + s * type.span_bytes, &blocks[s]);
+    for (int s = 0; s < whole; s++, row += type.span_bytes, ahead += type.span_bytes) {
+        prefetch(ahead, type.span_bytes);
+        keep_sums(type, type.sum(type.read ? (const void *)&blocks[s] : row, SPAN_GROUPS, &input[s]), &pending[s],
+                  lane);
+    }
+    if (type.has_group_scales && last_groups > 0) {
+        prefetch(ahead, type.span_bytes);
+        keep_sums(type, type.sum(row, last_groups, &input[whole]), &pending[whole], lane);
+    }
+}
+
+INLINE floats span_values(struct row_type type, const struct pending_span *pending)
+{
+    if (type.has_group_scales)
+        return (floats)sum_of_each(pending->products, true);
+    const words scales = load_words(pending->scales);
+    const floats scale = from_f16(scales & 0xffff);
+    const floats product = (type.read ? scale * type.unit : scale) * to_floats(sum_of_each(pending->products, false));
+    if (!type.has_minima)
+        return product;
+    return multiply_add(-from_f16(scales >> 16), to_floats(sum_of_each(pending->minima, false)), product);
+}
+
+INLINE void multiply_rows(struct row_type type, const struct matrix *weights, const struct read_ahead *ahead,
+                          const struct q8_span *input, float *output)
+{
+    const struct prefetcher prefetcher = prefetcher_start(weights, ahead, 1);
+    const int spans = span_count(weights->cols);
+    struct arranged_span arranged[MAX_ROW_SPANS];
+    for (int s = 0; s < spans; s++)
+        arrange_span(type.layout, &input[s], &arranged[s]);
+    for (int first = 0; first < weights->rows; first += LANES) {
+        struct pending_span pending[MAX_ROW_SPANS];
+        for (int lane = 0; lane < LANES; lane++) {
+            const size_t offset = MIN(first + lane, weights->rows - 1) * weights->row_bytes;
+            sum_row(type, weights->data + offset, weights->cols,
+                    prefetcher_place(&prefetcher, offset, weights->row_bytes), arranged, pending, lane);
+        }
+        floats totals = {0};
+        for (int s = 0; s < spans; s++)
+            totals = multiply_add(span_values(type, &pending[s]), splat_float(arranged[s].scale), totals);
+        if (weights->rows - first >= LANES)
+            memcpy(output + first, &totals, sizeof totals);
+        else
+            memcpy(output + first, &totals, (weights->rows - first) * sizeof *output);
+    }
+}
+
+#define ROW_CASE(type, ...)                                                                   \
+    case type:                                                                                \
+        multiply_rows((struct row_type){__VA_ARGS__}, weights, ahead, inputs[0], outputs[0]); \
+        return true
+
+bool cpu_avx2_row_product(const struct matrix *weights, const struct read_ahead *ahead,
+                          const struct q8_span *const *inputs, float *const *outputs, int count)
+{
+    if (count > 1 || weights->cols > MAX_ROW_SPANS * SPAN_VALUES)
+        return false;
+    switch (weights->type) {
+        ROW_CASE(QUANT_Q4_0, sum_q4_0, 8 * sizeof(struct block_q4_0), BY_PAIRS, .has_group_scales = true);
+        ROW_CASE(QUANT_Q8_0, sum_q8_0, 8 * sizeof(struct block_q8_0), BY_GROUPS, .has_group_scales = true);
+        ROW_CASE(QUANT_IQ4_NL, sum_iq4_nl, 8 * sizeof(struct block_q4_0), BY_PAIRS, .has_group_scales = true);
+        ROW_CASE(QUANT_Q2_K, sum_q2_k, sizeof(struct block_q2_k), BY_PLANES, .has_minima = true);
+        ROW_CASE(QUANT_Q3_K, sum_q3_k, sizeof(struct block_q3_k), .layout = BY_PLANES);
+        ROW_CASE(QUANT_Q4_K, sum_q4_k, sizeof(struct block_q4_k), BY_PAIRS, .has_minima = true);
+        ROW_CASE(QUANT_Q5_K, sum_q5_k, sizeof(struct block_q5_k), BY_PAIRS, .has_minima = true);
+        ROW_CASE(QUANT_Q6_K, sum_q6_k, sizeof(struct block_q6_k), .layout = BY_GROUPS);
+        ROW_CASE(QUANT_IQ4_XS, sum_iq4_xs, sizeof(struct block_iq4_xs), .layout = BY_PAIRS);
+        ROW_CASE(QUANT_IQ1_S, sum_iq1, sizeof(struct block_iq1_s), .read = read_iq1_s, .unit = 0.125F);
+        ROW_CASE(QUANT_IQ1_M, sum_iq1, sizeof(struct block_iq1_m), .read = read_iq1_m, .unit = 0.125F);
+        ROW_CASE(QUANT_IQ2_XXS, sum_iq2_xxs, sizeof(struct block_iq2_xxs), .read = read_iq2_xxs, .unit = 0.125F);
+        ROW_CASE(QUANT_IQ2_XS, sum_iq2_xs, sizeof(struct block_iq2_xs), .read = read_iq2_xs, .unit = 0.125F);
+        ROW_CASE(QUANT_IQ2_S, sum_iq2_s, sizeof(struct block_iq2_s), .read = read_iq2_s, .unit = 0.125F);
+        ROW_CASE(QUANT_IQ3_XXS, sum_iq3_xxs, sizeof(struct block_iq3_xxs), .read = read_iq3_xxs, .unit = 0.25F);
+        ROW_CASE(QUANT_IQ3_S, sum_iq3_s, sizeof(struct block_iq3_s), .read = read_iq3_s, .unit = 1.0F);
+    default:
+        return false;
+    }
+}
