@@ -1,6 +1,7 @@
 """strata doctor on machines of several kinds. Its rates are only checked to be there."""
 
 import re
+import shutil
 
 import pytest
 
@@ -10,10 +11,11 @@ GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct:Q8_0"
 
 
 @pytest.fixture
-def doctor(strata, build_dir):
-    def run(*options, **settings):
+def doctor(strata, build_dir, tmp_path):
+    def run(*options, disk="1000G", **settings):
         env = {f"CUDA_EMU_{name.upper()}": str(value) for name, value in settings.items()}
-        return strata("doctor", *options, env=env | {"LD_LIBRARY_PATH": str(build_dir / "cuda-emu")}).stdout
+        env |= {"LD_LIBRARY_PATH": str(build_dir / "cuda-emu"), "HF_HUB_CACHE": str(tmp_path / "hub")}
+        return strata("doctor", *options, *(("--disk", disk) if disk else ()), env=env).stdout
 
     return run
 
@@ -89,3 +91,26 @@ def test_a_full_card_is_named_and_left_out(doctor):
 )
 def test_suggestions(doctor, ram, vram, call):
     assert suggestion(doctor("--ram", ram, "--vram", vram)) == call
+
+
+def test_it_suggests_only_what_the_disk_can_hold(doctor):
+    report = doctor("--ram", "110G", "--vram", "140G", disk="56G")
+    assert suggestion(report) == f"{QWEN_35B}:Q8_0"
+    assert "Flash-Next (125B) in Q8_0, but that needs 179.88 GiB of disk, and 56.00 GiB is free" in report
+    assert "of disk" not in doctor("--ram", "110G", "--vram", "140G", disk="180G")
+    assert doctor("--ram", "4G", devices=0, disk="4G").endswith("knows fits on the disk.\n")
+
+
+def test_it_measures_the_disk_that_downloads_go_to(doctor, tmp_path):
+    shown = row(doctor("--ram", "1G", devices=0, disk=None), "Disk")
+    free = re.fullmatch(rf"([\d.]+) GiB free for downloads, in {tmp_path}/hub", shown)[1]
+    assert float(free) == pytest.approx(shutil.disk_usage(tmp_path).free / 2**30, abs=2)  # other tests write
+
+
+def test_a_model_that_has_been_downloaded_needs_no_disk(doctor, parrot, tmp_path):
+    snapshot = tmp_path / "hub" / f"models--{FLASH_ISTA.replace('/', '--')}" / "snapshots" / ("0" * 40)
+    snapshot.mkdir(parents=True)
+    (snapshot / "Flash-IQ3_S.gguf").symlink_to(parrot.path)
+    report = doctor("--ram", "60G", "--vram", "12G", disk="5G")
+    assert suggestion(report) == f"{FLASH_ISTA}:IQ3_S"
+    assert "which you have downloaded" in report and "of disk" not in report

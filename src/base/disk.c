@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -63,12 +64,15 @@ bool disk_make_parents(const char *path, struct error *err)
     return true;
 }
 
-bool disk_check_space(const char *folder, size_t bytes, const char *what, struct error *err)
+size_t disk_free_bytes(const char *folder)
 {
     struct statvfs status;
-    if (statvfs(folder, &status) != 0 || status.f_blocks == 0) /* Some network file systems do not say. */
-        return true;
-    const size_t available = status.f_bavail * status.f_frsize;
+    return statvfs(folder, &status) == 0 && status.f_blocks > 0 ? status.f_bavail * status.f_frsize : SIZE_MAX;
+}
+
+bool disk_check_space(const char *folder, size_t bytes, const char *what, struct error *err)
+{
+    const size_t available = disk_free_bytes(folder);
     return bytes <= available ||
            error_set(err, ERROR_IO, "%s needs %s of disk space, but %s has %s; free some, or use another disk", what,
                      size_text(bytes).text, folder, size_text(available).text);

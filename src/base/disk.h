@@ -22,6 +22,9 @@ bool disk_has_file(const char *path, size_t *bytes);
 /* Makes every missing folder above `path`. */
 bool disk_make_parents(const char *path, struct error *err);
 
+/* SIZE_MAX if the file system does not say, as some network ones do not. */
+size_t disk_free_bytes(const char *folder);
+
 /* `what` is the thing that needs the space. */
 bool disk_check_space(const char *folder, size_t bytes, const char *what, struct error *err);
 

@@ -221,6 +221,8 @@ const struct option_row option_table[] = {
      .group = OPTIONS_DOCTOR, .kind = OPTION_SIZE},
     {"vram", "SIZE", FIELD(assumed_vram), "Suggest a model as if each card had this much free.",
      .group = OPTIONS_DOCTOR, .kind = OPTION_SIZE},
+    {"disk", "SIZE", FIELD(assumed_disk), "Suggest a model as if the disk for downloads had this much free.",
+     .group = OPTIONS_DOCTOR, .kind = OPTION_SIZE},
 
     {"format", "markdown|man|bash|zsh|fish", FIELD(format), "A page of the manual, or completion for a shell.",
      .group = OPTIONS_REFERENCE, .kind = OPTION_CHOICE, .initial = "markdown"},

@@ -97,7 +97,7 @@ struct options {
     const char *prompt, *system, *text_file, *tokens_file, *out, *sublayers_file;
     const char *host, *bench_prompts, *bench_turns, *bench_shares, *type;
     const char *effort, *history, *format;
-    size_t assumed_ram, assumed_vram; /* 0 for what the machine has */
+    size_t assumed_ram, assumed_vram, assumed_disk; /* 0 for what the machine has */
     const char *api_key, *api_key_file;
     struct option_list allowed_hosts, cors;
     int port, step, bench_tokens, rounds, warm_up, replay;

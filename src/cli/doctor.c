@@ -1,4 +1,5 @@
 #include <stdarg.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -23,6 +24,7 @@
 struct checkup {
     const struct options *options;
     size_t ram, vram;     /* available; the second for weights, on all cards that work */
+    size_t disk;          /* free for downloads */
     int cards;            /* that work */
     struct pin_limit pin; /* one for the whole machine */
     struct buffer problems;
@@ -165,44 +167,72 @@ static void examine_driver(struct checkup *checkup)
     examine_cards(checkup, count);
 }
 
-static void examine_disk(struct checkup *checkup, const struct known_model *model)
+static void examine_disk(struct checkup *checkup)
 {
-    struct path folder = hub_cache_folder();
+    const struct path cache = hub_cache_folder();
+    struct path folder = cache;
     while (access(folder.text, F_OK) != 0 && strcmp(folder.text, ".") != 0 && strcmp(folder.text, "/") != 0)
         folder = path_folder(folder.text);
-    struct error why;
-    if (!disk_check_space(folder.text, (size_t)model->download, "Downloading the model below", &why))
-        note_problem(checkup, "%s by setting HF_HOME", why.message);
+    const size_t available = disk_free_bytes(folder.text), assumed = checkup->options->assumed_disk;
+    print_row("Disk", "%s free for downloads, in %s",
+              available == SIZE_MAX ? "an unknown amount" : size_text(available).text, cache.text);
+    checkup->disk = assumed ? assumed : available;
 }
 
-static void print_advice(const struct checkup *checkup, const struct known_model *model, bool on_gpu)
-{
-    if (!model) {
-        printf("\nNone of the models that Strata knows fits in %s of RAM; close other programs.\n",
-               size_text(checkup->ram).text);
-        return;
-    }
-    printf("\nThe largest model that fits is %s in %s, a download of %.1f GB:\n\n    strata serve -m %s%s\n",
-           model->title, strchr(model->name, ':') + 1, model->download / 1e9, model->name,
-           checkup->cards && !on_gpu ? " --devices cpu" : "");
-}
+struct advice {
+    const struct known_model *model; /* NULL if none fits */
+    bool on_gpu;
+};
 
 /* A smaller model on a GPU is preferred to a larger one without. */
+static struct advice advise(const struct checkup *checkup, size_t disk)
+{
+    const struct known_model *on_gpu =
+        checkup->vram ? catalogue_largest_within(checkup->ram, checkup->vram, disk) : NULL;
+    return (struct advice){on_gpu ? on_gpu : catalogue_largest_within(checkup->ram, 0, disk), on_gpu != NULL};
+}
+
+static const char *type_of(const struct known_model *model)
+{
+    return strchr(model->name, ':') + 1;
+}
+
+static void print_advice(const struct checkup *checkup, struct advice advice)
+{
+    const struct known_model *model = advice.model;
+    printf("\nThe largest model that fits is %s in %s, ", model->title, type_of(model));
+    if (catalogue_disk_needed(model))
+        printf("a download of %.1f GB", model->download / 1e9);
+    else
+        printf("which you have downloaded");
+    printf(":\n\n    strata serve -m %s%s\n", model->name, checkup->cards && !advice.on_gpu ? " --devices cpu" : "");
+}
+
 static void conclude(struct checkup *checkup)
 {
-    const struct known_model *on_gpu = checkup->vram ? catalogue_largest_within(checkup->ram, checkup->vram) : NULL;
-    const struct known_model *model = on_gpu ? on_gpu : catalogue_largest_within(checkup->ram, 0);
+    const struct advice advice = advise(checkup, checkup->disk);
+    const struct known_model *given_disk = advise(checkup, SIZE_MAX).model;
     if (checkup->pin.reached)
         note_problem(checkup,
                      "The driver page-locks only %s, and experts beyond that reach the GPU several times more "
                      "slowly; WSL2 and some virtual machines have such a limit, so use Linux itself, or a "
                      "model whose experts are within it",
                      size_text(checkup->pin.bytes).text);
-    if (model)
-        examine_disk(checkup, model);
+    if (given_disk != advice.model)
+        note_problem(checkup,
+                     "The memory would hold %s in %s, but that needs %s of disk, and %s is free; free some, or "
+                     "set HF_HOME to a folder on another disk",
+                     given_disk->title, type_of(given_disk), size_text(catalogue_disk_needed(given_disk)).text,
+                     size_text(checkup->disk).text);
     printf("\n%s%s", checkup->problems.data ? "Problems:\n" : "No problems were found.\n",
            checkup->problems.data ? checkup->problems.data : "");
-    print_advice(checkup, model, on_gpu != NULL);
+    if (advice.model)
+        print_advice(checkup, advice);
+    else if (given_disk)
+        printf("\nNone of the models that Strata knows fits on the disk.\n");
+    else
+        printf("\nNone of the models that Strata knows fits in %s of RAM; close other programs.\n",
+               size_text(checkup->ram).text);
 }
 
 static bool doctor(struct options *options, struct error *err)
@@ -212,6 +242,7 @@ static bool doctor(struct options *options, struct error *err)
     examine_cpu(&checkup);
     const bool ok = examine_ram(&checkup, err);
     if (ok) {
+        examine_disk(&checkup);
         examine_driver(&checkup);
         conclude(&checkup);
     }

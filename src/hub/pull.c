@@ -16,6 +16,7 @@
 #define MAX_PART_BYTES 96 /* the hub's limit for an owner or a repository */
 
 struct pull {
+    struct path repository;
     struct hub_cache cache;
     const char *quant; /* NULL for the default */
     const char *type;  /* what a conversion would make; NULL if `quant` is no such type */
@@ -169,17 +170,27 @@ static bool pull_from_hub(struct pull *pull, struct error *err)
     return ok;
 }
 
-char *hub_pull(const char *name, struct error *err)
+static bool read_name(struct pull *pull, const char *name, struct error *err)
 {
     const size_t length = measure_repository(name);
-    if (length == 0) {
-        error_record(err, ERROR_USAGE, "'%s' is not a model's name; write OWNER/REPO or OWNER/REPO:QUANT", name);
-        return NULL;
-    }
-    const struct path repository = path_format("%.*s", (int)length, name);
-    struct pull pull = {.quant = name[length] ? name + length + 1 : NULL};
-    pull.type = hub_convert_type(pull.quant);
-    if (!hub_cache_locate(&pull.cache, repository.text, err))
+    if (length == 0)
+        return error_set(err, ERROR_USAGE, "'%s' is not a model's name; write OWNER/REPO or OWNER/REPO:QUANT", name);
+    *pull = (struct pull){path_format("%.*s", (int)length, name), .quant = name[length] ? name + length + 1 : NULL};
+    pull->type = hub_convert_type(pull->quant);
+    return hub_cache_locate(&pull->cache, pull->repository.text, err);
+}
+
+bool hub_has_model(const char *name)
+{
+    struct pull pull;
+    struct error ignored;
+    return read_name(&pull, name, &ignored) && find_cached(&pull) && opens(pull.model.text);
+}
+
+char *hub_pull(const char *name, struct error *err)
+{
+    struct pull pull;
+    if (!read_name(&pull, name, err))
         return NULL;
 
     /* The hub may repair a cached file that does not open. If it cannot, loading the file says what is wrong. */

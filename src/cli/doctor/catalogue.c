@@ -3,11 +3,15 @@
 #include <stdbool.h>
 
 #include "base/numbers.h"
+#include "hub/pull.h"
 
 #define WORKING_VRAM (2 * GIB)
 
 /* For buffers, and for the rest of the system. */
 #define MOST_WORKING_RAM (4 * GIB)
+
+/* For the small model's conversion, and for the rest of the system. */
+#define WORKING_DISK (2 * GIB)
 
 #define FLASH_NEXT "Qwen3.8-Flash-Next (125B)"
 #define FLASH_NEXT_UNSLOTH "unsloth/Qwen3.8-Flash-Next-GGUF:"
@@ -40,6 +44,11 @@ size_t catalogue_vram_for_weights(size_t free)
     return free - MIN(free, WORKING_VRAM);
 }
 
+size_t catalogue_disk_needed(const struct known_model *model)
+{
+    return hub_has_model(model->name) ? 0 : (size_t)model->download + WORKING_DISK;
+}
+
 static bool fits(const struct known_model *model, double ram, double vram)
 {
     if (vram == 0)
@@ -47,11 +56,11 @@ static bool fits(const struct known_model *model, double ram, double vram)
     return model->dense + (model->experts <= ram ? 0 : model->experts) <= vram;
 }
 
-const struct known_model *catalogue_largest_within(size_t ram, size_t vram)
+const struct known_model *catalogue_largest_within(size_t ram, size_t vram, size_t disk)
 {
     const size_t ram_for_weights = ram - MIN(ram / 4, MOST_WORKING_RAM);
     for (size_t i = 0; i < COUNT_OF(models); i++)
-        if (fits(&models[i], (double)ram_for_weights, (double)vram))
+        if (fits(&models[i], (double)ram_for_weights, (double)vram) && catalogue_disk_needed(&models[i]) <= disk)
             return &models[i];
     return NULL;
 }

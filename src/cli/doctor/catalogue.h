@@ -17,6 +17,9 @@ struct known_model {
  */
 size_t catalogue_vram_for_weights(size_t free);
 
-/* The largest that runs without reading the disk, or NULL. `vram` is for weights, over all cards; with 0 the model
- * must fit in RAM alone. */
-const struct known_model *catalogue_largest_within(size_t ram, size_t vram);
+/* The free disk that getting it takes; 0 if it has been downloaded. */
+size_t catalogue_disk_needed(const struct known_model *model);
+
+/* The largest that can be had and then runs without reading the disk, or NULL. `vram` is for weights, over all cards;
+ * with 0 the model must fit in RAM alone. */
+const struct known_model *catalogue_largest_within(size_t ram, size_t vram, size_t disk);
