@@ -21,7 +21,7 @@ static size_t fixed_bytes(const struct stage_sizes *sizes)
     return sizes->weights + sizes->state + sizes->buffers;
 }
 
-static size_t loan_bytes(const struct budget *budget)
+size_t budget_loan_bytes(const struct budget *budget)
 {
     return stage_loan_bytes(budget->site.model, &budget->stage);
 }
@@ -65,7 +65,7 @@ struct demand {
 
 static size_t least_bytes(const struct budget *budget)
 {
-    return budget->site.vram.driver + fixed_bytes(&budget->sizes) + loan_bytes(budget);
+    return budget->site.vram.driver + fixed_bytes(&budget->sizes) + budget_loan_bytes(budget);
 }
 
 static int shares_of(const struct budget *budget)
@@ -120,7 +120,7 @@ void budget_choose_context(struct budget *budget, int context)
     const bool shares_memory = budget->site.model->config.ffn.experts || !budget->stage.on_gpu;
     budget_set_shape(budget, context, SMALLEST_CHUNK);
     while (budget->stage.context >= 2 * SMALLEST_CONTEXT &&
-           budget_arena_room(budget) < MAX(loan_bytes(budget), shares_memory ? budget->sizes.pages : 0))
+           budget_arena_room(budget) < MAX(budget_loan_bytes(budget), shares_memory ? budget->sizes.pages : 0))
         budget_set_shape(budget, budget->stage.context / 2, SMALLEST_CHUNK);
 }
 
@@ -146,7 +146,7 @@ void budget_choose_chunk(struct budget *budget, int chunk)
                           : given            ? CHUNK_AS_GIVEN
                                              : CHUNK_PREFERRED;
     for (int rows; (rows = budget->stage.chunk) > SMALLEST_CHUNK;) {
-        if (loan_bytes(budget) > budget_arena_room(budget))
+        if (budget_loan_bytes(budget) > budget_arena_room(budget))
             budget->chunk_limit = CHUNK_BY_DEVICE_MEMORY;
         else if (!given && budget->sizes.host_buffers > budget->ram / HOST_BUFFER_DIVISOR)
             budget->chunk_limit = CHUNK_BY_RAM;
@@ -160,7 +160,7 @@ void budget_choose_chunk(struct budget *budget, int chunk)
 static bool check_fit(const struct budget *budget, struct error *err)
 {
     const struct stage_sizes *sizes = &budget->sizes;
-    const size_t buffers = sizes->buffers + loan_bytes(budget);
+    const size_t buffers = sizes->buffers + budget_loan_bytes(budget);
     const size_t state = sizes->state + sizes->pages, needed = sizes->weights + state + buffers;
     if (needed <= budget_device_room(budget))
         return true;
@@ -190,7 +190,7 @@ bool budget_size_arena(struct budget *budget, const struct options *options, str
     const struct expert_set *experts = &budget->site.model->weights.experts;
     const int all = expert_set_count(experts);
     const size_t pages = budget->sizes.pages, room = budget_arena_room(budget) + pages;
-    stage->arena_bytes = loan_bytes(budget) + pages;
+    stage->arena_bytes = budget_loan_bytes(budget) + pages;
     if (!stage->on_gpu || !all)
         return true;
 
@@ -203,7 +203,7 @@ bool budget_size_arena(struct budget *budget, const struct options *options, str
                          budget->site.name, stage->slots, size_text(slots_bytes(budget, stage->slots)).text,
                          size_text(room).text, affordable);
     stage->resident = true; /* to price a loan that has no ring */
-    const size_t resident_bytes = slots_bytes(budget, all) + loan_bytes(budget) + pages;
+    const size_t resident_bytes = slots_bytes(budget, all) + budget_loan_bytes(budget) + pages;
     stage->resident = stage->slots == all && resident_bytes <= room;
     stage->arena_bytes = stage->resident
                              ? resident_bytes

@@ -53,6 +53,9 @@ void budgets_limit_vram(struct budget *budgets, int count);
 
 void budget_set_shape(struct budget *budget, int context, int chunk);
 
+/* What a whole chunk borrows from the arena. */
+size_t budget_loan_bytes(const struct budget *budget);
+
 /* What the device has for the stage, and what of that the arena gets once every sequence is full. */
 size_t budget_device_room(const struct budget *budget);
 size_t budget_arena_room(const struct budget *budget);

@@ -130,7 +130,7 @@ static bool survey_layer(struct survey *survey, int layer, struct error *err)
         .routed = routed_bytes_per_token(site.model),
         .picks = site.model->config.ffn.used,
     };
-    survey->overhead = MAX(survey->overhead, budget.sizes.buffers + stage_loan_bytes(site.model, &budget.stage));
+    survey->overhead = MAX(survey->overhead, budget.sizes.buffers + budget_loan_bytes(&budget));
     model_close(site.model);
     return true;
 }

@@ -15,7 +15,8 @@
 /* Of the shorter of a piece's copying and computing, the part that the longer does not hide. */
 #define UNHIDDEN 0.25
 
-double dense_bytes_per_token(const struct model *model)
+/* Without the head, which a prompt needs only for its last row. */
+static double dense_bytes_per_token(const struct model *model)
 {
     const struct matrix *head = &model->weights.head.matrix;
     return (double)(model_matrix_bytes(model) - (size_t)head->rows * head->row_bytes);

@@ -23,6 +23,5 @@ double pace_prompt_seconds(const struct pace *stages, int count, int chunk, int 
 /* The fastest chunk of up to `most` rows. A stage that cannot take it whole reads it in pieces. */
 int pace_choose_chunk(const struct pace *stages, int count, int most, int tokens);
 
-/* What a token reads of a slice's dense weights, without the head, and of its experts. */
-double dense_bytes_per_token(const struct model *model);
+/* What a token reads of a slice's experts. */
 double routed_bytes_per_token(const struct model *model);

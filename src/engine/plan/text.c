@@ -26,11 +26,6 @@ static const struct expert_set *experts_of(const struct budget *budget)
     return &budget->site.model->weights.experts;
 }
 
-static size_t loan_bytes(const struct budget *budget)
-{
-    return stage_loan_bytes(budget->site.model, &budget->stage);
-}
-
 static bool borrows(const struct budget *budget)
 {
     return budget->stage.slots && !budget->stage.resident;
@@ -97,7 +92,7 @@ static struct phrase chunk_text(const struct plan *plan)
     for (const struct budget *budget = plan->stages; budget < plan->stages + plan->count; budget++) {
         on_loan = on_loan || borrows(budget);
         shared = shared || stage_shared_rows(budget->site.model, &budget->stage);
-        loans += loan_bytes(budget);
+        loans += budget_loan_bytes(budget);
     }
     return say("%d tokens, %s; its buffers %s %s%s", plan->chunk, chunk_reason(plan->chunk_limit, on_loan),
                on_loan ? "borrow up to" : "take", size_text(loans).text,
@@ -162,9 +157,9 @@ static void describe_arena(const struct budget *budget, const char *kv, size_t c
                                               size_text(budget->sizes.pages - pages).text)
                                         : say("%s, for the whole context", kv));
     add_row(text, "prompt buffers", extra - pages,
-            extra - pages < loan_bytes(budget)
-                ? say("a whole chunk needs %s, and borrows it from the cache", size_text(loan_bytes(budget)).text)
-                : say("for one chunk"));
+            extra - pages < budget_loan_bytes(budget) ? say("a whole chunk needs %s, and borrows it from the cache",
+                                                            size_text(budget_loan_bytes(budget)).text)
+                                                      : say("for one chunk"));
 }
 
 static void describe_gpu(const struct plan *plan, int index, struct buffer *text)
