@@ -222,6 +222,17 @@ def test_a_deferred_tool_is_shown_where_it_is_found(server):
     assert server.ask(body, path=MESSAGES)["content"][-1]["input"] == ARGUMENTS
 
 
+@pytest.mark.parametrize("spacing", [{"separators": (",", ":")}, {"indent": 2}])
+def test_a_call_that_the_client_spaces_anew_is_not_read_again(server, spacing):
+    body = {"messages": [say("user", "Weather?")], "tools": [TOOL]}
+    first = server.ask(body, path=CHAT)
+    message = first["choices"][0]["message"]
+    (made,) = message["tool_calls"]
+    made["function"]["arguments"] = json.dumps(ARGUMENTS, **spacing)
+    body["messages"] += [message, say("tool", "Sunny.", tool_call_id=made["id"])]
+    assert server.ask(body, path=CHAT)["timings"]["cache_n"] == first["usage"]["total_tokens"] - 1
+
+
 @pytest.mark.parametrize("tag", ["<|im_end|>", "</think>", "<tool_call>"])
 def test_text_never_becomes_a_tag(server, tag):
     def count(word):

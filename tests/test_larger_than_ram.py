@@ -1,20 +1,21 @@
 """Models that RAM can hardly hold, or not at all. Their files are sparse: of the experts, only the last few exist, and
 get picked."""
 
+import itertools
 import mmap
 import os
 import re
-import subprocess
 from dataclasses import replace
-from pathlib import Path
 from types import SimpleNamespace
 
 import gguf_files
+import network
 import numpy as np
 import page_cache
 import pytest
 from fixtures.writer import Tensor, write_file
-from runner import Strata, id_text
+from launchers import confined, in_a_container, traced
+from runner import id_text
 from scripted import tensor
 
 WIDTH, VOCABULARY, EXPERTS, REAL_EXPERTS = 256, 64, 4096, 3
@@ -88,18 +89,7 @@ def test_a_reply_tells_what_it_read_from_disk(cpu, tmp_path):
 
 
 def with_ram(device, folder, available):
-    """`run(command, model, ...)` is like the device's own, in a mount namespace where this much RAM is available."""
-    (folder / "meminfo").write_text(f"MemAvailable: {int(available) >> 10} kB\n")
-    launcher = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount --bind "$0" /proc/meminfo && exec "$@"']
-    launcher.append(folder / "meminfo")
-    if subprocess.run([*launcher, "true"], check=False).returncode:
-        pytest.skip("this machine allows no mount namespaces")
-
-    def run(command, model, *options, **keywords):
-        call = (device.strata.path, command, "-m", model.path, *device.options, *options)
-        return Strata(Path(launcher[0]))(*launcher[1:], *call, env=device.env, **keywords)
-
-    return run
+    return confined(device, folder, {"meminfo": f"MemAvailable: {int(available) >> 10} kB\n"})
 
 
 @pytest.mark.parametrize(("copies", "kept"), [(1.8, 0), (4, 1)])
@@ -117,6 +107,22 @@ def test_the_systems_cache_keeps_the_experts_only_if_they_fit_twice(gpu, tmp_pat
 def test_too_little_ram_is_refused_at_once_with_both_numbers(cpu, models, tmp_path):
     refusal = with_ram(cpu, tmp_path, 1 << 20)("run", models("qwen35moe"), "-p", "Hi", status=1).stderr
     assert re.fullmatch(r".*too little RAM: [\d.]+ MiB is needed .* but 1.0 MiB is available.*\n", refusal)
+
+
+@pytest.mark.parametrize(("cached", "status"), [(0, 1), (900 << 20, 0)])
+def test_a_full_container_has_room_if_it_is_full_of_cached_files(cpu, parrot, tmp_path, cached, status):
+    group = {"memory.max": f"{1 << 30}\n", "memory.current": f"{1 << 30}\n", "memory.stat": f"active_file {cached}\n"}
+    result = in_a_container(cpu, tmp_path, group)("run", parrot, "-p", "Hi", status=status)
+    assert ("too little RAM" in result.stderr) == bool(status)
+
+
+def test_no_weights_cross_the_cable_to_another_pc(cpu, lab, tmp_path):
+    model, cable = write_model(tmp_path, 16), network.Relay(12e6)
+    lab.callback(cable.close)
+    driver = lab.start(lab.driver(cpu, (cable.driver_address, "0,1")), model)
+    lab.stage(cpu, model, cable.dialled_address, "0,1")
+    driver.await_line("there and back")
+    assert 0 < cable.carried_bytes() < 2 << 20  # which measure the round trip
 
 
 def with_a_huge_ngram_table(model, path):
@@ -145,3 +151,18 @@ def test_only_the_rows_of_the_ngram_table_that_are_used_leave_the_disk(device, m
     read_ahead = 16 << 20
     most = small.path.stat().st_size + read_ahead + 2 * mmap.PAGESIZE * tokens * heads
     assert page_cache.cached_bytes(model.path) < most
+
+
+def test_a_chunks_ngram_rows_are_all_requested_before_any_is_awaited(cpu, models, tmp_path):
+    small, chunk = models("qwen4exp-odd"), 10
+    model, heads = with_a_huge_ngram_table(small, tmp_path / "model.gguf")
+    run, log = traced(cpu, tmp_path, "fadvise64", "pread64")
+    run(
+        "run", model, "--tokens=-", "-n", 1, "--threads=1", "--prefill", chunk, stdin=id_text(model.tokens[: 2 * chunk])
+    )
+    calls = re.findall(r'^fadvise64\(\d+, (\d+), .*WILLNEED|^pread64\(\d+, ""\.*, \d+, (\d+)\)', log(), re.MULTILINE)
+    of_the_table = [call for call in calls if int("".join(call)) > small.path.stat().st_size]
+    runs = [list(map("".join, run)) for _, run in itertools.groupby(of_the_table, key=lambda call: bool(call[0]))]
+    assert of_the_table[0][0]
+    assert [len(run) for run in runs] == [chunk * heads] * 4
+    assert (runs[0], runs[2]) == (runs[1], runs[3])

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from launchers import in_a_container
 from runner import Strata, id_text
 
 
@@ -41,6 +42,11 @@ def test_an_older_cpu_gets_kernels_that_it_can_run(cpu, models, processor, tier,
 
 @pytest.mark.parametrize(("options", "threads"), [((), "1 thread)"), (("--threads", 3), "3 threads)")])
 def test_the_start_tells_of_the_threads(strata, parrot, options, threads):
-    confined = Strata(Path(shutil.which("taskset")))
+    taskset = Strata(Path(shutil.which("taskset")))
     call = (strata.path, "run", "-m", parrot.path, "--devices=cpu", "-p", "Hi", "-n", 1, *options)
-    assert threads in confined("--cpu-list", min(os.sched_getaffinity(0)), *call).stderr
+    assert threads in taskset("--cpu-list", min(os.sched_getaffinity(0)), *call).stderr
+
+
+@pytest.mark.parametrize("quota", [50_000, 190_000])
+def test_a_containers_quota_is_rounded_down_to_whole_threads(cpu, parrot, tmp_path, quota):
+    assert "1 thread)" in in_a_container(cpu, tmp_path, {"cpu.max": f"{quota} 100000\n"})("plan", parrot).stdout

@@ -129,6 +129,7 @@ static void threads_follow_the_fast_physical_cores(void **state)
     (void)state;
     assert_int_equal(fast_cores(NULL, NULL, NULL, "0-15"), 8);
     assert_int_equal(fast_cores(NULL, NULL, NULL, "0,1,2,9"), 3);
+    assert_int_equal(fast_cores(NULL, NULL, NULL, "0,2,4,6,8,10,12,14"), 8); /* as without SMT */
     assert_int_equal(fast_cores("CoreType", "IntelCore", "IntelAtom", "0-15"), 2);
     assert_int_equal(fast_cores("CoreType", "IntelCore", "IntelAtom", "6-15"), 5);
     assert_int_equal(fast_cores("FrequencyMaxMHz", "5100", "3300", "0-15"), 2);
