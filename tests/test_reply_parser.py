@@ -104,6 +104,7 @@ CASES = {
         [("edit", {"text": "", "path": "a"})],
     ),
     "tags inside a value": ("xml", xml("edit", text=QUOTED), [("edit", {"text": QUOTED})]),
+    "too long a name is no parameter's": ("xml", xml("edit", **{"k" * 300: 1}), [("edit", {})]),
     "no closing of parameters": (
         "xml",
         tagged("<function=edit>\n<parameter=text>\na\n<parameter=count>\n2\n</function>"),

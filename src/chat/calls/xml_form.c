@@ -24,7 +24,9 @@ static enum match match_tag(const struct call *call, size_t offset, const char *
     const size_t start = offset + strlen(opening);
     const char *text = call->source.data + start;
     size_t length = strcspn(text, "<>\n");
-    if (start + length == call->source.length && length < LONGEST_LABEL && !call->ended)
+    if (length >= LONGEST_LABEL)
+        return MATCH_NO;
+    if (start + length == call->source.length && !call->ended)
         return MATCH_MAYBE;
     if (text[length] != '>')
         return MATCH_NO;
