@@ -85,6 +85,8 @@ MISTAKES = [
     ("{# a", "not closed with '#}'"),
     ("{{ 'a }}\\", "a string is not closed"),
     ("{{ '\\u12' }}", "bad escape"),
+    ("{{ '\\x+1' }}", "bad escape"),
+    ("{{ '\\u0x41' }}", "bad escape"),
     ("{{ a ? b }}", "unexpected character '?'"),
     ("{{ 1 + }}", "expected an expression, but found '}}'"),
     ("{{ (1 }}", "expected ')'"),
@@ -113,6 +115,8 @@ MISTAKES = [
 
 EXCESSES = {
     "steps": ("{% set a = 'a' * 999999 %}{% for i in range(99999) %}{{ 'b' in a }}{% endfor %}", "steps"),
+    "digits": ("{{ [1 / 3] * 99999 }}", "steps"),
+    "surrogate": ("{{ '\\ud800' }}", "bad escape"),
     "text": ("{% set a = 'a' * 999999 %}{{ a * 99 }}", "grows beyond"),
     "memory": ("{% set a = 'a' * 999999 %}{% for i in range(999) %}{% set b = a + a %}{% endfor %}", "MiB of memory"),
     "recursion": ("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "deeper than"),

@@ -67,7 +67,8 @@ static const char *read_escape(struct builder *string, const char *at)
     char digits[9] = {0}, *end;
     strncpy(digits, at, hexadecimal ? hexadecimal : 3);
     const long code = strtol(digits, &end, hexadecimal ? 16 : 8);
-    if (end < digits + hexadecimal || code < 0 || code > 0x10ffff)
+    const bool surrogate = code >= 0xd800 && code <= 0xdfff; /* which UTF-8 cannot hold */
+    if (strspn(digits, "0123456789abcdefABCDEF") < hexadecimal || surrogate || code > 0x10ffff)
         jinja_fail(string->run, "a string has a bad escape");
     jinja_write_character(string, (int32_t)code, false);
     return at + (end - digits);

@@ -9,6 +9,9 @@
 
 #include "base/numbers.h"
 
+/* Writing a real number and reading it back. */
+enum { STEPS_PER_CONVERSION = 40 };
+
 struct printer {
     struct builder out;
     const struct print_style *style;
@@ -32,6 +35,7 @@ static void print_real(struct printer *printer, double real)
     char scientific[32];
     const int decimals = numbers_shortest_digits(real) - 1;
     snprintf(scientific, sizeof scientific, "%.*e", decimals, real);
+    jinja_spend(printer->out.run, STEPS_PER_CONVERSION * (size_t)(decimals + 1));
     const int exponent = (int)strtol(scientific + strcspn(scientific, "e") + 1, NULL, 10);
     if (exponent < -4 || exponent >= 16)
         put(printer, scientific);
