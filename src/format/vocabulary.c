@@ -99,6 +99,7 @@ static bool read_tokens(struct vocabulary *vocabulary, const struct gguf_string 
         uint32_t tag, *slot = find_slot(vocabulary, token->text.data, token->text.length, &tag);
         if (!*slot)
             *slot = tag | ((uint32_t)id + 1);
+        token->id = (int32_t)(*slot & MAX_TOKENS) - 1;
     }
     return true;
 }

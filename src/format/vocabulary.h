@@ -14,7 +14,7 @@ enum token_type {
 
 struct token {
     struct gguf_string text;
-    int32_t id;
+    int32_t id; /* normal tokens with one text all have that of the first, which the merges refer to */
     enum token_type type;
 };
 
