@@ -133,13 +133,18 @@ bool new_file_make_private(const struct new_file *file, struct error *err)
            error_set(err, ERROR_IO, "cannot make %s private: %s", file->path, strerror(errno));
 }
 
+struct path new_file_readable_path(const struct new_file *file)
+{
+    return file->named ? file->temporary : path_format("/proc/self/fd/%d", file->descriptor);
+}
+
 /* A link cannot replace a file, so a nameless file goes by way of the temporary name too. */
 static bool publish(struct new_file *file)
 {
     if (fdatasync(file->descriptor) != 0)
         return false;
-    file->named = file->named || linkat(AT_FDCWD, path_format("/proc/self/fd/%d", file->descriptor).text, AT_FDCWD,
-                                        file->temporary.text, AT_SYMLINK_FOLLOW) == 0;
+    file->named = file->named || linkat(AT_FDCWD, new_file_readable_path(file).text, AT_FDCWD, file->temporary.text,
+                                        AT_SYMLINK_FOLLOW) == 0;
     return file->named && rename(file->temporary.text, file->path) == 0;
 }
 

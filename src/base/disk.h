@@ -47,5 +47,8 @@ bool new_file_create(struct new_file *file, const char *path, struct error *err)
 /* So that only its owner may read it. */
 bool new_file_make_private(const struct new_file *file, struct error *err);
 
+/* A path by which this process can open the unfinished file. */
+struct path new_file_readable_path(const struct new_file *file);
+
 /* Publishes the file if `ok`, and otherwise discards it. Returns whether it was published. */
 bool new_file_finish(struct new_file *file, bool ok, struct error *err);

@@ -10,6 +10,7 @@
 #define GGUF_VERSION 3
 #define GGUF_ALIGNMENT 32 /* unless general.alignment says otherwise */
 #define GGUF_MAX_RANK 4
+#define GGUF_MAX_STRINGS (1 << 22) /* of one key, such as the tokens */
 
 enum gguf_type {
     GGUF_U8,

@@ -11,7 +11,6 @@
 /* Far beyond any real model, and small enough that a damaged count costs little memory. */
 #define MAX_KEYS (1 << 16)
 #define MAX_TENSORS (1 << 18)
-#define MAX_STRINGS (1 << 22)
 #define MAX_NAME_BYTES 65535
 #define MAX_TENSOR_VALUES ((uint64_t)1 << 56)
 
@@ -87,7 +86,7 @@ static void *allocate_entries(struct reader *reader, uint64_t count, uint64_t li
 
 static bool read_strings(struct reader *reader, struct gguf_value *value)
 {
-    struct gguf_string *strings = allocate_entries(reader, value->count, MAX_STRINGS, sizeof *strings, "strings");
+    struct gguf_string *strings = allocate_entries(reader, value->count, GGUF_MAX_STRINGS, sizeof *strings, "strings");
     value->strings = strings;
     for (size_t i = 0; strings && i < value->count; i++)
         if (!read_string(reader, &strings[i]))

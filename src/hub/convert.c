@@ -6,8 +6,10 @@
 
 #include "base/log.h"
 #include "base/numbers.h"
+#include "format/tokenizer.h"
 #include "hub/convert/metadata.h"
 #include "hub/convert/tensors.h"
+#include "model/model.h"
 
 #define QUANTIZATION_VERSION 2
 
@@ -94,6 +96,30 @@ static bool make_header(struct conversion *conversion, struct error *err)
     return gguf_writer_finish(writer, &conversion->header, err);
 }
 
+/* The loader has limits that a checkpoint's own checks do not know of, and it needs only the header to apply them. */
+static bool check_loadable(const struct conversion *conversion, const struct new_file *file, struct error *err)
+{
+    const struct path path = new_file_readable_path(file);
+    struct error why;
+    struct model *model = model_open(path.text, "off", &why);
+    struct tokenizer *tokenizer = model ? tokenizer_open(model->gguf, &why) : NULL;
+    const bool loadable = tokenizer != NULL;
+    tokenizer_close(tokenizer);
+    model_close(model);
+    if (loadable)
+        return true;
+    if (why.code != ERROR_BAD_MODEL) {
+        *err = why;
+        return false;
+    }
+    /* Neither the file's name nor the advice that follows the cause is of use here. */
+    const size_t named = strlen(path.text) + strlen(": ");
+    const char *cause = why.message + (strncmp(why.message, path.text, strlen(path.text)) == 0 ? named : 0);
+    const char *advice = strrchr(cause, ';');
+    return error_set(err, ERROR_BAD_MODEL, "%s would give a model that cannot run: %.*s; choose another checkpoint",
+                     conversion->folder, (int)(advice ? (size_t)(advice - cause) : strlen(cause)), cause);
+}
+
 static bool write_file(const struct conversion *conversion, struct error *err)
 {
     const struct buffer *header = &conversion->header;
@@ -107,6 +133,7 @@ static bool write_file(const struct conversion *conversion, struct error *err)
     /* The last byte goes first, which gives the last tensor its padding. */
     const bool ok = disk_write(file.descriptor, file.path, "", 1, bytes - 1, err) &&
                     disk_write(file.descriptor, file.path, header->data, header->length, 0, err) &&
+                    check_loadable(conversion, &file, err) &&
                     (!conversion->config.llama3_rope || write_rope_factors(conversion, &file, err)) &&
                     convert_tensors(&conversion->plan, &file, header->length, err);
     return new_file_finish(&file, ok, err);

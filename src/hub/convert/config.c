@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "base/disk.h"
 #include "base/numbers.h"
+#include "format/gguf.h"
 
 /* Keeps every product of sizes far from overflow. */
 #define MAX_SIZE ((size_t)1 << 24)
@@ -214,6 +215,8 @@ static const char *find_inexpressible(const struct checkpoint_config *config)
         return "an output_gate_type other than sigmoid";
     if (hybrid && sizes[DIM_DELTA_VALUE_HEADS] % sizes[DIM_DELTA_KEY_HEADS])
         return "a linear_num_value_heads that is no multiple of linear_num_key_heads";
+    if (sizes[DIM_VOCABULARY] > GGUF_MAX_STRINGS)
+        return "a vocab_size above 2^22";
     if (sizes[DIM_NGRAM_LAYER] > sizes[DIM_LAYERS])
         return "a ple_layer_ids beyond the last layer";
     return NULL;
