@@ -198,8 +198,23 @@ def test_thinking_and_effort(server, path, fields, variables):
                 say("user", note("c")),
             ],
         ),
+        (
+            [say("user", "a"), say("system", "b"), say("system", "c"), say("user", "d")]
+            + [say("assistant", word, reasoning=word.upper()) for word in "efg"],
+            [
+                say("user", f"a\n\n{note('b')}\n\n{note('c')}"),
+                say("user", "d"),
+                say("assistant", "e\n\nf\n\ng", reasoning_content="E\n\nF\n\nG"),
+            ],
+        ),
+        (
+            [say("user", "a"), say("assistant", "b", tool_calls=[call("{}", id=id) for id in "xyx"])]
+            + [say("tool", str(place), tool_call_id=id) for place, id in enumerate("zyxxx")],
+            [say("user", "a"), say("assistant", "b", reasoning_content="", tool_calls=[call({})] * 3)]
+            + [say("tool", place) for place in "21304"],
+        ),
     ],
-    ids=["no question", "inline reasoning", "a call that was cut short"],
+    ids=["no question", "inline reasoning", "a call that was cut short", "runs of one role", "results in disorder"],
 )
 def test_odd_histories(server, sent, rendered):
     assert_prompt(server, CHAT, {"messages": sent}, TEMPLATES["xml"], rendered)
@@ -231,6 +246,15 @@ def test_a_call_that_the_client_spaces_anew_is_not_read_again(server, spacing):
     made["function"]["arguments"] = json.dumps(ARGUMENTS, **spacing)
     body["messages"] += [message, say("tool", "Sunny.", tool_call_id=made["id"])]
     assert server.ask(body, path=CHAT)["timings"]["cache_n"] == first["usage"]["total_tokens"] - 1
+
+
+def test_references_cannot_multiply_a_tool_without_end(server):
+    body = {
+        "tools": [ANTHROPIC_TOOL | {"description": "a" * (1 << 20)}],
+        "messages": [say("user", [{"type": "tool_reference", "tool_name": "get_weather"}] * 20)] * 500,
+    }
+    refusal = server.ask(body, path=MESSAGES, status=400)["error"]["message"]
+    assert "messages[1]: content[11]: the references to tools stand for more than 32.0 MiB" in refusal
 
 
 @pytest.mark.parametrize("tag", ["<|im_end|>", "</think>", "<tool_call>"])

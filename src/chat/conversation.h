@@ -13,6 +13,7 @@ struct conversation {
     /* Arrays in the shapes that chat templates read, or NULL while empty. The functions below fill them. */
     json_t *messages, *tools;
     json_t *functions; /* by name: the tools, and those that can be called but are not shown at the top of the prompt */
+    size_t repeated_bytes; /* of the tools' definitions that messages repeat */
 
     enum tool_choice tool_choice;
     const char *required_tool; /* with TOOLS_REQUIRED, or NULL for any; borrowed */

@@ -4,9 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/numbers.h"
 #include "chat/calls/call.h"
 #include "server/api/fields.h"
+#include "server/http.h"
 
 static void add_string(struct buffer *text, const json_t *string)
 {
@@ -16,8 +18,7 @@ static void add_string(struct buffer *text, const json_t *string)
 }
 
 /* A tool that was not listed is described where a search finds it. */
-static bool add_reference(const struct conversation *conversation, const json_t *part, struct buffer *text,
-                          struct error *err)
+static bool add_reference(struct conversation *conversation, const json_t *part, struct buffer *text, struct error *err)
 {
     const char *name;
     if (!fields_require_text(part, "tool_name", &name, err))
@@ -26,12 +27,14 @@ static bool add_reference(const struct conversation *conversation, const json_t 
     char *definition = tool ? json_dumps(tool, JSON_REAL_PRECISION(15)) : NULL;
     text->failed |= tool && !definition;
     buffer_printf(text, "%sYou can now call this tool: %s", text->length ? "\n" : "", definition ? definition : name);
+    conversation->repeated_bytes += definition ? strlen(definition) : 0;
     free(definition);
-    return true;
+    return conversation->repeated_bytes <= HTTP_BODY_LIMIT ||
+           error_set(err, ERROR_USAGE, "the references to tools stand for more than %s; refer to each tool only once",
+                     size_text(HTTP_BODY_LIMIT).text);
 }
 
-static bool read_part(const struct conversation *conversation, const json_t *part, struct buffer *text,
-                      struct error *err)
+static bool read_part(struct conversation *conversation, const json_t *part, struct buffer *text, struct error *err)
 {
     const json_t *source = fields_get(part, "source");
     const json_t *candidates[] = {part, fields_get(part, "text"), fields_get(part, "refusal"),
@@ -55,8 +58,7 @@ static bool read_part(const struct conversation *conversation, const json_t *par
     return true;
 }
 
-bool content_read(const struct conversation *conversation, const json_t *content, struct buffer *text,
-                  struct error *err)
+bool content_read(struct conversation *conversation, const json_t *content, struct buffer *text, struct error *err)
 {
     const size_t count = json_is_array(content) ? json_array_size(content) : content != NULL;
     for (size_t i = 0; i < count; i++)

@@ -7,8 +7,7 @@
 
 /* Appends a string, a part, or an array of parts; NULL is empty. The model reads only text, so any other part becomes a
  * note that it was left out: an error would come back on every later turn. */
-bool content_read(const struct conversation *conversation, const json_t *content, struct buffer *text,
-                  struct error *err);
+bool content_read(struct conversation *conversation, const json_t *content, struct buffer *text, struct error *err);
 
 /* Adds a message whose role is as the client wrote it. */
 bool content_add_message(struct conversation *conversation, const char *role, const json_t *content, struct error *err);
