@@ -270,6 +270,8 @@ static void what_cannot_be_enforced_is_named(void **state)
         {"{'properties': {'a': 1}}", "gives 'a' no schema"},
         {"{'pattern': '(a)\\\\1'}", "a back-reference"},
         {"{'pattern': 'a(?=b)'}", "a lookahead"},
+        {"{'pattern': '^(?!a){2}'}", "a syntax error"},
+        {"{'pattern': 'a{2}{3}'}", "a syntax error"},
         {"{'pattern': '[a'}", "a syntax error"},
         {"{'pattern': 'a)'}", "a syntax error"},
         {"{'pattern': '^[ab]*a[ab]{20}$'}", "'pattern' at # is too complex"},

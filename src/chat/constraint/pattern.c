@@ -181,30 +181,6 @@ static void skip_group_prefix(struct parser *p)
     }
 }
 
-static struct expression *parse_atom(struct parser *p)
-{
-    if (take(p, "(")) {
-        skip_group_prefix(p);
-        return parse_group(p);
-    }
-    if (take(p, "^"))
-        return create(p, EXPRESSION_START);
-    if (take(p, "$"))
-        return create(p, EXPRESSION_END);
-    struct expression *set = create(p, EXPRESSION_SET);
-    if (sees(p, "*") || sees(p, "+") || sees(p, "?")) {
-        give_up(p, SYNTAX);
-    } else if (take(p, "[")) {
-        parse_brackets(p, set);
-    } else if (take(p, ".")) {
-        add_class(p, set, line_ends, true);
-    } else if (!take_class_escape(p, set)) {
-        const uint32_t character = take_literal(p);
-        add_span(p, set, character, character);
-    }
-    return set;
-}
-
 /* UNLIMITED if no number is there. */
 static uint32_t take_count(struct parser *p)
 {
@@ -229,6 +205,31 @@ static bool take_quantifier(struct parser *p, uint32_t *least, uint32_t *most)
     }
     p->at = start; /* a brace that opens no quantifier is itself */
     return false;
+}
+
+static struct expression *parse_atom(struct parser *p)
+{
+    if (take(p, "(")) {
+        skip_group_prefix(p);
+        return parse_group(p);
+    }
+    if (take(p, "^"))
+        return create(p, EXPRESSION_START);
+    if (take(p, "$"))
+        return create(p, EXPRESSION_END);
+    struct expression *set = create(p, EXPRESSION_SET);
+    uint32_t least, most;
+    if (take_quantifier(p, &least, &most)) { /* with nothing to repeat */
+        give_up(p, SYNTAX);
+    } else if (take(p, "[")) {
+        parse_brackets(p, set);
+    } else if (take(p, ".")) {
+        add_class(p, set, line_ends, true);
+    } else if (!take_class_escape(p, set)) {
+        const uint32_t character = take_literal(p);
+        add_span(p, set, character, character);
+    }
+    return set;
 }
 
 static struct expression *parse_repeat(struct parser *p)
