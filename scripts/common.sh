@@ -30,6 +30,24 @@ require() {
     "${@:2}" &>/dev/null || missing_packages+=("$1")
 }
 
+require_build_packages() {
+    require gcc has gcc
+    require g++ has g++
+    require cmake has cmake
+    require ninja-build has ninja
+    require pkgconf has pkg-config
+    require ca-certificates compgen -G '/etc/ssl/certs/*'
+    require libcurl4-openssl-dev pkg-config --exists libcurl
+    require libedit-dev pkg-config --exists libedit
+    require libhwloc-dev pkg-config --exists hwloc
+    require libjansson-dev pkg-config --exists jansson
+    require libmicrohttpd-dev pkg-config --exists libmicrohttpd
+    require libpcre2-dev pkg-config --exists libpcre2-8
+    require libutf8proc-dev pkg-config --exists libutf8proc
+    require libxxhash-dev pkg-config --exists libxxhash
+    require libzmq3-dev pkg-config --exists libzmq
+}
+
 install_missing() {
     local packages=("${missing_packages[@]}") apt=(env DEBIAN_FRONTEND=noninteractive apt-get)
     missing_packages=()

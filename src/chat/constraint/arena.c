@@ -8,7 +8,6 @@
 #include "base/numbers.h"
 
 #define MAX_BYTES (64 * MIB)
-#define MAX_STEPS 100000000
 #define BLOCK_BYTES (64 * KIB)
 
 struct arena_block {
@@ -43,7 +42,7 @@ static bool fail_for_size(struct arena *arena)
 
 bool arena_spend(struct arena *arena, size_t steps)
 {
-    if (arena->failed || steps > MAX_STEPS - arena->steps)
+    if (arena->failed || steps > ARENA_MAX_STEPS - arena->steps)
         return fail_for_size(arena);
     arena->steps += steps;
     return true;

@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 
+#define ARENA_MAX_STEPS 100000000
+
 /* Start from {0}. */
 struct arena {
     struct arena_block *blocks;

@@ -4,11 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/numbers.h"
-
-#define MAX_MEMORY (256 * MIB)
-
-enum { MAX_STEPS = 50000000, MAX_DEPTH = 400 };
+enum { MAX_DEPTH = 400 };
 
 struct allocation {
     struct allocation *previous;
@@ -29,8 +25,8 @@ void jinja_fail(struct run *run, const char *format, ...)
 void *jinja_allocate(struct run *run, size_t count, size_t size)
 {
     const size_t overhead = 2 * sizeof(struct allocation); /* ours and malloc's */
-    if (count > MAX_MEMORY / size || run->memory + overhead + count * size > MAX_MEMORY)
-        jinja_fail(run, "rendering needs more than %zu MiB of memory", MAX_MEMORY / MIB);
+    if (count > JINJA_MAX_MEMORY / size || run->memory + overhead + count * size > JINJA_MAX_MEMORY)
+        jinja_fail(run, "rendering needs more than %zu MiB of memory", JINJA_MAX_MEMORY / MIB);
     struct allocation *allocation = calloc(1, sizeof *allocation + count * size);
     if (!allocation) {
         run->blame = ERROR_MEMORY;
@@ -54,8 +50,8 @@ void jinja_release(struct run *run)
 void jinja_spend(struct run *run, size_t steps)
 {
     run->steps += steps;
-    if (run->steps > MAX_STEPS)
-        jinja_fail(run, "rendering takes more than %d steps", MAX_STEPS);
+    if (run->steps > JINJA_MAX_STEPS)
+        jinja_fail(run, "rendering takes more than %d steps", JINJA_MAX_STEPS);
 }
 
 void jinja_enter(struct run *run)

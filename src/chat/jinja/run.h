@@ -6,6 +6,10 @@
 #include <stddef.h>
 
 #include "base/error.h"
+#include "base/numbers.h"
+
+#define JINJA_MAX_MEMORY (256 * MIB)
+#define JINJA_MAX_STEPS 50000000
 
 struct run {
     jmp_buf escape;

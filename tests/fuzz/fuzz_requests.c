@@ -1,0 +1,294 @@
+/* The input is a line of settings, a request's body on one line, and the reply that the model would like to write. The
+ * answer must be a refusal with status 400, or have the reply's text both whole and streamed. Nothing in a message may
+ * become a control token.
+ *
+ * The settings are letters: t, r or m for text completions, Responses or Messages in place of chat completions, and x
+ * or p for a template with calls in XML or without tools. */
+#include <string.h>
+
+#include "base/numbers.h"
+#include "engine/reply_text.h"
+#include "made_tokenizer.h"
+#include "server/api/fields.h"
+#include "server/service.h"
+
+#define CONTEXT 1500
+#define MOST_REPLY_TOKENS 200
+
+#define TURNS(calls)                                                                                  \
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.reasoning_content }}{{ m.content }}" calls \
+    "<|im_end|>{% endfor %}<|im_start|>assistant\n{{ '<think>\\n' if enable_thinking }}"
+
+static const char *const templates[] = {
+    "{{ tools | tojson }}{{ reasoning_effort == 'high' }}" TURNS("{{ m.tool_calls | default([]) | tojson }}"),
+    "{{ tools | tojson }}" TURNS(
+        "{% for c in m.tool_calls %}<function={{ c.function.name }}>"
+        "{% for k, v in c.function.arguments | items %}{{ k }}{{ v }}{% endfor %}{% endfor %}"),
+    TURNS(""),
+};
+
+/* A path is a chain of members, in which * takes every item of an array, and =TYPE only an object of that type. */
+static const struct route {
+    char letter;
+    const char *path;
+    void (*answer)(struct service *service, struct http_request *request);
+    const char *whole_text, *streamed_text;
+} routes[] = {
+    {'t', "/v1/completions", completions_answer, "choices * text", "choices * text"},
+    {'r', "/v1/responses", responses_answer, "output * =message content * text", "=response.output_text.delta delta"},
+    {'m', "/v1/messages", messages_answer, "content * =text text", "delta =text_delta text"},
+    {'\0', "/v1/chat/completions", chat_completions_answer, "choices * message content", "choices * delta content"},
+};
+
+static struct service service;
+
+/* One request on its way. */
+static struct exchange {
+    const struct route *route;
+    bool streams;
+    struct gguf_string wish;
+    struct buffer events, written_text;
+    struct reply_text raw_text;
+
+    int answers;
+    enum http_status status;
+    struct buffer answered_text;
+    bool unreadable; /* Jansson cannot read a key with U+0000 */
+    json_int_t prompt_tokens, counted_tokens;
+} exchange;
+
+static void collect(const json_t *value, struct gguf_string path)
+{
+    const struct gguf_string step = take_until(&path, " ");
+    const json_t *type = json_object_get(value, "type");
+    if (!step.length)
+        buffer_append(&exchange.answered_text, json_string_value(value), json_string_length(value));
+    else if (*step.data == '*')
+        for (size_t i = 0; i < json_array_size(value); i++)
+            collect(json_array_get(value, i), path);
+    else if (*step.data != '=')
+        collect(json_object_getn(value, step.data, step.length), path);
+    else if (same_text((struct gguf_string){json_string_value(type), json_string_length(type)},
+                       (struct gguf_string){step.data + 1, step.length - 1}))
+        collect(value, path);
+}
+
+static void collect_from(struct gguf_string json, const char *path)
+{
+    json_error_t problem;
+    json_t *value = json_loadb(json.data, json.length, JSON_ALLOW_NUL, &problem);
+    if (!value && json_error_code(&problem) != json_error_null_byte_in_key)
+        fail("no JSON (%s): %.*s", problem.text, (int)json.length, json.data);
+    exchange.unreadable |= !value;
+    collect(value, (struct gguf_string){path, strlen(path)});
+    json_decref(value);
+}
+
+/* In place of server/http.c. */
+WRAP(http_header);
+WRAP(http_client_left);
+WRAP(http_send_bytes);
+WRAP(http_send_json);
+WRAP(http_send_stream);
+
+const char *wrapped_http_header(const struct http_request *request, const char *name)
+{
+    (void)request, (void)name;
+    return NULL;
+}
+
+bool wrapped_http_client_left(const struct http_request *request)
+{
+    (void)request;
+    return false;
+}
+
+void wrapped_http_send_bytes(struct http_request *request, enum http_status status, const char *type, const void *bytes,
+                             size_t length)
+{
+    (void)request, (void)type;
+    exchange.answers++;
+    exchange.status = status;
+    collect_from((struct gguf_string){bytes, length}, exchange.route->whole_text);
+}
+
+void wrapped_http_send_json(struct http_request *request, enum http_status status, json_t *value)
+{
+    (void)request;
+    const char *message = json_string_value(json_object_get(json_object_get(value, "error"), "message"));
+    if (status != HTTP_OK && (status != HTTP_BAD_REQUEST || !message || !*message))
+        fail("status %d: %s", status, message ? message : "");
+    exchange.answers++;
+    exchange.status = status;
+    exchange.counted_tokens = json_integer_value(json_object_get(value, "input_tokens"));
+    json_decref(value);
+}
+
+void wrapped_http_send_stream(struct http_request *request, struct http_stream stream)
+{
+    (void)request;
+    struct buffer events = {0};
+    while (stream.produce(stream.context, &events))
+        continue;
+    stream.release(stream.context);
+    exchange.answers++;
+    exchange.status = HTTP_OK;
+    for (struct gguf_string rest = text_in(&events); rest.length;) {
+        struct gguf_string event = take_until(&rest, "\n\n");
+        take_until(&event, "data: ");
+        CHECK(!has_letter(event, '\n') && !has_letter(event, '\r'));
+        if (!gguf_string_equals(event, "[DONE]"))
+            collect_from(event, exchange.route->streamed_text);
+    }
+    buffer_free(&events);
+}
+
+/* Each body is answered both ways. */
+WRAP(fields_read_bool);
+
+bool wrapped_fields_read_bool(const json_t *object, const char *name, bool *value, struct error *err)
+{
+    const bool read = real_fields_read_bool(object, name, value, err);
+    *value = strcmp(name, "stream") == 0 ? exchange.streams : *value;
+    return read;
+}
+
+static void add_event(void *context, enum reply_event kind, const char *text, size_t length)
+{
+    (void)context;
+    buffer_append(&exchange.events, &(struct job_event){.kind = kind, .length = length}, sizeof(struct job_event));
+    buffer_append(&exchange.events, text, length);
+    buffer_append(&exchange.written_text, text, kind == REPLY_TEXT ? length : 0);
+}
+
+static void add_raw_text(struct gguf_string piece)
+{
+    static const struct option_list no_stops;
+    struct reply_text *raw = &exchange.raw_text;
+    raw->stops = &no_stops;
+    CHECK(reply_text_add(raw, piece.data, piece.length, false, &(struct error){0}));
+    if (raw->ready)
+        add_event(NULL, REPLY_TEXT, raw->text.data, raw->ready);
+}
+
+/* The token that the model wishes for, or else one that the guide allows, of which there must be some. */
+static int32_t choose_token(const struct guide *guide, int32_t wish)
+{
+    int32_t allowed[MOST_MADE_TOKENS];
+    if (guide->allows && !guide->allows(guide->context, wish)) {
+        const int count = guide->list(guide->context, false, allowed);
+        CHECK(count > 0);
+        wish = allowed[wish % count];
+        CHECK(guide->allows(guide->context, wish));
+    }
+    CHECK(!guide->advance || guide->advance(guide->context, wish, &(struct error){0}));
+    return wish;
+}
+
+static void generate(struct job *job)
+{
+    struct generation_result *result = &job->task.result;
+    struct token_list wishes = {0};
+    struct error err;
+    CHECK(tokenizer_encode(service.tokenizer, exchange.wish.data, exchange.wish.length, ENCODE_SPECIAL, &wishes, &err));
+    result->finish = FINISH_MAX_TOKENS;
+    while (result->finish == FINISH_MAX_TOKENS && result->generated < MIN(wishes.count, MOST_REPLY_TOKENS)) {
+        const int32_t id = choose_token(&job->task.request.guide, wishes.ids[result->generated++]);
+        if (tokenizer_ends_reply(service.tokenizer, id))
+            result->finish = FINISH_END_TOKEN;
+        else if (!job->reply)
+            add_raw_text(tokenizer_piece(service.tokenizer, id));
+        else if (!reply_add_token(job->reply, id))
+            result->finish = FINISH_CANCELLED;
+        const struct logprobs logprobs = {{id, -1}, {{id, -1}}, .top_count = job->task.request.top_logprobs > 0};
+        if (job->wants_logprobs && (!job->reply || job->reply->token_is_text))
+            buffer_append(&job->logprobs, &logprobs, sizeof logprobs);
+    }
+    CHECK(!job->reply || reply_end(job->reply, result, &err));
+    token_list_free(&wishes);
+}
+
+/* In place of server/queue.c and the engine. */
+WRAP(queue_submit);
+WRAP(job_poll);
+
+void wrapped_queue_submit(struct queue *queue, struct job *job)
+{
+    (void)queue;
+    const struct token_list *prompt = &job->task.request.prompt;
+    exchange.prompt_tokens = (json_int_t)prompt->count;
+    if (!job->reply)
+        return;
+    const int32_t never_written = tokenizer_find_special(service.tokenizer, CALL_LIST_OPEN);
+    for (size_t i = 0; i < prompt->count; i++)
+        CHECK(prompt->ids[i] != never_written);
+    job->reply->parser.on_event = add_event;
+}
+
+enum job_state wrapped_job_poll(struct job *job, struct buffer *events, struct buffer *logprobs)
+{
+    generate(job);
+    buffer_append(events, exchange.events.data, exchange.events.length);
+    buffer_append(logprobs, job->logprobs.data, job->logprobs.length);
+    buffer_free(&job->logprobs);
+    return JOB_DONE;
+}
+
+/* Leaves the numbers in `exchange`. */
+static void ask(const struct route *route, struct gguf_string body, struct gguf_string wish, bool streams)
+{
+    exchange = (struct exchange){route, streams, .wish = wish};
+    struct http_request request = {"POST", .path = route->path};
+    buffer_append(&request.body, body.data, body.length);
+    route->answer(&service, &request);
+    CHECK(exchange.answers == 1);
+    if (!exchange.unreadable && !same_text(text_in(&exchange.answered_text), text_in(&exchange.written_text)))
+        fail("written: %s\nanswered: %s", text_in(&exchange.written_text).data, text_in(&exchange.answered_text).data);
+    buffer_free(&request.body);
+    buffer_free(&exchange.events);
+    buffer_free(&exchange.written_text);
+    buffer_free(&exchange.answered_text);
+    reply_text_free(&exchange.raw_text);
+}
+
+static void set_up(size_t template)
+{
+    static struct made_tokenizer made[COUNT_OF(templates)];
+    static struct token_trie *tries[COUNT_OF(templates)];
+    static struct options options;
+    static struct engine_info info = {.context = CONTEXT};
+    struct error err;
+    if (!made[template].count) {
+        made_tokenizer_add_chat(&made[template]);
+        CHECK(made_tokenizer_open(&made[template], "qwen2", templates[template]));
+        info.vocabulary = made[template].count;
+        tries[template] = token_trie_open(made[template].tokenizer, info.vocabulary, &err);
+        options_init(&options);
+    }
+    service.options = &options;
+    service.info = &info;
+    service.tokenizer = made[template].tokenizer;
+    service.trie = tries[template];
+    service.model_name = json_null();
+    CHECK(service.trie && chat_template_open(&service.template, made[template].gguf, service.tokenizer, &err));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct gguf_string wish = {(const char *)data, size};
+    const struct gguf_string settings = take_until(&wish, "\n"), body = take_until(&wish, "\n");
+    const struct route *route = routes;
+    while (route->letter && !has_letter(settings, route->letter))
+        route++;
+    set_up(has_letter(settings, 'x') ? 1 : has_letter(settings, 'p') ? 2 : 0);
+    ask(route, body, wish, true);
+    if (exchange.status != HTTP_OK)
+        return 0;
+    ask(route, body, wish, false);
+    const json_int_t prompt_tokens = exchange.prompt_tokens;
+    if (route->answer == messages_answer) {
+        ask(&(struct route){.path = "/v1/messages/count_tokens", messages_count_tokens}, body, wish, false);
+        CHECK(exchange.counted_tokens == prompt_tokens);
+    }
+    return 0;
+}

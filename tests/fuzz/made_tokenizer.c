@@ -1,0 +1,99 @@
+#include "made_tokenizer.h"
+
+#include <string.h>
+#include <utf8proc.h>
+
+#include "base/numbers.h"
+#include "chat/template.h"
+
+void made_tokenizer_add(struct made_tokenizer *made, enum token_type type, struct gguf_string left,
+                        struct gguf_string right)
+{
+    if (made->count == MOST_MADE_TOKENS)
+        return;
+    struct made_token *token = &made->tokens[made->count++];
+    *token = (struct made_token){.type = type, .cut = right.length ? left.length : 0};
+    buffer_append(&token->text, left.data, left.length);
+    buffer_append(&token->text, right.data, right.length);
+}
+
+void made_tokenizer_add_bytes(struct made_tokenizer *made)
+{
+    for (int byte = 0; byte < 256; byte++)
+        made_tokenizer_add(made, TOKEN_NORMAL, (struct gguf_string){&(char){(char)byte}, 1},
+                           (struct gguf_string){"", 0});
+}
+
+void made_tokenizer_add_chat(struct made_tokenizer *made)
+{
+    static const char *const tags[] = {THINK_OPEN,     THINK_CLOSE,    CALL_OPEN,   CALL_CLOSE,
+                                       CALL_LIST_OPEN, "<|im_start|>", "<|im_end|>"};
+    made_tokenizer_add_bytes(made);
+    for (size_t i = 0; i < COUNT_OF(tags); i++)
+        made_tokenizer_add(made, tags[i][1] == '|' ? TOKEN_CONTROL : TOKEN_USER_DEFINED,
+                           (struct gguf_string){tags[i], strlen(tags[i])}, (struct gguf_string){"", 0});
+}
+
+/* GPT-2's alphabet: the bytes that do not print are numbered from U+0100. */
+static void spell(struct buffer *spelling, const char *bytes, size_t length)
+{
+    static int32_t alphabet[256];
+    if (!alphabet[0])
+        for (int byte = 0, next = 0x100; byte < 256; byte++)
+            alphabet[byte] = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad) ? byte : next++;
+    for (size_t i = 0; i < length; i++) {
+        uint8_t encoded[4];
+        buffer_append(spelling, encoded, (size_t)utf8proc_encode_char(alphabet[(uint8_t)bytes[i]], encoded));
+    }
+}
+
+static void write_vocabulary(struct gguf_writer *writer, const struct made_tokenizer *made)
+{
+    const struct made_token *end = made->tokens + made->count;
+    struct buffer spelling = {0};
+    size_t merges = 0;
+    gguf_write_array(writer, "tokenizer.ggml.tokens", GGUF_STRING, (size_t)made->count);
+    for (const struct made_token *token = made->tokens; token < end; token++, spelling.length = 0) {
+        spell(&spelling, token->text.data, token->text.length);
+        gguf_write_text_element(writer, text_in(token->type == TOKEN_NORMAL ? &spelling : &token->text));
+        merges += token->cut > 0;
+    }
+    gguf_write_array(writer, "tokenizer.ggml.token_type", GGUF_I32, (size_t)made->count);
+    for (const struct made_token *token = made->tokens; token < end; token++)
+        gguf_write_integer_element(writer, GGUF_I32, token->type);
+    gguf_write_array(writer, "tokenizer.ggml.merges", GGUF_STRING, merges);
+    for (const struct made_token *token = made->tokens; token < end; token++, spelling.length = 0) {
+        if (!token->cut)
+            continue;
+        spell(&spelling, token->text.data, token->cut);
+        buffer_append_text(&spelling, " ");
+        spell(&spelling, token->text.data + token->cut, token->text.length - token->cut);
+        gguf_write_text_element(writer, text_in(&spelling));
+    }
+    buffer_free(&spelling);
+}
+
+bool made_tokenizer_open(struct made_tokenizer *made, const char *pretokenizer, const char *template)
+{
+    struct gguf_writer writer = {0};
+    gguf_write_text(&writer, "tokenizer.ggml.model", "gpt2");
+    gguf_write_text(&writer, "tokenizer.ggml.pre", pretokenizer);
+    gguf_write_text(&writer, "tokenizer.chat_template", template);
+    write_vocabulary(&writer, made);
+    struct error err = {0};
+    made->gguf = gguf_open(scratch_write_gguf("tokenizer.gguf", &writer).text, &err);
+    gguf_writer_free(&writer);
+    CHECK(made->gguf);
+    made->tokenizer = tokenizer_open(made->gguf, &err);
+    if (!made->tokenizer)
+        check_refusal(&err);
+    return made->tokenizer != NULL;
+}
+
+void made_tokenizer_close(struct made_tokenizer *made)
+{
+    tokenizer_close(made->tokenizer);
+    gguf_close(made->gguf);
+    for (int i = 0; i < made->count; i++)
+        buffer_free(&made->tokens[i].text);
+}
