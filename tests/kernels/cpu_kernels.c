@@ -110,9 +110,9 @@ static void expect_right_product(struct harness *harness, struct product_case *p
 static void check_shapes(struct harness *harness, struct product_case *product)
 {
     static const struct shape shapes[] = {
-        {2, 32, 1},   {16, 224, 1}, {21, 640, 1},          {40, 2560, 1}, {70, 160, 1},
-        {33, 320, 2}, {32, 640, 3}, {19, 77, 4},           {15, 96, 5},   {17, 192, 6},
-        {9, 480, 7},  {8, 2560, 8}, {11, 256, TASK_PICKS}, {67, 512, 13}, {1, 4640, 15},
+        {2, 32, 1},    {16, 224, 1}, {21, 640, 1}, {40, 2560, 1}, {70, 160, 1}, {33, 320, 2},          {32, 640, 3},
+        {19, 77, 4},   {15, 96, 5},  {17, 192, 6}, {9, 480, 7},   {8, 2560, 8}, {11, 256, TASK_PICKS}, {67, 512, 13},
+        {1, 4640, 15}, {7, 128, 1},  {18, 384, 2}, {35, 2560, 4}, {3, 8192, 1}, {3, 10240, 1},         {3, 10496, 1},
     };
     for (size_t s = 0; s < COUNT_OF(shapes); s++) {
         make_product(harness, product, shapes[s]);

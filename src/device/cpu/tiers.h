@@ -7,8 +7,8 @@
 
 extern const struct cpu_kernels cpu_reference_kernels, cpu_avx2_kernels, cpu_avx512_kernels;
 
-/* A q8_product_fn for few inputs, which reads in address order. It declines, and returns false, wherever the tier's
- * tiles are faster. */
+/* A q8_product_fn for few inputs, which reads in address order. It returns false for what it leaves to the tiles:
+ * whatever they do faster, and rows that are very long or no whole number of half spans. */
 typedef bool row_product_fn(const struct matrix *weights, const struct read_ahead *ahead,
                             const struct q8_span *const *inputs, float *const *outputs, int count);
 row_product_fn cpu_avx2_row_product, cpu_avx512_pair_product;

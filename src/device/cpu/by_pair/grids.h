@@ -4,21 +4,6 @@
 #include "device/cpu/by_pair/vectors.h"
 #include "format/codebooks.h"
 
-/* 32 bytes of each row. */
-INLINE words load_halves(struct row_pair pair, size_t offset)
-{
-    return (words)_mm512_inserti64x4(_mm512_castsi256_si512(_mm256_loadu_si256((const void *)(pair.rows[0] + offset))),
-                                     _mm256_loadu_si256((const void *)(pair.rows[1] + offset)), 1);
-}
-
-/* Each byte of a row's half gets the 8 bits from bit places[byte] on, of the row's 64 at `offset`. */
-INLINE words bits_from(struct row_pair pair, size_t offset, octets places)
-{
-    const __m512i first = _mm512_set1_epi64((long long)load_u64(pair.rows[0] + offset));
-    const __m512i both = _mm512_mask_set1_epi64(first, 0xf0, (long long)load_u64(pair.rows[1] + offset));
-    return (words)_mm512_multishift_epi64_epi8((__m512i)places, both);
-}
-
 /* A stored n means 2n + 1. `doubled` has the `count` bits of n from bit 1 of each int16 on. */
 INLINE words odd_scales(words doubled, int count)
 {
@@ -46,14 +31,6 @@ INLINE void decode_iq2(const uint64_t *table, int entries, words low, words high
     }
     look_up_planes(table, entries, low, high, planes);
     decode_ranks(planes, signs, tables, codes);
-}
-
-/* For the blocks that begin with their scale. */
-INLINE void set_scales(struct row_pair pair, words sub_scales, struct pair_span *out)
-{
-    out->sub_scales = sub_scales;
-    EACH (h, 2)
-        out->scales[h] = load_u16(pair.rows[h]);
 }
 
 /* IQ2_XS and IQ2_S have a nibble for each half. */
@@ -166,11 +143,9 @@ INLINE void decode_iq1(words low, words high, words minus, words codes[GROUP_WOR
     }
 }
 
-/* Each row's 16 bytes at `offset`, two in each of its lanes. */
 INLINE words load_group_shorts(struct row_pair pair, size_t offset)
 {
-    return (words)_mm512_cvtepu16_epi32(
-        _mm256_loadu2_m128i((const void *)(pair.rows[1] + offset), (const void *)(pair.rows[0] + offset)));
+    return (words)_mm512_cvtepu16_epi32(load_sixteens(pair, offset));
 }
 
 INLINE void unpack_iq1_s(struct row_pair pair, struct pair_span *out)

@@ -8,6 +8,7 @@ enum value_order {
     IN_WORDS,  /* 4v + i */
     IN_FOURS,  /* 16 (v / 4) + 4i + v % 4 */
     IN_EIGHTS, /* 8i + v */
+    IN_GROUPS, /* but here vector v is group v, as it lies */
 };
 
 struct pair_input {
@@ -24,6 +25,13 @@ INLINE words both_halves(__m256i half)
 INLINE words short_products(words left, words right)
 {
     return (words)_mm512_madd_epi16((__m512i)left, (__m512i)right);
+}
+
+/* As intrinsics, this and add_codes make GCC copy the sum at every step. */
+INLINE words add_short_products(words sums, words left, words right)
+{
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(left), "v"(right));
+    return sums;
 }
 
 INLINE void arrange_codes(enum value_order order, const int8_t *codes, struct pair_input *out)
@@ -46,7 +54,7 @@ INLINE void arrange_codes(enum value_order order, const int8_t *codes, struct pa
     }
 }
 
-/* Adds each lane's four unsigned codes times its activations. As an intrinsic, GCC copies the sum at every step. */
+/* Adds each lane's four unsigned codes times its activations. */
 INLINE words add_codes(words sums, words codes, const struct pair_input *input, int v)
 {
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(both_halves(input->codes[v])));
@@ -66,7 +74,10 @@ INLINE void arrange_span(struct lane_type type, enum value_order order, const st
                          struct pair_input *out)
 {
     const words steps = both_halves(_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)span->steps)));
-    arrange_codes(order, span->codes, out);
+    if (order == IN_GROUPS)
+        memcpy(out->codes, span->codes, sizeof out->codes);
+    else
+        arrange_codes(order, span->codes, out);
     if (type.scaling == GROUP_SCALES) {
         words biases[GROUP_WORDS];
         EACH (v, GROUP_WORDS)
@@ -79,6 +90,15 @@ INLINE void arrange_span(struct lane_type type, enum value_order order, const st
     }
 }
 
+/* Gives groups 4 to 7 the activations of groups 0 to 3. */
+INLINE void repeat_first_half(struct pair_input *input)
+{
+    EACH (v, GROUP_WORDS)
+        input->codes[v] = _mm256_permute4x64_epi64(input->codes[v], 0x44);
+    input->steps = repeat_quad(&input->steps);
+    input->offsets = repeat_quad(&input->offsets);
+}
+
 /* start + the products times an int16 factor for each half. Only IN_EIGHTS has the halves in int16 of their own. */
 INLINE words scaled_half_dots(words start, const words codes[GROUP_WORDS], words factors,
                               const struct pair_input *input)
@@ -89,20 +109,37 @@ INLINE words scaled_half_dots(words start, const words codes[GROUP_WORDS], words
         if (v == 1)
             sums[1] = short_products((words)products, factors);
         else
-            __asm__("vpdpwssd %2, %1, %0" : "+v"(sums[v % 2]) : "v"(products), "v"(factors));
+            sums[v % 2] = add_short_products(sums[v % 2], (words)products, factors);
     }
     return sums[0] + sums[1];
 }
 
-/* I[g] of arithmetic.h; or the group's term, as a float, for a type with a scale for each group. */
-INLINE words group_products(struct lane_type type, const struct pair_span *span, const struct pair_input *input)
+/* The same for IN_GROUPS. Four products of codes up to 63 fit in an int16. */
+INLINE words scaled_group_dots(words start, const words codes[GROUP_WORDS], words factors,
+                               const struct pair_input *input)
+{
+    const octets halves = (BYTE_NUMBERS >> 2 & 2) + (BYTE_NUMBERS >> 4 & 1);
+    EACH (k, SPAN_GROUPS / 2) {
+        const __m512i dots = _mm512_packs_epi32((__m512i)add_codes(splat(0), codes[2 * k], input, 2 * k),
+                                                (__m512i)add_codes(splat(0), codes[2 * k + 1], input, 2 * k + 1));
+        const words places = (words)((BYTE_NUMBERS & 33) + halves * 2 + (uint8_t)(8 * k));
+        start = add_short_products(start, (words)dots, permute_bytes(factors, places));
+    }
+    return start;
+}
+
+/* A row's lanes add up to I of arithmetic.h; or are its groups' terms, for a type with a scale for each group. */
+INLINE words group_products(struct lane_type type, enum value_order order, const struct pair_span *span,
+                            const struct pair_input *input)
 {
     if (type.scaling == GROUP_SCALES) /* A dot product has at most 20 bits, so its step multiplies it exactly. */
         return (words)(span->group_scales *
                        (to_floats(group_dots(input->offsets, span->codes, input)) * (floats)input->steps));
     const words factors = (words)((shorts)span->sub_scales * (shorts)input->steps);
     const words without_bias = short_products((words)((shorts)span->sub_scales * (int16_t)-type.bias), input->offsets);
+    if (order == IN_GROUPS)
+        return scaled_group_dots(type.bias ? without_bias : splat(0), span->codes, factors, input);
     if (type.scaling == HALF_SUB_SCALES)
         return scaled_half_dots(without_bias, span->codes, factors, input);
-    return group_dots(splat(0), span->codes, input) * (factors >> 16) + without_bias;
+    return group_dots(splat(0), span->codes, input) * (words)((integers)factors >> 16) + without_bias;
 }

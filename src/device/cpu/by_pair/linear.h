@@ -1,15 +1,23 @@
-/* An unpack_pair_fn for the types with blocks of 18 bytes: a scale, then 16 bytes of codes. */
+/* An unpack_pair_fn for the types whose codes lie group by group. */
 #pragma once
 
 #include "device/cpu/by_pair/vectors.h"
 #include "format/codebooks.h"
 
-/* 64 bytes of row h, with zeros for those that it lacks. */
+INLINE const uint8_t *byte_at(struct row_pair pair, int h, int offset)
+{
+    return pair.split && offset >= pair.split ? pair.other_rows[h] + (offset - pair.split) : pair.rows[h] + offset;
+}
+
+/* 64 bytes of row h's span. */
 INLINE words load_bytes(struct row_pair pair, int h, int offset)
 {
-    if (__builtin_constant_p(pair.bytes) && offset + 64 <= pair.bytes)
-        return (words)load_floats(pair.rows[h] + offset);
-    return (words)_mm512_maskz_loadu_epi8(_bzhi_u64(UINT64_MAX, MAX(pair.bytes - offset, 0)), pair.rows[h] + offset);
+    const int early = pair.split - offset;
+    if (early <= 0 || early >= 64)
+        return (words)load_floats(byte_at(pair, h, offset));
+    const __mmask64 is_early = (1ULL << early) - 1;
+    return (words)_mm512_mask_loadu_epi8(_mm512_maskz_loadu_epi8(is_early, pair.rows[h] + offset), ~is_early,
+                                         pair.other_rows[h] - early);
 }
 
 /* Where the codes of four blocks begin, among the words that are loaded 2 and 8 bytes after the first one's start. */
@@ -74,4 +82,50 @@ INLINE void unpack_iq4_nl(struct row_pair pair, struct pair_span *out)
     out->group_scales = read_nibble_blocks(pair, bytes);
     EACH (v, GROUP_WORDS)
         out->codes[v] = permute_bytes(levels, bytes[v % 4] >> v / 4 * 4);
+}
+
+INLINE void unpack_iq4_xs(struct row_pair pair, struct pair_span *out)
+{
+    const size_t codes = offsetof(struct block_iq4_xs, codes);
+    const words groups = LANE_NUMBERS % 8, levels = repeat_quad(iq4_levels) ^ EACH_BYTE(WIDE_BIAS);
+    EACH (k, 2) {
+        __m512i rows[2];
+        EACH (h, 2)
+            rows[h] = (__m512i)permute_words(load_bytes(pair, h, codes), load_bytes(pair, h, codes + 64),
+                                             groups * 4 + LANE_NUMBERS / 8 + 2 * k);
+        const words bytes[2] = {(words)_mm512_shuffle_i64x2(rows[0], rows[1], 0x44),
+                                (words)_mm512_shuffle_i64x2(rows[0], rows[1], 0xee)};
+        EACH (i, 4)
+            out->codes[2 * k + i % 2 + i / 2 * 4] = permute_bytes(levels, bytes[i % 2] >> i / 2 * 4);
+    }
+    const octets g = BYTE_NUMBERS >> 2 & 7;
+    set_scales(
+        pair,
+        (words)((shorts)((bits_from(pair, 0, 32 + g * 4) & 0x0f000f) | (bits_from(pair, 0, 12 + g * 2) & 0x300030)) -
+                32),
+        out);
+}
+
+INLINE void unpack_q8_0(struct row_pair pair, struct pair_span *out)
+{
+    const int block_bytes = sizeof(struct block_q8_0);
+    words blocks[SPAN_GROUPS], quads[2][4], scales[2];
+    EACH (g, SPAN_GROUPS) {
+        const struct row_pair block = {.rows = {byte_at(pair, 0, g * block_bytes), byte_at(pair, 1, g * block_bytes)}};
+        blocks[g] = load_halves(block, offsetof(struct block_q8_0, codes)) ^ EACH_BYTE(WIDE_BIAS);
+    }
+    EACH (k, 2)
+        transpose_quads(blocks + 4 * k, quads[k]);
+    EACH (v, GROUP_WORDS)
+        out->codes[v] =
+            permute_words(quads[0][v % 4], quads[1][v % 4], (LANE_NUMBERS & 11) + (LANE_NUMBERS & 4) * 4 + v / 4 * 4);
+
+    /* Every 64 bytes have two scales, in places that no others have. */
+    EACH (h, 2) {
+        scales[h] = load_bytes(pair, h, 0);
+        EACH (k, 3)
+            scales[h] = (words)_mm512_mask_blend_epi16(0x20001U << 2 * (k + 1), (__m512i)scales[h],
+                                                       (__m512i)load_bytes(pair, h, 64 * (k + 1)));
+    }
+    out->group_scales = pick_scales(scales[0], scales[1], LANE_NUMBERS % 8 * 17 % 32);
 }

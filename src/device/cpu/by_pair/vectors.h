@@ -5,17 +5,19 @@
 #include "base/numbers.h"
 #include "device/cpu/simd/traits.h"
 
+/* Where rows end in half a span, two such halves make one: its bytes from `split` on lie in `other_rows`. Only the
+ * types with a scale for each group have such rows. */
 struct row_pair {
-    const uint8_t *rows[2];
-    int bytes; /* that each has of this span */
+    const uint8_t *rows[2], *other_rows[2];
+    int split; /* 0 for a whole span */
 };
 
 /* A type fills in only the fields that it has. */
 struct pair_span {
-    words codes[GROUP_WORDS]; /* plus the type's bias, in its value_order */
-    words sub_scales;         /* an int16 for each half of a group */
+    words codes[GROUP_WORDS];     /* plus the type's bias, in its value_order */
+    words sub_scales, sub_minima; /* an int16 for each half of a group */
     floats group_scales;
-    uint16_t scales[2]; /* f16, of the span in each row */
+    uint16_t scales[2], minima[2]; /* f16, of the span in each row */
 };
 
 typedef void unpack_pair_fn(struct row_pair pair, struct pair_span *out);
@@ -33,4 +35,33 @@ INLINE words permute_bytes(words table, words indices)
 INLINE words permute_words(words first, words second, words indices)
 {
     return (words)_mm512_permutex2var_epi32((__m512i)first, (__m512i)indices, (__m512i)second);
+}
+
+/* 16 bytes of each row. */
+INLINE __m256i load_sixteens(struct row_pair pair, size_t offset)
+{
+    return _mm256_loadu2_m128i((const void *)(pair.rows[1] + offset), (const void *)(pair.rows[0] + offset));
+}
+
+/* 32 bytes of each row. */
+INLINE words load_halves(struct row_pair pair, size_t offset)
+{
+    return (words)_mm512_inserti64x4(_mm512_castsi256_si512(_mm256_loadu_si256((const void *)(pair.rows[0] + offset))),
+                                     _mm256_loadu_si256((const void *)(pair.rows[1] + offset)), 1);
+}
+
+/* Each byte of a row's half gets the 8 bits from bit places[byte] on, of the row's 64 at `offset`. */
+INLINE words bits_from(struct row_pair pair, size_t offset, octets places)
+{
+    const __m512i first = _mm512_set1_epi64((long long)load_u64(pair.rows[0] + offset));
+    const __m512i both = _mm512_mask_set1_epi64(first, 0xf0, (long long)load_u64(pair.rows[1] + offset));
+    return (words)_mm512_multishift_epi64_epi8((__m512i)places, both);
+}
+
+/* For the blocks that begin with their scale. */
+INLINE void set_scales(struct row_pair pair, words sub_scales, struct pair_span *out)
+{
+    out->sub_scales = sub_scales;
+    EACH (h, 2)
+        out->scales[h] = load_u16(pair.rows[h]);
 }

@@ -2,7 +2,8 @@
  * order in which a type's codes come out of their bytes most cheaply. */
 #pragma once
 
-#include "device/cpu/simd/lanes.h"
+#include "base/numbers.h"
+#include "device/cpu/simd/traits.h"
 
 /* Where a span's codes lie, and in which order its 16 halves come in a vector of int16. */
 enum layout {
@@ -12,13 +13,15 @@ enum layout {
     BY_PLANES,
     /* Vector 2k + h has half h of groups 2k and 2k + 1. Quad q has both halves of groups q, q + 2, q + 4 and q + 6. */
     BY_PAIRS,
+    /* Vector 4k + p has every fourth value, from value p on, of groups 4k to 4k + 3. */
+    BY_FOURTHS,
 };
 
 struct arranged_span {
     words codes[SPAN_GROUPS];
-    words magnitudes[SPAN_GROUPS]; /* of the codes, in BY_PAIRS only */
-    shorts steps, sums;            /* for each half */
-    words group_steps, group_sums; /* for each group, in order */
+    words magnitudes[SPAN_GROUPS];  /* of the codes, in BY_PAIRS only */
+    shorts steps, sums;             /* for each half */
+    floats group_steps, group_sums; /* for each group, in order; the sums are without their step */
     float scale;
 };
 
@@ -82,6 +85,7 @@ INLINE words magnitudes_of(words values)
 INLINE void arrange_span(enum layout layout, const struct q8_span *span, struct arranged_span *out)
 {
     const words steps = repeat_quad(span->steps), sums = load_words(span->sums);
+    words fourths[SPAN_GROUPS];
     EACH (v, SPAN_GROUPS) {
         const int8_t *pair = span->codes + v / 2 * 2 * GROUP_VALUES + v % 2 * 16,
                      *plane = span->codes + v / 2 * GROUP_VALUES;
@@ -90,6 +94,12 @@ INLINE void arrange_span(enum layout layout, const struct q8_span *span, struct 
             out->magnitudes[v] = magnitudes_of(out->codes[v]);
         } else if (layout == BY_PLANES) {
             out->codes[v] = join_eights(load_words(plane), load_words(plane + 4 * GROUP_VALUES), v % 2);
+        } else if (layout == BY_FOURTHS) {
+            const int8_t *sixteen = span->codes + v / 4 * 4 * GROUP_VALUES + v % 4 * 16;
+            fourths[v] = pick_bytes(join_halves(sixteen, sixteen + 2 * GROUP_VALUES),
+                                    QUAD(0, 1, 2, 3) * EACH_BYTE(1) + 0x0c080400);
+            if (v % 4 == 3)
+                transpose_quads(fourths + v - 3, out->codes + v - 3);
         } else {
             out->codes[v] = load_words(span->codes + v * GROUP_VALUES);
         }
@@ -101,8 +111,8 @@ INLINE void arrange_span(enum layout layout, const struct q8_span *span, struct 
         out->steps = (shorts)steps;
         out->sums = (shorts)join_quads((__m256i)pick_bytes(sums, QUAD(0x05040100, 0x0d0c0908, 0x07060302, 0x0f0e0b0a)));
     }
-    out->group_steps = (words)_mm256_cvtepi16_epi32(_mm256_castsi256_si128((__m256i)steps));
-    out->group_sums = short_products((shorts)sums, (shorts){0} + 1);
+    out->group_steps = to_floats((words)_mm256_cvtepi16_epi32(_mm256_castsi256_si128((__m256i)steps)));
+    out->group_sums = to_floats(short_products((shorts)sums, (shorts){0} + 1)) / out->group_steps;
     out->scale = span->scale;
 }
 
@@ -133,7 +143,7 @@ struct span_sums {
     uint32_t scales; /* the f16 scale, and above it the minimum */
 };
 
-/* `groups` is below SPAN_GROUPS only where a row ends within the span. */
+/* `groups` is SPAN_GROUPS, or half of that where a row ends within the span. */
 typedef struct span_sums span_sums_fn(const void *span, int groups, const struct arranged_span *input);
 
 /* What a sum of products starts from, so that the codes' bias cancels. */

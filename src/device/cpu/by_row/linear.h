@@ -1,17 +1,45 @@
-/* A span_sums_fn for the types whose codes are bit fields. format/quant.c spells out each type. */
+/* A span_sums_fn for the types whose codes lie group by group. format/quant.c spells out each type. */
 #pragma once
 
 #include "device/cpu/by_row/input.h"
 #include "format/codebooks.h"
 
-/* The terms of groups whose blocks begin with their scale; `products` has I for each. */
-INLINE struct span_sums group_terms(const uint8_t *blocks, size_t block_bytes, int groups, words products)
+/* The int16 at `first` and at each `stride` bytes after it, and zeros from number `count` on. Each is loaded with its
+ * neighbours so that it arrives in its place, since a blend costs less than an insertion. */
+INLINE __m128i strided_shorts(const uint8_t *first, size_t stride, int count)
 {
-    __v8hi scales = {0};
-    EACH (g, SPAN_GROUPS)
-        if (g < groups)
-            scales[g] = (int16_t)load_u16(blocks + g * block_bytes);
-    return (struct span_sums){.products = (words)(_mm256_cvtph_ps((__m128i)scales) * to_floats(products))};
+    __m128i loaded[8] = {0}, pairs[4];
+    EACH (i, 8)
+        if (i < count)
+            loaded[i] = _mm_loadu_si128((const void *)(first + i * (stride - 2)));
+    EACH (i, 4)
+        pairs[i] = _mm_blend_epi16(loaded[2 * i], loaded[2 * i + 1], 0xaa);
+    return _mm_blend_epi32(_mm_blend_epi32(pairs[0], pairs[1], 0xa), _mm_blend_epi32(pairs[2], pairs[3], 0xa), 0xc);
+}
+
+/* Each group's I, from its dot product with codes that have a bias. It has at most 24 bits, so floats are exact. */
+INLINE floats unbiased(words dots, int bias, const struct arranged_span *input)
+{
+    return (to_floats(dots) - input->group_sums * (float)bias) * input->group_steps;
+}
+
+/* The terms of groups whose blocks begin with their scale, and then with their minimum if they have one. */
+INLINE struct span_sums group_terms(enum quant_type type, const uint8_t *blocks, int groups, words dots,
+                                    const struct arranged_span *input)
+{
+    const size_t stride = lane_types[type].span_bytes / SPAN_GROUPS;
+    const int bias = lane_types[type].bias;
+    const floats products = bias ? unbiased(dots, bias, input) : to_floats(dots) * input->group_steps;
+    floats terms = _mm256_cvtph_ps(strided_shorts(blocks, stride, groups)) * products;
+    if (lane_types[type].has_minima)
+        terms = multiply_add(_mm256_cvtph_ps(strided_shorts(blocks + 2, stride, groups)),
+                             input->group_sums * input->group_steps, terms);
+    return (struct span_sums){.products = (words)terms};
+}
+
+INLINE words add_neighbouring_shorts(shorts values)
+{
+    return short_products(values, (shorts){0} + 1);
 }
 
 INLINE struct span_sums sum_q8_0(const void *span, int groups, const struct arranged_span *input)
@@ -21,36 +49,33 @@ INLINE struct span_sums sum_q8_0(const void *span, int groups, const struct arra
     EACH (g, SPAN_GROUPS)
         if (g < groups) {
             const words codes = load_words(blocks[g].codes);
-            dots[g] = short_products(byte_products(magnitudes_of(codes), times_signs(input->codes[g], codes)),
-                                     (shorts){0} + 1);
+            dots[g] = add_neighbouring_shorts(byte_products(magnitudes_of(codes), times_signs(input->codes[g], codes)));
         }
-    return group_terms(span, sizeof *blocks, groups, sum_of_each(dots, false) * input->group_steps);
+    return group_terms(QUANT_Q8_0, span, groups, sum_of_each(dots, false), input);
 }
 
-/* The code bytes of groups 2k and 2k + 1. A group that the row lacks meets zeros, so any codes will do for it. */
-INLINE words pair_bytes(const struct block_q4_0 *blocks, int groups, int k)
+/* 16 bytes from `offset` on of blocks 2k and 2k + 1. */
+INLINE words pair_bytes(const uint8_t *blocks, size_t stride, int k, size_t offset)
 {
-    return join_halves(blocks[2 * k].codes, blocks[2 * k + (2 * k + 1 < groups)].codes);
+    return join_halves(blocks + 2 * k * stride + offset, blocks + (2 * k + 1) * stride + offset);
 }
 
-/* From the dot products of four pairs of groups to one for each group, times its step. */
-INLINE words sum_pairs(const words dots[4], const struct arranged_span *input)
+INLINE struct span_sums sum_q2_0(const void *span, int groups, const struct arranged_span *input)
 {
-    const words sums = fold(fold(dots[0], dots[1], false), fold(dots[2], dots[3], false), false);
-    return reorder(sums, (words){0, 4, 1, 5, 2, 6, 3, 7}) * input->group_steps;
-}
-
-INLINE struct span_sums sum_q4_0(const void *span, int groups, const struct arranged_span *input)
-{
-    words dots[4] = {0};
-    EACH (k, 4)
-        if (2 * k < groups) {
-            const words bytes = pair_bytes(span, groups, k);
-            dots[k] = short_products(byte_products(byte_fields(bytes, 0, 4, 0), input->codes[2 * k]) +
-                                         byte_products(byte_fields(bytes, 4, 4, 0), input->codes[2 * k + 1]),
-                                     (shorts){0} + 1);
+    const size_t stride = sizeof(struct block_q2_0);
+    words dots[2] = {0};
+    EACH (k, 2)
+        if (4 * k < groups) {
+            const words bytes = pair_bytes(span, stride, k, offsetof(struct block_q2_0, codes));
+            shorts products = {0};
+            EACH (p, 4)
+                products += byte_products(byte_fields(bytes, 2 * p, 2, 0), input->codes[4 * k + p]);
+            dots[k] = add_neighbouring_shorts(products);
         }
-    return group_terms(span, sizeof(struct block_q4_0), groups, sum_pairs(dots, input) - input->group_sums * 8);
+    const __m128i scales = strided_shorts(span, stride, groups / 2);
+    const floats products =
+        unbiased(join_quads((__m256i)fold(dots[0], dots[1], false)), lane_types[QUANT_Q2_0].bias, input);
+    return (struct span_sums){.products = (words)(_mm256_cvtph_ps(_mm_unpacklo_epi16(scales, scales)) * products)};
 }
 
 /* No level is -128, so the activations can be the unsigned side and give the levels their signs. */
@@ -60,14 +85,76 @@ INLINE shorts iq4_products(words bytes, int k, int h, const struct arranged_span
     return byte_products(input->magnitudes[2 * k + h], times_signs(levels, input->codes[2 * k + h]));
 }
 
+/* Half h of a pair of groups, with the bias. The five-bit types have their high bits just before the nibbles. */
+INLINE words nibble_codes(enum quant_type type, words bytes, words bytes_before, int h)
+{
+    const words nibbles = byte_fields(bytes, 4 * h, 4, 0);
+    if (type == QUANT_MXFP4)
+        return pick_bytes((words)((octets)repeat_quad(mxfp4_levels) + MXFP4_BIAS), nibbles);
+    if (type != QUANT_Q5_0 && type != QUANT_Q5_1)
+        return nibbles;
+    const words bits = QUAD(0x08040201, 0x80402010, 0x08040201, 0x80402010);
+    const words high_bits = pick_bytes(bytes_before, (QUAD(0, 0, 1, 1) + 2 * h) * EACH_BYTE(1));
+    return nibbles | ((words)((octets)(high_bits & bits) == (octets)bits) & EACH_BYTE(16));
+}
+
+/* Each group's dot product, for the types whose blocks end in 16 bytes of nibbles. */
+INLINE words nibble_dots(enum quant_type type, const void *span, int groups, const struct arranged_span *input)
+{
+    const size_t stride = lane_types[type].span_bytes / SPAN_GROUPS;
+    words dots[4] = {0};
+    EACH (k, 4) {
+        if (2 * k >= groups)
+            break;
+        const words bytes = pair_bytes(span, stride, k, stride - 16);
+        const words bytes_before = pair_bytes(span, stride, k, MAX(stride, 20) - 20);
+        shorts products = {0};
+        EACH (h, 2) {
+            if (type == QUANT_IQ4_NL)
+                dots[k] += add_neighbouring_shorts(iq4_products(bytes, k, h, input));
+            else
+                products += byte_products(nibble_codes(type, bytes, bytes_before, h), input->codes[2 * k + h]);
+        }
+        if (type != QUANT_IQ4_NL)
+            dots[k] = add_neighbouring_shorts(products);
+    }
+    const words sums = fold(fold(dots[0], dots[1], false), fold(dots[2], dots[3], false), false);
+    return reorder(sums, (words){0, 4, 1, 5, 2, 6, 3, 7});
+}
+
+INLINE struct span_sums sum_q4_0(const void *span, int groups, const struct arranged_span *input)
+{
+    return group_terms(QUANT_Q4_0, span, groups, nibble_dots(QUANT_Q4_0, span, groups, input), input);
+}
+
+INLINE struct span_sums sum_q4_1(const void *span, int groups, const struct arranged_span *input)
+{
+    return group_terms(QUANT_Q4_1, span, groups, nibble_dots(QUANT_Q4_1, span, groups, input), input);
+}
+
+INLINE struct span_sums sum_q5_0(const void *span, int groups, const struct arranged_span *input)
+{
+    return group_terms(QUANT_Q5_0, span, groups, nibble_dots(QUANT_Q5_0, span, groups, input), input);
+}
+
+INLINE struct span_sums sum_q5_1(const void *span, int groups, const struct arranged_span *input)
+{
+    return group_terms(QUANT_Q5_1, span, groups, nibble_dots(QUANT_Q5_1, span, groups, input), input);
+}
+
 INLINE struct span_sums sum_iq4_nl(const void *span, int groups, const struct arranged_span *input)
 {
-    words dots[4] = {0};
-    EACH (k, 4)
-        if (2 * k < groups)
-            EACH (h, 2)
-                dots[k] += short_products(iq4_products(pair_bytes(span, groups, k), k, h, input), (shorts){0} + 1);
-    return group_terms(span, sizeof(struct block_q4_0), groups, sum_pairs(dots, input));
+    return group_terms(QUANT_IQ4_NL, span, groups, nibble_dots(QUANT_IQ4_NL, span, groups, input), input);
+}
+
+INLINE struct span_sums sum_mxfp4(const void *span, int groups, const struct arranged_span *input)
+{
+    /* For the groups that a row lacks, an exponent of zero would mean a subnormal scale, which is slow. */
+    const words stand_ins = (words)((integers){0, 1, 2, 3, 4, 5, 6, 7} >= groups) & 127;
+    const words exponents =
+        ((words)_mm256_cvtepu16_epi32(strided_shorts(span, sizeof(struct block_mxfp4), groups)) & 0xff) | stand_ins;
+    const floats products = unbiased(nibble_dots(QUANT_MXFP4, span, groups, input), MXFP4_BIAS, input);
+    return (struct span_sums){.products = (words)(mxfp4_scales(exponents) * products)};
 }
 
 INLINE struct span_sums sum_iq4_xs(const void *span, int groups, const struct arranged_span *input)
@@ -82,124 +169,5 @@ INLINE struct span_sums sum_iq4_xs(const void *span, int groups, const struct ar
         EACH (h, 2)
             sums.products =
                 add_group(sums.products, iq4_products(load_words(block->codes + 32 * k), k, h, input), factors, 2 * k);
-    return sums;
-}
-
-/* Q4_K and Q5_K start alike. */
-INLINE struct span_sums sum_k_nibbles(const struct block_q4_k *head, const uint8_t *codes, const uint8_t *high_bits,
-                                      const struct arranged_span *input)
-{
-    /* Each quad gets the sub-scales of its four groups, then their sub-minima. */
-    const words packed = repeat_quad(head), odd_groups = QUADS(0, 0x10001);
-    const words low = pick_bytes(packed, QUAD(WIDEN(4, 6), WIDEN(12, 14), WIDEN(8, 10), WIDEN(12, 14)) + odd_groups);
-    const words high =
-        pick_bytes(packed, QUAD(EACH_BYTE(0x80), WIDEN(4, 6), EACH_BYTE(0x80), WIDEN(8, 10)) + odd_groups);
-    const words both =
-        (low >> QUAD(0, 0, 0, 4) & QUAD(0x3f003f, 0x0f000f, 0x3f003f, 0x0f000f)) | byte_fields(high, 6, 2, 4);
-    const shorts factors = (shorts)pick_bytes(both, QUAD(TWICE(0), TWICE(1), TWICE(2), TWICE(3))) * input->steps;
-    struct span_sums sums = {
-        .minima = short_products((shorts)pick_bytes(both, QUAD(TWICE(4), TWICE(5), TWICE(6), TWICE(7))), input->sums),
-        .scales = load_u32(head->scale),
-    };
-    EACH (k, 4) {
-        shorts products = {0};
-        EACH (h, 2) {
-            words values = repeat_quad(codes + 32 * k + 16 * h) >> QUADS(0, 4) & EACH_BYTE(0x0f);
-            if (high_bits)
-                values |= byte_fields(repeat_quad(high_bits + 16 * h) >> QUADS(0, 1), 2 * k, 1, 4);
-            products += byte_products(values, input->codes[2 * k + h]);
-        }
-        sums.products = add_group(sums.products, products, factors, 2 * k);
-    }
-    return sums;
-}
-
-INLINE struct span_sums sum_q4_k(const void *span, int groups, const struct arranged_span *input)
-{
-    (void)groups;
-    const struct block_q4_k *block = span;
-    return sum_k_nibbles(block, block->codes, NULL, input);
-}
-
-INLINE struct span_sums sum_q5_k(const void *span, int groups, const struct arranged_span *input)
-{
-    (void)groups;
-    const struct block_q5_k *block = span;
-    return sum_k_nibbles(span, block->codes, block->high_bits, input);
-}
-
-/* A byte for each half, in BY_GROUPS' order. */
-INLINE words bytes_of_halves(const uint8_t bytes[2 * SPAN_GROUPS])
-{
-    return (words)((shorts)(repeat_quad(bytes) >> QUADS(0, 8)) & 0xff);
-}
-
-/* Adds the products of groups j and j + 4, in BY_PLANES. */
-INLINE words add_plane(words total, const words codes[2], shorts factors, int j, const struct arranged_span *input)
-{
-    const shorts products =
-        byte_products(codes[0], input->codes[2 * j]) + byte_products(codes[1], input->codes[2 * j + 1]);
-    return add_short_products(total, products,
-                              (shorts)pick_bytes((words)factors, QUAD(TWICE(j), TWICE(j), TWICE(j + 4), TWICE(j + 4))));
-}
-
-INLINE struct span_sums sum_q2_k(const void *span, int groups, const struct arranged_span *input)
-{
-    (void)groups;
-    const struct block_q2_k *block = span;
-    const shorts packed = (shorts)bytes_of_halves(block->sub_scales), factors = (packed & 0x0f) * input->steps;
-    words totals[2] = {0};
-    EACH (j, 4) {
-        /* Every second field stays two bits up, which saves its shift. */
-        words codes[2];
-        EACH (p, 2)
-            codes[p] = join_eights(load_words(block->codes), load_words(block->codes + 32), p) >> j / 2 * 4 &
-                       EACH_BYTE(3 << j % 2 * 2);
-        totals[j % 2] = add_plane(totals[j % 2], codes, factors, j, input);
-    }
-    return (struct span_sums){totals[0] + (words)((integers)totals[1] >> 2), short_products(packed >> 4, input->sums),
-                              load_u32(block->scale)};
-}
-
-INLINE struct span_sums sum_q3_k(const void *span, int groups, const struct arranged_span *input)
-{
-    (void)groups;
-    const struct block_q3_k *block = span;
-    const words packed = repeat_quad(block->codes + 62), odd_halves = QUADS(0, 0x10001); /* the block's last 16 bytes */
-    const words low = pick_bytes(packed, QUAD(WIDEN(2, 4), WIDEN(6, 8), WIDEN(2, 4), WIDEN(6, 8)) + odd_halves);
-    const words high = pick_bytes(packed, splat(0x0c800a80) + (odd_halves << 8));
-    const shorts sub_scales =
-        (shorts)((low >> QUAD(0, 0, 4, 4) & 0x0f000f) | (high >> QUAD(4, 6, 8, 10) & 0x300030)) - 32;
-    const words high_bits = load_words(block->high_bits);
-
-    /* nibbles[i][p] has planes i and i + 2. The tables move their high bits to bits 2 and 6. */
-    const words places[2] = {QUAD(0x04000400, 0x44404440, 0x04000400, 0x44404440),
-                             QUAD(0x04040000, 0x04040000, 0x44444040, 0x44444040)};
-    words nibbles[2][2];
-    EACH (p, 2)
-        EACH (i, 2)
-            nibbles[i][p] =
-                (join_eights(load_words(block->codes), load_words(block->codes + 32), p) >> 2 * i & EACH_BYTE(0x33)) |
-                pick_bytes(places[i], join_eights(high_bits, high_bits >> 4, p) & EACH_BYTE(0x0f));
-    struct span_sums sums = {.products = without_bias(sub_scales, 4, input), .scales = load_u16(block->scale)};
-    EACH (j, 4) {
-        const words codes[2] = {byte_fields(nibbles[j % 2][0], j / 2 * 4, 4, 0),
-                                byte_fields(nibbles[j % 2][1], j / 2 * 4, 4, 0)};
-        sums.products = add_plane(sums.products, codes, sub_scales * input->steps, j, input);
-    }
-    return sums;
-}
-
-INLINE struct span_sums sum_q6_k(const void *span, int groups, const struct arranged_span *input)
-{
-    (void)groups;
-    const struct block_q6_k *block = span;
-    const shorts sub_scales = (shorts)(repeat_quad(block->sub_scales) << QUADS(8, 0)) >> 8;
-    struct span_sums sums = {.products = without_bias(sub_scales, 32, input), .scales = load_u16(block->scale)};
-    EACH (g, SPAN_GROUPS) {
-        const words codes = byte_fields(load_words(block->codes + g / 4 * 64 + g % 2 * 32), g % 4 / 2 * 4, 4, 0) |
-                            byte_fields(load_words(block->high_bits + g / 4 * 32), g % 4 * 2, 2, 4);
-        sums.products = add_group(sums.products, byte_products(codes, input->codes[g]), sub_scales * input->steps, g);
-    }
     return sums;
 }

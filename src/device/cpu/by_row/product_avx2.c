@@ -1,6 +1,7 @@
 /* Quantised weights times one input, row by row. A tile's transposition pays when several inputs share it; without it
  * the weights are also read in address order. Sums cross lanes once for every LANES rows. */
 #include "device/cpu/by_row/grids.h"
+#include "device/cpu/by_row/k_quants.h"
 #include "device/cpu/by_row/linear.h"
 #include "device/cpu/simd/prefetch.h"
 #include "device/cpu/tiers.h"
@@ -9,10 +10,9 @@
 #define MAX_ROW_SPANS 32
 
 struct row_type {
+    struct lane_type lane;
     span_sums_fn *sum;
-    int span_bytes;
     enum layout layout;
-    bool has_group_scales, has_minima;
     grid_block_fn *read; /* the first pass of a type with a codebook */
     float unit;          /* which such a type's scale is multiplied by */
 };
@@ -26,38 +26,39 @@ struct pending_span {
 INLINE void keep_sums(struct row_type type, struct span_sums sums, struct pending_span *pending, int lane)
 {
     pending->products[lane] = sums.products;
-    if (type.has_minima)
+    if (type.lane.scaling == GROUP_SCALES)
+        return;
+    pending->scales[lane] = sums.scales;
+    if (type.lane.has_minima)
         pending->minima[lane] = sums.minima;
-    if (!type.has_group_scales)
-        pending->scales[lane] = sums.scales;
 }
 
 INLINE void sum_row(struct row_type type, const uint8_t *row, int cols, uintptr_t ahead,
                     const struct arranged_span *input, struct pending_span *pending, int lane)
 {
-    const int whole = cols / SPAN_VALUES, last_groups = cols % SPAN_VALUES / GROUP_VALUES;
+    const int whole = cols / SPAN_VALUES;
     struct grid_block blocks[MAX_ROW_SPANS];
     for (int s = 0; type.read && s < whole; s++)
-        type.read(row + s * type.span_bytes, &blocks[s]);
-    for (int s = 0; s < whole; s++, row += type.span_bytes, ahead += type.span_bytes) {
-        prefetch(ahead, type.span_bytes);
+        type.read(row + s * type.lane.span_bytes, &blocks[s]);
+    for (int s = 0; s < whole; s++, row += type.lane.span_bytes, ahead += type.lane.span_bytes) {
+        prefetch(ahead, type.lane.span_bytes);
         keep_sums(type, type.sum(type.read ? (const void *)&blocks[s] : row, SPAN_GROUPS, &input[s]), &pending[s],
                   lane);
     }
-    if (type.has_group_scales && last_groups > 0) {
-        prefetch(ahead, type.span_bytes);
-        keep_sums(type, type.sum(row, last_groups, &input[whole]), &pending[whole], lane);
+    if (type.lane.scaling == GROUP_SCALES && cols % SPAN_VALUES != 0) {
+        prefetch(ahead, type.lane.span_bytes / 2);
+        keep_sums(type, type.sum(row, SPAN_GROUPS / 2, &input[whole]), &pending[whole], lane);
     }
 }
 
 INLINE floats span_values(struct row_type type, const struct pending_span *pending)
 {
-    if (type.has_group_scales)
+    if (type.lane.scaling == GROUP_SCALES)
         return (floats)sum_of_each(pending->products, true);
     const words scales = load_words(pending->scales);
     const floats scale = from_f16(scales & 0xffff);
     const floats product = (type.read ? scale * type.unit : scale) * to_floats(sum_of_each(pending->products, false));
-    if (!type.has_minima)
+    if (!type.lane.has_minima)
         return product;
     return multiply_add(-from_f16(scales >> 16), to_floats(sum_of_each(pending->minima, false)), product);
 }
@@ -87,33 +88,38 @@ INLINE void multiply_rows(struct row_type type, const struct matrix *weights, co
     }
 }
 
-#define ROW_CASE(type, ...)                                                                   \
-    case type:                                                                                \
-        multiply_rows((struct row_type){__VA_ARGS__}, weights, ahead, inputs[0], outputs[0]); \
+#define ROW_CASE(type, ...)                                                                                     \
+    case type:                                                                                                  \
+        multiply_rows((struct row_type){lane_types[type], __VA_ARGS__}, weights, ahead, inputs[0], outputs[0]); \
         return true
 
 bool cpu_avx2_row_product(const struct matrix *weights, const struct read_ahead *ahead,
                           const struct q8_span *const *inputs, float *const *outputs, int count)
 {
-    if (count > 1 || weights->cols > MAX_ROW_SPANS * SPAN_VALUES)
+    if (count > 1 || weights->cols % (SPAN_VALUES / 2) != 0 || weights->cols > MAX_ROW_SPANS * SPAN_VALUES)
         return false;
     switch (weights->type) {
-        ROW_CASE(QUANT_Q4_0, sum_q4_0, 8 * sizeof(struct block_q4_0), BY_PAIRS, .has_group_scales = true);
-        ROW_CASE(QUANT_Q8_0, sum_q8_0, 8 * sizeof(struct block_q8_0), BY_GROUPS, .has_group_scales = true);
-        ROW_CASE(QUANT_IQ4_NL, sum_iq4_nl, 8 * sizeof(struct block_q4_0), BY_PAIRS, .has_group_scales = true);
-        ROW_CASE(QUANT_Q2_K, sum_q2_k, sizeof(struct block_q2_k), BY_PLANES, .has_minima = true);
-        ROW_CASE(QUANT_Q3_K, sum_q3_k, sizeof(struct block_q3_k), .layout = BY_PLANES);
-        ROW_CASE(QUANT_Q4_K, sum_q4_k, sizeof(struct block_q4_k), BY_PAIRS, .has_minima = true);
-        ROW_CASE(QUANT_Q5_K, sum_q5_k, sizeof(struct block_q5_k), BY_PAIRS, .has_minima = true);
-        ROW_CASE(QUANT_Q6_K, sum_q6_k, sizeof(struct block_q6_k), .layout = BY_GROUPS);
-        ROW_CASE(QUANT_IQ4_XS, sum_iq4_xs, sizeof(struct block_iq4_xs), .layout = BY_PAIRS);
-        ROW_CASE(QUANT_IQ1_S, sum_iq1, sizeof(struct block_iq1_s), .read = read_iq1_s, .unit = 0.125F);
-        ROW_CASE(QUANT_IQ1_M, sum_iq1, sizeof(struct block_iq1_m), .read = read_iq1_m, .unit = 0.125F);
-        ROW_CASE(QUANT_IQ2_XXS, sum_iq2_xxs, sizeof(struct block_iq2_xxs), .read = read_iq2_xxs, .unit = 0.125F);
-        ROW_CASE(QUANT_IQ2_XS, sum_iq2_xs, sizeof(struct block_iq2_xs), .read = read_iq2_xs, .unit = 0.125F);
-        ROW_CASE(QUANT_IQ2_S, sum_iq2_s, sizeof(struct block_iq2_s), .read = read_iq2_s, .unit = 0.125F);
-        ROW_CASE(QUANT_IQ3_XXS, sum_iq3_xxs, sizeof(struct block_iq3_xxs), .read = read_iq3_xxs, .unit = 0.25F);
-        ROW_CASE(QUANT_IQ3_S, sum_iq3_s, sizeof(struct block_iq3_s), .read = read_iq3_s, .unit = 1.0F);
+        ROW_CASE(QUANT_Q2_0, sum_q2_0, .layout = BY_FOURTHS);
+        ROW_CASE(QUANT_Q4_0, sum_q4_0, .layout = BY_PAIRS);
+        ROW_CASE(QUANT_Q4_1, sum_q4_1, .layout = BY_PAIRS);
+        ROW_CASE(QUANT_Q5_0, sum_q5_0, .layout = BY_PAIRS);
+        ROW_CASE(QUANT_Q5_1, sum_q5_1, .layout = BY_PAIRS);
+        ROW_CASE(QUANT_Q8_0, sum_q8_0, .layout = BY_GROUPS);
+        ROW_CASE(QUANT_IQ4_NL, sum_iq4_nl, .layout = BY_PAIRS);
+        ROW_CASE(QUANT_MXFP4, sum_mxfp4, .layout = BY_PAIRS);
+        ROW_CASE(QUANT_Q2_K, sum_q2_k, .layout = BY_PLANES);
+        ROW_CASE(QUANT_Q3_K, sum_q3_k, .layout = BY_PLANES);
+        ROW_CASE(QUANT_Q4_K, sum_q4_k, .layout = BY_PAIRS);
+        ROW_CASE(QUANT_Q5_K, sum_q5_k, .layout = BY_PAIRS);
+        ROW_CASE(QUANT_Q6_K, sum_q6_k, .layout = BY_GROUPS);
+        ROW_CASE(QUANT_IQ4_XS, sum_iq4_xs, .layout = BY_PAIRS);
+        ROW_CASE(QUANT_IQ1_S, sum_iq1, BY_GROUPS, read_iq1_s, 0.125F);
+        ROW_CASE(QUANT_IQ1_M, sum_iq1, BY_GROUPS, read_iq1_m, 0.125F);
+        ROW_CASE(QUANT_IQ2_XXS, sum_iq2_xxs, BY_GROUPS, read_iq2_xxs, 0.125F);
+        ROW_CASE(QUANT_IQ2_XS, sum_iq2_xs, BY_GROUPS, read_iq2_xs, 0.125F);
+        ROW_CASE(QUANT_IQ2_S, sum_iq2_s, BY_GROUPS, read_iq2_s, 0.125F);
+        ROW_CASE(QUANT_IQ3_XXS, sum_iq3_xxs, BY_GROUPS, read_iq3_xxs, 0.25F);
+        ROW_CASE(QUANT_IQ3_S, sum_iq3_s, BY_GROUPS, read_iq3_s, 1.0F);
     default:
         return false;
     }

@@ -56,6 +56,13 @@ INLINE floats to_floats(words values)
     return __builtin_convertvector((integers)values, floats);
 }
 
+/* mxfp4_scale in each lane. */
+INLINE floats mxfp4_scales(words exponents)
+{
+    const words subnormal = (words)((integers)exponents < 2);
+    return (floats)((subnormal & (exponents + 1) << 21) | (~subnormal & (exponents - 1) << 23));
+}
+
 INLINE floats load_floats(const void *values)
 {
     floats vector;
@@ -86,4 +93,15 @@ INLINE words byte_fields(words bytes, int from, int count, int to)
         return map_bits(bytes, matrix);
 #endif
     return move_bits(bytes, from, to) & EACH_BYTE(((1 << count) - 1) << to);
+}
+
+/* In each quad: out[w] has word w of each of the four. */
+INLINE void transpose_quads(const words quads[4], words out[4])
+{
+    const words low[2] = {interleave(quads[0], quads[2], false), interleave(quads[1], quads[3], false)};
+    const words high[2] = {interleave(quads[0], quads[2], true), interleave(quads[1], quads[3], true)};
+    out[0] = interleave(low[0], low[1], false);
+    out[1] = interleave(low[0], low[1], true);
+    out[2] = interleave(high[0], high[1], false);
+    out[3] = interleave(high[0], high[1], true);
 }

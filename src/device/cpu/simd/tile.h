@@ -28,16 +28,6 @@ static void tile_start(struct tile *tile, const struct matrix *weights, const st
     }
 }
 
-INLINE void transpose_quads(const words quads[4], words out[4])
-{
-    const words low[2] = {interleave(quads[0], quads[2], false), interleave(quads[1], quads[3], false)};
-    const words high[2] = {interleave(quads[0], quads[2], true), interleave(quads[1], quads[3], true)};
-    out[0] = interleave(low[0], low[1], false);
-    out[1] = interleave(low[0], low[1], true);
-    out[2] = interleave(high[0], high[1], false);
-    out[3] = interleave(high[0], high[1], true);
-}
-
 INLINE words shift_quads_down(words quads, size_t bytes)
 {
     /* An index with its top bit set picks zero. */

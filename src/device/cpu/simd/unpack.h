@@ -141,9 +141,7 @@ INLINE void unpack_iq4_nl(const words *raw, int g, struct lane_group *out)
 
 INLINE void unpack_mxfp4(const words *raw, int g, struct lane_group *out)
 {
-    const words exponent = bits_at(raw, AT(block_mxfp4, g, exponent), 0, 8);
-    const words subnormal = (words)((integers)exponent < 2);
-    out->scale = (floats)((subnormal & (exponent + 1) << 21) | (~subnormal & (exponent - 1) << 23));
+    out->scale = mxfp4_scales(bits_at(raw, AT(block_mxfp4, g, exponent), 0, 8));
     EACH (w, GROUP_WORDS)
         out->codes[w] = look_up(mxfp4_levels, MXFP4_BIAS, nibbles_at(raw, AT(block_mxfp4, g, codes), w));
 }
