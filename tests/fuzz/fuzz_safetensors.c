@@ -74,11 +74,12 @@ static size_t add_missing_tensors(const struct safetensors *given, const char *f
     checkpoint_config_free(&config);
     size_t end = used;
     for (const struct safetensor *added = tensors + given->count; added < tensors + set.count; added++) {
+        const size_t start = end;
+        end += added->bytes;
         json_object_set_new(header, added->name,
                             json_pack("{s:s, s:[I, I], s:[I, I]}", "dtype", added->dtype, "shape",
                                       (json_int_t)(added->values / MAX(added->columns, 1)), (json_int_t)added->columns,
-                                      "data_offsets", (json_int_t)end, (json_int_t)(end + added->bytes)));
-        end += added->bytes;
+                                      "data_offsets", (json_int_t)start, (json_int_t)end));
         free(added->name);
     }
     return end - used;
@@ -111,24 +112,24 @@ static void check_conversion(const char *folder, const char *type)
     model_close(model);
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct gguf_string data = {(const char *)bytes, size};
-    const struct gguf_string settings = take_until(&data, "\n");
+    struct gguf_string rest = {(const char *)data, size};
+    const struct gguf_string settings = take_until(&rest, "\n");
     const struct path folder = scratch_path(".");
     for (size_t i = 0; i < COUNT_OF(json_files); i++) {
-        const struct gguf_string line = take_until(&data, "\n");
+        const struct gguf_string line = take_until(&rest, "\n");
         if (line.length)
             scratch_write(json_files[i], line);
         else
             unlink(scratch_path(json_files[i]).text);
     }
     const char *name = disk_has_file(scratch_path(SAFETENSORS_INDEX).text, NULL) ? SHARD : SAFETENSORS_SINGLE;
-    const struct gguf_string line = has_letter(settings, 'r') ? (struct gguf_string){"", 0} : take_until(&data, "\n");
+    const struct gguf_string line = has_letter(settings, 'r') ? (struct gguf_string){"", 0} : take_until(&rest, "\n");
     if (has_letter(settings, 'r'))
-        scratch_write(name, data);
+        scratch_write(name, rest);
     else
-        write_safetensors(name, line, data, 0);
+        write_safetensors(name, line, rest, 0);
 
     struct safetensors set;
     struct error err = {0};
@@ -136,9 +137,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     if (safetensors_open(&set, folder.text, &err)) {
         check_container(&set);
         if (header && set.count < MOST_TENSORS) {
-            const size_t zeros = add_missing_tensors(&set, folder.text, header, data.length);
+            const size_t zeros = add_missing_tensors(&set, folder.text, header, rest.length);
             char *text = json_dumps(header, JSON_COMPACT);
-            write_safetensors(name, (struct gguf_string){text, strlen(text)}, data, zeros);
+            write_safetensors(name, (struct gguf_string){text, strlen(text)}, rest, zeros);
             free(text);
         }
         check_conversion(folder.text, has_letter(settings, 'b') ? "BF16" : has_letter(settings, '4') ? "Q4_0" : NULL);
