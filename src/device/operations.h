@@ -21,7 +21,6 @@ struct segment {
  * their rows. They cover all the rows, except in a step that only updates recurrent state, where they may leave gaps.
  */
 struct cursor {
-    uint32_t ticket; /* counts windows */
     int32_t segment_count;
     struct segment segments[WINDOW_ROWS];
 };
@@ -113,15 +112,18 @@ struct matrix {
 
 #define MAX_PRODUCTS 6
 
-/* output = weights * input + bias, for several matrices of any types. */
+/* output = weights * input + bias */
+struct product {
+    struct matrix weights;
+    const float *bias; /* or NULL */
+    float *output;     /* [weights.rows] */
+};
+
+/* Products of any types with one input. */
 struct multiply_op {
     struct activations input;
     int count;
-    struct product {
-        struct matrix weights;
-        const float *bias; /* or NULL */
-        float *output;     /* [weights.rows] */
-    } products[MAX_PRODUCTS];
+    struct product products[MAX_PRODUCTS];
 };
 
 /* Adds a sublayer's output to the residual streams, then normalises each stream for the next:
@@ -146,6 +148,7 @@ struct activate_op {
     const float *up; /* NULL for ones */
     float scale;
     struct activations output;
+    struct product product; /* if it has rows, it is applied to the output, which a device then need not store */
 };
 
 /* output = the mean over streams of sigmoid(gates[s]) . normed[s] */

@@ -125,7 +125,7 @@ struct expert_runner chunk_begin(struct chunk_service *service, struct chunk_spa
     service->started = clock_seconds();
     lane_fill(service, &service->next, 0);
     ring_top_up(service);
-    return (struct expert_runner){chunk_fetch_routing, chunk_run_layer, service};
+    return (struct expert_runner){chunk_fetch_routing, chunk_run_layer, .context = service};
 }
 
 void chunk_conclude(struct chunk_service *service, int rows)

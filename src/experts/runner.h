@@ -12,10 +12,12 @@ struct expert_work {
     struct activations input;
     struct activations hidden; /* scratch: a row for each pick */
     float *outputs;            /* a row for each pick */
+    const struct route_op *route;
 };
 
 struct expert_runner {
     void (*begin)(void *context, const struct step *step, const struct expert_work *work); /* may be NULL */
     void (*finish)(void *context, const struct step *step, const struct expert_work *work);
     void *context;
+    bool routes; /* in `begin`, so that the pass must not */
 };

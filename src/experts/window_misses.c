@@ -8,36 +8,33 @@
 
 #define LONGEST_PACE_SECONDS 4.0
 
-/* One layer's misses while they are being decided. */
-struct decision {
-    int layer, picks;
-    int32_t missed[WINDOW_PICKS]; /* the expert of each missed pick that is still the CPU's, or -1 */
-    int cpu_experts, cpu_picks;
-};
-
-static void order_picks(struct window_service *service, struct decision *decision, int expert, struct order order)
+static int pick_count(const struct window_service *service, const struct decision *decision)
 {
-    for (int pick = 0; pick < decision->picks; pick++) {
+    return decision->rows * service->offload->setup.set->layers[decision->layer].shape.used;
+}
+
+static void order_picks(struct window_service *service, struct decision *decision, int expert, union order order)
+{
+    for (int pick = 0; pick < pick_count(service, decision); pick++) {
         if (decision->missed[pick] != expert)
             continue;
-        service->mailbox.orders[pick] = order;
-        order = (struct order){.place = order.place, .evicted = -1};
-        if (order.place != PLACE_ABSENT)
+        __atomic_store_n(&service->posts[decision->layer].orders[pick].word, order.word, __ATOMIC_RELEASE);
+        if (order.fields.place != PLACE_ABSENT)
             decision->missed[pick] = -1;
     }
 }
 
-static bool order_fetch(struct window_service *service, struct decision *decision, int expert)
+static bool order_fetch(struct window_service *service, struct decision *decision, int expert, double now)
 {
     struct offload *offload = service->offload;
-    const int id = decision->layer * offload->setup.set->per_layer + expert;
+    const int layer = decision->layer, id = layer * offload->setup.set->per_layer + expert;
     struct admission admission;
     if (!expert_cache_admit(offload->cache, id, ADMIT_ALWAYS, &admission))
         return false;
     expert_cache_arrived(offload->cache, id);
-    struct order order = {.place = admission.place, .evicted = admission.evicted};
-    expert_store_locate_pinned(offload->host.store, decision->layer, expert, order.parts);
-    order_picks(service, decision, expert, order);
+    const double pace = pacer_book(offload->setup.pacer, offload->setup.set->layers[layer].shape.slot_bytes, now) - now;
+    service->posts[layer].pace_nanoseconds = (uint32_t)(1e9 * fmin(pace, LONGEST_PACE_SECONDS));
+    order_picks(service, decision, expert, (union order){{admission.place, admission.evicted}});
     offload->counts.fetched += service->misses.counts[expert];
     return true;
 }
@@ -55,13 +52,13 @@ static void order_cpu(struct window_service *service, struct decision *decision,
         service->next_admission =
             fmax(service->next_admission, now - ADMISSION_BURST_SECONDS) + service->layers[layer].costs.link / share;
     }
-    order_picks(service, decision, expert, (struct order){.place = PLACE_ABSENT, .evicted = admission.evicted});
+    order_picks(service, decision, expert, (union order){{PLACE_ABSENT, admission.evicted}});
     decision->cpu_experts++;
     decision->cpu_picks += service->misses.counts[expert];
 }
 
 /* The hottest misses cross the link, since they then stay in the cache. */
-static void give_orders(struct window_service *service, struct decision *decision)
+static void divide_misses(struct window_service *service, struct decision *decision)
 {
     struct offload *offload = service->offload;
     struct pick_groups *misses = &service->misses;
@@ -72,27 +69,28 @@ static void give_orders(struct window_service *service, struct decision *decisio
     const double now = clock_seconds();
     expert_cache_rank(offload->cache, decision->layer, misses->experts, misses->expert_count);
     for (int i = 0; i < misses->expert_count; i++) {
-        if (i < for_link && order_fetch(service, decision, misses->experts[i]))
+        if (i < for_link && order_fetch(service, decision, misses->experts[i], now))
             record->fetched++;
         else
             order_cpu(service, decision, misses->experts[i], now);
     }
-    const size_t bytes = record->fetched * offload->setup.set->layers[decision->layer].shape.slot_bytes;
-    const double pace = bytes ? pacer_book(offload->setup.pacer, bytes, now) - now : 0;
-    service->posts[decision->layer].pace_nanoseconds = (uint32_t)(1e9 * fmin(pace, LONGEST_PACE_SECONDS));
 }
 
-static void compute_on_cpu(struct window_service *service, const struct decision *decision, int rows)
+void window_give_orders(struct window_service *service, struct decision *decision)
 {
     struct offload *offload = service->offload;
-    const struct mailbox *mailbox = &service->mailbox;
-    const double start = clock_seconds();
-    host_experts_run(
-        &offload->host, &(struct step){.rows = rows, .exact = offload->setup.exact},
-        &(struct expert_work){decision->layer, decision->missed, mailbox->input, service->hidden, mailbox->outputs});
-    share_observe(&service->layers[decision->layer].costs.cpu, clock_seconds() - start, decision->cpu_experts);
-    offload->counts.computed += decision->cpu_picks;
-    pacer_wait(offload->setup.pacer, decision->cpu_picks * mailbox->input.width * sizeof(float));
+    const int layer = decision->layer, picks = pick_count(service, decision);
+    const int32_t *chosen = service->posts[layer].chosen;
+    const int32_t *places = expert_cache_places(offload->cache) + layer * offload->setup.set->per_layer;
+    for (int pick = 0; pick < picks; pick++) {
+        const bool hit = places[chosen[pick]] != PLACE_ABSENT;
+        decision->missed[pick] = hit ? -1 : chosen[pick];
+        offload->counts.hits += hit;
+    }
+    expert_cache_record(offload->cache, layer, chosen, decision->rows, offload->clock);
+    groups_count(&service->misses, decision->missed, picks);
+    if (service->misses.expert_count)
+        divide_misses(service, decision);
 }
 
 void window_send_arrivals(struct window_service *service)
@@ -118,29 +116,18 @@ static bool arrivals_are_pinned(const struct window_service *service)
     return true;
 }
 
-void window_answer(struct window_service *service, int layer, int rows, uint32_t ticket)
+void window_compute(struct window_service *service, const struct decision *decision)
 {
     struct offload *offload = service->offload;
-    const struct expert_set *set = offload->setup.set;
-    struct layer_post *post = &service->posts[layer];
-    const int32_t *places = expert_cache_places(offload->cache) + layer * set->per_layer;
-    struct decision decision = {.layer = layer, .picks = rows * set->layers[layer].shape.used};
-    for (int pick = 0; pick < decision.picks; pick++) {
-        const bool hit = places[post->chosen[pick]] != PLACE_ABSENT;
-        decision.missed[pick] = hit ? -1 : post->chosen[pick];
-        offload->counts.hits += hit;
-    }
-    expert_cache_record(offload->cache, layer, post->chosen, rows, offload->clock);
-    groups_count(&service->misses, decision.missed, decision.picks);
-    if (!service->misses.expert_count)
-        return;
-
-    give_orders(service, &decision);
-    __atomic_store_n(&post->ordered, ticket, __ATOMIC_RELEASE);
-    if (!decision.cpu_experts)
-        return;
-    compute_on_cpu(service, &decision, rows);
-    __atomic_store_n(&post->computed, ticket, __ATOMIC_RELEASE);
+    const struct mailbox *mailbox = &service->mailbox;
+    const struct expert_work work = {decision->layer, decision->missed, mailbox->input, service->hidden,
+                                     .outputs = mailbox->outputs};
+    const double start = clock_seconds();
+    host_experts_run(&offload->host, &(struct step){.rows = decision->rows, .exact = offload->setup.exact}, &work);
+    share_observe(&service->layers[decision->layer].costs.cpu, clock_seconds() - start, decision->cpu_experts);
+    offload->counts.computed += decision->cpu_picks;
+    pacer_wait(offload->setup.pacer, decision->cpu_picks * mailbox->input.width * sizeof(float));
+    __atomic_store_n(&service->posts[decision->layer].computed, 1, __ATOMIC_RELEASE);
     /* The link is idle now, while the GPU works on dense weights. */
     if (arrivals_are_pinned(service))
         window_send_arrivals(service);

@@ -30,7 +30,6 @@ static size_t lay_out_host(struct window_service *service)
     struct layout layout = {.base = service->host_memory};
     service->sent_places = layout_take(&layout, expert_set_count(setup->set), sizeof(int32_t));
     service->posts = layout_take(&layout, setup->set->layer_count, sizeof *service->posts);
-    service->mailbox.orders = layout_take(&layout, picks, sizeof(struct order));
     service->mailbox.input = activations_lay_out(&layout, WINDOW_ROWS, gate->cols, setup->exact);
     service->mailbox.outputs = layout_floats(&layout, picks, gate->cols);
     service->mailbox.timed_out = layout_take(&layout, 1, sizeof(uint32_t));
@@ -68,9 +67,7 @@ bool window_service_open(struct offload *offload, struct error *err)
         return false;
     lay_out_host(service);
     guess_costs(service);
-    service->fork = gpu_fence_create(gpu, err);
-    service->join = gpu_fence_create(gpu, err);
-    return service->fork && service->join && groups_init(&service->misses, set->per_layer, err);
+    return groups_init(&service->misses, set->per_layer, err);
 }
 
 void window_service_close(struct window_service *service)
@@ -79,63 +76,81 @@ void window_service_close(struct window_service *service)
         return;
     const struct offload_setup *setup = &service->offload->setup;
     struct device *device = gpu_device(setup->gpu);
-    gpu_fence_destroy(setup->gpu, service->fork);
-    gpu_fence_destroy(setup->gpu, service->join);
     gpu_free_host(setup->gpu, service->host_memory);
     device->ops->release(device, service->device_memory, window_service_device_bytes(setup->set));
     groups_free(&service->misses);
     free(service);
 }
 
-static void queue_experts(void *context, const struct step *step, const struct expert_work *work)
+static void describe_sources(const struct window_service *service, int layer, struct exchange_op *op)
 {
-    struct window_service *service = context;
+    const struct expert_store *store = service->offload->host.store;
+    if (!expert_store_is_pinned(store, layer))
+        return;
+    const uint8_t *second[EXPERT_PARTS];
+    expert_store_locate_pinned(store, layer, 0, op->first_sources);
+    expert_store_locate_pinned(store, layer, 1, second);
+    op->experts.fetches = true;
+    for (int part = 0; part < EXPERT_PARTS; part++)
+        op->source_strides[part] = (size_t)(second[part] - op->first_sources[part]);
+}
+
+static struct exchange_op describe_exchange(const struct window_service *service, const struct step *step,
+                                            const struct expert_work *work)
+{
     const struct offload_setup *setup = &service->offload->setup;
     const struct expert_shape *shape = &setup->set->layers[work->layer].shape;
-    const int float_parts =
-        quant_is_float(shape->parts[EXPERT_GATE].type) + quant_is_float(shape->parts[EXPERT_UP].type);
-    const struct exchange_op op = {
-        .step = *step,
-        .shape = *shape,
-        .chosen = work->chosen,
-        .input = work->input,
-        .hidden = work->hidden.values,
-        .outputs = work->outputs,
+    struct exchange_op op = {
+        .rows = step->rows,
+        .route = *work->route,
+        .experts = {*shape, service->state->jobs, false, work->input, work->hidden.values, work->outputs},
         .arena = setup->arena,
         .places = service->device_places,
         .first_id = work->layer * setup->set->per_layer,
         .state = service->state,
-        .post = &service->posts[work->layer],
-        .mailbox = service->mailbox,
-        .post_values = step->exact || float_parts > 0,
-        .post_spans = !step->exact && float_parts < 2,
     };
-    device_mark(gpu_device(setup->gpu), PART_HITS);
-    if (!setup->resident) {
-        gpu_fence_mark(setup->gpu, service->fork, QUEUE_MAIN);
-        gpu_queue_follow(setup->gpu, QUEUE_SIDE, service->fork);
-        cuda_queue_misses(setup->gpu, &op);
-        gpu_fence_mark(setup->gpu, service->join, QUEUE_SIDE);
-    }
-    cuda_queue_hits(setup->gpu, &op);
+    if (setup->resident)
+        return op;
+    const int float_parts =
+        quant_is_float(shape->parts[EXPERT_GATE].type) + quant_is_float(shape->parts[EXPERT_UP].type);
+    op.post = &service->posts[work->layer];
+    op.mailbox = service->mailbox;
+    op.post_values = step->exact || float_parts > 0;
+    op.post_spans = !step->exact && float_parts < 2;
+    describe_sources(service, work->layer, &op);
+    return op;
 }
 
-static void join_misses(void *context, const struct step *step, const struct expert_work *work)
+static void queue_routing(void *context, const struct step *step, const struct expert_work *work)
 {
-    (void)step, (void)work;
-    struct window_service *service = context;
-    if (service->offload->setup.resident)
-        return;
-    device_mark(gpu_device(service->offload->setup.gpu), PART_WAITING);
-    gpu_queue_follow(service->offload->setup.gpu, QUEUE_MAIN, service->join);
+    const struct window_service *service = context;
+    const struct exchange_op op = describe_exchange(service, step, work);
+    cuda_exchange_route(service->offload->setup.gpu, &op);
+}
+
+static void queue_experts(void *context, const struct step *step, const struct expert_work *work)
+{
+    const struct window_service *service = context;
+    const struct exchange_op op = describe_exchange(service, step, work);
+    cuda_exchange_finish(service->offload->setup.gpu, step, &op);
 }
 
 struct expert_runner window_runner(struct window_service *service)
 {
-    return (struct expert_runner){queue_experts, join_misses, service};
+    return (struct expert_runner){queue_routing, queue_experts, service, .routes = true};
 }
 
-void window_prepare(struct window_service *service)
+static void clear_post(struct layer_post *post, int picks)
+{
+    for (int pick = 0; pick < picks; pick++) {
+        post->chosen[pick] = PICK_PENDING;
+        post->orders[pick].word = ORDER_PENDING;
+    }
+    memset(post->has_input, 0, sizeof post->has_input);
+    post->computed = 0;
+}
+
+void window_prepare(struct window_service *service, struct layer_range layers, int rows)
 {
     const struct offload_setup *setup = &service->offload->setup;
     const int32_t *places = expert_cache_places(service->offload->cache);
@@ -145,14 +160,25 @@ void window_prepare(struct window_service *service)
     memcpy(service->sent_places, places, bytes);
     pacer_wait(setup->pacer, bytes);
     gpu_send(setup->gpu, QUEUE_MAIN, service->device_places, service->sent_places, bytes);
+    for (int layer = layers.first; layer < layers.end; layer++)
+        clear_post(&service->posts[layer], rows * setup->set->layers[layer].shape.used);
 }
 
-static bool await_post(struct window_service *service, int layer, uint32_t ticket, struct error *err)
+static bool is_pending(const int32_t *words, int count, int32_t pending)
+{
+    for (int i = count - 1; i >= 0; i--)
+        if (__atomic_load_n(&words[i], __ATOMIC_ACQUIRE) == pending)
+            return true;
+    return false;
+}
+
+/* Until the GPU has replaced each of some words of a layer's post. */
+static bool await_words(const struct window_service *service, int layer, const int32_t *words, int count,
+                        int32_t pending, struct error *err)
 {
     const struct offload_setup *setup = &service->offload->setup;
     const double start = clock_seconds();
-    pool_rouse(setup->pool);
-    while (__atomic_load_n(&service->posts[layer].posted, __ATOMIC_ACQUIRE) != ticket) {
+    while (is_pending(words, count, pending)) {
         const double waited = clock_seconds() - start;
         if (waited < SPIN_SECONDS)
             __builtin_ia32_pause();
@@ -170,8 +196,24 @@ static bool await_post(struct window_service *service, int layer, uint32_t ticke
     return true;
 }
 
-bool window_serve(struct window_service *service, struct layer_range layers, int rows, uint32_t ticket,
-                  struct error *err)
+static bool serve_layer(struct window_service *service, int layer, int rows, struct error *err)
+{
+    const struct offload_setup *setup = &service->offload->setup;
+    const struct layer_post *post = &service->posts[layer];
+    struct decision decision = {.layer = layer, .rows = rows};
+    pool_rouse(setup->pool);
+    if (!await_words(service, layer, post->chosen, rows * setup->set->layers[layer].shape.used, PICK_PENDING, err))
+        return false;
+    window_give_orders(service, &decision);
+    if (!decision.cpu_experts)
+        return true;
+    if (!await_words(service, layer, (const int32_t *)post->has_input, rows, 0, err))
+        return false;
+    window_compute(service, &decision);
+    return true;
+}
+
+bool window_serve(struct window_service *service, struct layer_range layers, int rows, struct error *err)
 {
     struct offload *offload = service->offload;
     const struct expert_set *set = offload->setup.set;
@@ -179,11 +221,9 @@ bool window_serve(struct window_service *service, struct layer_range layers, int
         offload->counts.hits += (uint64_t)rows * set->layers[0].shape.used * (layers.end - layers.first);
         return true;
     }
-    for (int layer = layers.first; layer < layers.end; layer++) {
-        if (!await_post(service, layer, ticket, err))
+    for (int layer = layers.first; layer < layers.end; layer++)
+        if (!serve_layer(service, layer, rows, err))
             return false;
-        window_answer(service, layer, rows, ticket);
-    }
     if (layers.first == 0)
         offload->clock += rows;
     return true;

@@ -15,7 +15,6 @@ struct layer_range {
 };
 
 struct expert_runner window_runner(struct window_service *service);
-void window_prepare(struct window_service *service);
-bool window_serve(struct window_service *service, struct layer_range layers, int rows, uint32_t ticket,
-                  struct error *err);
+void window_prepare(struct window_service *service, struct layer_range layers, int rows);
+bool window_serve(struct window_service *service, struct layer_range layers, int rows, struct error *err);
 bool window_conclude(struct window_service *service, struct error *err);

@@ -17,7 +17,6 @@ struct window_service {
     struct mailbox mailbox;
     struct activations hidden; /* the CPU's scratch */
 
-    struct gpu_fence *fork, *join;
     struct pick_groups misses;
     double carry;
     struct layer_record {
@@ -34,5 +33,17 @@ struct window_service {
     double next_admission;
 };
 
-void window_answer(struct window_service *service, int layer, int rows, uint32_t ticket);
+/* One layer's misses while they are being answered. */
+struct decision {
+    int layer, rows;
+    int32_t missed[WINDOW_PICKS]; /* the expert of each missed pick that is still the CPU's, or -1 */
+    int cpu_experts, cpu_picks;
+};
+
+/* Once the layer's picks are there. */
+void window_give_orders(struct window_service *service, struct decision *decision);
+
+/* Once its input is there too. */
+void window_compute(struct window_service *service, const struct decision *decision);
+
 void window_send_arrivals(struct window_service *service);

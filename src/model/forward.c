@@ -23,9 +23,10 @@ static void read_residual(const struct pass *pass, struct residual_op update, co
     if (!config->low_rank)
         return;
     MULTIPLY(pass, reader->normed, {&weights->down, reader->lowered}, {&weights->inject, space->inject});
-    RUN(pass, activate,
-        (struct activate_op){.gate = reader->lowered, .scale = 1.0F / (float)config->streams, .output = reader->low});
-    MULTIPLY(pass, reader->low, {&weights->up, reader->gates});
+    pass_activate(
+        pass,
+        (struct activate_op){.gate = reader->lowered, .scale = 1.0F / (float)config->streams, .output = reader->low},
+        (struct projection){&weights->up, reader->gates});
     RUN(pass, mix, (struct mix_op){reader->gates, reader->normed.values, config->streams, space->input});
 }
 

@@ -1,12 +1,23 @@
 #include "model/sublayers.h"
 
+static struct product product_of(struct projection projection)
+{
+    return (struct product){projection.linear->matrix, projection.linear->bias, projection.output};
+}
+
 void pass_multiply(const struct pass *pass, struct activations input, const struct projection list[MAX_PRODUCTS])
 {
     struct multiply_op op = {.input = input};
     for (int i = 0; i < MAX_PRODUCTS && list[i].linear; i++)
         if (list[i].linear->matrix.rows)
-            op.products[op.count++] = (struct product){list[i].linear->matrix, list[i].linear->bias, list[i].output};
+            op.products[op.count++] = product_of(list[i]);
     RUN(pass, multiply, op);
+}
+
+void pass_activate(const struct pass *pass, struct activate_op op, struct projection projection)
+{
+    op.product = product_of(projection);
+    RUN(pass, activate, op);
 }
 
 struct rope model_rope(const struct model *model)
@@ -124,8 +135,8 @@ void sublayer_delta(const struct pass *pass, int layer)
 static void finish_dense_ffn(const struct pass *pass, const struct ffn_weights *weights, float *output)
 {
     const struct ffn_space *space = &pass->space->ffn;
-    RUN(pass, activate, (struct activate_op){space->gate, space->up, 1, space->hidden});
-    MULTIPLY(pass, space->hidden, {&weights->down, output});
+    pass_activate(pass, (struct activate_op){space->gate, space->up, .scale = 1, .output = space->hidden},
+                  (struct projection){&weights->down, output});
 }
 
 void sublayer_ffn(const struct pass *pass, int layer)
@@ -140,13 +151,14 @@ void sublayer_ffn(const struct pass *pass, int layer)
         finish_dense_ffn(pass, weights, pass->space->branch);
         return;
     }
-    RUN(pass, route,
-        (struct route_op){space->router, space->chosen, space->weights, ffn->experts, ffn->used,
-                          .renormalize = !config->architecture->raw_expert_weights});
-
+    const struct route_op route = {space->router,  space->chosen,
+                                   space->weights, ffn->experts,
+                                   ffn->used,      .renormalize = !config->architecture->raw_expert_weights};
     const struct expert_runner *experts = &pass->experts;
-    const struct expert_work work = {layer, space->chosen, pass->space->input, space->expert_hidden,
-                                     space->expert_outputs};
+    const struct expert_work work = {
+        layer, space->chosen, pass->space->input, space->expert_hidden, space->expert_outputs, &route};
+    if (!experts->routes)
+        RUN(pass, route, route);
     if (experts->begin)
         experts->begin(experts->context, &pass->step, &work);
     if (ffn->inner)

@@ -35,3 +35,6 @@ struct projection {
 /* Applies the projections that are present, in one operation. */
 void pass_multiply(const struct pass *pass, struct activations input, const struct projection list[MAX_PRODUCTS]);
 #define MULTIPLY(pass, input, ...) pass_multiply(pass, input, (const struct projection[MAX_PRODUCTS]){__VA_ARGS__})
+
+/* Activates, and projects the result. */
+void pass_activate(const struct pass *pass, struct activate_op op, struct projection projection);

@@ -72,8 +72,7 @@ struct local_stage {
     struct host_experts host_experts;
 
     struct gpu_graph *graphs[WINDOW_KINDS][WINDOW_ROWS]; /* by rows - 1, recorded when first needed */
-    uint32_t tickets;
-    struct gpu_fence *committed; /* NULL unless commits run in the background */
+    struct gpu_fence *committed;                         /* NULL unless commits run in the background */
 
     /* The current or the last step. Its segments are what was kept of its parts. */
     struct stage_input input;

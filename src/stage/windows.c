@@ -73,7 +73,6 @@ bool window_start(struct local_stage *stage, enum window_kind kind, const struct
 {
     struct gpu *gpu = stage->devices.gpu;
     stage->host.cursors[kind] = *cursor;
-    stage->host.cursors[kind].ticket = ++stage->tickets;
     profile_count_step(stage, kind, cursor, rows);
     if (!gpu) {
         queue_marked_window(stage, kind, rows);
@@ -94,9 +93,9 @@ bool window_start(struct local_stage *stage, enum window_kind kind, const struct
     }
     const struct layer_range layers = expert_layers(stage, kind);
     if (layers.end)
-        window_prepare(stage->offload->windows);
+        window_prepare(stage->offload->windows, layers, rows);
     gpu_graph_launch(gpu, *graph, QUEUE_MAIN);
-    return !layers.end || window_serve(stage->offload->windows, layers, rows, stage->tickets, err);
+    return !layers.end || window_serve(stage->offload->windows, layers, rows, err);
 }
 
 bool window_finish(struct local_stage *stage, struct error *err)

@@ -76,7 +76,8 @@ struct Kernel {
 
 bool register_kernel(const Kernel &kernel) noexcept;
 
-template <auto body, typename Argument> bool register_kernel(const char *name, int threads, void (*)(Argument)) noexcept
+template <auto body, typename Argument>
+bool register_kernel(const char *name, int threads, void (*)(const Argument &)) noexcept
 {
     static_assert(sizeof(Argument) <= 4096, "a kernel's argument holds at most 4 KiB");
     const auto run = [](const void *argument) { body(*static_cast<const Argument *>(argument)); };

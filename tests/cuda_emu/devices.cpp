@@ -199,7 +199,8 @@ DRIVER_CALL cuModuleGetFunction(cu_function **function, cu_module * /*module*/, 
 DRIVER_CALL cuFuncGetAttribute(int *value, int attribute, cu_function * /*function*/)
 {
     *value = 0;
-    return attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES ? context_status() : CUDA_ERROR_INVALID_VALUE;
+    const bool known = attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES || attribute == CU_FUNC_ATTRIBUTE_PTX_VERSION;
+    return known ? context_status() : CUDA_ERROR_INVALID_VALUE;
 }
 
 DRIVER_CALL cuFuncSetAttribute(cu_function *function, int attribute, int value)
@@ -210,15 +211,14 @@ DRIVER_CALL cuFuncSetAttribute(cu_function *function, int attribute, int value)
     return context_status();
 }
 
-DRIVER_CALL cuLaunchKernel(cu_function *function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z,
-                           unsigned threads_x, unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
-                           cu_stream *stream, void **arguments, void ** /*extra*/)
+DRIVER_CALL cuLaunchKernelEx(const cu_launch_config *config, cu_function *function, void **arguments, void ** /*extra*/)
 {
-    const Index blocks = {blocks_x, blocks_y, blocks_z};
-    if (const int status = check_launch(*function, blocks, {threads_x, threads_y, threads_z}, shared_bytes))
+    const Index blocks = {config->blocks[0], config->blocks[1], config->blocks[2]};
+    const Index threads = {config->threads[0], config->threads[1], config->threads[2]};
+    if (const int status = check_launch(*function, blocks, threads, config->shared_bytes))
         return status;
     const auto *bytes = static_cast<const uint8_t *>(arguments[0]);
     const std::vector<uint8_t> argument(bytes, bytes + function->kernel.argument_bytes);
-    const Launch launch = {&function->kernel, blocks, threads_x, shared_bytes, argument};
-    return enqueue(stream, [launch](Worker &worker) { worker.run(launch); });
+    const Launch launch = {&function->kernel, blocks, threads.x, config->shared_bytes, argument};
+    return enqueue(config->stream, [launch](Worker &worker) { worker.run(launch); });
 }

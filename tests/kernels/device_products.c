@@ -97,6 +97,35 @@ static const float *round_to_spans(struct bench *bench, const float *values, int
     return rounded;
 }
 
+/* The product that follows an activation, whether a device makes one kernel of the two or not. */
+static void check_gpu_activated(struct bench *bench, const struct dense_sizes *sizes, struct step step)
+{
+    const int rows = sizes->matrices[0].rows;
+    const size_t values = (size_t)step.rows * sizes->cols, count = guarded_count(&step, rows);
+    const struct activate_op host = {
+        .gate = harness_floats(bench->harness, values, 2.0F),
+        .up = step.rows == 3 ? NULL : harness_floats(bench->harness, values, 1.0F),
+        .scale = 0.75F,
+        .output = bench_input(bench, &step, sizes->cols),
+        .product = {.weights = harness_matrix(bench->harness, sizes->matrices[0].type, rows, sizes->cols),
+                    .output = harness_floats(bench->harness, count, 1.0F)},
+    };
+    const struct matrix *weights = &host.product.weights;
+    struct activate_op gpu = host;
+    gpu.gate = bench_buffer(bench, host.gate, values * sizeof(float));
+    gpu.up = host.up ? bench_buffer(bench, host.up, values * sizeof(float)) : NULL;
+    gpu.output = bench_copy_input(bench, &step, &host.output);
+    gpu.product.weights.data = bench_buffer(bench, weights->data, (size_t)rows * weights->row_bytes);
+    gpu.product.output = bench_buffer(bench, host.product.output, count * sizeof(float));
+    bench->cpu->ops->activate(bench->cpu, &step, &host);
+    bench->device->ops->activate(bench->device, &step, &gpu);
+    /* As for an expert's hidden row below, f64 is given the input as it was rounded. */
+    for (float *row = host.output.values;
+         !step.exact && !quant_is_float(weights->type) && row < host.output.values + values; row += sizes->cols)
+        memcpy(row, round_to_spans(bench, row, sizes->cols), sizes->cols * sizeof *row);
+    check_product(bench, &step, &host.output, &host.product, gpu.product.output);
+}
+
 static float *part_f64(struct bench *bench, const struct step *step, const struct experts_op *op, enum expert_part part,
                        const float *input)
 {
@@ -139,21 +168,39 @@ static const int32_t *random_choices(struct harness *harness, int rows, int used
     return choices;
 }
 
-static void run_window_experts(struct bench *bench, const struct step *step, const struct experts_op *like,
-                               const int32_t *choices, const uint8_t *gpu_slots, float *outputs)
+/* If the op fetches, expert 0 comes from host memory, `skew` bytes past an aligned address, as one job for all rows.
+ * Its slot is empty until then. */
+static void run_window_experts(struct bench *bench, const struct step *step, struct window_experts_op *op,
+                               const int32_t *choices, const uint8_t *host_slots, size_t skew)
 {
-    const size_t picks = (size_t)step->rows * like->shape.used;
-    const uint8_t **slots = harness_allocate(bench->harness, picks * sizeof *slots);
-    for (size_t pick = 0; pick < picks; pick++)
-        slots[pick] = choices[pick] < PRESENT_EXPERTS ? gpu_slots + choices[pick] * like->shape.slot_bytes : NULL;
-    const struct window_experts_op op = {
-        .shape = like->shape,
-        .slots = bench_buffer(bench, slots, picks * sizeof *slots),
-        .input = like->input,
-        .hidden = bench_buffer(bench, NULL, picks * like->hidden.width * sizeof(float)),
-        .outputs = outputs,
-    };
-    cuda_window_experts(bench->gpu, QUEUE_MAIN, step, &op);
+    const size_t picks = (size_t)step->rows * op->shape.used, slot_bytes = op->shape.slot_bytes;
+    uint8_t *slots = bench_buffer(bench, host_slots, PRESENT_EXPERTS * slot_bytes);
+    struct expert_job *jobs = harness_allocate(bench->harness, picks * sizeof *jobs);
+    memset(jobs, 0, picks * sizeof *jobs);
+    for (size_t pick = 0; pick < picks; pick++) {
+        struct expert_job *job = &jobs[op->fetches && choices[pick] == 0 ? 0 : pick];
+        job->slot = choices[pick] < PRESENT_EXPERTS ? slots + choices[pick] * slot_bytes : NULL;
+        job->picks[job->pick_count++] = (uint8_t)pick;
+    }
+    struct error err;
+    uint8_t *pinned = gpu_allocate_host(bench->gpu, skew + slot_bytes, "an expert", &err);
+    if (!pinned) {
+        harness_fail(bench->harness, "%s", err.message);
+        return;
+    }
+    memcpy(pinned + skew, host_slots, slot_bytes);
+    for (int part = 0; op->fetches && part < EXPERT_PARTS; part++) {
+        const struct matrix *matrix = &op->shape.parts[part];
+        jobs[0].sources[part] = pinned + skew + op->shape.offsets[part];
+        bench->device->ops->zero(bench->device, slots + op->shape.offsets[part],
+                                 (size_t)matrix->rows * matrix->row_bytes);
+    }
+    op->jobs = bench_buffer(bench, jobs, picks * sizeof *jobs);
+    cuda_window_experts(bench->gpu, step, op);
+    harness_expect_same_bytes(bench->harness, "the slot",
+                              bench_download(bench, (float *)slots, slot_bytes / sizeof(float)), host_slots,
+                              slot_bytes);
+    gpu_free_host(bench->gpu, pinned);
 }
 
 /* A window goes through the kernels of chunks too, which must give it the same bits. */
@@ -173,7 +220,7 @@ void check_gpu_experts(struct bench *bench, const struct expert_sizes *sizes, st
     bench_move_tasks(bench, &gpu);
     gpu.input = bench_copy_input(bench, &step, &host.input);
     gpu.outputs = bench_buffer(bench, host.outputs, count * sizeof(float));
-    float *window_outputs = bench_buffer(bench, host.outputs, count * sizeof(float));
+    float *untouched = memcpy(harness_allocate(harness, count * sizeof(float)), host.outputs, count * sizeof(float));
 
     bench->cpu->ops->experts(bench->cpu, &step, &host);
     bench->device->ops->experts(bench->device, &step, &gpu);
@@ -184,9 +231,17 @@ void check_gpu_experts(struct bench *bench, const struct expert_sizes *sizes, st
     expect_like_cpu(harness, "tasks", &step, has_floats, got, host.outputs, count);
     const float *hidden = gpu.hidden.values + (size_t)gpu.first * sizes->inner;
     expect_like_f64(bench, &step, &host, bench_download(bench, hidden, sizes->inner), got);
-    if (step.rows <= WINDOW_ROWS) {
-        run_window_experts(bench, &step, &gpu, choices, gpu_slots, window_outputs);
-        expect_like_cpu(harness, "slots", &step, has_floats, bench_download(bench, window_outputs, count), host.outputs,
+    static const size_t skews[] = {0, 32, 2};
+    for (size_t i = 0; step.rows <= WINDOW_ROWS && i < COUNT_OF(skews); i++) {
+        struct window_experts_op window = {
+            .shape = shape,
+            .fetches = i > 0,
+            .input = gpu.input,
+            .hidden = bench_buffer(bench, NULL, sizeof(float) * step.rows * sizes->used * sizes->inner),
+            .outputs = bench_buffer(bench, untouched, count * sizeof(float)),
+        };
+        run_window_experts(bench, &step, &window, choices, slots, skews[i]);
+        expect_like_cpu(harness, "jobs", &step, has_floats, bench_download(bench, window.outputs, count), host.outputs,
                         count);
     }
 }
@@ -200,6 +255,10 @@ static void check_dense_steps(struct bench *bench, const char *name, const struc
     for (size_t i = 0; i < COUNT_OF(steps); i++) {
         if (harness_begin(bench->harness, "gpu/multiply/%s/%d", name, steps[i].rows)) {
             check_gpu_multiply(bench, sizes, steps[i]);
+            bench_end(bench);
+        }
+        if (steps[i].rows <= WINDOW_ROWS && harness_begin(bench->harness, "gpu/activated/%s/%d", name, steps[i].rows)) {
+            check_gpu_activated(bench, sizes, steps[i]);
             bench_end(bench);
         }
     }

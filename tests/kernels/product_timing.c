@@ -56,7 +56,7 @@ static int calls_for(const struct step *step, size_t bytes)
     return step->rows > WINDOW_ROWS ? CHUNK_CALLS : (int)MIN(DIVIDE_UP(COLD_BYTES, bytes), MAX_WINDOW_CALLS);
 }
 
-static const uint8_t *upload_repeated(struct bench *bench, const uint8_t *pattern, size_t pattern_bytes, size_t bytes)
+static uint8_t *upload_repeated(struct bench *bench, const uint8_t *pattern, size_t pattern_bytes, size_t bytes)
 {
     uint8_t *memory = bench_buffer(bench, NULL, bytes);
     for (size_t at = 0; at < bytes; at += pattern_bytes)
@@ -111,15 +111,15 @@ static void time_window_experts(struct bench *bench, const struct expert_sizes *
     const uint8_t *distinct = bench_experts(bench, sizes, DISTINCT_EXPERTS, &op.shape);
     const size_t slot_bytes = op.shape.slot_bytes;
     const int calls = calls_for(&step, picks * slot_bytes), experts = calls * picks;
-    const uint8_t *memory = upload_repeated(bench, distinct, DISTINCT_EXPERTS * slot_bytes, experts * slot_bytes);
-    const uint8_t **slots = harness_allocate(bench->harness, experts * sizeof *slots);
+    uint8_t *memory = upload_repeated(bench, distinct, DISTINCT_EXPERTS * slot_bytes, experts * slot_bytes);
+    struct expert_job *jobs = harness_allocate(bench->harness, experts * sizeof *jobs);
     for (int i = 0; i < experts; i++)
-        slots[i] = memory + i * slot_bytes;
-    op.slots = bench_buffer(bench, slots, experts * sizeof *slots);
+        jobs[i] = (struct expert_job){.slot = memory + i * slot_bytes, .picks = {i % picks}, .pick_count = 1};
+    op.jobs = bench_buffer(bench, jobs, experts * sizeof *jobs);
 
     gpu_record_begin(bench->gpu);
-    for (int call = 0; call < calls; call++, op.slots += picks)
-        cuda_window_experts(bench->gpu, QUEUE_MAIN, &step, &op);
+    for (int call = 0; call < calls; call++, op.jobs += picks)
+        cuda_window_experts(bench->gpu, &step, &op);
     time_recording(bench, calls, picks * slot_bytes, expert_operations(sizes, picks));
 }
 

@@ -3,19 +3,19 @@
 #include "probes.h"
 
 /* Appends a decimal digit to each word, so that the result spells the order of launches. */
-KERNEL(probe_append, 64, probe op)
+KERNEL(probe_append, 64, const probe &op)
 {
     const unsigned block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
     uint32_t &word = ((uint32_t *)op.output)[block * blockDim.x + threadIdx.x];
     word = 10 * word + op.value;
 }
 
-KERNEL(probe_raise_flag, 1, probe op)
+KERNEL(probe_raise_flag, 1, const probe &op)
 {
     store_flag((uint32_t *)op.output, op.value);
 }
 
-KERNEL(probe_await_flag, 1, probe op)
+KERNEL(probe_await_flag, 1, const probe &op)
 {
     const uint64_t deadline = nanoseconds() + 10000000000;
     while (load_flag((const uint32_t *)op.input) != op.value && nanoseconds() < deadline)
@@ -23,7 +23,7 @@ KERNEL(probe_await_flag, 1, probe op)
 }
 
 /* Uses the last words of `value` bytes of dynamic shared memory. */
-KERNEL(probe_neighbours, 96, probe op)
+KERNEL(probe_neighbours, 96, const probe &op)
 {
     const unsigned all = ~0U, thread = threadIdx.x, mine = 100 + thread;
     neighbours &found = ((neighbours *)op.output)[thread];
@@ -40,7 +40,7 @@ KERNEL(probe_neighbours, 96, probe op)
     found.mirrored = *(end - blockDim.x + thread);
 }
 
-KERNEL(probe_bytes, 1, probe op)
+KERNEL(probe_bytes, 1, const probe &op)
 {
     const uint32_t low = ((const uint32_t *)op.input)[0], high = ((const uint32_t *)op.input)[1];
     uint32_t *results = (uint32_t *)op.output;
@@ -54,7 +54,7 @@ KERNEL(probe_bytes, 1, probe op)
 
 /* Writes c[16][8] four times: by int8 tiles of depth 32, by those of depth 16, by f16 tiles, and by f16 tiles with b
  * taken as [depth][column]. */
-KERNEL(probe_tiles, 32, probe op)
+KERNEL(probe_tiles, 32, const probe &op)
 {
     __shared__ __align__(16) tile_operands tiles;
     const size_t lane = threadIdx.x;
@@ -83,19 +83,19 @@ KERNEL(probe_tiles, 32, probe op)
 
 /* The rest are mistakes, for the emulator to catch. */
 
-KERNEL(probe_load_vector, 1, probe op)
+KERNEL(probe_load_vector, 1, const probe &op)
 {
     const uint4 vector = *(const uint4 *)op.input;
     *(uint32_t *)op.output = vector.y;
 }
 
-KERNEL(probe_divided_warp, 32, probe op)
+KERNEL(probe_divided_warp, 32, const probe &op)
 {
     if (threadIdx.x < op.value)
         *(uint32_t *)op.output = __ballot_sync(~0U, 1);
 }
 
-KERNEL(probe_early_read, 1, probe op)
+KERNEL(probe_early_read, 1, const probe &op)
 {
     const uint32_t *shared = (const uint32_t *)dynamic_shared();
     copy_async(dynamic_shared(), op.input);

@@ -398,9 +398,9 @@ static void an_expert_equals_its_three_products(void **state)
     float *expected = zeros(rig, (size_t)ROWS * WIDTH, sizeof *expected);
     const struct step step = {.rows = ROWS};
     struct device *device = rig->devices[0];
-    device->ops->activate(device, &step, &(struct activate_op){input.values, NULL, 1, input});
+    device->ops->activate(device, &step, &(struct activate_op){input.values, .scale = 1, .output = input});
     device->ops->multiply(device, &step, &(struct multiply_op){input, 2, {{gate, NULL, gates}, {up, NULL, ups}}});
-    device->ops->activate(device, &step, &(struct activate_op){gates, ups, 1, hidden});
+    device->ops->activate(device, &step, &(struct activate_op){gates, ups, 1, .output = hidden});
     device->ops->multiply(device, &step, &(struct multiply_op){hidden, 1, {{down, NULL, expected}}});
 
     struct expert_task tasks[TASKS];

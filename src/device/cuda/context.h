@@ -21,6 +21,7 @@ struct gpu {
     struct cu_stream *queues[QUEUE_COUNT];
     struct cu_stream *zeroing; /* clears new memory without waiting for the queues */
     atomic_bool recording;
+    bool overlaps_kernels; /* recorded ones: see release_next in kernels/intrinsics.cuh */
 
     pthread_mutex_t lock; /* for `kernels` and for writing `failure` */
     struct cu_module **modules;

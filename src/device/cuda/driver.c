@@ -33,7 +33,7 @@ static const struct {
     SYMBOL(cuModuleGetFunction),
     SYMBOL(cuFuncGetAttribute),
     SYMBOL(cuFuncSetAttribute),
-    SYMBOL(cuLaunchKernel),
+    SYMBOL(cuLaunchKernelEx),
     SYMBOL(cuMemGetInfo_v2),
     SYMBOL(cuMemAlloc_v2),
     SYMBOL(cuMemFree_v2),

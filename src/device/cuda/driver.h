@@ -31,7 +31,9 @@ enum {
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
     CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
     CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES = 1,
+    CU_FUNC_ATTRIBUTE_PTX_VERSION = 5,
     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
+    CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
 };
 
 enum {
@@ -44,6 +46,19 @@ enum {
     CU_STREAM_CAPTURE_MODE_RELAXED = 2,
     CU_EVENT_DISABLE_TIMING = 2,
     CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY = 8,
+};
+
+struct cu_launch_attribute {
+    int id, gap;
+    int value[16]; /* a union, whose simple members are its first word */
+};
+
+struct cu_launch_config {
+    unsigned blocks[3], threads[3];
+    unsigned shared_bytes;
+    struct cu_stream *stream;
+    const struct cu_launch_attribute *attributes;
+    unsigned attribute_count;
 };
 
 /* The compute capability by which CUDA marks an emulated device. Such a driver brings its own kernels. */
@@ -69,9 +84,8 @@ struct cuda_driver {
     int (*cuModuleGetFunction)(struct cu_function **function, struct cu_module *module, const char *name);
     int (*cuFuncGetAttribute)(int *value, int attribute, struct cu_function *function);
     int (*cuFuncSetAttribute)(struct cu_function *function, int attribute, int value);
-    int (*cuLaunchKernel)(struct cu_function *function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z,
-                          unsigned threads_x, unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
-                          struct cu_stream *stream, void **arguments, void **extra);
+    int (*cuLaunchKernelEx)(const struct cu_launch_config *config, struct cu_function *function, void **arguments,
+                            void **extra);
 
     int (*cuMemGetInfo_v2)(size_t *available, size_t *total);
     int (*cuMemAlloc_v2)(void **memory, size_t bytes);

@@ -1,14 +1,16 @@
 /* How a recorded window gets at its experts with no call from the host in between.
  *
- * For each layer the main queue looks the picks up in a table of places and computes the hits. Beside it, the side
- * queue posts the routing to host memory. If there are misses it posts their input too and waits for orders, which
- * send each miss over the link or leave it to the CPU; it fetches and computes the first kind, and collects the
- * second. A flag is raised by storing the window's ticket in it. */
+ * For each layer the GPU routes, looks the picks up in a table of places, and posts them and their input to host
+ * memory. If there are misses it waits for orders, which send each over the link or leave it to the CPU. It computes
+ * the hits together with the first kind, and then collects the second. */
 #pragma once
 
-#include "device/operations.h"
+#include "device/cuda/expert_jobs.h"
 
 #define WINDOW_PICKS (WINDOW_ROWS * MAX_USED_EXPERTS)
+
+#define COLLECT_THREADS 320
+#define COLLECT_GROUPS 2
 
 /* A place is the offset of a slot in the arena. */
 #define PLACE_BYTES 256
@@ -17,27 +19,33 @@
 /* Long enough for a hard disk to deliver a layer's misses. */
 #define EXCHANGE_TIMEOUT_SECONDS 30
 
-/* In host memory, one for each layer. Each side's flags have a cache line to themselves. */
-struct layer_post {
-    uint32_t posted;
-    uint32_t fetch_nanoseconds;
-    int32_t chosen[WINDOW_PICKS];
-    uint32_t gap_before[14];
-    uint32_t ordered, computed;
-    uint32_t pace_nanoseconds; /* the fetch may not end sooner */
-    uint32_t gap_after[13];
+/* What is to happen to one missed pick. It crosses the link as one word. */
+union order {
+    struct {
+        int32_t place;   /* PLACE_ABSENT if the CPU computes it */
+        int32_t evicted; /* an entry of the table of places to clear, or -1 */
+    } fields;
+    uint64_t word;
 };
 
-/* What is to happen to one missed pick. */
-struct order {
-    const uint8_t *parts[EXPERT_PARTS]; /* to be copied to the place; NULL if another pick's order does that */
-    int32_t place;                      /* PLACE_ABSENT if the CPU computes it */
-    int32_t evicted;                    /* an entry of the table of places to clear, or -1 */
+/* Picks and orders are their own flags, which spares each a round trip. The host sets these before every window. */
+#define PICK_PENDING (-1)
+#define ORDER_PENDING 0xfffffffefffffffeULL
+
+/* In host memory, one for each layer. What each side writes has cache lines to itself. */
+struct layer_post {
+    int32_t chosen[WINDOW_PICKS];
+    uint32_t has_input[WINDOW_ROWS];
+    uint32_t fetch_nanoseconds;
+    uint32_t gap_before[7];
+    union order orders[WINDOW_PICKS];
+    uint32_t computed;
+    uint32_t pace_nanoseconds; /* the fetch may not end sooner */
+    uint32_t gap_after[14];
 };
 
 /* In host memory, used by one layer at a time. */
 struct mailbox {
-    struct order *orders;     /* by pick */
     struct activations input; /* only the forms that the layer's experts read are written */
     float *outputs;           /* by pick */
     uint32_t *timed_out;
@@ -45,34 +53,34 @@ struct mailbox {
 
 /* In the GPU's memory: what one layer's kernels pass on. */
 struct exchange_state {
-    const uint8_t *hit_slots[WINDOW_PICKS], *fetched_slots[WINDOW_PICKS];
-    const uint8_t *sources[WINDOW_PICKS][EXPERT_PARTS];
-    uint8_t on_cpu[WINDOW_PICKS];
-    uint64_t fetch_start;
-    uint32_t pace_nanoseconds;
-    uint32_t fetching;
-    uint32_t failed; /* after one timeout nothing waits again */
+    struct expert_job jobs[WINDOW_PICKS];
+    uint32_t cpu_ranks[WINDOW_ROWS]; /* a bit for each of a row's picks that the CPU computes */
+    uint64_t fetch_start;            /* 0 if nothing is fetched */
+    uint32_t failed;                 /* after one timeout nothing waits again */
 };
 
 struct exchange_op {
-    struct step step;
-    struct expert_shape shape;
-    const int32_t *chosen;
-    struct activations input;
-    float *hidden, *outputs;
+    int rows;
+    struct route_op route;
+    struct window_experts_op experts;
 
     uint8_t *arena;
     int32_t *places; /* by layer and expert */
     int first_id;    /* this layer's first entry */
     struct exchange_state *state;
+
+    /* Unless every expert is resident. */
     struct layer_post *post;
     struct mailbox mailbox;
     bool post_values, post_spans;
+    const uint8_t *first_sources[EXPERT_PARTS]; /* of expert 0, in host memory */
+    size_t source_strides[EXPERT_PARTS];
 };
 
+#ifndef __cplusplus
 struct gpu;
 
-#ifndef __cplusplus
-void cuda_queue_hits(struct gpu *gpu, const struct exchange_op *op);
-void cuda_queue_misses(struct gpu *gpu, const struct exchange_op *op);
+/* Work that is queued between the two hides the host's answer. */
+void cuda_exchange_route(struct gpu *gpu, const struct exchange_op *op);
+void cuda_exchange_finish(struct gpu *gpu, const struct step *step, const struct exchange_op *op);
 #endif

@@ -50,7 +50,8 @@ void gpu_fence_mark(struct gpu *gpu, struct gpu_fence *fence, enum gpu_queue que
 void gpu_queue_follow(struct gpu *gpu, enum gpu_queue queue, struct gpu_fence *fence);
 bool gpu_fence_wait(struct gpu *gpu, struct gpu_fence *fence, struct error *err);
 
-/* Between these two calls the main queue's work, and that of queues which follow it, is recorded instead of run. */
+/* Between these two calls the main queue's work, and that of queues which follow it, is recorded instead of run.
+ * The host's side of a recorded upload or download must come from gpu_allocate_host. */
 struct gpu_graph;
 void gpu_record_begin(struct gpu *gpu);
 struct gpu_graph *gpu_record_end(struct gpu *gpu, struct error *err);

@@ -9,6 +9,7 @@
 #include "device/cuda/images.h"
 
 #define OLDEST_ARCHITECTURE 75
+#define OVERLAPPING_ARCHITECTURE 90
 
 struct known_kernel {
     struct known_kernel *next; /* in its bucket */
@@ -48,35 +49,6 @@ bool gpu_has_kernels_for(const struct cuda_driver *driver, int card, struct erro
     return true;
 }
 
-bool gpu_load_kernels(struct gpu *gpu, struct error *err)
-{
-    int count = 1;
-    while (cuda_images.fatbins[count])
-        count++;
-    gpu->modules = calloc(count, sizeof(struct cu_module *));
-    if (!gpu->modules)
-        return error_no_memory(err, "the list of kernels");
-    for (; gpu->module_count < count; gpu->module_count++) {
-        const int i = gpu->module_count;
-        if (!gpu_check(gpu, gpu->driver->cuModuleLoadData(&gpu->modules[i], cuda_images.fatbins[i]), "loading kernels"))
-            break;
-    }
-    return gpu_report(gpu, err);
-}
-
-void gpu_unload_kernels(struct gpu *gpu)
-{
-    for (int bucket = 0; bucket < KERNEL_BUCKETS; bucket++)
-        while (gpu->kernels[bucket]) {
-            struct known_kernel *kernel = gpu->kernels[bucket];
-            gpu->kernels[bucket] = kernel->next;
-            free(kernel);
-        }
-    for (int i = 0; i < gpu->module_count; i++)
-        gpu->driver->cuModuleUnload(gpu->modules[i]);
-    free(gpu->modules);
-}
-
 /* A kernel has to ask for more than 48 KiB. The limit costs nothing: a launch takes only what it names. */
 static int allow_all_shared_memory(struct gpu *gpu, struct cu_function *function)
 {
@@ -94,6 +66,46 @@ static int search_modules(struct gpu *gpu, const char *name, struct cu_function 
     for (int i = 0; i < gpu->module_count && status == CUDA_ERROR_NOT_FOUND; i++)
         status = gpu->driver->cuModuleGetFunction(function, gpu->modules[i], name);
     return status == CUDA_SUCCESS ? allow_all_shared_memory(gpu, *function) : status;
+}
+
+/* What counts is not the card, but the source that the driver chose for it: older ones lack await_previous. */
+static bool can_overlap(struct gpu *gpu)
+{
+    struct cu_function *function = NULL;
+    int architecture = 0;
+    return search_modules(gpu, "copy_memory", &function) == CUDA_SUCCESS &&
+           gpu->driver->cuFuncGetAttribute(&architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, function) == CUDA_SUCCESS &&
+           architecture >= OVERLAPPING_ARCHITECTURE;
+}
+
+bool gpu_load_kernels(struct gpu *gpu, struct error *err)
+{
+    int count = 1;
+    while (cuda_images.fatbins[count])
+        count++;
+    gpu->modules = calloc(count, sizeof(struct cu_module *));
+    if (!gpu->modules)
+        return error_no_memory(err, "the list of kernels");
+    for (; gpu->module_count < count; gpu->module_count++) {
+        const int i = gpu->module_count;
+        if (!gpu_check(gpu, gpu->driver->cuModuleLoadData(&gpu->modules[i], cuda_images.fatbins[i]), "loading kernels"))
+            break;
+    }
+    gpu->overlaps_kernels = !gpu->failed && can_overlap(gpu);
+    return gpu_report(gpu, err);
+}
+
+void gpu_unload_kernels(struct gpu *gpu)
+{
+    for (int bucket = 0; bucket < KERNEL_BUCKETS; bucket++)
+        while (gpu->kernels[bucket]) {
+            struct known_kernel *kernel = gpu->kernels[bucket];
+            gpu->kernels[bucket] = kernel->next;
+            free(kernel);
+        }
+    for (int i = 0; i < gpu->module_count; i++)
+        gpu->driver->cuModuleUnload(gpu->modules[i]);
+    free(gpu->modules);
 }
 
 static int find_kernel(struct gpu *gpu, const char *name, struct cu_function **function)
@@ -128,10 +140,17 @@ void gpu_launch(struct gpu *gpu, struct launch launch, const void *arguments)
     int status = find_kernel(gpu, launch.kernel, &function);
     pthread_mutex_unlock(&gpu->lock);
 
-    void *parameters[] = {(void *)arguments};
+    const struct cu_launch_attribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                              .value = {1}};
+    const struct cu_launch_config config = {
+        .blocks = {MAX(launch.blocks[0], 1), MAX(launch.blocks[1], 1), MAX(launch.blocks[2], 1)},
+        .threads = {launch.threads, 1, 1},
+        .shared_bytes = launch.shared_bytes,
+        .stream = gpu->queues[launch.queue],
+        .attributes = &early,
+        .attribute_count = gpu->overlaps_kernels && gpu->recording && launch.queue == QUEUE_MAIN,
+    };
     if (status == CUDA_SUCCESS)
-        status = gpu->driver->cuLaunchKernel(function, MAX(launch.blocks[0], 1), MAX(launch.blocks[1], 1),
-                                             MAX(launch.blocks[2], 1), launch.threads, 1, 1, launch.shared_bytes,
-                                             gpu->queues[launch.queue], parameters, NULL);
+        status = gpu->driver->cuLaunchKernelEx(&config, function, (void *[]){(void *)arguments}, NULL);
     gpu_check(gpu, status, launch.kernel);
 }

@@ -1,6 +1,7 @@
 /* How the files of this folder start kernels, and the operations that they supply. */
 #pragma once
 
+#include "device/cuda/expert_jobs.h"
 #include "device/cuda/gpu.h"
 
 struct gpu *gpu_of(struct device *device);
@@ -43,13 +44,7 @@ void cuda_experts(struct device *device, const struct step *step, const struct e
 void cuda_combine(struct device *device, const struct step *step, const struct combine_op *op);
 void cuda_peaks(struct device *device, const struct step *step, const struct peaks_op *op);
 
-/* A window's experts, whose places only the GPU knows. A pick whose slot is NULL is skipped, at almost no cost. */
-struct window_experts_op {
-    struct expert_shape shape;
-    const uint8_t *const *slots; /* for each pick */
-    struct activations input;
-    float *hidden;  /* scratch: a row of the experts' inner width for each pick */
-    float *outputs; /* a row of input.width for each pick */
-};
-void cuda_window_experts(struct gpu *gpu, enum gpu_queue queue, const struct step *step,
-                         const struct window_experts_op *op);
+/* False, with nothing queued, unless the step is so small that each block of the product can activate for itself. */
+bool cuda_activate_within_product(struct gpu *gpu, const struct step *step, const struct activate_op *op);
+
+void cuda_window_experts(struct gpu *gpu, const struct step *step, const struct window_experts_op *op);

@@ -29,6 +29,12 @@ struct gate_heads_args {
     int head_lanes; /* a power of two; each lane holds 8 values */
 };
 
+/* Every expert may be a candidate. */
+ANY_DEVICE size_t route_shared_bytes(const struct route_op *op)
+{
+    return (size_t)op->expert_count * sizeof(uint64_t);
+}
+
 #define COMBINE_THREADS 128
 #define PEAK_THREADS 128
 

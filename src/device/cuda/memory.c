@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "device/cuda/context.h"
+#include "device/cuda/transfer.h"
 
 struct gpu_memory gpu_memory(struct gpu *gpu)
 {
@@ -105,15 +106,26 @@ void gpu_send(struct gpu *gpu, enum gpu_queue queue, void *destination, const vo
                   "a copy from the host");
 }
 
+/* A graph that is all kernels starts sooner, and never waits for a copy engine. */
+static bool record_copy(struct gpu *gpu, const struct memory_copy *copy)
+{
+    if (!gpu->recording || !copy->bytes)
+        return false;
+    cuda_transfer_memory(gpu, copy);
+    return true;
+}
+
 void cuda_upload(struct device *device, void *destination, const void *source, size_t bytes)
 {
-    gpu_send(gpu_of(device), QUEUE_MAIN, destination, source, bytes);
+    struct gpu *gpu = gpu_of(device);
+    if (!record_copy(gpu, &(struct memory_copy){destination, source, bytes}))
+        gpu_send(gpu, QUEUE_MAIN, destination, source, bytes);
 }
 
 void cuda_download(struct device *device, void *destination, const void *source, size_t bytes)
 {
     struct gpu *gpu = gpu_of(device);
-    if (bytes > 0 && gpu_enter(gpu))
+    if (!record_copy(gpu, &(struct memory_copy){destination, source, bytes}) && bytes > 0 && gpu_enter(gpu))
         gpu_check(gpu, gpu->driver->cuMemcpyDtoHAsync_v2(destination, source, bytes, gpu->queues[QUEUE_MAIN]),
                   "a copy to the host");
 }

@@ -4,7 +4,7 @@
  * bandwidth. Chunk kernels use the tensor cores. The plain kernel takes whatever is left, in the f32 order. */
 #pragma once
 
-#include "device/operations.h"
+#include "device/cuda/expert_jobs.h"
 
 /* A team is the lanes that share one span of one weight row, a group for each. */
 #define TEAM_LANES SPAN_GROUPS
@@ -29,16 +29,24 @@ struct window_multiply {
     struct tiling tilings[MAX_PRODUCTS];
     int block_ends[MAX_PRODUCTS]; /* blocks are given to the products in order */
     int inputs;
+
+    /* With a gate, every block makes the input for itself, in shared memory after its tile. */
+    const float *gate, *up;
+    float gate_scale;
 };
 
-/* One half of a window's experts; the grid is (tiles, picks). */
+/* One half of a window's experts; the grid is (tiles, jobs).
+ *
+ * Where experts are fetched, the first half runs twice, with a row of carrier blocks before the jobs. Those bring the
+ * gate and up parts while the cached experts are multiplied, and then the down parts while the fetched ones are. */
 struct window_experts {
-    struct expert_shape shape;
-    const uint8_t *const *slots;
-    struct activations input;
-    float *hidden, *outputs;
-    struct tiling
-        tilings[EXPERT_PARTS]; /* up has the gate's rows, and shares its codebook unless it has bytes for one */
+    struct window_experts_op op;
+    int job_count;
+    int carriers;
+    bool of_fetched; /* the second of those runs */
+
+    /* Up has the gate's rows, and shares its codebook unless it has bytes for one. */
+    struct tiling tilings[EXPERT_PARTS];
 };
 
 #define BATCH_INPUTS TASK_PICKS
@@ -85,7 +93,7 @@ struct batched_product {
     int rows; /* of the whole stack */
     int batches;
     const struct expert_task *tasks; /* a batch for each; or else */
-    const uint8_t *const *slots;     /* a batch of one entry for each, with the weights at slot_offset; or else */
+    const struct expert_job *jobs;   /* a batch for each pick, with the weights at slot_offset; or else */
     int dense_rows, batch_inputs;    /* so many rows, cut into batches of so many */
     size_t slot_offset;
     const int32_t *picks;
@@ -102,6 +110,7 @@ struct batched_product {
     struct chunk_layout layout;
 };
 
+#define FETCH_THREADS 256
 #define PARTIALS_THREADS 128
 #define QUANTIZE_THREADS 128
 

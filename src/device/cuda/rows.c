@@ -42,11 +42,15 @@ void cuda_residual(struct device *device, const struct step *step, const struct 
 
 void cuda_activate(struct device *device, const struct step *step, const struct activate_op *op)
 {
+    if (op->product.weights.rows && cuda_activate_within_product(gpu_of(device), step, op))
+        return;
     /* A window waits for the arithmetic, and a chunk for memory. */
     if (step->rows <= WINDOW_ROWS)
         gpu_launch(gpu_of(device), threads_of_values("activate_window", op->output.width, step), op);
     else
         gpu_launch(gpu_of(device), warps_of_rows("activate_rows", span_count(op->output.width), step), op);
+    if (op->product.weights.rows)
+        cuda_multiply(device, step, &(struct multiply_op){op->output, 1, {op->product}});
 }
 
 void cuda_mix(struct device *device, const struct step *step, const struct mix_op *op)
@@ -95,10 +99,8 @@ void cuda_prepare_heads(struct device *device, const struct step *step, const st
 
 void cuda_route(struct device *device, const struct step *step, const struct route_op *op)
 {
-    const struct launch launch = {.kernel = "route_rows",
-                                  .blocks = {step->rows},
-                                  .threads = WARP_LANES,
-                                  .shared_bytes = (size_t)op->expert_count * sizeof(uint64_t)};
+    const struct launch launch = {
+        .kernel = "route_rows", .blocks = {step->rows}, .threads = WARP_LANES, .shared_bytes = route_shared_bytes(op)};
     gpu_launch(gpu_of(device), launch, op);
 }
 

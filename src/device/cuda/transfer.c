@@ -21,3 +21,9 @@ void cuda_transfer_rows(struct gpu *gpu, enum gpu_queue queue, const struct row_
     const int blocks = MIN(transfer->count, 2 * LINK_BLOCKS);
     gpu_launch(gpu, (struct launch){"transfer_rows", {blocks}, TRANSFER_THREADS, .queue = queue}, transfer);
 }
+
+void cuda_transfer_memory(struct gpu *gpu, const struct memory_copy *copy)
+{
+    const int blocks = (int)MIN(DIVIDE_UP(copy->bytes, TRANSFER_THREADS * sizeof(float)), 2 * LINK_BLOCKS);
+    gpu_launch(gpu, (struct launch){"copy_memory", {blocks}, .threads = TRANSFER_THREADS}, copy);
+}

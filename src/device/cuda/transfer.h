@@ -35,9 +35,16 @@ struct row_transfer {
     float *destination;
 };
 
+struct memory_copy {
+    void *destination;
+    const void *source;
+    size_t bytes;
+};
+
 #ifndef __cplusplus
 #include "device/cuda/gpu.h"
 
 void cuda_transfer_experts(struct gpu *gpu, enum gpu_queue queue, const struct expert_transfer *transfer);
 void cuda_transfer_rows(struct gpu *gpu, enum gpu_queue queue, const struct row_transfer *transfer);
+void cuda_transfer_memory(struct gpu *gpu, const struct memory_copy *copy);
 #endif

@@ -58,6 +58,8 @@ static void activate_row(const struct job *job, int row, float *scratch)
 void cpu_activate(struct device *device, const struct step *step, const struct activate_op *op)
 {
     cpu_share(device, step, op, (struct work){activate_row, step->rows, (size_t)2 * op->output.width, 0});
+    if (op->product.weights.rows)
+        cpu_multiply(device, step, &(struct multiply_op){op->output, 1, {op->product}});
 }
 
 static void mix_row(const struct job *job, int row, float *gated)

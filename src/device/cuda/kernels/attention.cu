@@ -37,7 +37,7 @@ DEVICE int key_position(const key_list &keys, int index)
 }
 
 /* For exact steps and unusual widths: a warp for each head, in f32. */
-KERNEL(attend_plain, WARP_LANES, attend_args args)
+KERNEL(attend_plain, WARP_LANES, const attend_args &args)
 {
     __shared__ float weights[WARP_LANES];
     __shared__ cached_head values[WARP_LANES];
@@ -336,7 +336,7 @@ template <int width> DEVICE void merge_parts(const attend_args &args)
 }
 
 /* A constant width makes every address an offset from the first, which spares most of the instructions. */
-KERNEL(merge_attention_parts, MAX_HEAD_WIDTH, attend_args args)
+KERNEL(merge_attention_parts, MAX_HEAD_WIDTH, const attend_args &args)
 {
     if (args.op.head_width == 64)
         merge_parts<64>(args);
@@ -381,47 +381,47 @@ template <int width> DEVICE void attend_dense(const attend_args &args)
         warp.store_output(op);
 }
 
-KERNEL(attend_window_64, ATTEND_WINDOW_THREADS, attend_args args)
+KERNEL(attend_window_64, ATTEND_WINDOW_THREADS, const attend_args &args)
 {
     attend_window<64>(args);
 }
 
-KERNEL(attend_window_128, ATTEND_WINDOW_THREADS, attend_args args)
+KERNEL(attend_window_128, ATTEND_WINDOW_THREADS, const attend_args &args)
 {
     attend_window<128>(args);
 }
 
-KERNEL(attend_window_256, ATTEND_WINDOW_THREADS, attend_args args)
+KERNEL(attend_window_256, ATTEND_WINDOW_THREADS, const attend_args &args)
 {
     attend_window<256>(args);
 }
 
-KERNEL(attend_sparse_64, WARP_LANES, attend_args args)
+KERNEL(attend_sparse_64, WARP_LANES, const attend_args &args)
 {
     attend_sparse<64>(args);
 }
 
-KERNEL(attend_sparse_128, WARP_LANES, attend_args args)
+KERNEL(attend_sparse_128, WARP_LANES, const attend_args &args)
 {
     attend_sparse<128>(args);
 }
 
-KERNEL(attend_sparse_256, WARP_LANES, attend_args args)
+KERNEL(attend_sparse_256, WARP_LANES, const attend_args &args)
 {
     attend_sparse<256>(args);
 }
 
-KERNEL(attend_dense_64, ATTEND_DENSE_THREADS, attend_args args)
+KERNEL(attend_dense_64, ATTEND_DENSE_THREADS, const attend_args &args)
 {
     attend_dense<64>(args);
 }
 
-KERNEL(attend_dense_128, ATTEND_DENSE_THREADS, attend_args args)
+KERNEL(attend_dense_128, ATTEND_DENSE_THREADS, const attend_args &args)
 {
     attend_dense<128>(args);
 }
 
-KERNEL(attend_dense_256, ATTEND_DENSE_THREADS, attend_args args)
+KERNEL(attend_dense_256, ATTEND_DENSE_THREADS, const attend_args &args)
 {
     attend_dense<256>(args);
 }

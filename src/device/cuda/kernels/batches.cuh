@@ -8,17 +8,21 @@ struct batch {
     int first, count;                    /* entries; with none the block has nothing to do */
 };
 
+DEVICE int batch_index()
+{
+    return (int)(blockIdx.z * gridDim.x + blockIdx.x);
+}
+
+/* Unless it has jobs. */
 DEVICE batch find_batch(const batched_product &job)
 {
-    const int index = (int)(blockIdx.z * gridDim.x + blockIdx.x), first = index * job.batch_inputs;
+    const int index = batch_index(), first = index * job.batch_inputs;
     if (index >= job.batches)
         return {};
     if (job.tasks) {
         const expert_task &task = job.tasks[index];
         return {task.parts[job.part], task.parts[EXPERT_UP], task.first, task.count};
     }
-    if (job.slots)
-        return job.slots[index] ? batch{job.slots[index] + job.slot_offset, nullptr, index, 1} : batch{};
     return {nullptr, nullptr, first, min(job.batch_inputs, job.dense_rows - first)};
 }
 

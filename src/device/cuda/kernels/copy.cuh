@@ -8,10 +8,15 @@
 
 #define LOADS_IN_FLIGHT 4
 
+/* The link carries reads of whole lines best. */
+#define LINE_BYTES 128
+
 template <typename Unit>
 DEVICE void copy_units(Unit *destination, const Unit *source, size_t count, size_t thread, size_t threads)
 {
-    for (size_t first = thread; first < count; first += LOADS_IN_FLIGHT * threads) {
+    const size_t lead = (uintptr_t)source % LINE_BYTES / sizeof(Unit);
+    for (size_t turn = thread; turn < lead + count; turn += LOADS_IN_FLIGHT * threads) {
+        const size_t first = turn - lead; /* wraps around before the start */
         Unit units[LOADS_IN_FLIGHT] = {};
 #pragma unroll
         for (int i = 0; i < LOADS_IN_FLIGHT; i++)
@@ -26,8 +31,11 @@ DEVICE void copy_units(Unit *destination, const Unit *source, size_t count, size
 
 DEVICE void copy_bytes(void *destination, const void *source, size_t bytes, size_t thread, size_t threads)
 {
-    if (((uintptr_t)destination | (uintptr_t)source | bytes) % sizeof(uint4) == 0)
+    const uintptr_t edges = (uintptr_t)destination | (uintptr_t)source | bytes;
+    if (edges % sizeof(uint4) == 0)
         copy_units((uint4 *)destination, (const uint4 *)source, bytes / sizeof(uint4), thread, threads);
+    else if (edges % sizeof(uint32_t) == 0)
+        copy_units((uint32_t *)destination, (const uint32_t *)source, bytes / sizeof(uint32_t), thread, threads);
     else
         copy_units((uint8_t *)destination, (const uint8_t *)source, bytes, thread, threads);
 }

@@ -167,7 +167,7 @@ DEVICE void weigh_rows(tile_weights *weights, const tile_dots &key_dots, const t
 }
 
 /* A warp for each key head of each tile. */
-KERNEL(prepare_delta_tiles, WARP_LANES, delta_args args)
+KERNEL(prepare_delta_tiles, WARP_LANES, const delta_args &args)
 {
     __shared__ __align__(16) tile_dots key_dots, query_dots;
     const delta_op &op = args.op;
@@ -399,7 +399,7 @@ DEVICE void store_outputs(const delta_args &args, int tile, int column, square_s
 }
 
 /* A block has DELTA_TILE_COLUMNS of one head. Its warps share nothing but the copies of the tiles. */
-KERNEL(apply_delta_tiles, DELTA_TILE_THREADS, delta_args args)
+KERNEL(apply_delta_tiles, DELTA_TILE_THREADS, const delta_args &args)
 {
     __shared__ prepared_tile buffers[2];
     const delta_op &op = args.op;

@@ -1,23 +1,22 @@
 /* The GPU's side of device/cuda/exchange.h. */
 #include "device/cuda/exchange.h"
 #include "device/cuda/kernels/copy.cuh"
+#include "device/cuda/kernels/routing.cuh"
 
-/* One thread waits for the whole block. False if the host never answered. */
-DEVICE bool await_host(const exchange_op &op, const uint32_t *flag)
+/* False if the host never answered. */
+template <typename Condition> DEVICE bool await_host(const exchange_op &op, Condition has_answered)
 {
-    bool raised = false;
-    if (threadIdx.x == 0 && !load_flag(&op.state->failed)) {
-        const uint32_t ticket = op.step.cursor->ticket;
-        const uint64_t deadline = nanoseconds() + EXCHANGE_TIMEOUT_SECONDS * 1000000000ULL;
-        while (load_flag(flag) != ticket && nanoseconds() < deadline)
-            spin_pause();
-        raised = nanoseconds() < deadline;
-        if (!raised) {
-            store_flag(&op.state->failed, 1);
+    const uint64_t deadline = nanoseconds() + EXCHANGE_TIMEOUT_SECONDS * 1000000000ULL;
+    const bool failed = op.state->failed;
+    while (!has_answered()) {
+        if (failed || nanoseconds() > deadline) {
+            op.state->failed = 1;
             store_flag(op.mailbox.timed_out, 1);
+            return false;
         }
+        spin_pause();
     }
-    return __syncthreads_or(raised);
+    return true;
 }
 
 DEVICE uint8_t *slot_at(const exchange_op &op, int32_t place)
@@ -25,82 +24,148 @@ DEVICE uint8_t *slot_at(const exchange_op &op, int32_t place)
     return place == PLACE_ABSENT ? nullptr : op.arena + (size_t)place * PLACE_BYTES;
 }
 
-KERNEL(find_hits, WINDOW_PICKS, exchange_op op)
+DEVICE expert_job job_of_pick(uint8_t *slot, int pick)
 {
-    const int pick = (int)threadIdx.x;
-    if (pick < op.step.rows * op.shape.used)
-        op.state->hit_slots[pick] = slot_at(op, op.places[op.first_id + op.chosen[pick]]);
+    return {slot, {}, {(uint8_t)pick}, 1};
 }
 
-DEVICE void post_input(const exchange_op &op)
+DEVICE void post_input(const exchange_op &op, size_t row)
 {
-    const size_t rows = op.step.rows;
+    const activations &from = op.experts.input, &to = op.mailbox.input;
+    const size_t spans = span_count(from.width), width = from.width;
     if (op.post_spans)
-        copy_bytes(op.mailbox.input.spans, op.input.spans, rows * span_count(op.input.width) * sizeof(q8_span),
-                   threadIdx.x, blockDim.x);
+        copy_bytes(to.spans + row * spans, from.spans + row * spans, spans * sizeof(q8_span), threadIdx.x, blockDim.x);
     if (op.post_values)
-        copy_bytes(op.mailbox.input.values, op.input.values, rows * op.input.width * sizeof(float), threadIdx.x,
-                   blockDim.x);
-}
-
-/* Evicted experts are never this layer's picks, so clearing their places does not disturb find_hits. */
-KERNEL(post_routing, WINDOW_PICKS, exchange_op op)
-{
-    const int pick = (int)threadIdx.x, picks = op.step.rows * op.shape.used;
-    bool missed = false;
-    if (pick < picks) {
-        const int32_t expert = op.chosen[pick];
-        op.post->chosen[pick] = expert;
-        missed = op.places[op.first_id + expert] == PLACE_ABSENT;
-    }
-    const bool any_missed = __syncthreads_or(missed);
-    if (any_missed)
-        post_input(op);
+        copy_bytes(to.values + row * width, from.values + row * width, width * sizeof(float), threadIdx.x, blockDim.x);
     __syncthreads();
+    if (threadIdx.x == 0)
+        store_flag(&op.post->has_input[row], 1);
+}
+
+/* For each row, one block routes and another posts the input. */
+EARLY_KERNEL(route_and_post, WARP_LANES, const exchange_op &op)
+{
+    constexpr int sector_places = 8;
+    const int32_t *places = op.places + op.first_id;
+    release_next();
+    for (int expert = lane_index() * sector_places; expert < op.route.expert_count;
+         expert += WARP_LANES * sector_places)
+        prefetch(places + expert);
+    await_previous();
+    if (blockIdx.y == 1)
+        return post_input(op, blockIdx.x);
+    int32_t place = PLACE_ABSENT;
+    route_row(op.route, [&](int pick, int expert) {
+        if (op.post)
+            store_word(&op.post->chosen[pick], expert);
+        place = places[expert];
+    });
+    const int pick = (int)blockIdx.x * op.route.used + lane_index();
+    if (lane_index() < op.route.used)
+        op.state->jobs[pick] = job_of_pick(slot_at(op, place), pick);
+}
+
+/* All the picks of a fetched expert go to the job of the first. The others get none. */
+DEVICE expert_job job_of_fetch(const exchange_op &op, const int32_t *chosen, int pick, int32_t place)
+{
+    expert_job job = {slot_at(op, place), {}, {}, 0};
+    uint64_t picks = 0;
+    for (int other = 0; other < op.rows * op.route.used; other++) {
+        if (chosen[other] != chosen[pick])
+            continue;
+        if (other < pick)
+            return {};
+        picks |= (uint64_t)other << 8 * job.pick_count++;
+    }
+    memcpy(job.picks, &picks, sizeof job.picks);
+#pragma unroll
+    for (int part = 0; part < EXPERT_PARTS; part++)
+        job.sources[part] = op.first_sources[part] + chosen[pick] * op.source_strides[part];
+    return job;
+}
+
+/* Moves the jobs that fetch to the front, where the carriers look for them. */
+KERNEL(take_orders, WINDOW_PICKS, const exchange_op &op)
+{
+    __shared__ int32_t chosen[WINDOW_PICKS];
+    __shared__ uint32_t cpu_ranks[WINDOW_ROWS];
+    __shared__ int listed;
+    const int pick = (int)threadIdx.x, picks = op.rows * op.route.used;
+    expert_job job = job_of_pick(pick < picks ? op.state->jobs[pick].slot : nullptr, pick);
+    const bool missed = pick < picks && !job.slot;
+    chosen[pick] = pick < picks ? op.route.experts[pick] : -1;
+    if (pick < WINDOW_ROWS)
+        cpu_ranks[pick] = 0;
     if (pick == 0)
-        store_flag(&op.post->posted, op.step.cursor->ticket);
+        listed = 0;
+    __syncthreads();
 
-    const bool answered = any_missed && await_host(op, &op.post->ordered);
-    order mine = {{nullptr, nullptr, nullptr}, PLACE_ABSENT, -1};
-    if (answered && missed)
-        mine = op.mailbox.orders[pick];
-    const uint32_t pace = answered && pick == 0 ? op.post->pace_nanoseconds : 0;
-    if (pick < picks) {
-        op.state->fetched_slots[pick] = slot_at(op, mine.place);
-        op.state->on_cpu[pick] = missed && mine.place == PLACE_ABSENT;
-        for (int part = 0; part < EXPERT_PARTS; part++)
-            op.state->sources[pick][part] = mine.parts[part];
-        if (mine.evicted >= 0)
-            op.places[mine.evicted] = PLACE_ABSENT;
+    order mine;
+    if (missed &&
+        await_host(op, [&] { return (mine.word = load_word(&op.post->orders[pick].word)) != ORDER_PENDING; })) {
+        if (mine.fields.evicted >= 0)
+            op.places[mine.fields.evicted] = PLACE_ABSENT;
+        if (mine.fields.place == PLACE_ABSENT)
+            atomicOr(&cpu_ranks[pick / op.route.used], 1U << pick % op.route.used);
+        else
+            job = job_of_fetch(op, chosen, pick, mine.fields.place);
     }
-    const bool fetching = __syncthreads_or(mine.parts[0] != nullptr);
-    if (pick == 0) {
-        op.state->fetching = fetching;
-        op.state->fetch_start = nanoseconds();
-        op.state->pace_nanoseconds = pace;
-    }
+    const bool fetches = job.sources[0] != nullptr;
+    if (fetches)
+        op.state->jobs[atomicAdd(&listed, 1)] = job;
+    const bool any_fetches = __syncthreads_or(fetches);
+    if (!fetches && pick < picks)
+        op.state->jobs[atomicAdd(&listed, 1)] = job;
+    if (pick < WINDOW_ROWS)
+        op.state->cpu_ranks[pick] = cpu_ranks[pick];
+    if (pick == 0)
+        op.state->fetch_start = any_fetches ? nanoseconds() : 0;
 }
 
-KERNEL(fetch_experts, 256, exchange_op op)
+/* The fetch ends with the products that read it. */
+DEVICE void time_fetch(const exchange_op &op)
 {
-    const exchange_state &state = *op.state;
-    if (!state.fetching)
+    const uint64_t start = op.state->fetch_start;
+    const uint32_t pace = start ? load_flag(&op.post->pace_nanoseconds) : 0;
+    await_previous();
+    if (!start)
         return;
-    for (int pick = 0; pick < op.step.rows * op.shape.used; pick++)
-        if (state.sources[pick][0])
-            copy_expert(op.shape, const_cast<uint8_t *>(state.fetched_slots[pick]), state.sources[pick]);
-    /* All threads share every part, so the first ends close enough to the last to time the link. */
-    if (blockIdx.x == 0 && threadIdx.x == 0) {
-        while (nanoseconds() - state.fetch_start < state.pace_nanoseconds)
-            spin_pause();
-        op.post->fetch_nanoseconds = (uint32_t)(nanoseconds() - state.fetch_start);
+    while (nanoseconds() - start < pace)
+        spin_pause();
+    op.post->fetch_nanoseconds = (uint32_t)(nanoseconds() - start);
+}
+
+DEVICE void collect_results(const exchange_op &op)
+{
+    uint32_t any_ranks = 0;
+    for (int row = 0; row < op.rows; row++)
+        any_ranks |= op.state->cpu_ranks[row];
+    const auto is_computed = [&] { return load_flag(&op.post->computed); };
+    if (!any_ranks || !__syncthreads_or(threadIdx.x == 0 && await_host(op, is_computed)))
+        return;
+    /* Groups of threads take picks in turn, so that their reads wait for the link together. */
+    constexpr int group_threads = COLLECT_THREADS / COLLECT_GROUPS;
+    const size_t width = op.experts.input.width;
+    int turn = 0;
+    for (int row = 0; row < op.rows; row++) {
+        for (uint32_t ranks = op.state->cpu_ranks[row]; ranks; ranks &= ranks - 1) {
+            const size_t first = (row * op.route.used + __ffs((int)ranks) - 1) * width;
+            if (turn++ % COLLECT_GROUPS == (int)threadIdx.x / group_threads)
+                copy_bytes(op.experts.outputs + first, op.mailbox.outputs + first, width * sizeof(float),
+                           threadIdx.x % group_threads, group_threads);
+        }
     }
 }
 
-KERNEL(collect_outputs, 256, exchange_op op)
+/* The orders were taken before the experts' kernels began, so the CPU's results can come while those still run. A
+ * single thread waits for them: reads of one line of host memory cross the link one after the other, and hold up all
+ * that queues behind them. The second block times the link. */
+EARLY_KERNEL(collect_outputs, COLLECT_THREADS, const exchange_op &op)
 {
-    const size_t pick = blockIdx.x, width = op.input.width;
-    if (op.state->on_cpu[pick] && await_host(op, &op.post->computed))
-        copy_bytes(op.outputs + pick * width, op.mailbox.outputs + pick * width, width * sizeof(float), threadIdx.x,
-                   blockDim.x);
+    release_next();
+        await_previous();
+    if (blockIdx.x == 0)
+        collect_results(op);
+    else if (threadIdx.x == 0)
+        time_fetch(op);
 }

@@ -86,7 +86,7 @@ DEVICE void store_partials(const batched_product &job, const batch &b, int first
         b, [&](int column) { job.partials[(first + column) * job.rows + first_row + r] = totals.values[column][r]; });
 }
 
-KERNEL(multiply_float_chunk, TWO_BLOCKS_OF(CHUNK_THREADS), batched_product job)
+KERNEL(multiply_float_chunk, TWO_BLOCKS_OF(CHUNK_THREADS), const batched_product &job)
 {
     __shared__ union {
         slices slice;
@@ -129,7 +129,7 @@ KERNEL(multiply_float_chunk, TWO_BLOCKS_OF(CHUNK_THREADS), batched_product job)
 }
 
 /* A thread for each result. */
-KERNEL(add_partials, PARTIALS_THREADS, batched_product job)
+KERNEL(add_partials, PARTIALS_THREADS, const batched_product &job)
 {
     const int index = (int)(blockIdx.x * PARTIALS_THREADS + threadIdx.x), count = job.dense_rows * job.rows;
     if (index >= count)

@@ -14,7 +14,7 @@ DEVICE float squares_of_all_heads(const prepare_heads_op::head_set &set, const f
 }
 
 /* A warp for each head, counted through the sets. */
-KERNEL(prepare_heads, INDEPENDENT_THREADS, prepare_heads_args args)
+KERNEL(prepare_heads, INDEPENDENT_THREADS, const prepare_heads_args &args)
 {
     const prepare_heads_op &op = args.op;
     int head = grid_warp_index(), set_index = 0;
@@ -46,10 +46,14 @@ KERNEL(prepare_heads, INDEPENDENT_THREADS, prepare_heads_args args)
 }
 
 /* head_lanes lanes for each head. With spans the heads fill their lanes, so a warp holds one span. */
-KERNEL(gate_heads, INDEPENDENT_THREADS, gate_heads_args args)
+EARLY_KERNEL(gate_heads, INDEPENDENT_THREADS, const gate_heads_args &args)
 {
     const gate_heads_op &op = args.op;
     const int warp = grid_warp_index(), grid_lane = warp * WARP_LANES + lane_index();
+    release_next();
+    if (op.norm && lane_index() * LANE_VALUES < op.head_width)
+        prefetch(op.norm + lane_index() * LANE_VALUES);
+    await_previous();
     if (warp * WARP_LANES >= op.heads * args.head_lanes)
         return;
     const int head = grid_lane / args.head_lanes, first = grid_lane % args.head_lanes * LANE_VALUES;

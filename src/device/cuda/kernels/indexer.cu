@@ -41,7 +41,7 @@ DEVICE void sum_raw_keys(float (&sum)[LANE_VALUES], const select_args &args, con
 }
 
 /* A warp for each block that a segment may complete. Only the first reads open_sum, so it also writes the new one. */
-KERNEL(pool_block_keys, WARP_LANES, select_args args)
+KERNEL(pool_block_keys, WARP_LANES, const select_args &args)
 {
     const select_op &op = args.op;
     const int tokens = op.selection.block_tokens, width = op.head_width, first = lane_index() * LANE_VALUES;
@@ -77,7 +77,7 @@ DEVICE int blocks_to_score(const selection &chosen, int position)
 }
 
 /* For exact steps and unusual widths: a thread for each score. */
-KERNEL(score_blocks_plain, SCORE_THREADS, select_args args)
+KERNEL(score_blocks_plain, SCORE_THREADS, const select_args &args)
 {
     const select_op &op = args.op;
     const int row = (int)blockIdx.y, width = op.head_width;
@@ -163,7 +163,7 @@ DEVICE void load_keys(uint4 (&keys)[WARP_KEY_OCTETS][SCORE_PIECES], const select
 }
 
 /* A block holds the queries of its rows, and strides over the keys. Their pages are looked up a turn ahead. */
-KERNEL(score_blocks, SCORE_THREADS, select_args args)
+KERNEL(score_blocks, SCORE_THREADS, const select_args &args)
 {
     const select_op &op = args.op;
     const segment own = rows_to_score(args);
@@ -281,7 +281,7 @@ DEVICE score_counts count_earlier_blocks(const float *scores, int begin, int end
 }
 
 /* A block for each row. Having found the cut, each warp lists its own stretch of the blocks. */
-KERNEL(choose_blocks, MAX_BLOCK_THREADS, select_args args)
+KERNEL(choose_blocks, MAX_BLOCK_THREADS, const select_args &args)
 {
     const selection &chosen = args.op.selection;
     const int row = (int)blockIdx.x, lane = lane_index();

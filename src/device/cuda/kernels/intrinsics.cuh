@@ -4,11 +4,47 @@
 
 #include <stdint.h>
 
-/* Defines a kernel of one argument, run by blocks of at most `threads`. */
-#define KERNEL(name, threads, argument) \
-    extern "C" __global__ void __launch_bounds__(threads) name(const __grid_constant__ argument)
-
 #define DEVICE static __device__ __forceinline__
+
+/* From sm_90 on, a recorded kernel may start once every block of the one before it has called release_next or ended.
+ * Until await_previous it must write nothing that earlier kernels use, and read nothing that they may still write.
+ * At least one of its blocks must call that, so that kernels end in order. */
+DEVICE void release_next()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+DEVICE void await_previous()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+template <typename Argument> Argument argument_of(void (*)(const Argument &));
+
+/* Defines a kernel of one argument, run by blocks of at most `threads`, that calls those two itself. */
+#define EARLY_KERNEL(name, threads, argument)                                                   \
+    DEVICE void name##_body(argument);                                                          \
+    extern "C" __global__ void __launch_bounds__(threads)                                       \
+        name(const __grid_constant__ decltype(argument_of((void (*)(argument)) nullptr)) value) \
+    {                                                                                           \
+        name##_body(value);                                                                     \
+    }                                                                                           \
+    DEVICE void name##_body(argument)
+
+/* The same for a kernel that begins only when all earlier ones have ended. */
+#define KERNEL(name, threads, argument)                                                         \
+    DEVICE void name##_in_order(argument);                                                      \
+    EARLY_KERNEL(name, threads, const decltype(argument_of((void (*)(argument)) nullptr)) &own) \
+    {                                                                                           \
+        await_previous();                                                                       \
+        release_next();                                                                         \
+        name##_in_order(own);                                                                   \
+    }                                                                                           \
+    DEVICE void name##_in_order(argument)
 
 /* The launch's dynamic shared memory, 16-byte aligned. */
 DEVICE uint8_t *dynamic_shared()
@@ -202,6 +238,19 @@ DEVICE uint32_t load_flag(const uint32_t *flag)
 DEVICE void store_flag(uint32_t *flag, uint32_t value)
 {
     asm volatile("st.release.sys.u32 [%0], %1;" ::"l"(flag), "r"(value) : "memory");
+}
+
+/* Words in host memory that are their own flags. They say nothing of other memory, and so wait for none. */
+DEVICE uint64_t load_word(const uint64_t *word)
+{
+    uint64_t value;
+    asm volatile("ld.relaxed.sys.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+    return value;
+}
+
+DEVICE void store_word(int32_t *word, int32_t value)
+{
+    asm volatile("st.relaxed.sys.s32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
 }
 
 /* Every spinning loop calls this once a turn. */

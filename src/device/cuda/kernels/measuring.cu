@@ -3,12 +3,12 @@
 #include "device/cuda/sweep.h"
 #include "device/timeline.h"
 
-KERNEL(mark_time, 32, mark_op op)
+KERNEL(mark_time, 32, const mark_op &op)
 {
     timeline_turn(op.timeline, op.part, nanoseconds());
 }
 
-KERNEL(sweep_memory, SWEEP_THREADS, sweep_op op)
+KERNEL(sweep_memory, SWEEP_THREADS, const sweep_op &op)
 {
     const uint4 *memory = (const uint4 *)op.memory;
     const size_t count = op.bytes / sizeof(uint4), threads = (size_t)gridDim.x * blockDim.x;

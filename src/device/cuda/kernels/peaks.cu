@@ -3,7 +3,7 @@
 
 static_assert(PEAK_BLOCK == WARP_LANES * LANE_VALUES, "a warp holds one block");
 
-KERNEL(find_peaks, PEAK_THREADS, peaks_op op)
+KERNEL(find_peaks, PEAK_THREADS, const peaks_op &op)
 {
     const int blocks = (op.count + PEAK_BLOCK - 1) / PEAK_BLOCK, lane = (int)threadIdx.x % WARP_LANES;
     const int block = (int)(blockIdx.x * blockDim.x + threadIdx.x) / WARP_LANES;

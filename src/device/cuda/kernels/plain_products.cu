@@ -45,10 +45,19 @@ DEVICE float span_value(const float *weights, const float *values, int width)
 }
 
 /* For each span, a thread converts one group of one row, and then goes through every eighth input of that row. */
-KERNEL(multiply_plain, PLAIN_THREADS, batched_product job)
+DEVICE batch find_pick_batch(const batched_product &product)
+{
+    for (const expert_job *job = product.jobs; job < product.jobs + product.batches; job++)
+        for (int i = 0; job->slot && i < job->pick_count; i++)
+            if (job->picks[i] == batch_index())
+                return {job->slot + product.slot_offset, nullptr, batch_index(), 1};
+    return {};
+}
+
+KERNEL(multiply_plain, PLAIN_THREADS, const batched_product &job)
 {
     __shared__ float weights[PLAIN_TILE_ROWS][SPAN_VALUES + 1], totals[BATCH_INPUTS][PLAIN_TILE_ROWS];
-    const batch b = find_batch(job);
+    const batch b = job.jobs ? find_pick_batch(job) : find_batch(job);
     if (b.count == 0)
         return;
     const int r = (int)threadIdx.x % PLAIN_TILE_ROWS, g = (int)threadIdx.x / PLAIN_TILE_ROWS;
@@ -78,7 +87,7 @@ KERNEL(multiply_plain, PLAIN_THREADS, batched_product job)
     }
 }
 
-KERNEL(quantize_hidden, QUANTIZE_THREADS, quantize_rows job)
+KERNEL(quantize_hidden, QUANTIZE_THREADS, const quantize_rows &job)
 {
     const int width = job.rows.width, spans = span_count(width);
     const int index = (int)(blockIdx.x * (QUANTIZE_THREADS / WARP_LANES) + threadIdx.x / WARP_LANES);

@@ -306,32 +306,32 @@ template <scaling kind> DEVICE void multiply_chunk(const batched_product &job)
     store_tile(job, b, (int)blockIdx.y, gathered);
 }
 
-KERNEL(multiply_float_scales, TWO_BLOCKS_OF(CHUNK_THREADS), batched_product job)
+KERNEL(multiply_float_scales, TWO_BLOCKS_OF(CHUNK_THREADS), const batched_product &job)
 {
     multiply_chunk<FLOAT_SCALES>(job);
 }
 
-KERNEL(multiply_float_scales_minima, TWO_BLOCKS_OF(CHUNK_THREADS), batched_product job)
+KERNEL(multiply_float_scales_minima, TWO_BLOCKS_OF(CHUNK_THREADS), const batched_product &job)
 {
     multiply_chunk<FLOAT_SCALES_MINIMA>(job);
 }
 
-KERNEL(multiply_group_sub_scales, TWO_BLOCKS_OF(CHUNK_THREADS), batched_product job)
+KERNEL(multiply_group_sub_scales, TWO_BLOCKS_OF(CHUNK_THREADS), const batched_product &job)
 {
     multiply_chunk<GROUP_SUB_SCALES>(job);
 }
 
-KERNEL(multiply_group_sub_minima, TWO_BLOCKS_OF(CHUNK_THREADS), batched_product job)
+KERNEL(multiply_group_sub_minima, TWO_BLOCKS_OF(CHUNK_THREADS), const batched_product &job)
 {
     multiply_chunk<GROUP_SUB_MINIMA>(job);
 }
 
-KERNEL(multiply_half_sub_scales, TWO_BLOCKS_OF(CHUNK_THREADS), batched_product job)
+KERNEL(multiply_half_sub_scales, TWO_BLOCKS_OF(CHUNK_THREADS), const batched_product &job)
 {
     multiply_chunk<HALF_SUB_SCALES>(job);
 }
 
-KERNEL(multiply_half_sub_minima, TWO_BLOCKS_OF(CHUNK_THREADS), batched_product job)
+KERNEL(multiply_half_sub_minima, TWO_BLOCKS_OF(CHUNK_THREADS), const batched_product &job)
 {
     multiply_chunk<HALF_SUB_MINIMA>(job);
 }

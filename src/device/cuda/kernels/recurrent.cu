@@ -19,18 +19,23 @@ DEVICE convolve_op convolve_of_segment(const convolve_args &args, const segment 
     return op;
 }
 
-KERNEL(convolve_channels, CONVOLVE_THREADS, convolve_args args)
+EARLY_KERNEL(convolve_channels, CONVOLVE_THREADS, const convolve_args &args)
 {
     const int channel = (int)(blockIdx.x * CONVOLVE_CHANNELS + threadIdx.x % CONVOLVE_CHANNELS);
-    if (channel < args.op.channels)
-        prefetch(args.op.kernel + (size_t)channel * args.op.taps); /* while the cursor is read */
+    release_next();
     const segment own = segment_of_block(args.step, blockIdx.z);
-    if (own.rows == 0)
-        return;
     const convolve_op op = convolve_of_segment(args, own);
     const int slot = (int)threadIdx.x / CONVOLVE_CHANNELS, slots = (int)blockDim.x / CONVOLVE_CHANNELS;
     const int first_row = (int)blockIdx.y * args.block_rows, end_row = min(first_row + args.block_rows, own.rows);
     const int history_rows = (op.taps - 1) * op.dilation;
+    if (channel < op.channels && own.rows > 0) {
+        prefetch(op.kernel + (size_t)channel * op.taps);
+        for (int row = slot; row < history_rows; row += slots)
+            prefetch(op.history + (size_t)row * op.channels + channel);
+    }
+    await_previous();
+    if (own.rows == 0)
+        return;
 
     for (int row = first_row + slot; row < end_row && channel < op.channels; row += slots) {
         float *output = op.output + (size_t)row * op.channels + channel;
@@ -62,7 +67,7 @@ DEVICE float convolve_taps(float4 kernel, float first, float second, float third
 }
 
 /* A thread loads its whole run at once, and so has enough bytes under way to keep the memory busy. */
-KERNEL(convolve_runs, CONVOLVE_RUN_THREADS, convolve_args args)
+KERNEL(convolve_runs, CONVOLVE_RUN_THREADS, const convolve_args &args)
 {
     constexpr int history_rows = CONVOLVE_RUN_TAPS - 1;
     const convolve_op op = convolve_of_segment(args, args.step.chunk);
@@ -238,23 +243,25 @@ template <int width> DEVICE void delta_rule(const delta_args &args)
     __shared__ delta_row<width> tile[TEAMS];
     const delta_op &op = args.op;
     const int head = (int)blockIdx.y, column = (int)blockIdx.x * DELTA_COLUMNS + team_index() * TEAM_COLUMNS;
+    release_next();
     const float decay = op.decay[head], alpha_bias = op.alpha_bias[head];
     const segment own = segment_of_block(args.step, blockIdx.z);
     if (own.rows == 0)
-        return;
+        return await_previous();
     const int end_row = own.first_row + own.rows;
     const size_t head_column = (size_t)head * op.value_width + column;
     const bool writes = team_lane() < TEAM_COLUMNS && column + team_lane() < op.value_width;
     float *output = op.output + (size_t)own.first_row * op.value_heads * op.value_width + head_column + team_lane();
     float *stored = op.state + own.sequence * args.step.state_stride + head_column * op.key_width;
 
-    raw_delta_row<width> raw;
-    fetch_delta_row(raw, op, min(own.first_row + team_index(), end_row - 1));
     float state[TEAM_COLUMNS][width / TEAM_LANES] = {};
 #pragma unroll
     for (int i = 0; i < TEAM_COLUMNS; i++)
         if (column + i < op.value_width)
             load_team_vector(state[i], stored + i * op.key_width, op.key_width);
+    await_previous(); /* no other kernel of a window touches the state */
+    raw_delta_row<width> raw;
+    fetch_delta_row(raw, op, min(own.first_row + team_index(), end_row - 1));
 
     for (int first = own.first_row; first < end_row; first += TEAMS) {
         prepare_delta_row(tile[team_index()], raw, op.key_width, decay, alpha_bias);
@@ -277,17 +284,17 @@ template <int width> DEVICE void delta_rule(const delta_args &args)
             store_team_vector(stored + i * op.key_width, op.key_width, state[i]);
 }
 
-KERNEL(delta_rule_32, DELTA_THREADS, delta_args args)
+EARLY_KERNEL(delta_rule_32, DELTA_THREADS, const delta_args &args)
 {
     delta_rule<32>(args);
 }
 
-KERNEL(delta_rule_128, DELTA_THREADS, delta_args args)
+EARLY_KERNEL(delta_rule_128, DELTA_THREADS, const delta_args &args)
 {
     delta_rule<128>(args);
 }
 
-KERNEL(delta_rule_256, DELTA_THREADS, delta_args args)
+EARLY_KERNEL(delta_rule_256, DELTA_THREADS, const delta_args &args)
 {
     delta_rule<256>(args);
 }

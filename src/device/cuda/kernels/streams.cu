@@ -1,7 +1,7 @@
 /* The residual streams and the activations between products. The grid's second axis is the row. */
 #include "device/cuda/kernels/blocks.cuh"
 
-KERNEL(quantize_values, INDEPENDENT_THREADS, activations rows)
+KERNEL(quantize_values, INDEPENDENT_THREADS, const activations &rows)
 {
     const int span = grid_warp_index(), spans = span_count(rows.width);
     const size_t row = blockIdx.y;
@@ -30,12 +30,16 @@ DEVICE void load_stream_piece(stream_piece &piece, const residual_op &op, const 
 
 /* A block for each stream, which is a row of op.output. A warp normally has one span, which it loads before it waits
  * for anything, and keeps in registers. */
-KERNEL(update_residual, MAX_BLOCK_THREADS, residual_op op)
+EARLY_KERNEL(update_residual, MAX_BLOCK_THREADS, const residual_op &op)
 {
     const size_t stream = (size_t)blockIdx.y * op.streams + blockIdx.x;
     const int spans = span_count(op.width), offset = lane_index() * LANE_VALUES;
     float *residual = op.residual + stream * op.width;
     stream_piece piece = {};
+    release_next();
+    if (op.norm && (int)threadIdx.x * LANE_VALUES < op.width)
+        prefetch(op.norm + (size_t)blockIdx.x * op.width + threadIdx.x * LANE_VALUES);
+    await_previous();
     load_stream_piece(piece, op, residual, warp_index());
     const float factor = op.inject ? 2.0F * sigmoid(op.inject[stream] / (float)op.streams) : op.scale;
 
@@ -66,7 +70,7 @@ KERNEL(update_residual, MAX_BLOCK_THREADS, residual_op op)
     }
 }
 
-KERNEL(activate_rows, INDEPENDENT_THREADS, activate_op op)
+KERNEL(activate_rows, INDEPENDENT_THREADS, const activate_op &op)
 {
     const int span = grid_warp_index(), width = op.output.width;
     const int first = span * SPAN_VALUES + lane_index() * LANE_VALUES;
@@ -97,7 +101,7 @@ DEVICE void store_block_span(const activations &output, float value)
     }
 }
 
-KERNEL(activate_window, SPAN_VALUES, activate_op op)
+KERNEL(activate_window, SPAN_VALUES, const activate_op &op)
 {
     const int width = op.output.width, column = (int)(blockIdx.x * SPAN_VALUES + threadIdx.x);
     const size_t index = (size_t)blockIdx.y * width + min(column, width - 1);
@@ -105,7 +109,7 @@ KERNEL(activate_window, SPAN_VALUES, activate_op op)
     store_block_span(op.output, column < width ? silu(op.scale * gate) * up : 0.0F);
 }
 
-KERNEL(mix_streams, SPAN_VALUES, mix_op op)
+EARLY_KERNEL(mix_streams, SPAN_VALUES, const mix_op &op)
 {
     constexpr int batch = 4;
     const int width = op.output.width, column = (int)(blockIdx.x * SPAN_VALUES + threadIdx.x);
@@ -113,6 +117,8 @@ KERNEL(mix_streams, SPAN_VALUES, mix_op op)
 
     const int all = op.streams * width;
     float sum = 0.0F;
+    release_next();
+    await_previous();
     for (int first = column; first < all && column < width; first += batch * width) {
         float gates[batch], normed[batch];
         load_strided(gates, op.gates + row * all, first, width, all, 0.0F);
@@ -126,7 +132,7 @@ KERNEL(mix_streams, SPAN_VALUES, mix_op op)
 
 /* A block for each stream, which is a row of op.output. A span may hold the end of one half and the start of the other.
  */
-KERNEL(join_streams, MAX_BLOCK_THREADS, join_op op)
+KERNEL(join_streams, MAX_BLOCK_THREADS, const join_op &op)
 {
     const size_t stream = (size_t)blockIdx.y * op.streams + blockIdx.x;
     const float *embedding = op.embedding + (size_t)blockIdx.y * op.width, *hidden = op.hidden + stream * op.width;
@@ -157,7 +163,7 @@ KERNEL(join_streams, MAX_BLOCK_THREADS, join_op op)
 }
 
 /* A block for each stream. The norms are factors that can be applied to the sums, so one pass gathers all four. */
-KERNEL(gate_ngram, MAX_BLOCK_THREADS, ngram_gate_op op)
+KERNEL(gate_ngram, MAX_BLOCK_THREADS, const ngram_gate_op &op)
 {
     enum { KEY_SQUARES, QUERY_SQUARES, VALUE_SQUARES, DOT, SUMS };
     const size_t row = blockIdx.y, in_norm = (size_t)blockIdx.x * op.width;

@@ -1,5 +1,5 @@
 /* The kernels of device/cuda/transfer.h. */
-#include "device/cuda/kernels/copy.cuh"
+#include "device/cuda/kernels/carrying.cuh"
 #include "device/cuda/transfer.h"
 
 DEVICE void start_meter(const link_meter &meter)
@@ -25,7 +25,7 @@ DEVICE void stop_meter(const link_meter &meter)
     meter.timer->finished_blocks = 0;
 }
 
-KERNEL(transfer_experts, 256, expert_transfer transfer)
+KERNEL(transfer_experts, 256, const expert_transfer &transfer)
 {
     start_meter(transfer.meter);
     for (int i = (int)blockIdx.y; i < transfer.count; i += (int)gridDim.y)
@@ -33,7 +33,7 @@ KERNEL(transfer_experts, 256, expert_transfer transfer)
     stop_meter(transfer.meter);
 }
 
-KERNEL(transfer_rows, 256, row_transfer transfer)
+KERNEL(transfer_rows, 256, const row_transfer &transfer)
 {
     start_meter(transfer.meter);
     for (int i = (int)blockIdx.x; i < transfer.count; i += (int)gridDim.x) {
@@ -42,4 +42,18 @@ KERNEL(transfer_rows, 256, row_transfer transfer)
                    blockDim.x);
     }
     stop_meter(transfer.meter);
+}
+
+/* Releases nothing early, so that any later kernel may read the copy before it awaits the others. */
+EARLY_KERNEL(copy_memory, 256, const memory_copy &copy)
+{
+    await_previous();
+    copy_bytes(copy.destination, copy.source, copy.bytes, (size_t)blockIdx.x * blockDim.x + threadIdx.x,
+               (size_t)gridDim.x * blockDim.x);
+}
+
+/* For a window whose products have no carriers of their own. */
+KERNEL(fetch_experts, FETCH_THREADS, const window_experts &experts)
+{
+    carry_parts(experts, EXPERT_GATE, EXPERT_PARTS);
 }

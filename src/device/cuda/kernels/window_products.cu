@@ -1,6 +1,8 @@
 /* Products of a window. A block starts the copy of its whole tile of weight rows at once, which keeps the memory busy
  * at no cost in registers and whatever the alignment of the type. Teams then leave the value of every span in shared
- * memory, and one thread for each output adds them up in order. */
+ * memory, and one thread for each output adds them up in order. The copy starts while earlier kernels still run. */
+#include "device/cuda/kernels/blocks.cuh"
+#include "device/cuda/kernels/carrying.cuh"
 #include "device/cuda/kernels/formats.cuh"
 
 /* Inputs that share one unpacking of the weights, in windows of several rows. */
@@ -163,6 +165,7 @@ template <int count> DEVICE void sweep_q8(const tile &t, seat s, const q8_span *
     const auto span_of = [&](int input) { return &spans[min(input, inputs - 1) * t.spans + s.span]; };
     const int groups = t.cols / GROUP_VALUES, group = s.span * SPAN_GROUPS + s.lane;
     input_group x[count];
+    await_previous();
 #pragma unroll
     for (int i = 0; i < count; i++)
         x[i] = load_input_group(*span_of(first + i), s.lane, group < groups);
@@ -183,6 +186,7 @@ DEVICE void sweep_floats(const tile &t, seat s, const float *values, int input)
 {
     const int col = s.span * SPAN_VALUES + s.lane * VECTOR_VALUES;
     float_vector<format_f32> x[CHAIN_LENGTH];
+    await_previous();
 #pragma unroll
     for (int link = 0; link < CHAIN_LENGTH; link++)
         x[link] = float_vector<format_f32>::load(values + input * t.cols, col + link * FLOAT_CHAINS, t.cols);
@@ -235,8 +239,44 @@ DEVICE float row_total(const tile &t, int input, int row)
     return total;
 }
 
-template <int at_once> DEVICE void multiply_window(const window_multiply &job, int inputs)
+/* The int8 form of `count` rows, for this block alone. */
+DEVICE void quantize_in_block(q8_span *spans, const float *rows, int count, const tile &t)
 {
+    if (is_float_type(t.type))
+        return;
+    for (int i = (int)threadIdx.x / WARP_LANES; i < count * t.spans; i += (int)blockDim.x / WARP_LANES) {
+        const int row = count == 1 ? 0 : i / t.spans, span = i - row * t.spans;
+        float values[LANE_VALUES];
+        load_lane_values(values, rows + row * t.cols, span * SPAN_VALUES + (int)threadIdx.x % WARP_LANES * LANE_VALUES,
+                         t.cols);
+        quantize_span(&spans[i], values);
+    }
+    __syncthreads();
+}
+
+DEVICE activations activate_in_block(uint8_t *shared, const window_multiply &job, int inputs, const tile &t)
+{
+    constexpr int batch = 5;
+    const int count = inputs * t.cols, threads = (int)blockDim.x;
+    float *values = (float *)shared;
+    await_previous();
+    for (int first = (int)threadIdx.x; first < count; first += batch * threads) {
+        float gates[batch], ups[batch];
+        load_strided(gates, job.gate, first, threads, count, 0.0F);
+        load_strided(ups, job.up, first, threads, job.up ? count : 0, 1.0F);
+#pragma unroll
+        for (int i = 0; i < batch; i++)
+            if (first + i * threads < count)
+                values[first + i * threads] = silu(job.gate_scale * gates[i]) * ups[i];
+    }
+    __syncthreads();
+    quantize_in_block((q8_span *)(values + count), values, inputs, t);
+    return {values, (q8_span *)(values + count), t.cols};
+}
+
+template <int at_once, bool activates = false> DEVICE void multiply_window(const window_multiply &job, int inputs)
+{
+    release_next();
     int index = 0;
     while ((int)blockIdx.x >= job.block_ends[index])
         index++;
@@ -245,85 +285,109 @@ template <int at_once> DEVICE void multiply_window(const window_multiply &job, i
 
     uint8_t *shared = dynamic_shared();
     const tile t = start_tile(shared, product.weights, product.weights.data, job.tilings[index], tile_index);
-    multiply_tile<at_once>(t, job.op.input.values, job.op.input.spans, inputs);
+    const activations input = activates ? activate_in_block(shared, job, inputs, t) : job.op.input;
+    multiply_tile<at_once>(t, input.values, input.spans, inputs);
     __syncthreads();
 
     for (int i = (int)threadIdx.x; i < inputs * t.rows; i += (int)blockDim.x) {
-        const int input = at_once == 1 ? 0 : i / t.rows, row = i - input * t.rows;
+        const int input = inputs == 1 ? 0 : i / t.rows, row = i - input * t.rows;
         const float total = row_total(t, input, row);
         product.output[(size_t)input * product.weights.rows + t.first_row + row] =
             product.bias ? total + product.bias[t.first_row + row] : total;
     }
 }
 
-KERNEL(multiply_one_row, TWO_BLOCKS_OF(WINDOW_MAX_THREADS), window_multiply job)
+EARLY_KERNEL(multiply_one_row, TWO_BLOCKS_OF(WINDOW_MAX_THREADS), const window_multiply &job)
 {
     multiply_window<1>(job, 1);
 }
 
-KERNEL(multiply_row_pairs, TWO_BLOCKS_OF(WINDOW_MAX_THREADS), window_multiply job)
+EARLY_KERNEL(multiply_row_pairs, TWO_BLOCKS_OF(WINDOW_MAX_THREADS), const window_multiply &job)
 {
     multiply_window<2>(job, job.inputs);
 }
 
-KERNEL(multiply_few_rows, WINDOW_MAX_THREADS, window_multiply job)
+EARLY_KERNEL(multiply_few_rows, WINDOW_MAX_THREADS, const window_multiply &job)
 {
     multiply_window<INPUTS_AT_ONCE>(job, job.inputs);
 }
 
-KERNEL(window_experts_hidden, TWO_BLOCKS_OF(WINDOW_MAX_THREADS), window_experts job)
+EARLY_KERNEL(multiply_activated, TWO_BLOCKS_OF(WINDOW_MAX_THREADS), const window_multiply &job)
 {
-    const int pick = (int)blockIdx.y;
-    const uint8_t *slot = job.slots[pick];
-    if (!slot)
-        return;
-    const expert_shape &shape = job.shape;
-    uint8_t *shared = dynamic_shared();
-    const auto start = [&](expert_part part) {
-        return start_tile(shared, shape.parts[part], slot + shape.offsets[part], job.tilings[part], (int)blockIdx.x);
-    };
-    tile gate = start(EXPERT_GATE), up = start(EXPERT_UP);
-    if (job.tilings[EXPERT_UP].codebook_bytes == 0)
-        up.codebook = gate.codebook;
-
-    const int input = pick / shape.used;
-    const q8_span *spans = job.input.spans ? job.input.spans + input * gate.spans : nullptr;
-#pragma unroll 1
-    for (int part = EXPERT_GATE; part <= EXPERT_UP; part++)
-        multiply_tile<1>(tile(part == EXPERT_GATE ? gate : up), job.input.values + input * gate.cols, spans, 1);
-    __syncthreads();
-
-    float *hidden = job.hidden + pick * shape.parts[EXPERT_GATE].rows + gate.first_row;
-    for (int row = (int)threadIdx.x; row < gate.rows; row += (int)blockDim.x)
-        hidden[row] = silu(row_total(gate, 0, row)) * row_total(up, 0, row);
+    multiply_window<1, true>(job, job.inputs);
 }
 
-/* Every block quantises the hidden row for itself while its weights are on their way, which saves a launch. */
-KERNEL(window_experts_down, TWO_BLOCKS_OF(WINDOW_MAX_THREADS), window_experts job)
+DEVICE tile start_expert_tile(uint8_t *&shared, const window_experts &experts, const expert_job &job, expert_part part)
 {
-    const int pick = (int)blockIdx.y;
-    const uint8_t *slot = job.slots[pick];
-    if (!slot)
-        return;
-    const matrix &down = job.shape.parts[EXPERT_DOWN];
-    uint8_t *shared = dynamic_shared();
-    const tile t =
-        start_tile(shared, down, slot + job.shape.offsets[EXPERT_DOWN], job.tilings[EXPERT_DOWN], (int)blockIdx.x);
+    const expert_shape &shape = experts.op.shape;
+    return start_tile(shared, shape.parts[part], job.slot + shape.offsets[part], experts.tilings[part],
+                      (int)blockIdx.x);
+}
 
-    const float *hidden = job.hidden + pick * t.cols;
-    q8_span *spans = (q8_span *)shared;
-    if (!is_float_type(t.type)) {
-        for (int span = (int)threadIdx.x / WARP_LANES; span < t.spans; span += (int)blockDim.x / WARP_LANES) {
-            float values[LANE_VALUES];
-            load_lane_values(values, hidden, span * SPAN_VALUES + (int)threadIdx.x % WARP_LANES * LANE_VALUES, t.cols);
-            quantize_span(&spans[span], values);
-        }
-        __syncthreads();
+/* The launch for the fetched experts follows that for the cached ones, so it can read the jobs and release at once. */
+EARLY_KERNEL(window_experts_hidden, TWO_BLOCKS_OF(WINDOW_MAX_THREADS), const window_experts &experts)
+{
+    const window_experts_op &op = experts.op;
+    if (!experts.of_fetched)
+        await_previous();
+    release_next();
+    if (op.fetches && blockIdx.y == 0) {
+        if ((int)blockIdx.x >= experts.carriers)
+            return;
+        await_previous();
+        return experts.of_fetched ? carry_parts(experts, EXPERT_DOWN, EXPERT_PARTS)
+                                  : carry_parts(experts, EXPERT_GATE, EXPERT_DOWN);
     }
-    multiply_tile<1>(t, hidden, spans, 1);
-    __syncthreads();
+    const expert_job &job = op.jobs[blockIdx.y - op.fetches];
+    const int pick_count = job.pick_count;
+    if (!job.slot || is_fetched(job) != experts.of_fetched)
+        return;
+    await_previous();
+    uint8_t *shared = dynamic_shared();
+    const tile gate = start_expert_tile(shared, experts, job, EXPERT_GATE);
+    tile up = start_expert_tile(shared, experts, job, EXPERT_UP);
+    if (experts.tilings[EXPERT_UP].codebook_bytes == 0)
+        up.codebook = gate.codebook;
 
-    float *output = job.outputs + pick * down.rows + t.first_row;
-    for (int row = (int)threadIdx.x; row < t.rows; row += (int)blockDim.x)
-        output[row] = row_total(t, 0, row);
+#pragma unroll 1
+    for (int i = 0; i < pick_count; i++) {
+        const int pick = job.picks[i], input = pick / op.shape.used;
+        const q8_span *spans = op.input.spans ? op.input.spans + input * gate.spans : nullptr;
+#pragma unroll 1
+        for (int part = EXPERT_GATE; part <= EXPERT_UP; part++)
+            multiply_tile<1>(tile(part == EXPERT_GATE ? gate : up), op.input.values + input * gate.cols, spans, 1);
+        __syncthreads();
+        float *hidden = op.hidden + pick * op.shape.parts[EXPERT_GATE].rows + gate.first_row;
+        for (int row = (int)threadIdx.x; row < gate.rows; row += (int)blockDim.x)
+            hidden[row] = silu(row_total(gate, 0, row)) * row_total(up, 0, row);
+    }
+}
+
+/* The jobs were there before the last kernel began. Every block quantises the hidden row for itself, which saves a
+ * launch. */
+EARLY_KERNEL(window_experts_down, TWO_BLOCKS_OF(WINDOW_MAX_THREADS), const window_experts &experts)
+{
+    release_next();
+    const window_experts_op &op = experts.op;
+    const expert_job &job = op.jobs[blockIdx.y];
+    const int pick_count = job.pick_count;
+    if (job.slot ? is_fetched(job) : blockIdx.x == 0)
+        await_previous();
+    if (!job.slot)
+        return;
+    uint8_t *shared = dynamic_shared();
+    const tile t = start_expert_tile(shared, experts, job, EXPERT_DOWN);
+
+#pragma unroll 1
+    for (int i = 0; i < pick_count; i++) {
+        const int pick = job.picks[i];
+        const float *hidden = op.hidden + pick * t.cols;
+        await_previous();
+        quantize_in_block((q8_span *)shared, hidden, 1, t);
+        multiply_tile<1>(t, hidden, (const q8_span *)shared, 1);
+        __syncthreads();
+        float *output = op.outputs + pick * op.shape.parts[EXPERT_DOWN].rows + t.first_row;
+        for (int row = (int)threadIdx.x; row < t.rows; row += (int)blockDim.x)
+            output[row] = row_total(t, 0, row);
+    }
 }

@@ -7,11 +7,22 @@
 #include "format/half.h"
 
 #define KERNEL(name, threads, argument)                                                     \
-    static void name(const argument);                                                       \
+    static void name(argument);                                                             \
     static const bool name##_registered = emu::register_kernel<name>(#name, threads, name); \
-    static void name(const argument)
+    static void name(argument)
+
+/* Launches never overlap here. */
+#define EARLY_KERNEL KERNEL
 
 #define DEVICE static inline
+
+DEVICE void release_next()
+{
+}
+
+DEVICE void await_previous()
+{
+}
 
 DEVICE uint8_t *dynamic_shared()
 {
@@ -120,6 +131,17 @@ DEVICE uint32_t load_flag(const uint32_t *flag)
 DEVICE void store_flag(uint32_t *flag, uint32_t value)
 {
     __atomic_store_n(flag, value, __ATOMIC_RELEASE);
+}
+
+/* TSan does not know that a launch's end publishes what it wrote, so these are as strong as flags. */
+DEVICE uint64_t load_word(const uint64_t *word)
+{
+    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+}
+
+DEVICE void store_word(int32_t *word, int32_t value)
+{
+    __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
 
 /* Sleeps the whole stream, so a thread can wait for the host or for another stream, but not for its own launch. */
