@@ -85,7 +85,7 @@ static void describe_amount(char *text, size_t size, const struct progress *prog
 {
     const double rate = (double)(done - MIN(done, progress->first)) / seconds;
     if (progress->unit)
-        snprintf(text, size, "%zu of %zu %s, %.0f/s", done, progress->total, progress->unit, rate);
+        snprintf(text, size, "%zu of %zu %s, %.*f/s", done, progress->total, progress->unit, rate < 10 ? 2 : 0, rate);
     else
         snprintf(text, size, "%s of %s, %s/s", size_text(done).text, size_text(progress->total).text,
                  size_text((size_t)rate).text);
