@@ -114,3 +114,7 @@ def test_a_model_that_has_been_downloaded_needs_no_disk(doctor, parrot, tmp_path
     report = doctor("--ram", "60G", "--vram", "12G", disk="5G")
     assert suggestion(report) == f"{FLASH_ISTA}:IQ3_S"
     assert "which you have downloaded" in report and "of disk" not in report
+
+
+def test_a_card_can_be_imagined(doctor):
+    assert suggestion(doctor("--ram", "2G", "--vram", "24G", devices=0)) == f"{QWEN_35B}:UD-Q4_K_XL"

@@ -219,7 +219,8 @@ const struct option_row option_table[] = {
 
     {"ram", "SIZE", FIELD(assumed_ram), "Suggest a model as if this much RAM were available.",
      .group = OPTIONS_DOCTOR, .kind = OPTION_SIZE},
-    {"vram", "SIZE", FIELD(assumed_vram), "Suggest a model as if each card had this much free.",
+    {"vram", "SIZE", FIELD(assumed_vram),
+     "Suggest a model as if each card had this much free, and as if there were one if there is none.",
      .group = OPTIONS_DOCTOR, .kind = OPTION_SIZE},
     {"disk", "SIZE", FIELD(assumed_disk), "Suggest a model as if the disk for downloads had this much free.",
      .group = OPTIONS_DOCTOR, .kind = OPTION_SIZE},

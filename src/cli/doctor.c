@@ -101,6 +101,13 @@ static void examine_pin_limit(struct checkup *checkup, struct gpu *gpu)
               size_text(checkup->pin.bytes).text);
 }
 
+static void count_card(struct checkup *checkup, size_t available)
+{
+    const size_t assumed = checkup->options->assumed_vram;
+    checkup->vram += catalogue_vram_for_weights(assumed ? assumed : available);
+    checkup->cards++;
+}
+
 /* Returns whether the card works. */
 static bool examine_card(struct checkup *checkup, struct gpu *gpu, const char *label, struct error *err)
 {
@@ -109,7 +116,7 @@ static bool examine_card(struct checkup *checkup, struct gpu *gpu, const char *l
     if (!probe_link_rate(gpu, &rate, err))
         return false;
     const char *name = gpu_device(gpu)->name;
-    const size_t available = memory.free + memory.driver, cap = checkup->options->assumed_vram;
+    const size_t available = memory.free + memory.driver;
     print_row(label, "%s, %s of %s free; its link carries %.1f GB/s", name, size_text(available).text,
               size_text(memory.total).text, rate / 1e9);
     if (available < memory.total / 4 * 3)
@@ -120,8 +127,7 @@ static bool examine_card(struct checkup *checkup, struct gpu *gpu, const char *l
                      "The link to %s is no faster than four lanes of PCIe 3.0, which slows prompts; put the "
                      "card in a slot with 16 lanes, and without a riser",
                      name);
-    checkup->vram += catalogue_vram_for_weights(cap ? cap : available);
-    checkup->cards++;
+    count_card(checkup, available);
     return true;
 }
 
@@ -244,6 +250,8 @@ static bool doctor(struct options *options, struct error *err)
     if (ok) {
         examine_disk(&checkup);
         examine_driver(&checkup);
+        if (!checkup.cards && options->assumed_vram)
+            count_card(&checkup, 0);
         conclude(&checkup);
     }
     buffer_free(&checkup.problems);
