@@ -136,11 +136,9 @@ INLINE floats span_values(struct pair_type type, const struct span_sums *sums, c
     return multiply_add(-load_f16(scales->minima), to_floats(sum_of_each_row(sums->minima, false)), product);
 }
 
-INLINE bool multiply_pairs(struct pair_type type, const struct matrix *weights, const struct read_ahead *ahead,
+INLINE void multiply_pairs(struct pair_type type, const struct matrix *weights, const struct read_ahead *ahead,
                            const struct q8_span *const *inputs, float *const *outputs, int count)
 {
-    if (count > (type.order == IN_GROUPS ? MAX_INPUTS_IN_GROUPS : MAX_INPUTS))
-        return false;
     const struct prefetcher prefetcher = prefetcher_start(weights, ahead, 2);
     const int spans = span_count(weights->cols);
     struct pair_work work;
@@ -162,12 +160,24 @@ INLINE bool multiply_pairs(struct pair_type type, const struct matrix *weights, 
             _mm512_mask_storeu_ps(outputs[i] + first, exists, totals);
         }
     }
+}
+
+INLINE bool try_pairs(struct pair_type type, const struct matrix *weights, const struct read_ahead *ahead,
+                      const struct q8_span *const *inputs, float *const *outputs, int count)
+{
+    if (count > (type.order == IN_GROUPS ? MAX_INPUTS_IN_GROUPS : MAX_INPUTS))
+        return false;
+    /* These types do so little for a span that the loop over the inputs shows. */
+    if (type.lane.scaling == GROUP_SCALES && count == 1)
+        multiply_pairs(type, weights, ahead, inputs, outputs, 1);
+    else
+        multiply_pairs(type, weights, ahead, inputs, outputs, count);
     return true;
 }
 
 #define PAIR_CASE(type, ...) \
     case type:               \
-        return multiply_pairs((struct pair_type){lane_types[type], __VA_ARGS__}, weights, ahead, inputs, outputs, count)
+        return try_pairs((struct pair_type){lane_types[type], __VA_ARGS__}, weights, ahead, inputs, outputs, count)
 
 bool cpu_avx512_pair_product(const struct matrix *weights, const struct read_ahead *ahead,
                              const struct q8_span *const *inputs, float *const *outputs, int count)

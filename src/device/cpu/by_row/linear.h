@@ -48,7 +48,7 @@ INLINE struct span_sums sum_q8_0(const void *span, int groups, const struct arra
     words dots[SPAN_GROUPS] = {0};
     EACH (g, SPAN_GROUPS)
         if (g < groups) {
-            const words codes = load_words(blocks[g].codes);
+            const words codes = opaque(load_words(blocks[g].codes)); /* or GCC loads them twice */
             dots[g] = add_neighbouring_shorts(byte_products(magnitudes_of(codes), times_signs(input->codes[g], codes)));
         }
     return group_terms(QUANT_Q8_0, span, groups, sum_of_each(dots, false), input);
