@@ -38,19 +38,23 @@ static void release(struct device *device, void *memory, size_t bytes)
 
 static void copy(struct device *device, void *destination, const void *source, size_t bytes)
 {
-    if (bytes && !((struct cpu *)device)->failed)
+    (void)device;
+    if (bytes)
         memcpy(destination, source, bytes);
 }
 
 static void zero(struct device *device, void *memory, size_t bytes)
 {
-    if (bytes && !((struct cpu *)device)->failed)
+    (void)device;
+    if (bytes)
         memset(memory, 0, bytes);
 }
 
-static bool report_failure(struct device *device, struct error *err)
+/* Every operation has ended by the time that it returns. */
+static bool wait_for_nothing(struct device *device, struct error *err)
 {
-    return !((struct cpu *)device)->failed || error_no_memory(err, "the threads' scratch memory");
+    (void)device, (void)err;
+    return true;
 }
 
 static void mark(struct device *device, enum time_part part)
@@ -71,7 +75,7 @@ static const struct device_ops cpu_ops = {
     .download = copy,
     .copy = copy,
     .zero = zero,
-    .wait = report_failure,
+    .wait = wait_for_nothing,
     .mark = mark,
     .close = close_cpu,
     .multiply = cpu_multiply,
@@ -99,14 +103,16 @@ struct device *cpu_open(struct pool *pool, enum cpu_tier tier, struct error *err
         [CPU_AVX2] = &cpu_loops_avx2,
         [CPU_AVX512] = &cpu_loops_avx512,
     };
-    struct cpu *cpu = malloc(sizeof *cpu);
+    const int threads = pool_threads(pool);
+    float *scratch = aligned_alloc(ALIGNMENT, threads * SCRATCH_VALUES * sizeof *scratch);
+    struct cpu *cpu = scratch ? malloc(sizeof *cpu) : NULL;
     if (!cpu) {
+        free(scratch);
         (void)error_no_memory(err, "the CPU device");
         return NULL;
     }
-    *cpu = (struct cpu){.device.ops = &cpu_ops, .pool = pool, .loops = loops[tier]};
+    *cpu = (struct cpu){.device.ops = &cpu_ops, .pool = pool, .loops = loops[tier], .scratch = scratch};
     cpu_kernels_init(&cpu->kernels, tier);
-    const int threads = pool_threads(pool);
     snprintf(cpu->device.name, sizeof cpu->device.name, "CPU (%s, %d thread%s)", cpu_tier_name(tier), threads,
              threads == 1 ? "" : "s");
     return &cpu->device;

@@ -6,14 +6,16 @@
 #include "device/cpu/cpu.h"
 #include "device/cpu/ops/loops.h"
 
+/* Enough for the widest rows and the most heads that model/config.c admits, so that no operation can fail. Few of its
+ * pages are ever touched. */
+#define SCRATCH_VALUES ((size_t)640 << 10)
+
 struct cpu {
     struct device device;
     struct pool *pool;
     struct cpu_kernels kernels;
     const struct cpu_loops *loops;
-    uint8_t *scratch;     /* [threads][scratch_bytes] */
-    size_t scratch_bytes; /* grows with the shapes of heads and rows, never with the context */
-    bool failed;          /* the scratch memory could not grow */
+    float *scratch; /* [threads][SCRATCH_VALUES] */
 };
 
 /* What the items of a job see. */

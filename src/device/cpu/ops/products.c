@@ -63,7 +63,7 @@ static int piece_rows(const struct device *device, size_t job_bytes, const struc
     const int unit = is_q8_product(weights, input) ? KERNEL_ROW_TILE : 2 * KERNEL_ROW_TILE;
     const size_t pieces = (size_t)pool_threads(((const struct cpu *)device)->pool) * PIECES_PER_THREAD;
     const size_t units = MIN(job_bytes / pieces, MAX_PIECE_BYTES) / (unit * weights->row_bytes);
-    return unit * (int)MAX(units, 1);
+    return unit * (int)MIN(MAX(units, 1), SCRATCH_VALUES / TASK_PICKS / unit);
 }
 
 static size_t matrix_bytes(const struct matrix *matrix)

@@ -1,12 +1,10 @@
 /* Hands an operation's items to the pool. */
-#include <stdlib.h>
+#include <assert.h>
 
 #include "device/cpu/ops/ops.h"
 
 /* A few microseconds of work: less costs more to hand to another core than to do. */
 #define TASK_VALUES 32768
-
-#define SCRATCH_ALIGNMENT 128
 
 struct shared_work {
     struct job job;
@@ -18,7 +16,7 @@ static void run_items(void *context, int task, int thread)
 {
     const struct shared_work *shared = context;
     const struct cpu *cpu = shared->job.cpu;
-    float *scratch = (float *)(cpu->scratch + thread * cpu->scratch_bytes);
+    float *scratch = cpu->scratch + thread * SCRATCH_VALUES;
     const int first = task * shared->task_items, end = MIN(first + shared->task_items, shared->work.items);
     int run_first = pool_run_start(cpu->pool, shared->tasks, thread),
         run_end = pool_run_start(cpu->pool, shared->tasks, thread + 1);
@@ -34,23 +32,10 @@ static void run_items(void *context, int task, int thread)
         shared->work.function(&job, item, scratch);
 }
 
-static bool reserve_scratch(struct cpu *cpu, size_t values)
-{
-    const size_t bytes = ROUND_UP(MAX(values, 1) * sizeof(float), SCRATCH_ALIGNMENT);
-    if (bytes > cpu->scratch_bytes) {
-        free(cpu->scratch);
-        cpu->scratch = aligned_alloc(SCRATCH_ALIGNMENT, pool_threads(cpu->pool) * bytes);
-        cpu->scratch_bytes = bytes;
-        cpu->failed = !cpu->scratch;
-    }
-    return !cpu->failed;
-}
-
 void cpu_share(struct device *device, const struct step *step, const void *op, struct work work)
 {
     struct cpu *cpu = (struct cpu *)device;
-    if (cpu->failed || !reserve_scratch(cpu, work.scratch_values))
-        return;
+    assert(work.scratch_values <= SCRATCH_VALUES);
     const int task_items = (int)DIVIDE_UP(TASK_VALUES, MAX(work.item_values, 1));
     struct shared_work shared = {
         {.cpu = cpu, .step = step, .op = op}, work, task_items, DIVIDE_UP(work.items, task_items)};
