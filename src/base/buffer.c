@@ -57,3 +57,33 @@ void buffer_free(struct buffer *buffer)
     free(buffer->data);
     *buffer = (struct buffer){0};
 }
+
+static void keep_range(struct buffer *buffer, size_t start, size_t end)
+{
+    buffer->length = end - start;
+    memmove(buffer->data, buffer->data + start, buffer->length);
+    buffer->data[buffer->length] = '\0';
+}
+
+void buffer_drop_byte_order_mark(struct buffer *buffer)
+{
+    const size_t mark = strlen(BYTE_ORDER_MARK);
+    if (buffer->length >= mark && memcmp(buffer->data, BYTE_ORDER_MARK, mark) == 0)
+        keep_range(buffer, mark, buffer->length);
+}
+
+static bool is_white_space(char byte)
+{
+    return byte == ' ' || (byte >= '\t' && byte <= '\r');
+}
+
+void buffer_trim(struct buffer *buffer)
+{
+    size_t start = 0, end = buffer->length;
+    while (start < end && is_white_space(buffer->data[start]))
+        start++;
+    while (start < end && is_white_space(buffer->data[end - 1]))
+        end--;
+    if (end - start < buffer->length)
+        keep_range(buffer, start, end);
+}

@@ -15,3 +15,10 @@ void buffer_append(struct buffer *buffer, const void *bytes, size_t length);
 void buffer_append_text(struct buffer *buffer, const char *text);
 void buffer_printf(struct buffer *buffer, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void buffer_free(struct buffer *buffer);
+
+/* Editors on Windows put this before UTF-8. */
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+void buffer_drop_byte_order_mark(struct buffer *buffer);
+
+/* Drops the white space at both ends. */
+void buffer_trim(struct buffer *buffer);

@@ -61,6 +61,16 @@ void file_unmap(struct mapped_file *file)
     *file = (struct mapped_file){0};
 }
 
+bool file_check_size(const struct mapped_file *file, struct error *err)
+{
+    struct stat status;
+    if (fstat(file->descriptor, &status) != 0)
+        return error_set(err, ERROR_IO, "cannot read %s: %s", file->path, strerror(errno));
+    return (size_t)status.st_size == file->size ||
+           error_set(err, ERROR_IO, "%s changed from %zu to %zu bytes while it was in use; restore it, or start again",
+                     file->path, file->size, (size_t)status.st_size);
+}
+
 bool file_read(const struct mapped_file *file, const uint8_t *source, size_t bytes, void *destination,
                struct error *err)
 {
@@ -104,4 +114,12 @@ bool file_read_all(const char *path, struct buffer *contents, struct error *err)
     if (cause)
         return error_set(err, ERROR_IO, "cannot read %s: %s", path, strerror(cause));
     return !contents->failed || error_no_memory(err, path);
+}
+
+bool file_read_text(const char *path, struct buffer *text, struct error *err)
+{
+    if (!file_read_all(path, text, err))
+        return false;
+    buffer_drop_byte_order_mark(text);
+    return true;
 }

@@ -20,6 +20,9 @@ bool file_map(struct mapped_file *file, const char *path, struct error *err);
 /* Accepts a zeroed struct. */
 void file_unmap(struct mapped_file *file);
 
+/* Fails while the file has another size than was mapped, as when it is being overwritten. Any thread may call it. */
+bool file_check_size(const struct mapped_file *file, struct error *err);
+
 /* Copies the bytes that lie at `source` in the mapping without touching it, so they do not count as the process's
  * memory and a disk error is a message rather than a signal. Any thread may call it. */
 bool file_read(const struct mapped_file *file, const uint8_t *source, size_t bytes, void *destination,
@@ -33,3 +36,6 @@ void file_forget(const struct mapped_file *file, const uint8_t *source, size_t b
 
 /* Appends a whole file, which may be a pipe; "-" is standard input. */
 bool file_read_all(const char *path, struct buffer *contents, struct error *err);
+
+/* The same for an empty buffer and a file that a person may have saved: a byte order mark is left out. */
+bool file_read_text(const char *path, struct buffer *text, struct error *err);

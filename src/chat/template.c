@@ -25,6 +25,9 @@ bool chat_template_open(struct chat_template *template, const struct gguf *gguf,
     if (!find_source(gguf, &template->source))
         return error_set(err, ERROR_BAD_MODEL, "%s has no chat template; give it plain text, or use an instruct model",
                          gguf_path(gguf));
+    const size_t mark = strlen(BYTE_ORDER_MARK);
+    if (template->source.length >= mark && memcmp(template->source.data, BYTE_ORDER_MARK, mark) == 0)
+        template->source = (struct gguf_string){template->source.data + mark, template->source.length - mark};
     template->lists_tools = mentions(template, "tools");
     template->writes_calls = mentions(template, "tool_calls");
     template->call_form = mentions(template, FUNCTION_OPEN)    ? CALLS_XML

@@ -8,7 +8,6 @@
 #include "base/numbers.h"
 #include "engine/generate.h"
 
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define WHITE_SPACE " \t\n\r\v\f"
 
 bool input_check_one(const struct options *options, struct error *err)
@@ -17,24 +16,28 @@ bool input_check_one(const struct options *options, struct error *err)
            error_set(err, ERROR_USAGE, "give exactly one of -p TEXT, --file FILE and --tokens FILE");
 }
 
-static bool read_text_file(const char *path, struct buffer *text, struct error *err)
-{
-    if (!file_read_all(path, text, err))
-        return false;
-    const size_t mark = strlen(BYTE_ORDER_MARK);
-    if (strncmp(text->data, BYTE_ORDER_MARK, mark) == 0) {
-        text->length -= mark;
-        memmove(text->data, text->data + mark, text->length + 1);
-    }
-    return true;
-}
-
 bool input_read_text(const struct options *options, struct buffer *text, struct error *err)
 {
     if (options->text_file)
-        return read_text_file(options->text_file, text, err);
+        return file_read_text(options->text_file, text, err);
     buffer_append_text(text, options->prompt);
     return !text->failed || error_no_memory(err, "the prompt");
+}
+
+bool input_read_prompt(const struct options *options, struct buffer *text, struct error *err)
+{
+    if (!input_read_text(options, text, err))
+        return false;
+    if (!options->text_file)
+        return true;
+    if (strlen(text->data) != text->length)
+        return error_set(err, ERROR_USAGE, "%s holds NUL bytes; save it as UTF-8 text", options->text_file);
+    size_t kept = 0;
+    for (size_t i = 0; i <= text->length; i++)
+        if (text->data[i] != '\r' || text->data[i + 1] != '\n')
+            text->data[kept++] = text->data[i];
+    text->length = kept - 1;
+    return true;
 }
 
 static bool parse_tokens(const char *path, const struct buffer *text, struct token_list *tokens, struct error *err)
@@ -58,7 +61,7 @@ static bool parse_tokens(const char *path, const struct buffer *text, struct tok
 bool input_read_tokens(const char *path, struct token_list *tokens, struct error *err)
 {
     struct buffer text = {0};
-    const bool ok = read_text_file(path, &text, err) && parse_tokens(path, &text, tokens, err);
+    const bool ok = file_read_text(path, &text, err) && parse_tokens(path, &text, tokens, err);
     buffer_free(&text);
     return ok;
 }

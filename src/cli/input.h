@@ -11,6 +11,9 @@ bool input_check_one(const struct options *options, struct error *err);
 /* Fills an empty buffer with --prompt, or with --file less its byte order mark. */
 bool input_read_text(const struct options *options, struct buffer *text, struct error *err);
 
+/* The same for a prompt. A file's lines end in LF, whatever system saved it. */
+bool input_read_prompt(const struct options *options, struct buffer *text, struct error *err);
+
 /* Appends a file's ids, which white space separates. */
 bool input_read_tokens(const char *path, struct token_list *tokens, struct error *err);
 

@@ -24,15 +24,15 @@ static bool check(const struct options *options, struct error *err)
 }
 
 static bool encode_message(const struct options *options, const struct gguf *gguf, const struct tokenizer *tokenizer,
-                           const struct buffer *text, struct token_list *prompt, struct error *err)
+                           struct buffer *text, struct token_list *prompt, struct error *err)
 {
     if (options->raw || !chat_has_template(gguf)) {
         if (options->system)
             return error_set(err, ERROR_USAGE, "--system needs a chat template, and %s has none", gguf_path(gguf));
         return tokenizer_encode(tokenizer, text->data, text->length, ENCODE_SPECIAL | ENCODE_BOS, prompt, err);
     }
-    if (strlen(text->data) != text->length)
-        return error_set(err, ERROR_USAGE, "%s holds NUL bytes; save it as UTF-8 text", options->text_file);
+    if (options->text_file)
+        buffer_trim(text);
     struct conversation conversation = {0};
     if (options->system)
         conversation_add(&conversation, "system", options->system, strlen(options->system));
@@ -50,7 +50,7 @@ static bool read_prompt(const struct options *options, struct token_list *prompt
     if (options->tokens_file)
         return input_read_tokens(options->tokens_file, prompt, err);
     struct buffer text = {0};
-    struct gguf *gguf = input_read_text(options, &text, err) ? gguf_open(options->model, err) : NULL;
+    struct gguf *gguf = input_read_prompt(options, &text, err) ? gguf_open(options->model, err) : NULL;
     struct tokenizer *tokenizer = gguf ? tokenizer_open(gguf, err) : NULL;
     const bool ok = tokenizer && encode_message(options, gguf, tokenizer, &text, prompt, err);
     tokenizer_close(tokenizer);

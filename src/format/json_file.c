@@ -1,6 +1,7 @@
 #include "format/json_file.h"
 
 #include "base/disk.h"
+#include "base/file.h"
 
 json_t *json_file_read(const char *folder, const char *name, bool required, struct error *err)
 {
@@ -14,9 +15,15 @@ json_t *json_file_read(const char *folder, const char *name, bool required, stru
             (void)error_no_memory(err, name);
         return empty;
     }
+    struct buffer text = {0};
+    if (!file_read_text(path.text, &text, err)) {
+        buffer_free(&text);
+        return NULL;
+    }
     /* Python writes 10^30 for "no limit", which fits no integer. */
     json_error_t cause;
-    json_t *json = json_load_file(path.text, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &cause);
+    json_t *json = json_loadb(text.data, text.length, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &cause);
+    buffer_free(&text);
     if (json_is_object(json))
         return json;
     error_record(err, ERROR_BAD_MODEL, "%s is not a JSON object (line %d: %s); download it again", path.text,

@@ -1,6 +1,5 @@
 #include "link/key.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -50,13 +49,12 @@ bool key_create(const char *path, struct error *err)
     return true;
 }
 
-/* Copying a key by hand tends to change the white space at its end. */
+/* Copying a key by hand tends to change the white space around it. */
 bool key_read(const char *path, struct link_key *key, struct error *err)
 {
     struct buffer text = {0};
-    bool read = file_read_all(path, &text, err);
-    while (text.length && isspace((unsigned char)text.data[text.length - 1]))
-        text.length--;
+    bool read = file_read_text(path, &text, err);
+    buffer_trim(&text);
     read = read && (text.length >= SHORTEST_KEY ||
                     error_set(err, ERROR_USAGE,
                               "the key in %s has %zu bytes, and needs at least %d; the driver makes a good one if the "

@@ -32,7 +32,7 @@ static bool read_key_file(struct access *access, const char *path, struct error 
 {
     const size_t before = access->keys.length;
     struct buffer text = {0};
-    bool ok = file_read_all(path, &text, err);
+    bool ok = file_read_text(path, &text, err);
     for (char *rest = text.data; ok && rest;) {
         const char *line = trim(strsep(&rest, "\n"));
         if (*line && *line != '#')
@@ -77,7 +77,10 @@ void access_free(struct access *access)
 /* The time that it takes depends on the guess's length, and not on how much of it is right. */
 static bool is_key(const char *guess, const char *key)
 {
-    const size_t length = strlen(guess), key_length = strlen(key);
+    size_t length = strlen(guess);
+    while (length && strchr(BLANKS, guess[length - 1])) /* libmicrohttpd leaves them on a header's value */
+        length--;
+    const size_t key_length = strlen(key);
     volatile size_t difference = length ^ key_length;
     for (size_t i = 0; i < length; i++)
         difference |= (unsigned char)(guess[i] ^ key[i % key_length]);

@@ -230,7 +230,7 @@ static bool write_template(struct gguf_writer *writer, const struct text_files *
             text = json_member_text(json_array_get(templates, i), "template", NULL);
     const struct path path = path_format("%s/chat_template.jinja", files->folder);
     struct buffer file = {0};
-    const bool ok = !disk_has_file(path.text, NULL) || file_read_all(path.text, &file, err);
+    const bool ok = !disk_has_file(path.text, NULL) || file_read_text(path.text, &file, err);
     if (ok && (file.length || text))
         gguf_write_text(writer, "tokenizer.chat_template", file.length ? file.data : text);
     buffer_free(&file);

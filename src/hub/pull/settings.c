@@ -56,7 +56,7 @@ struct path hub_token(void)
     struct error ignored;
     const char *token = variable("HF_TOKEN", NULL);
     if (!token)
-        token = file_read_all(file.text, &stored, &ignored) && stored.data ? stored.data : "";
+        token = file_read_text(file.text, &stored, &ignored) && stored.data ? stored.data : "";
     token += strspn(token, " \t\r\n");
     const struct path word = path_format("%.*s", (int)strcspn(token, " \t\r\n"), token);
     buffer_free(&stored);
