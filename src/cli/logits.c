@@ -63,7 +63,7 @@ static bool write_all(struct dump *dump, int wanted_step, struct error *err)
                          gguf_path(info->gguf));
     const size_t total = dump->tokens.count - dump->draft;
     const size_t step = MIN(total, (size_t)(wanted_step == OPTION_AUTO ? info->chunk : MIN(wanted_step, info->chunk)));
-    if (dump->sublayers_file.stream) {
+    if (dump->sublayers_file.path) {
         dump->sublayers = malloc(sublayer_bytes(info, step));
         if (!dump->sublayers)
             return error_no_memory(err, "the sublayers' outputs");

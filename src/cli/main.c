@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/nearest.h"
+#include "cli/bus_error.h"
 #include "cli/help.h"
 #include "cli/output.h"
 #include "cli/stage.h"
@@ -104,8 +105,10 @@ static bool dispatch(int count, char *const *arguments, struct error *err)
 
 int main(int argc, char **argv)
 {
-    /* A closed pipe is then a failed write like any other. */
+    /* A closed pipe, or a limit on the size of files, is then a failed write like any other. */
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    bus_error_catch();
     struct error err = {0};
     if (dispatch(argc - 1, argv + 1, &err) && output_flush_standard(&err))
         return EXIT_SUCCESS;

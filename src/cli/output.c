@@ -23,17 +23,33 @@ void output_control(FILE *stream, const char *sequence)
         fputs(sequence, stream);
 }
 
+/* The new file gets the old one's permissions. */
+static bool begin_replacement(struct new_file *file, const char *path, struct error *err)
+{
+    struct stat old;
+    if (lstat(path, &old) != 0)
+        return new_file_create(file, path, err);
+    if (!S_ISREG(old.st_mode) || access(path, W_OK) != 0 || !new_file_create(file, path, err))
+        return false;
+    fchmod(file->descriptor, old.st_mode & ACCESSPERMS);
+    return true;
+}
+
 bool output_open(struct output *output, const char *path, struct error *err)
 {
     if (strcmp(path, "-") == 0) {
-        *output = (struct output){.path = "to standard output", .stream = stdout, .written = true};
+        *output = (struct output){.path = "to standard output", .stream = stdout};
         return true;
     }
-    *output = (struct output){.path = path, .stream = fopen(path, "wbx")};
-    output->created = output->stream != NULL;
-    if (!output->stream)
-        output->stream = fopen(path, "ab");
-    return output->stream || write_failed(path, err);
+    *output = (struct output){.path = path};
+    struct error ignored;
+    if (begin_replacement(&output->file, path, &ignored))
+        return true;
+    output->stream = fopen(path, "ab");
+    if (output->stream)
+        return true;
+    output->path = NULL;
+    return write_failed(path, err);
 }
 
 static bool discard_old_contents(FILE *stream)
@@ -44,18 +60,21 @@ static bool discard_old_contents(FILE *stream)
 
 bool output_write(struct output *output, const void *bytes, size_t length, struct error *err)
 {
-    if (!output->written && !discard_old_contents(output->stream))
+    const size_t offset = output->written;
+    output->written += length;
+    if (!output->stream)
+        return disk_write(output->file.descriptor, output->path, bytes, length, offset, err);
+    if (offset == 0 && output->stream != stdout && !discard_old_contents(output->stream))
         return write_failed(output->path, err);
-    output->written = true;
     return fwrite(bytes, 1, length, output->stream) == length || write_failed(output->path, err);
 }
 
 bool output_close(struct output *output, bool ok, struct error *err)
 {
-    if (output->stream && output->stream != stdout && fclose(output->stream) != 0 && ok)
+    if (output->path && !output->stream)
+        ok = new_file_finish(&output->file, ok, err);
+    else if (output->stream && output->stream != stdout && fclose(output->stream) != 0 && ok)
         ok = write_failed(output->path, err);
-    if (!ok && output->created)
-        unlink(output->path);
     *output = (struct output){0};
     return ok;
 }
