@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "server/shortage.h"
 
 #define IDLE_SECONDS 120U
 #define FAREWELL_SECONDS 1.0
@@ -55,6 +56,11 @@ bool http_client_left(const struct http_request *request)
     return poll(&(struct pollfd){.fd = socket, .events = POLLRDHUP}, 1, 0) > 0;
 }
 
+bool http_is_answered(const struct http_request *request)
+{
+    return ((const struct exchange *)request)->answered;
+}
+
 const char *http_header(const struct http_request *request, const char *name)
 {
     return MHD_lookup_connection_value(((const struct exchange *)request)->connection, MHD_HEADER_KIND, name);
@@ -68,21 +74,25 @@ void http_add_header(struct http_request *request, const char *name, const char 
     exchange->headers[exchange->header_count++].value = value;
 }
 
+static bool add_headers(const struct exchange *exchange, const char *type, struct MHD_Response *response)
+{
+    /* One that echoes the client may be refused for its form, which is no reason to withhold the answer. */
+    for (int i = 0; i < exchange->header_count; i++)
+        MHD_add_response_header(response, exchange->headers[i].name, exchange->headers[i].value);
+    return MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, type) &&
+           MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-cache") &&
+           MHD_add_response_header(response, "X-Content-Type-Options", "nosniff") &&
+           (!exchange->request.crowded || MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close")) &&
+           (!exchange->stream.produce || MHD_add_response_header(response, "X-Accel-Buffering", "no"));
+}
+
 static void send_response(struct exchange *exchange, enum http_status status, const char *type,
                           struct MHD_Response *response)
 {
     if (!response)
         return;
-    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, type);
-    MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-cache");
-    MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
-    for (int i = 0; i < exchange->header_count; i++)
-        MHD_add_response_header(response, exchange->headers[i].name, exchange->headers[i].value);
-    if (exchange->request.crowded)
-        MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
-    if (exchange->stream.produce)
-        MHD_add_response_header(response, "X-Accel-Buffering", "no");
-    exchange->answered = MHD_queue_response(exchange->connection, status, response) == MHD_YES;
+    exchange->answered =
+        add_headers(exchange, type, response) && MHD_queue_response(exchange->connection, status, response) == MHD_YES;
     MHD_destroy_response(response);
 }
 
@@ -97,7 +107,7 @@ void http_send_json(struct http_request *request, enum http_status status, json_
 {
     char *text = json_dumps(value, JSON_STYLE);
     json_decref(value);
-    if (text)
+    if (!shortage_take() && text)
         http_send_bytes(request, status, "application/json", text, strlen(text));
     free(text);
 }
@@ -136,8 +146,7 @@ static enum MHD_Result handle(struct http_server *server, struct exchange *excha
     exchange->handled = true;
     atomic_fetch_add(&server->answering, 1);
     buffer_append_text(&exchange->request.body, "");
-    if (!exchange->request.body.failed)
-        server->handler.answer(server->handler.context, &exchange->request);
+    server->handler.answer(server->handler.context, &exchange->request);
     return exchange->answered ? MHD_YES : MHD_NO;
 }
 

@@ -25,9 +25,9 @@ enum http_status {
 
 struct http_request {
     const char *method, *path; /* without the query */
-    struct buffer body;
-    bool too_large; /* the body exceeded HTTP_BODY_LIMIT, and is incomplete */
-    bool crowded;   /* its connection is beyond HTTP_CONNECTION_LIMIT, and closes after the answer */
+    struct buffer body;        /* it may have failed */
+    bool too_large;            /* the body exceeded HTTP_BODY_LIMIT, and is incomplete */
+    bool crowded;              /* its connection is beyond HTTP_CONNECTION_LIMIT, and closes after the answer */
 };
 
 struct http_handler {
@@ -48,6 +48,7 @@ struct http_server *http_start(int listener, struct http_handler handler, struct
 void http_stop(struct http_server *server);
 
 bool http_client_left(const struct http_request *request);
+bool http_is_answered(const struct http_request *request);
 
 /* NULL if absent. The name's case does not matter. */
 const char *http_header(const struct http_request *request, const char *name);
@@ -58,7 +59,7 @@ void http_add_header(struct http_request *request, const char *name, const char 
 void http_send_bytes(struct http_request *request, enum http_status status, const char *type, const void *bytes,
                      size_t length);
 
-/* Takes over `value`. NULL, which is what Jansson makes without memory, sends nothing. */
+/* Takes over `value`. Sends nothing if Jansson has lacked memory. */
 void http_send_json(struct http_request *request, enum http_status status, json_t *value);
 
 struct http_stream {

@@ -1,8 +1,10 @@
 #include "server/queue.h"
 
+#include <malloc.h>
 #include <string.h>
 
 #include "base/thread.h"
+#include "server/shortage.h"
 
 /* How soon a waiting thread notices what cannot wake it: a signal's flag, or a client that left. */
 #define POLL_SECONDS 0.05
@@ -10,6 +12,8 @@
 void queue_init(struct queue *queue, const atomic_bool *stop, struct monitor *monitor)
 {
     *queue = (struct queue){.stop = stop, .monitor = monitor};
+    /* An idle queue gives free memory back. A further arena would keep the most that any connection took from it. */
+    mallopt(M_ARENA_MAX, 1);
     pthread_mutex_init(&queue->lock, NULL);
     pthread_cond_init(&queue->submitted, NULL);
 }
@@ -48,6 +52,7 @@ bool job_read_event(const struct buffer *events, size_t *offset, struct job_even
 /* Returns whether the job is still wanted. */
 static bool publish(struct job *job, bool with_logprobs)
 {
+    job->fresh_events.failed |= shortage_take();
     pthread_mutex_lock(&job->queue->lock);
     if (with_logprobs)
         buffer_append(&job->logprobs, &job->fresh_logprobs, sizeof job->fresh_logprobs);
@@ -158,8 +163,12 @@ static void end_jobs(struct scheduler *scheduler, struct running *running, const
 void queue_run(struct queue *queue, struct scheduler *scheduler, const struct engine_info *info)
 {
     struct running running = {0};
+    bool was_busy = false;
     while (running.count || !atomic_load(queue->stop)) {
         start_jobs(queue, scheduler, &running, info->sequences);
+        if (was_busy && !running.count)
+            malloc_trim(0);
+        was_busy = running.count > 0;
         scheduler_step(scheduler);
         end_jobs(scheduler, &running, info);
         monitor_refresh(queue->monitor, scheduler);

@@ -10,6 +10,7 @@
 #include "server/api/refusal.h"
 #include "server/page.h"
 #include "server/service.h"
+#include "server/shortage.h"
 
 #define QUEUE_LIMIT 128
 
@@ -108,6 +109,8 @@ static bool check_capacity(struct server *server, const struct route *route, con
                          HTTP_CONNECTION_LIMIT);
     if (route->need >= NEEDS_MODEL && !atomic_load(&server->ready))
         return error_set(err, ERROR_USAGE, "the model is still loading; try again shortly");
+    if (route->need >= NEEDS_MODEL && !gguf_check_sizes(server->service.info->gguf, err))
+        return false;
     if (route->need >= NEEDS_QUEUE && queue_load(&server->service.queue).waiting >= QUEUE_LIMIT)
         return error_set(err, ERROR_USAGE, "the queue is at its limit of %d requests; try again shortly", QUEUE_LIMIT);
     return true;
@@ -137,8 +140,10 @@ static void route_request(void *context, struct http_request *request)
         access_answer_preflight(request, route->method);
     else if (!check_capacity(server, route, request, &err))
         refuse(request, HTTP_UNAVAILABLE, err.message);
-    else
+    else if (!request->body.failed)
         route->answer(&server->service, request);
+    if (!http_is_answered(request))
+        refusal_send(request, &refusal_no_memory);
 }
 
 struct server *server_open(const struct options *options, const atomic_bool *stop, struct error *err)
@@ -148,6 +153,7 @@ struct server *server_open(const struct options *options, const atomic_bool *sto
         (void)error_no_memory(err, "the server");
         return NULL;
     }
+    shortage_watch();
     server->service.options = options;
     monitor_init(&server->service.monitor);
     queue_init(&server->service.queue, stop, &server->service.monitor);

@@ -10,6 +10,7 @@
 #include "chat/prompt.h"
 #include "server/api/fields.h"
 #include "server/api/sampling.h"
+#include "server/shortage.h"
 
 /* Clients give up on a stream after minutes of silence, and Claude Code shows a notice after 20 s. */
 #define KEEP_ALIVE_SECONDS 5.0
@@ -118,7 +119,9 @@ static struct refusal job_refusal(const struct answer *answer, enum job_state st
 {
     if (state == JOB_DROPPED)
         return (struct refusal){HTTP_UNAVAILABLE, NULL, "the server is shutting down"};
-    return refusal_of(&answer->job.task.failure);
+    const struct error *failure = &answer->job.task.failure;
+    return failure->code == ERROR_BAD_MODEL ? (struct refusal){HTTP_FAILED, NULL, failure->message}
+                                            : refusal_of(failure);
 }
 
 static bool overflows(const struct answer *answer)
@@ -156,6 +159,21 @@ static bool continue_stream(struct answer *answer)
     return state <= JOB_RUNNING;
 }
 
+static bool lacked_memory(struct answer *answer)
+{
+    answer->failed |= shortage_take();
+    return answer->failed;
+}
+
+/* The events since the last that were sent may be incomplete, so the error takes their place. */
+static void fail_for_memory(struct answer *answer)
+{
+    buffer_free(answer->events);
+    answer->failed = false;
+    answer->api->fail(answer, &refusal_no_memory);
+    answer->events->failed |= lacked_memory(answer);
+}
+
 static bool produce_events(void *context, struct buffer *events)
 {
     struct answer *answer = context;
@@ -166,8 +184,10 @@ static bool produce_events(void *context, struct buffer *events)
     const bool more = first || continue_stream(answer);
     if (first || events->length)
         answer->last_event = clock_seconds();
-    events->failed |= answer->failed;
-    return more;
+    if (!lacked_memory(answer) && !events->failed)
+        return more;
+    fail_for_memory(answer);
+    return false;
 }
 
 static void send_whole(struct answer *answer, struct http_request *request)
@@ -183,7 +203,7 @@ static void send_whole(struct answer *answer, struct http_request *request)
     }
     json_t *whole = answer->api->whole(answer);
     char *text = json_dumps(whole, JSON_STYLE);
-    if (text && !answer->failed)
+    if (!lacked_memory(answer) && text)
         http_send_bytes(request, HTTP_OK, "application/json", text, strlen(text));
     free(text);
     json_decref(whole);
@@ -270,8 +290,13 @@ void answer_request(struct service *service, struct http_request *request, const
     struct error err;
     if (!answer)
         return;
-    if (read_body(answer, request, &err) && prepare_job(answer, &err) &&
-        generate_check_prompt(service->info, &answer->job.task.request.prompt, &err)) {
+    const bool ready = read_body(answer, request, &err) && prepare_job(answer, &err) &&
+                       generate_check_prompt(service->info, &answer->job.task.request.prompt, &err);
+    if (lacked_memory(answer)) {
+        release(answer);
+        return;
+    }
+    if (ready) {
         queue_submit(&service->queue, &answer->job);
     } else if (!(overflows(answer) && answer->stream && api->streams_overflow)) {
         refuse(answer, request, &err);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "engine/reply_text.h"
+#include "server/shortage.h"
 
 #define NESTING_LIMIT 128
 #define DECODING (JSON_ALLOW_NUL | JSON_DECODE_ANY)
@@ -71,6 +72,7 @@ static json_t *load_with_huge_integers(const struct buffer *body, json_error_t *
             buffer_append_text(&text, ".0");
         at += length;
     }
+    shortage_note(text.failed);
     json_t *root = text.failed ? NULL : json_loadb(text.data, text.length, DECODING, cause);
     buffer_free(&text);
     return root;
@@ -78,6 +80,7 @@ static json_t *load_with_huge_integers(const struct buffer *body, json_error_t *
 
 json_t *fields_parse(struct buffer *body, struct error *err)
 {
+    buffer_drop_byte_order_mark(body);
     if (nests_too_deep(body->data)) {
         error_record(err, ERROR_USAGE, "the body is nested deeper than the limit of %d levels", NESTING_LIMIT);
         return NULL;
@@ -102,6 +105,7 @@ json_t *fields_parse_object(const char *text, size_t length)
     struct buffer copy = {0};
     struct error err;
     buffer_append(&copy, text, length);
+    shortage_note(copy.failed);
     json_t *object = copy.failed ? NULL : fields_parse(&copy, &err);
     buffer_free(&copy);
     return object;
@@ -209,6 +213,7 @@ json_t *fields_any_text(const char *text, size_t length)
     json_t *string =
         reply_text_add(&valid, text, length, true, &err) ? json_stringn(valid.text.data, valid.ready) : NULL;
     reply_text_free(&valid);
+    shortage_note(!string);
     return string;
 }
 

@@ -6,6 +6,9 @@
 
 #define ANTHROPIC_PATH "/v1/messages"
 
+const struct refusal refusal_no_memory = {HTTP_FAILED, NULL,
+                                          "the server ran out of memory for this request; try again"};
+
 json_t *refusal_for_openai(const struct refusal *refusal)
 {
     const char *type = refusal->status >= HTTP_FAILED ? "server_error" : "invalid_request_error";

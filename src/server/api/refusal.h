@@ -11,6 +11,8 @@ struct refusal {
     const char *message;
 };
 
+extern const struct refusal refusal_no_memory;
+
 json_t *refusal_for_openai(const struct refusal *refusal);
 json_t *refusal_for_anthropic(const struct refusal *refusal);
 
