@@ -2,6 +2,7 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 set(probe_kernels ${CMAKE_CURRENT_SOURCE_DIR}/unit/probes.cu)
 add_subdirectory(cuda_emu)
+add_subdirectory(faults)
 
 # Each file of unit/ is one program.
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/test_*.c)

@@ -4,9 +4,12 @@ Each piece of that reply is an added token, so the reply encodes to the same ids
 """
 
 from pathlib import Path
+from types import SimpleNamespace
 
+import gguf_files
 import scripted
 from fixtures.vocabulary import CONTROL, NORMAL, USER_DEFINED, marker_id
+from fixtures.writer import write_file
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "templates"
 
@@ -17,6 +20,7 @@ SCHEMA = {
     "properties": {"city": {"type": "string"}, "zip": {"type": "string"}, "place": {"type": "array"}},
 }
 FUNCTION = {"name": "get_weather", "description": "The weather in a city.", "parameters": SCHEMA}
+CALL_TOKENS = {"<tool_call>": USER_DEFINED, "</tool_call>": USER_DEFINED, "<|tool_call|>": CONTROL}
 
 THOUGHT = ["assistant\n", "<think>", "\n", "Let me", " look.\n", "</think>", "\n\n", "Check"]
 CALLS = {
@@ -75,3 +79,14 @@ def write(folder, template):
     return scripted.write(
         folder, vocabulary | {"tokenizer.chat_template": template, "tokenizer.ggml.eos_token_id": end}
     )
+
+
+def write_random(folder, model, template):
+    """A model of the fixtures instead, with the markers of calls among its tokens."""
+    metadata, tensors = gguf_files.read(model.path)
+    for token, (marker, kind) in enumerate(CALL_TOKENS.items(), len(metadata["tokenizer.ggml.tokens"]) - 8):
+        metadata["tokenizer.ggml.tokens"][token] = marker
+        metadata["tokenizer.ggml.token_type"][token] = kind
+    metadata["tokenizer.ggml.merges"] = metadata["tokenizer.ggml.merges"][: -len(CALL_TOKENS)]
+    write_file(folder / "model.gguf", metadata | {"tokenizer.chat_template": template}, tensors)
+    return SimpleNamespace(path=folder / "model.gguf")

@@ -32,7 +32,8 @@ class Strata:
             timeout=TIMEOUT_SECONDS,
             check=False,
         )
-        assert result.returncode == status, f"{' '.join(command)}\nended with {result.returncode}:\n{result.stderr}"
+        report = f"{' '.join(command)}\nended with {result.returncode}:\n{result.stderr}"
+        assert status in (None, result.returncode), report
         return result
 
 

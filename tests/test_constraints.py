@@ -9,14 +9,13 @@ import json
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
+import caller
 import gguf_files
 import jsonschema
 import numpy as np
 import pytest
-from fixtures.vocabulary import CONTROL, TEMPLATE, USER_DEFINED
-from fixtures.writer import write_file
+from fixtures.vocabulary import TEMPLATE
 from serving import serve
 
 DRIVE = Path(__file__).resolve().parent.parent / "bench" / "drive.py"
@@ -31,7 +30,6 @@ TEMPLATES = {
     "json": "{# tools tool_calls #}" + TEMPLATE,
     "list": "{# tools tool_calls <|tool_call|> #}" + TEMPLATE,
 }
-CALL_TOKENS = {"<tool_call>": USER_DEFINED, "</tool_call>": USER_DEFINED, "<|tool_call|>": CONTROL}
 
 
 def record(optional=(), **properties):
@@ -101,17 +99,11 @@ def validate(value, schema):
 @pytest.fixture(scope="module")
 def servers(strata, models, tmp_path_factory):
     """`servers(form, *options)` serves the random model, with the markers of calls among its tokens."""
-    metadata, tensors = gguf_files.read(models("qwen35moe").path)
-    for token, (marker, kind) in enumerate(CALL_TOKENS.items(), len(metadata["tokenizer.ggml.tokens"]) - 8):
-        metadata["tokenizer.ggml.tokens"][token] = marker
-        metadata["tokenizer.ggml.token_type"][token] = kind
-    metadata["tokenizer.ggml.merges"] = metadata["tokenizer.ggml.merges"][: -len(CALL_TOKENS)]
 
     @functools.cache
     def start(form, *options):
-        path = tmp_path_factory.mktemp(form) / "model.gguf"
-        write_file(path, metadata | {"tokenizer.chat_template": TEMPLATES[form]}, tensors)
-        return stack.enter_context(serve(strata, SimpleNamespace(path=path), "--threads", 1, "--ctx", 4096, *options))
+        model = caller.write_random(tmp_path_factory.mktemp(form), models("qwen35moe"), TEMPLATES[form])
+        return stack.enter_context(serve(strata, model, "--threads", 1, "--ctx", 4096, *options))
 
     with contextlib.ExitStack() as stack:
         yield start

@@ -42,6 +42,9 @@ cu_context *current_context();
 /* What a call that needs a working context returns at once, unless it is success. */
 int context_status();
 
+/* The same for a call that takes memory, which tests/faults may deny. */
+int allocation_status();
+
 using Task = std::function<void(Worker &)>;
 
 /* Ready once a worker has finished what it held at the time. */

@@ -178,7 +178,7 @@ DRIVER_CALL cuCtxGetStreamPriorityRange(int *least, int *greatest)
 DRIVER_CALL cuModuleLoadData(cu_module **module, const void * /*image*/)
 {
     *module = reinterpret_cast<cu_module *>(&functions());
-    return context_status();
+    return allocation_status();
 }
 
 DRIVER_CALL cuModuleUnload(cu_module * /*module*/)

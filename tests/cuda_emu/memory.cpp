@@ -12,6 +12,14 @@
 
 using namespace emu;
 
+/* Null unless tests/faults/injector.c is preloaded. */
+extern "C" __attribute__((weak, visibility("default"))) bool driver_lacks_memory();
+
+int emu::allocation_status()
+{
+    return driver_lacks_memory && driver_lacks_memory() ? CUDA_ERROR_OUT_OF_MEMORY : context_status();
+}
+
 namespace
 {
 
@@ -64,7 +72,7 @@ size_t free_bytes(size_t *total)
 
 int allocate(void **address, size_t bytes, Kind kind)
 try {
-    if (const int status = context_status())
+    if (const int status = allocation_status())
         return status;
     if (bytes == 0)
         return refuse(CUDA_ERROR_INVALID_VALUE, "an allocation is empty");
@@ -190,7 +198,7 @@ DRIVER_CALL cuMemFreeHost(void *memory)
 DRIVER_CALL cuMemHostRegister_v2(void *pages, size_t bytes, unsigned flags)
 {
     const auto begin = reinterpret_cast<uintptr_t>(pages);
-    if (const int status = context_status())
+    if (const int status = allocation_status())
         return status;
     if (bytes == 0 || begin % getpagesize() != 0)
         return refuse(CUDA_ERROR_INVALID_VALUE, "the %zu bytes at %p are not whole pages", bytes, pages);

@@ -92,7 +92,7 @@ int emu::enqueue(cu_stream *stream, Task task)
 
 DRIVER_CALL cuStreamCreateWithPriority(cu_stream **stream, unsigned /*flags*/, int /*priority*/)
 {
-    if (const int status = context_status())
+    if (const int status = allocation_status())
         return status;
     *stream = new cu_stream;
     return CUDA_SUCCESS;
@@ -152,7 +152,7 @@ DRIVER_CALL cuStreamWaitEvent(cu_stream *stream, cu_event *event, unsigned /*fla
 
 DRIVER_CALL cuEventCreate(cu_event **event, unsigned /*flags*/)
 {
-    if (const int status = context_status())
+    if (const int status = allocation_status())
         return status;
     *event = new cu_event;
     return CUDA_SUCCESS;
@@ -226,7 +226,7 @@ DRIVER_CALL cuGraphDestroy(cu_graph *graph)
 
 DRIVER_CALL cuGraphInstantiateWithFlags(cu_graph_exec **exec, cu_graph *graph, unsigned long long /*flags*/)
 {
-    if (const int status = context_status())
+    if (const int status = allocation_status())
         return status;
     *exec = new cu_graph_exec{*graph};
     return CUDA_SUCCESS;

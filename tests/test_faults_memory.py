@@ -1,0 +1,107 @@
+"""Each allocation, mapping and start of a thread fails in turn, on the host and on the GPU.
+
+The result is either the right answer or an error that names the cause. Under AddressSanitizer nothing may leak either.
+"""
+
+import http.client
+import itertools
+import re
+from dataclasses import replace
+
+import pytest
+import traffic
+from faults import Fault, Injector
+from serving import serve
+
+CAUSE = re.compile(
+    "out of memory|[Cc]annot allocate|cannot start a thread|OUT_OF_MEMORY|limits on memory|too little for"
+)
+SMALL = ("--ctx", 1024, "--threads", 2)
+
+
+@pytest.fixture(scope="module")
+def model(models, tmp_path_factory):
+    return traffic.write_model(tmp_path_factory.mktemp("model"), models)
+
+
+@pytest.fixture
+def injector(build_dir, tmp_path, pytestconfig):
+    return Injector(build_dir, tmp_path, depth=4 if pytestconfig.getoption("--full") else 2)
+
+
+def sweep_command(injector, run):
+    """`run` takes the environment and the status that it expects."""
+    right = run(env={}, status=0).stdout
+
+    def check(result):
+        assert (result.returncode, result.stdout) == (0, right) or (
+            result.returncode == 1 and right.startswith(result.stdout.strip()) and CAUSE.search(result.stderr)
+        ), f"status {result.returncode}, {result.stdout!r} for {right!r}: {result.stderr}"
+
+    return injector.sweep(Fault.MEMORY, lambda: run(env=injector.env, status=None), check)
+
+
+@pytest.mark.parametrize(
+    ("device", "options"),
+    [
+        ("cpu", ()),
+        pytest.param("gpu", ("--expert-cache", 16), marks=pytest.mark.full),
+        pytest.param("gpu", ("--mmap-experts", "--kv", "q8_0"), marks=pytest.mark.full),
+        pytest.param("gpu_split", (), marks=pytest.mark.full),
+    ],
+    indirect=["device"],
+)
+def test_during_a_load_and_a_reply(device, options, model, injector):
+    def run(**keywords):
+        return device(
+            "run",
+            model,
+            "--tokens",
+            "-",
+            "-n",
+            3,
+            "--temp",
+            0,
+            "--print-ids",
+            *SMALL,
+            *options,
+            stdin="7 " * 10,
+            **keywords,
+        )
+
+    assert sweep_command(injector, run) > 40
+
+
+def sweep_requests(injector, server, healthy, path, kind, stream):
+    """Each attempt has a prompt of its own, so that the conversation cache has something to keep."""
+    topics = itertools.count(injector.ledger.count)
+
+    def attempt():
+        body = traffic.body(path, ["Oslo", str(next(topics))], kind, stream)
+        try:
+            return body, traffic.ask(server, path, body)
+        except (ConnectionError, http.client.HTTPException) as failure:
+            return body, failure
+
+    def check(outcome):
+        body, answer = outcome
+        right = traffic.ask(healthy, path, body)
+        assert not right.error
+        assert traffic.ask(server, path, body) == right, f"the next answer to {body} is wrong"
+        if not isinstance(answer, traffic.Answer):
+            # Without even the memory to note a request, all that the server can do is to close the connection.
+            assert injector.last_place().startswith("on_request"), repr(answer)
+            return
+        assert answer == right or (answer.status in (200, 500) and CAUSE.search(answer.error or "")), answer
+
+    injector.sweep(Fault.MEMORY, attempt, check)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.full)], indirect=True)
+def test_during_requests(device, strata, model, injector):
+    options = (*SMALL, "--batch", 2, "--exact", "--quiet")
+    ailing = replace(device, env=device.env | injector.env)
+    with serve(strata, model, *options) as healthy, serve(strata, model, *options, device=ailing) as server:
+        for case in itertools.product(traffic.BODIES, traffic.KINDS, (False, True)):
+            sweep_requests(injector, server, healthy, *case)
+    assert injector.ledger.count > 100
