@@ -24,10 +24,12 @@
 #define MOST_PLACES 16384
 
 /* The function that this library hides. */
-#define REAL(name)                                                          \
-    __extension__({                                                         \
-        static __typeof__(name) *_Atomic real;                              \
-        real ? real : (real = (__typeof__(name) *)dlsym(RTLD_NEXT, #name)); \
+#define REAL(name)                                        \
+    __extension__({                                       \
+        static void *_Atomic real;                        \
+        if (!atomic_load(&real))                          \
+            atomic_store(&real, dlsym(RTLD_NEXT, #name)); \
+        (__typeof__(name) *)atomic_load(&real);           \
     })
 
 enum fault { FAULT_NONE, FAULT_MEMORY, FAULT_FULL_DISK, FAULT_KILL };
