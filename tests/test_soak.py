@@ -1,5 +1,6 @@
 """Thousands of mixed requests from clients at once, of which some leave early and some send nonsense."""
 
+import ctypes
 import itertools
 import json
 import random
@@ -19,8 +20,17 @@ CONTEXT = 1024
 IDLE_SECONDS = 1  # an idle server gives free memory back
 CONVERSATIONS = [["Oslo", "Bern", "Rome"], ["Lima", "Bern"], ["Oslo", "Riga"]]
 
-# The allocator keeps a little for each thread that it has seen at once.
 MOST_GROWTH = 2 << 20
+PR_SET_THP_DISABLE = 41
+
+
+@pytest.fixture
+def small_pages():
+    """For the programs that the test starts. With huge ones, the first touch of a byte would add 2 MiB."""
+    prctl = ctypes.CDLL(None).prctl
+    assert prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
+    yield
+    prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (0, 0, 0, 0)))
 
 
 def usage(server):
@@ -58,7 +68,7 @@ def send_nonsense(server, path, body, rng):
 
 
 @pytest.mark.full
-def test_answers_stay_right_and_resources_flat(strata, models, tmp_path):
+def test_answers_stay_right_and_resources_flat(strata, models, tmp_path, small_pages):
     model = traffic.write_model(tmp_path, models)
     beginnings = {tuple(turns[:count]) for turns in CONVERSATIONS for count in range(1, len(turns) + 1)}
     cases = itertools.product(traffic.BODIES, sorted(beginnings), traffic.KINDS, (False, True))
