@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "device/cuda/context.h"
+#include "device/cuda/products.h"
 #include "device/cuda/transfer.h"
 
 struct gpu_memory gpu_memory(struct gpu *gpu)
@@ -31,10 +32,11 @@ static bool allocate_zeroed(struct gpu *gpu, void **memory, size_t bytes, const 
     return gpu_report(gpu, err);
 }
 
+/* Kernels copy weights in whole pieces, so the last piece must belong to the allocation. */
 void *cuda_allocate(struct device *device, size_t bytes, const char *what, struct error *err)
 {
     void *memory = NULL;
-    if (allocate_zeroed(gpu_of(device), &memory, MAX(bytes, 1), what, err))
+    if (allocate_zeroed(gpu_of(device), &memory, ROUND_UP(MAX(bytes, 1), COPY_BYTES), what, err))
         return memory;
     cuda_release(device, memory, bytes);
     return NULL;
