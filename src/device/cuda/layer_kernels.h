@@ -29,10 +29,10 @@ struct gate_heads_args {
     int head_lanes; /* a power of two; each lane holds 8 values */
 };
 
-/* Every expert may be a candidate. */
+/* Every expert may be a candidate, and the compiler loads several merits at once. */
 ANY_DEVICE size_t route_shared_bytes(const struct route_op *op)
 {
-    return (size_t)op->expert_count * sizeof(uint64_t);
+    return ROUND_UP((size_t)op->expert_count, 8) * sizeof(uint64_t);
 }
 
 #define COMBINE_THREADS 128
