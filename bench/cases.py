@@ -187,7 +187,7 @@ def perform(run: Run, folder: Path, args: argparse.Namespace) -> None:
         measure(run, folder, log, args)
     except (drive.BenchError, OSError, HTTPException) as error:
         run.failure = str(error)
-        last_lines = log.read_text(encoding="utf-8", errors="replace").splitlines()[-8:]
+        last_lines = log.read_text(encoding="utf-8", errors="replace").splitlines()[-40:]
         print(f"{run.case} FAILED: {error}", *last_lines, sep="\n", flush=True)
 
 
