@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -30,6 +31,14 @@ const char *path_last_part(const char *path)
 {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
+}
+
+struct path path_of_own_file(const char *variable, const char *usual_folder, const char *name)
+{
+    const char *folder = getenv(variable), *home = getenv("HOME");
+    if (folder && *folder)
+        return path_format("%s/strata/%s", folder, name);
+    return path_format("%s/%s/strata/%s", home ? home : "", usual_folder, name);
 }
 
 struct path path_folder(const char *path)
@@ -78,7 +87,7 @@ bool disk_check_space(const char *folder, size_t bytes, const char *what, struct
                      size_text(bytes).text, folder, size_text(available).text);
 }
 
-static bool refuse_write(const char *path, struct error *err)
+bool disk_write_failed(const char *path, struct error *err)
 {
     return error_set(err, ERROR_IO, "cannot write %s: %s", path, strerror(errno));
 }
@@ -91,7 +100,7 @@ bool disk_write(int descriptor, const char *path, const void *bytes, size_t leng
         if (count > 0)
             done += (size_t)count;
         else if (count == 0 || errno != EINTR)
-            return refuse_write(path, err);
+            return disk_write_failed(path, err);
     }
     return true;
 }
@@ -102,7 +111,7 @@ int disk_lock(const char *path, struct error *err)
         return -1;
     const int descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (descriptor < 0) {
-        refuse_write(path, err);
+        disk_write_failed(path, err);
         return -1;
     }
     /* On a file system without locks, going on unlocked serves the user better than stopping. */
@@ -124,7 +133,7 @@ bool new_file_create(struct new_file *file, const char *path, struct error *err)
     file->named = file->descriptor < 0;
     if (file->named)
         file->descriptor = open(file->temporary.text, O_CREAT | O_TRUNC | O_WRONLY | O_CLOEXEC, 0666);
-    return file->descriptor >= 0 || refuse_write(path, err);
+    return file->descriptor >= 0 || disk_write_failed(path, err);
 }
 
 bool new_file_make_private(const struct new_file *file, struct error *err)
@@ -150,7 +159,7 @@ static bool publish(struct new_file *file)
 
 bool new_file_finish(struct new_file *file, bool ok, struct error *err)
 {
-    ok = ok && (publish(file) || refuse_write(file->path, err));
+    ok = ok && (publish(file) || disk_write_failed(file->path, err));
     if (!ok && file->named)
         unlink(file->temporary.text);
     close(file->descriptor);

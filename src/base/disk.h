@@ -12,6 +12,10 @@ struct path {
 };
 
 struct path path_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* A file in Strata's part of the folder that an XDG variable names, or else of the usual one under HOME. */
+struct path path_of_own_file(const char *variable, const char *usual_folder, const char *name);
+
 struct path path_folder(const char *path);
 const char *path_last_part(const char *path);
 bool path_ends_with(const char *path, const char *ending);
@@ -27,6 +31,9 @@ size_t disk_free_bytes(const char *folder);
 
 /* `what` is the thing that needs the space. */
 bool disk_check_space(const char *folder, size_t bytes, const char *what, struct error *err);
+
+/* Records errno as the cause, and returns false. */
+bool disk_write_failed(const char *path, struct error *err);
 
 /* `path` is for the message. Any thread may call it. */
 bool disk_write(int descriptor, const char *path, const void *bytes, size_t length, size_t offset, struct error *err);

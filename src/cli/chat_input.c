@@ -72,12 +72,9 @@ static unsigned char insert_paste(EditLine *editor, wint_t key)
 
 static struct path history_path(const char *option)
 {
-    const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
-    if (strcmp(option, "auto") != 0)
-        return path_format("%s", strcmp(option, "off") == 0 ? "" : option);
-    if (state && *state)
-        return path_format("%s/strata/history", state);
-    return home && *home ? path_format("%s/.local/state/strata/history", home) : (struct path){""};
+    if (strcmp(option, "auto") == 0)
+        return path_of_own_file("XDG_STATE_HOME", ".local/state", "history");
+    return path_format("%s", strcmp(option, "off") == 0 ? "" : option);
 }
 
 /* Reads the file again first, to keep what other chats have added. */

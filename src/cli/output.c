@@ -1,19 +1,13 @@
 #include "cli/output.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-static bool write_failed(const char *path, struct error *err)
-{
-    return error_set(err, ERROR_IO, "cannot write %s: %s", path, strerror(errno));
-}
-
 bool output_flush_standard(struct error *err)
 {
-    return (fflush(stdout) == 0 && !ferror(stdout)) || write_failed("to standard output", err);
+    return (fflush(stdout) == 0 && !ferror(stdout)) || disk_write_failed("to standard output", err);
 }
 
 void output_control(FILE *stream, const char *sequence)
@@ -49,7 +43,7 @@ bool output_open(struct output *output, const char *path, struct error *err)
     if (output->stream)
         return true;
     output->path = NULL;
-    return write_failed(path, err);
+    return disk_write_failed(path, err);
 }
 
 static bool discard_old_contents(FILE *stream)
@@ -65,8 +59,8 @@ bool output_write(struct output *output, const void *bytes, size_t length, struc
     if (!output->stream)
         return disk_write(output->file.descriptor, output->path, bytes, length, offset, err);
     if (offset == 0 && output->stream != stdout && !discard_old_contents(output->stream))
-        return write_failed(output->path, err);
-    return fwrite(bytes, 1, length, output->stream) == length || write_failed(output->path, err);
+        return disk_write_failed(output->path, err);
+    return fwrite(bytes, 1, length, output->stream) == length || disk_write_failed(output->path, err);
 }
 
 bool output_close(struct output *output, bool ok, struct error *err)
@@ -74,7 +68,7 @@ bool output_close(struct output *output, bool ok, struct error *err)
     if (output->path && !output->stream)
         ok = new_file_finish(&output->file, ok, err);
     else if (output->stream && output->stream != stdout && fclose(output->stream) != 0 && ok)
-        ok = write_failed(output->path, err);
+        ok = disk_write_failed(output->path, err);
     *output = (struct output){0};
     return ok;
 }

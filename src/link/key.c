@@ -15,11 +15,7 @@
 
 struct path key_path(const char *given)
 {
-    const char *folder = getenv("XDG_CONFIG_HOME"), *home = getenv("HOME");
-    if (given)
-        return path_format("%s", given);
-    return folder && *folder ? path_format("%s/strata/stage.key", folder)
-                             : path_format("%s/.config/strata/stage.key", home ? home : "");
+    return given ? path_format("%s", given) : path_of_own_file("XDG_CONFIG_HOME", ".config", "stage.key");
 }
 
 static struct digest_text hash(const void *bytes, size_t length)

@@ -6,8 +6,6 @@
 
 #include "base/numbers.h"
 
-#define ESCAPE_LENGTH ((size_t)6) /* of \uXXXX */
-
 void repair_escape(struct buffer *json, const char *text, size_t length)
 {
     static const char named[] = "\"\\\n\r\t", letters[] = "\"\\nrt";
@@ -22,8 +20,7 @@ void repair_escape(struct buffer *json, const char *text, size_t length)
     }
 }
 
-/* The code of the \uXXXX with which the text begins, or -1. */
-static long escaped_code(const char *text, size_t length)
+long repair_escaped_code(const char *text, size_t length)
 {
     if (length < ESCAPE_LENGTH || text[0] != '\\' || text[1] != 'u')
         return -1;
@@ -34,7 +31,7 @@ static long escaped_code(const char *text, size_t length)
 
 static size_t repair_code(struct buffer *json, const char *text, size_t length, bool whole)
 {
-    const long code = escaped_code(text, length);
+    const long code = repair_escaped_code(text, length);
     const bool high = code >= 0xD800 && code < 0xDC00;
     if (!whole && length < (high ? 2 : 1) * ESCAPE_LENGTH && !memchr(text, '"', length))
         return 0;
@@ -42,7 +39,7 @@ static size_t repair_code(struct buffer *json, const char *text, size_t length, 
         repair_escape(json, text, 1);
         return 1;
     }
-    const long next = high ? escaped_code(text + ESCAPE_LENGTH, length - ESCAPE_LENGTH) : -1;
+    const long next = high ? repair_escaped_code(text + ESCAPE_LENGTH, length - ESCAPE_LENGTH) : -1;
     const bool pair = next >= 0xDC00 && next < 0xE000, lone = !pair && code >= 0xD800 && code < 0xE000;
     const size_t taken = (pair ? 2 : 1) * ESCAPE_LENGTH;
     buffer_append(json, lone ? "\\ufffd" : text, taken);

@@ -6,6 +6,11 @@
 
 #include "base/buffer.h"
 
+#define ESCAPE_LENGTH ((size_t)6) /* of \uXXXX */
+
+/* The code of the \uXXXX with which the text begins, or -1. */
+long repair_escaped_code(const char *text, size_t length);
+
 /* Appends text as it stands between the quotes of a string. */
 void repair_escape(struct buffer *json, const char *text, size_t length);
 

@@ -5,23 +5,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "chat/calls/repair.h"
 #include "engine/reply_text.h"
 #include "server/shortage.h"
 
 #define NESTING_LIMIT 128
 #define DECODING (JSON_ALLOW_NUL | JSON_DECODE_ANY)
-#define ESCAPE_LENGTH 6 /* of \uXXXX */
 
 enum surrogate { SURROGATE_NONE, SURROGATE_HIGH, SURROGATE_LOW };
 
 /* Which half of a pair the escape at `text` is. Reads no further than the NUL. */
 static enum surrogate surrogate_at(const char *text)
 {
-    if (text[0] != '\\' || text[1] != 'u')
-        return SURROGATE_NONE;
-    char digits[5] = "";
-    memcpy(digits, text + 2, strnlen(text + 2, 4));
-    const long code = strtol(digits, NULL, 16);
+    const long code = repair_escaped_code(text, strnlen(text, ESCAPE_LENGTH));
     if (code < 0xD800 || code > 0xDFFF)
         return SURROGATE_NONE;
     return code < 0xDC00 ? SURROGATE_HIGH : SURROGATE_LOW;
