@@ -30,9 +30,20 @@ endif()
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET hwloc jansson libpcre2-8 libutf8proc libxxhash libzmq)
-pkg_check_modules(NETWORK REQUIRED IMPORTED_TARGET libcurl libmicrohttpd)
-pkg_check_modules(LINE_EDITOR REQUIRED IMPORTED_TARGET libedit)
+
+# CMake spells -isystem one way when it asks pkg-config and another when it reads its cache, so a second configuration
+# would rebuild everything. This has the first one read the cache too.
+function(cache_libraries name)
+    pkg_check_modules(${name} REQUIRED ${ARGN})
+endfunction()
+function(require_libraries name)
+    cache_libraries(${name} ${ARGN})
+    pkg_check_modules(${name} REQUIRED IMPORTED_TARGET ${ARGN})
+endfunction()
+
+require_libraries(LIBRARIES hwloc jansson libpcre2-8 libutf8proc libxxhash libzmq)
+require_libraries(NETWORK libcurl libmicrohttpd)
+require_libraries(LINE_EDITOR libedit)
 
 # Collects the C files under the given folders of src/. A file's ending names the instruction set that it may use.
 function(strata_sources result)

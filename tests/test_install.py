@@ -80,6 +80,14 @@ def test_package_depends_on_what_it_links(package, built):
     assert "mpi" not in depends
 
 
+def test_configuring_again_rebuilds_nothing(built, tmp_path):
+    def configure():
+        run("cmake", "-S", ROOT, "-B", tmp_path, "-GNinja", "-DSTRATA_CUDA_ARCHS=off")
+        return run("ninja", "-C", tmp_path, "-t", "commands", "strata").stdout
+
+    assert configure() == configure()
+
+
 @pytest.mark.full
 def test_clone(built, parrot, tmp_path):
     """What is committed suffices, and the installation outlives its clone."""
