@@ -18,7 +18,7 @@
 
 static int sweep_for(int cols)
 {
-    return DIVIDE_UP(BLOCK_TEAMS, span_count(cols));
+    return DIVIDE_UP(BLOCK_TEAMS, MAX(span_count(cols), 1));
 }
 
 /* The weights keep their alignment in shared memory, so they may start anywhere in the first piece that is copied. */
@@ -68,7 +68,7 @@ static int choose_tile_rows(const struct gpu *gpu, const struct matrix *weights,
         if ((size_t)tiles * (tiling.weight_bytes + tiling.value_bytes) <= limits->shared_bytes / 2)
             break;
     }
-    return rows;
+    return MAX(rows, 1);
 }
 
 bool product_suits_window(const struct gpu *gpu, const struct step *step, const struct matrix *weights,

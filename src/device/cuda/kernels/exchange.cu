@@ -163,7 +163,7 @@ DEVICE void collect_results(const exchange_op &op)
 EARLY_KERNEL(collect_outputs, COLLECT_THREADS, const exchange_op &op)
 {
     release_next();
-        await_previous();
+    await_previous();
     if (blockIdx.x == 0)
         collect_results(op);
     else if (threadIdx.x == 0)
