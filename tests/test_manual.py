@@ -15,7 +15,7 @@ FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 
 # Of other programs that the manual runs.
 FOREIGN_FLAGS = {"--bind-to", "--no-mmap", "--test-dir", "--install", "--prefix", "--cflags", "--libs", "--now"}
-FOREIGN_FLAGS |= {"--report-api-errors", "--tool"}
+FOREIGN_FLAGS |= {"--report-api-errors", "--tool", "--fit"}
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
