@@ -75,6 +75,19 @@ def test_a_card_that_fills_up_later_gets_one_warning(strata, gpu, models, capfd)
     assert len(re.findall("has only 0 B free.*lower --vram", capfd.readouterr().err)) == 1
 
 
+@pytest.mark.parametrize("graph", [1, 2, 3, 4])
+def test_no_memory_for_a_graph_fails_one_request(strata, gpu, models, graph):
+    """Each kind and size of window gets its graph when a request first needs it."""
+    model, options = models("qwen4exp-odd"), ("--ctx", 64, "--expert-cache", 16)
+    with serve(strata, model, *options, device=gpu) as server:
+        right = ask(server, [1, 2], 8)
+    short = replace(gpu, env=gpu.env | {"CUDA_EMU_REFUSED_GRAPH": str(graph)})
+    with serve(strata, model, *options, device=short) as server:
+        assert "out of memory for a graph" in server.ask(request([1, 2], 8), status=500)["error"]["message"]
+        assert health(server) is None
+        assert ask(server, [1, 2], 8) == right
+
+
 def test_a_card_that_has_failed_shows_in_the_servers_health(strata, gpu, models):
     failing = replace(gpu, env=gpu.env | {"CUDA_EMU_GRAPHS": "3"})
     with serve(strata, models("narrow"), "--ctx", 64, "--spec", 1, device=failing) as server:

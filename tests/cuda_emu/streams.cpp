@@ -228,6 +228,9 @@ DRIVER_CALL cuGraphInstantiateWithFlags(cu_graph_exec **exec, cu_graph *graph, u
 {
     if (const int status = allocation_status())
         return status;
+    static std::atomic<size_t> attempts;
+    if (++attempts == setting("CUDA_EMU_REFUSED_GRAPH", 0))
+        return CUDA_ERROR_OUT_OF_MEMORY;
     *exec = new cu_graph_exec{*graph};
     return CUDA_SUCCESS;
 }

@@ -102,16 +102,18 @@ struct gpu_graph *gpu_record_end(struct gpu *gpu, struct error *err)
         gpu_check(gpu, gpu->driver->cuStreamEndCapture(gpu->queues[QUEUE_MAIN], &recorded), "the end of a recording");
     gpu->recording = false;
 
-    /* Without the flag, the side queue's kernels would lose their priority. */
-    const unsigned flags = CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
-    const bool built =
-        !gpu->failed && gpu_check(gpu, gpu->driver->cuGraphInstantiateWithFlags(&exec, recorded, flags), "a new graph");
+    const int status = gpu->failed ? CUDA_SUCCESS : gpu->driver->cuGraphInstantiateWithFlags(&exec, recorded, 0);
     if (recorded)
         gpu->driver->cuGraphDestroy(recorded);
-    if (built)
-        return (struct gpu_graph *)exec;
-    gpu_report(gpu, err);
-    return NULL;
+    /* Like a refused allocation, this leaves the GPU sound. */
+    if (status == CUDA_ERROR_OUT_OF_MEMORY) {
+        error_record(err, ERROR_MEMORY,
+                     "%s is out of memory for a graph; close other programs that use it, or lower --vram",
+                     gpu->device.name);
+        return NULL;
+    }
+    gpu_check(gpu, status, "a new graph");
+    return gpu_report(gpu, err) ? (struct gpu_graph *)exec : NULL;
 }
 
 void gpu_graph_launch(struct gpu *gpu, struct gpu_graph *graph, enum gpu_queue queue)
