@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import re
 import subprocess
 import time
 from dataclasses import dataclass
@@ -40,6 +41,10 @@ class Server:
 
     def text(self, **body):
         return self.ask(body)["choices"][0]["text"]
+
+    def metric(self, name):
+        with self.send(None, method="GET", path="/metrics") as connection:
+            return float(re.search(rf"(?m)^strata_{name} (\S+)$", connection.getresponse().read().decode())[1])
 
 
 def wait_until(condition):

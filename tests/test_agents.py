@@ -224,6 +224,8 @@ def test_a_last_message_of_the_assistant_is_continued(server):
     question = say("user", "Hi")
     body = {"messages": [question, say("assistant", "{a")], "thinking": THINKING}
     assert_prompt(server, MESSAGES, body, TEMPLATES["xml"], [question], opening="{a", enable_thinking=False)
+    body["output_config"] = {"format": {"type": "json_schema", "schema": {"type": "object"}}}
+    assert "remove the assistant's last message" in server.ask(body, 400, path=MESSAGES)["error"]["message"]
 
 
 def test_a_deferred_tool_is_shown_where_it_is_found(server):
@@ -316,19 +318,14 @@ def test_side_requests_leave_the_main_conversation_cached(recurrent):
     assert usage_of(recurrent, main)[1] >= count - OPENING_TOKENS
 
 
-def prompt_tokens_read(server):
-    with server.send(None, method="GET", path="/metrics") as connection:
-        lines = connection.getresponse().read().decode().splitlines()
-    return next(float(line.split()[1]) for line in lines if line.split()[0].endswith("prompt_tokens_total"))
-
-
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_retry_resumes_where_the_abandoned_request_stopped(strata, parrot, stream):
     """The long prompt would take far longer than any time-out, so the retry is of its beginning."""
     with serve(strata, parrot, "--ctx", scripted.CONTEXT, "--prefill", 64, "--batch", 1) as server:
         with server.send({"messages": [say("user", "!" * 250_000)], "stream": stream}, path=MESSAGES):
-            wait_until(lambda: prompt_tokens_read(server) >= 1000)
+            wait_until(lambda: server.metric("prompt_tokens_total") >= 1000)
         count, cached = usage_of(server, {"messages": [say("user", "!" * 900)]})
+        assert server.metric("prompt_tokens_total") < 250_000
     assert cached > 900 and count - cached < 20
 
 

@@ -8,9 +8,9 @@ import functools
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import caller
+import drive
 import gguf_files
 import jsonschema
 import numpy as np
@@ -18,7 +18,6 @@ import pytest
 from fixtures.vocabulary import TEMPLATE
 from serving import serve
 
-DRIVE = Path(__file__).resolve().parent.parent / "bench" / "drive.py"
 SEEDS = 10
 
 # Left to itself, a random model would seldom close anything.
@@ -142,7 +141,7 @@ def test_drafts_do_not_change_a_constrained_reply(servers):
 def test_the_benchmark_driver_passes(strata, parrot):
     with serve(strata, parrot) as server:
         options = ("--port", str(server.port), "--prompts", "64", "--new", "32", "--rounds", "1", "--constrained")
-        assert subprocess.check_output([sys.executable, DRIVE, *options], text=True).count("constraint") == 3
+        assert subprocess.check_output([sys.executable, drive.__file__, *options], text=True).count("constraint") == 3
 
 
 def calls_of(reply):
@@ -183,6 +182,13 @@ def test_a_spent_budget_ends_the_reasoning(servers, models, form, schema, budget
         validate(json.loads(message["content"]), schema)
 
 
+def test_the_token_of_a_call_does_not_lift_the_budget_unless_a_call_follows(servers, models):
+    marker = len(gguf_files.read(models("qwen35moe").path)[0]["tokenizer.ggml.tokens"]) - 8
+    body = ASKING | {"thinking_budget_tokens": 6, "logit_bias": {marker: 50}, "max_tokens": 20}
+    reply = chat(servers("xml"), body)
+    assert reply["choices"][0]["message"]["reasoning_content"] == "<tool_call>" * 6
+
+
 def test_json_object(servers):
     body = ASKING | {
         "response_format": {"type": "json_object"},
@@ -201,7 +207,8 @@ def test_an_unsupported_keyword_is_named_unless_a_tool_is_lenient(servers):
 
     def call(strict, status):
         tool = {"type": "function", "function": {"name": "tag", "parameters": schema, "strict": strict}}
-        body = ASKING | {"tools": [tool], "tool_choice": "required", "parallel_tool_calls": False, "seed": 1}
+        other = {"type": "function", "function": {"name": "other", "parameters": record(), "strict": True}}
+        body = ASKING | {"tools": [tool, other], "tool_choice": "required", "parallel_tool_calls": False, "seed": 1}
         return chat(servers("json"), body | {"thinking_budget_tokens": 0}, status=status)
 
     assert f"tool 'tag': the schema keyword {named}" in call(True, 400)["error"]["message"]

@@ -177,6 +177,8 @@ def test_text_in_and_out(library, parrot):
         prompt = library.tokenize(c.strata_tokenize, model, text, c_size_t(len(text)), 1)
         conversation = ((c_char_p * 1)(b"user"), (c_char_p * 1)(b"U"), c_size_t(1))
         assert library.tokenize(c.strata_tokenize_chat, model, *conversation) == prompt
+        misnamed = ((c_char_p * 1)(b"human"), *conversation[1:])
+        assert c.strata_tokenize_chat(model, *misnamed, byref(c_void_p()), byref(c_size_t())) == USAGE_ERROR
 
         piece, length = c_void_p(), c_size_t()
         library.check(c.strata_piece(model, 2000, byref(piece), byref(length)))

@@ -20,6 +20,8 @@ PROPERTIES = {
     "flag": {"type": "boolean"},
     "items": {"$ref": "#/$defs/items"},
     "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]},
+    "anything": {"anyOf": [{}, {"type": "null"}]},
+    "either": {"oneOf": [{"type": "string"}, {"description": "Any value."}]},
     "branch": {"$ref": "#/properties/maybe/anyOf/0"},
     "escaped": {"$ref": "#/$defs/a%20b~1c"},
     "loop": {"$ref": "#/properties/loop"},
@@ -144,6 +146,11 @@ CASES = {
         edit('{"count": "7", "text": 7, "items": "[1]", "flag": "false", "path": null}'),
         [("edit", {"count": 7, "text": "7", "items": [1], "flag": False, "path": None})],
     ),
+    "JSON under a branch that allows anything": (
+        "json",
+        edit('{"anything": "7", "either": {"a": 1}, "count": 1.5}'),
+        [("edit", {"anything": "7", "either": {"a": 1}, "count": 1.5})],
+    ),
     "JSON with slips": (
         "json",
         edit("""{"text": "a\n\\d\\'\\ud83d\\u12", 'path': 'a"', "items": ["b\n", True,],}"""),
@@ -172,7 +179,7 @@ CASES = {
 
 @pytest.fixture
 def parse(build_dir, tmp_path):
-    def run(form, reply, stops=()):
+    def run(form, reply, stops=(), required=False):
         """Returns the events for tokens of one byte, of a few, and of all between two tags."""
         stretches = re.split(f"({'|'.join(map(re.escape, TAGS))})", reply.removesuffix(CUT))
         cuttings = [[piece for text in stretches for piece in cut(text, size)] for size in (1, 2, 5, 1000)]
@@ -189,7 +196,7 @@ def parse(build_dir, tmp_path):
         }
         write_file(tmp_path / "vocabulary.gguf", metadata, [])
         replies = [[ids[piece] for piece in pieces] for pieces in cuttings]
-        task = {"tools": TOOLS, "stops": stops, "cut": reply.endswith(CUT), "replies": replies}
+        task = {"tools": TOOLS, "required": required, "stops": stops, "cut": reply.endswith(CUT), "replies": replies}
         probe = Strata(build_dir / "tests" / "chat_probe")
         return json.loads(probe("parse", tmp_path / "vocabulary.gguf", stdin=json.dumps(task)).stdout)
 
@@ -219,6 +226,12 @@ def test_replies(parse, name):
     form, reply, expected = CASES[name]
     for events in parse(form, reply):
         assert parts(events, reply.endswith(CUT)) == expected
+
+
+@pytest.mark.parametrize("text", ["a\n<parameter=count>\nabc", "a\n</function>\n<¦/tool_call>"])
+def test_a_constrained_string_ends_where_the_constraint_ends_it(parse, text):
+    for events in parse("xml", xml("edit", text=text), required=True):
+        assert parts(events) == [("edit", {"text": text.replace(SPELLED, "")})]
 
 
 @pytest.mark.parametrize(("form", "reply"), [("xml", xml("edit", text="abcdef")), ("json", edit('{"text": "abcdef"}'))])

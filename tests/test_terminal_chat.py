@@ -9,8 +9,8 @@ import pytest
 import scripted
 import talker
 from scripted import CONTEXT, REPLY
+from serving import TIMEOUT_SECONDS
 
-TIMEOUT_SECONDS = 120
 ANSWER = "Plain\x1b[31m\x9b text"
 UP, ALT_ENTER = "\x1b[A", "\x1b\r"
 
@@ -123,6 +123,8 @@ def test_commands(chat):
             terminal.enter(line)
         messages = [("system", "Be kind."), ("user", "hello"), ("assistant", "Hi")]
         assert talker.recited(terminal.enter("recite")) == (messages, False)
+        terminal.enter("/effort high")
+        assert talker.recited(terminal.enter("recite")) == (messages, True)
 
 
 def test_on_a_pipe_each_line_is_a_message_and_only_answers_are_output(cpu, model, tmp_path):

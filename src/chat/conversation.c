@@ -15,6 +15,7 @@ void conversation_free(struct conversation *conversation)
     json_decref(conversation->messages);
     json_decref(conversation->tools);
     json_decref(conversation->functions);
+    json_decref(conversation->strict_tools);
     json_decref(conversation->schema);
     *conversation = (struct conversation){0};
 }
@@ -79,6 +80,12 @@ json_t *message_text(const json_t *message, const char *key)
     return joined;
 }
 
+bool conversation_check_role(const char *role, struct error *err)
+{
+    return strcmp(role, "system") == 0 || strcmp(role, "user") == 0 || strcmp(role, "assistant") == 0 ||
+           error_set(err, ERROR_USAGE, "the role '%.40s' is unknown; use system, user or assistant", role);
+}
+
 void conversation_add(struct conversation *conversation, const char *role, const char *text, size_t length)
 {
     json_t *message =
@@ -120,6 +127,26 @@ void conversation_add_tool(struct conversation *conversation, const char *name, 
     if (!conversation_find_tool(conversation, name))
         conversation->failed |= json_object_set(conversation->functions, name, function) != 0;
     json_decref(function);
+}
+
+void conversation_make_strict(struct conversation *conversation, const char *tool)
+{
+    if (!conversation->strict_tools)
+        conversation->strict_tools = json_object();
+    conversation->failed |= json_object_set(conversation->strict_tools, tool, json_true()) != 0;
+}
+
+bool conversation_is_constrained(const struct conversation *conversation)
+{
+    return conversation->tool_choice == TOOLS_REQUIRED || conversation->schema;
+}
+
+const json_t *conversation_opening(const struct conversation *conversation)
+{
+    const json_t *last = json_array_get(conversation->messages, json_array_size(conversation->messages) - 1);
+    const bool opens =
+        conversation->continues && message_has_role(last, "assistant") && !json_object_get(last, "tool_calls");
+    return opens ? last : NULL;
 }
 
 json_t *conversation_find_tool(const struct conversation *conversation, const char *name)

@@ -3,7 +3,8 @@
 #pragma once
 
 #include <jansson.h>
-#include <stdbool.h>
+
+#include "base/error.h"
 
 enum tool_choice { TOOLS_AUTO, TOOLS_NONE, TOOLS_REQUIRED };
 enum thinking { THINKING_DEFAULT, THINKING_OFF, THINKING_ON };
@@ -18,7 +19,7 @@ struct conversation {
     enum tool_choice tool_choice;
     const char *required_tool; /* with TOOLS_REQUIRED, or NULL for any; borrowed */
     bool one_call;             /* the reply ends with its first call */
-    bool strict_tools;         /* a required call whose schema cannot be enforced in full is an error */
+    json_t *strict_tools;      /* by name: those whose required call is an error unless it can be enforced in full */
 
     enum thinking thinking;
     enum effort effort;
@@ -33,8 +34,10 @@ struct conversation {
 
 void conversation_free(struct conversation *conversation);
 
-/* A role is "system", "user" or "assistant". Text is copied, and may be any bytes. Whatever the assistant says, thinks
- * and calls in a row is one message. */
+/* A role is "system", "user" or "assistant". */
+bool conversation_check_role(const char *role, struct error *err);
+
+/* Text is copied, and may be any bytes. Whatever the assistant says, thinks and calls in a row is one message. */
 void conversation_add(struct conversation *conversation, const char *role, const char *text, size_t length);
 void conversation_add_reasoning(struct conversation *conversation, const char *text, size_t length);
 
@@ -45,6 +48,7 @@ void conversation_add_result(struct conversation *conversation, const char *id, 
 /* `parameters` is a JSON schema. It and `description` may be NULL. */
 void conversation_add_tool(struct conversation *conversation, const char *name, const char *description,
                            json_t *parameters, bool listed);
+void conversation_make_strict(struct conversation *conversation, const char *tool);
 
 /* {name, description, parameters}, or NULL if there is no such tool. */
 json_t *conversation_find_tool(const struct conversation *conversation, const char *name);
@@ -52,6 +56,12 @@ json_t *conversation_find_tool(const struct conversation *conversation, const ch
 /* Sets the thinking and the effort from "none" or a level's name. Returns false for another word. */
 bool conversation_set_effort(struct conversation *conversation, const char *word);
 const char *effort_name(enum effort effort);
+
+/* Whether the answer is held to a schema or to calls while it is sampled. */
+bool conversation_is_constrained(const struct conversation *conversation);
+
+/* The message with the beginning of the reply, or NULL. */
+const json_t *conversation_opening(const struct conversation *conversation);
 
 /* For one of `messages`. */
 bool message_has_role(const json_t *message, const char *role);

@@ -40,18 +40,9 @@ static bool mark_roles(json_t *messages, json_t *markup)
     return true;
 }
 
-/* The message with the beginning of the reply, if the conversation gives one. */
-static const json_t *find_opening(const struct conversation *conversation)
-{
-    const json_t *last = json_array_get(conversation->messages, json_array_size(conversation->messages) - 1);
-    const bool opens =
-        conversation->continues && message_has_role(last, "assistant") && !json_object_get(last, "tool_calls");
-    return opens ? last : NULL;
-}
-
 static enum thinking thinking_of(const struct conversation *conversation)
 {
-    return find_opening(conversation) ? THINKING_OFF : conversation->thinking;
+    return conversation_opening(conversation) ? THINKING_OFF : conversation->thinking;
 }
 
 static bool set_thinking(const struct chat_template *template, const struct conversation *conversation,
@@ -77,7 +68,7 @@ static bool set_messages(const struct chat_template *template, const struct conv
     json_t *messages = history_arrange(template, conversation->messages);
     if (!set(variables, "messages", messages))
         return false;
-    if (find_opening(conversation))
+    if (conversation_opening(conversation))
         json_array_remove(messages, json_array_size(messages) - 1);
     return plain_tools_write(template, shown_tools(template, conversation), messages, markup) &&
            mark_roles(messages, markup);
@@ -154,6 +145,6 @@ bool prompt_encode(const struct chat_template *template, const struct conversati
     /* The template of a model that always thinks has no switch. */
     if (ok && thinking_of(conversation) == THINKING_OFF && prompt_opens_reasoning(template, tokens))
         ok = tokenizer_encode(tokenizer, END_OF_REASONING, strlen(END_OF_REASONING), ENCODE_SPECIAL, tokens, err);
-    const json_t *opening = find_opening(conversation);
+    const json_t *opening = conversation_opening(conversation);
     return ok && (!opening || encode_opening(tokenizer, opening, tokens, err));
 }

@@ -17,6 +17,13 @@ static bool check_tool_choice(const struct conversation *conversation, struct er
            error_set(err, ERROR_USAGE, "tool_choice requires a call, but there are no tools");
 }
 
+static bool check_opening(const struct conversation *conversation, struct error *err)
+{
+    return !conversation->schema || !conversation_opening(conversation) ||
+           error_set(err, ERROR_USAGE,
+                     "a schema cannot hold a reply that has been begun; remove the assistant's last message");
+}
+
 /* The tools stay in the prompt, so that the cache still serves it. */
 static bool forbid_calls(struct reply *reply, struct generation *request, struct error *err)
 {
@@ -44,8 +51,9 @@ static size_t list_constrained_tools(const struct conversation *conversation, st
     for (size_t i = 0; i < count; i++) {
         const json_t *tool = named ? conversation_find_tool(conversation, named)
                                    : json_object_get(json_array_get(conversation->tools, i), "function");
-        tools[i] = (struct constraint_tool){json_string_value(json_object_get(tool, "name")),
-                                            json_object_get(tool, "parameters"), conversation->strict_tools};
+        const char *name = json_string_value(json_object_get(tool, "name"));
+        tools[i] = (struct constraint_tool){name, json_object_get(tool, "parameters"),
+                                            json_object_get(conversation->strict_tools, name) != NULL};
     }
     return count;
 }
@@ -65,7 +73,7 @@ static bool constrain(struct reply *reply, const struct token_trie *trie, struct
     const enum constraint_reasoning reasoning = expected_reasoning(&reply->parser);
     const bool required = conversation->tool_choice == TOOLS_REQUIRED;
     const bool budget = conversation->limits_thinking && reasoning != CONSTRAINT_REASONING_NONE;
-    if (!required && !conversation->schema && !budget)
+    if (!conversation_is_constrained(conversation) && !budget)
         return true;
     struct constraint_tool *tools = calloc(json_array_size(conversation->tools) + 1, sizeof *tools);
     if (!tools)
@@ -89,7 +97,7 @@ static bool constrain(struct reply *reply, const struct token_trie *trie, struct
 bool reply_open(struct reply *reply, const struct token_trie *trie, struct generation *request, struct error *err)
 {
     struct reply_parser *parser = &reply->parser;
-    if (!check_tool_choice(parser->conversation, err) ||
+    if (!check_tool_choice(parser->conversation, err) || !check_opening(parser->conversation, err) ||
         !prompt_encode(parser->template, parser->conversation, &reply->prompt, err))
         return false;
     request->prompt = reply->prompt;

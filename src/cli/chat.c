@@ -73,9 +73,12 @@ static bool retry(struct chat *chat, const char *argument, struct error *err)
 
 static bool set_thinking(struct chat *chat, const char *level, struct error *err)
 {
-    return conversation_set_effort(&chat->conversation, level) ||
-           error_set(err, ERROR_USAGE, "the effort must be none, minimal, low, medium, high, xhigh or max, not '%s'",
-                     level);
+    if (!conversation_set_effort(&chat->conversation, level))
+        return error_set(err, ERROR_USAGE,
+                         "the effort must be none, minimal, low, medium, high, xhigh or max, not '%s'", level);
+    if (strcmp(level, "none") != 0)
+        chat->conversation.thinking = THINKING_ON;
+    return true;
 }
 
 static bool set_option(struct chat *chat, const char *argument, struct error *err)
@@ -105,7 +108,7 @@ static const struct slash_command {
     {"system", "[TEXT]", "Start one with this system message, or with none.", set_system},
     {"retry", "", "Write the last reply again.", retry},
     {"undo", "", "Forget the last message and its reply.", undo},
-    {"effort", "LEVEL", "How much the model thinks: none, low, medium or high.", set_thinking},
+    {"effort", "LEVEL", "How much the model thinks, from none to max.", set_thinking},
     {"set", "NAME VALUE", "Change a sampling option, as in: /set temp 0.2", set_option},
     {"help", "", "Show this.", list_commands},
     {"quit", "", "Leave, as Ctrl-D does.", leave},

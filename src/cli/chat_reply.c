@@ -72,9 +72,7 @@ static void print_event(void *context, enum reply_event event, const char *text,
 static bool show_progress(void *context, size_t done, size_t total)
 {
     struct printer *printer = context;
-    if (!printer->progress.label)
-        printer->progress = progress_start("reading the prompt", "tokens", done, total);
-    progress_update(&printer->progress, done);
+    output_prompt_progress(&printer->progress, done, total);
     return !atomic_load(&interrupt_received);
 }
 

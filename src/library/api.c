@@ -147,6 +147,9 @@ enum strata_status strata_tokenize(struct strata *model, const char *text, size_
 enum strata_status strata_tokenize_chat(struct strata *model, const char *const *roles, const char *const *contents,
                                         size_t messages, const int32_t **ids, size_t *count)
 {
+    for (size_t i = 0; i < messages; i++)
+        if (!conversation_check_role(roles[i], &api_error))
+            return lend_tokenized(model, false, ids, count);
     struct conversation conversation = {0};
     for (size_t i = 0; i < messages; i++)
         conversation_add(&conversation, roles[i], contents[i], strlen(contents[i]));

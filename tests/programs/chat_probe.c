@@ -1,7 +1,8 @@
 /* Lets test_jinja.py, test_chat.py and test_reply_parser.py reach src/chat.
  *     chat_probe render TEMPLATE_FILE JSON_FILE    prints the rendered text as a JSON string
  *     chat_probe encode MODEL [ROLE CONTENT]...    prints the conversation's ids
- *     chat_probe parse MODEL                       reads {tools, stops, cut, replies}, and prints each reply's events
+ *     chat_probe parse MODEL                       reads {tools, required, stops, cut, replies}, and prints their
+ * events
  */
 #include <stdio.h>
 #include <string.h>
@@ -61,6 +62,7 @@ static json_t *parse_reply(const struct chat_template *template, const json_t *t
     json_t *tools = json_object_get(task, "tools"), *events = json_array();
     for (void *tool = json_object_iter(tools); tool; tool = json_object_iter_next(tools, tool))
         conversation_add_tool(&conversation, json_object_iter_key(tool), NULL, json_object_iter_value(tool), true);
+    conversation.tool_choice = json_is_true(json_object_get(task, "required")) ? TOOLS_REQUIRED : TOOLS_AUTO;
     struct reply_parser parser = {template, &conversation, .on_event = record_event, .context = events};
     for (const json_t *stop; (stop = json_array_get(json_object_get(task, "stops"), (size_t)parser.stops.count));)
         parser.stops.items[parser.stops.count++] = json_string_value(stop);

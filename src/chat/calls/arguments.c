@@ -2,45 +2,25 @@
 
 #include <string.h>
 
-#include "base/numbers.h"
 #include "chat/calls/repair.h"
 #include "chat/json_pointer.h"
+#include "chat/json_types.h"
 
 /* References may form a cycle, so a look-up visits only so many schemas. */
 #define MOST_SCHEMAS 256
 #define LONGEST_REFERENCE 1024
-
-/* A set of types. It is empty where the schema says nothing. */
-enum { TYPE_STRING = 1, TYPE_NUMBER = 2, TYPE_BOOLEAN = 4, TYPE_NULL = 8, TYPE_ARRAY = 16, TYPE_OBJECT = 32 };
 
 struct search {
     const json_t *root;
     int visited;
 };
 
-static const char *const combinators[] = {"anyOf", "oneOf", "allOf"};
-
+/* Any number passes for an integer, since it is for the tool to refuse a fraction. */
 static unsigned type_of(const json_t *value)
 {
-    static const unsigned types[] = {
-        [JSON_OBJECT] = TYPE_OBJECT,  [JSON_ARRAY] = TYPE_ARRAY, [JSON_STRING] = TYPE_STRING,
-        [JSON_INTEGER] = TYPE_NUMBER, [JSON_REAL] = TYPE_NUMBER, [JSON_TRUE] = TYPE_BOOLEAN,
-        [JSON_FALSE] = TYPE_BOOLEAN,  [JSON_NULL] = TYPE_NULL,
-    };
-    return value ? types[json_typeof(value)] : 0;
-}
-
-static unsigned type_named(const json_t *name)
-{
-    static const struct {
-        const char *name;
-        unsigned type;
-    } types[] = {{"string", TYPE_STRING}, {"number", TYPE_NUMBER}, {"integer", TYPE_NUMBER}, {"boolean", TYPE_BOOLEAN},
-                 {"null", TYPE_NULL},     {"array", TYPE_ARRAY},   {"object", TYPE_OBJECT}};
-    for (size_t i = 0; json_is_string(name) && i < COUNT_OF(types); i++)
-        if (strcmp(json_string_value(name), types[i].name) == 0)
-            return types[i].type;
-    return 0;
+    if (json_is_number(value))
+        return TYPE_NUMBER;
+    return value ? type_of_value(value) : 0;
 }
 
 static const json_t *follow_reference(const struct search *search, const json_t *schema)
@@ -52,17 +32,31 @@ static const json_t *follow_reference(const struct search *search, const json_t 
     return json_pointer_follow(search->root, memcpy(copy, reference, strlen(reference) + 1));
 }
 
-/* The types of the schema's own value, or with a key those of that property. */
+static unsigned find_types(struct search *search, const json_t *schema, const char *key, size_t length);
+
+/* Where a value may take any of the branches, one that says nothing leaves its type open. */
+static unsigned types_of_branches(struct search *search, const json_t *branches, bool takes_any, const char *key,
+                                  size_t length)
+{
+    unsigned types = 0;
+    for (size_t i = 0; i < json_array_size(branches); i++) {
+        const unsigned branch = find_types(search, json_array_get(branches, i), key, length);
+        if (!branch && takes_any && !key)
+            return 0;
+        types |= branch;
+    }
+    return types;
+}
+
+/* The types of the schema's own value, or with a key those of that property; 0 where it says nothing. */
 static unsigned find_types(struct search *search, const json_t *schema, const char *key, size_t length)
 {
     if (!schema || search->visited++ >= MOST_SCHEMAS)
         return 0;
     unsigned types = find_types(search, follow_reference(search, schema), key, length);
-    for (size_t i = 0; i < COUNT_OF(combinators); i++) {
-        const json_t *choices = json_object_get(schema, combinators[i]);
-        for (size_t j = 0; j < json_array_size(choices); j++)
-            types |= find_types(search, json_array_get(choices, j), key, length);
-    }
+    types |= types_of_branches(search, json_object_get(schema, "anyOf"), true, key, length);
+    types |= types_of_branches(search, json_object_get(schema, "oneOf"), true, key, length);
+    types |= types_of_branches(search, json_object_get(schema, "allOf"), false, key, length);
     if (key) {
         const json_t *property = json_object_getn(json_object_get(schema, "properties"), key, length);
         return types |
@@ -70,11 +64,11 @@ static unsigned find_types(struct search *search, const json_t *schema, const ch
     }
     const json_t *names = json_object_get(schema, "type"), *values = json_object_get(schema, "enum");
     for (size_t i = 0; i < json_array_size(names); i++)
-        types |= type_named(json_array_get(names, i));
+        types |= types_named(json_array_get(names, i));
     for (size_t i = 0; i < json_array_size(values); i++)
         types |= type_of(json_array_get(values, i));
     types |= json_is_true(json_object_get(schema, "nullable")) ? TYPE_NULL : 0;
-    return types | type_named(names) | type_of(json_object_get(schema, "const"));
+    return types | types_named(names) | type_of(json_object_get(schema, "const"));
 }
 
 bool arguments_declared(const struct call *call, const char *key, size_t length)

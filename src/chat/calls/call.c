@@ -23,7 +23,10 @@ size_t call_skip_space(const struct call *call, size_t offset)
 
 bool call_name_is_valid(const char *name, size_t length)
 {
-    return length > 0 && length <= LONGEST_NAME && strcspn(name, "\n\"<>{}\\") == length;
+    for (size_t i = 0; i < length; i++)
+        if ((unsigned char)name[i] < ' ' || strchr("\"<>{}\\", name[i]))
+            return false;
+    return length > 0 && length <= LONGEST_NAME;
 }
 
 void call_set_name(struct call *call, const char *name, size_t length)

@@ -98,14 +98,15 @@ static enum match match_closing(const struct call *call, size_t offset, const ch
     return best;
 }
 
-/* Models sometimes leave out </parameter>; then a line that goes on with the call ends the value. */
+/* Models sometimes leave out </parameter>; then a line that goes on with the call ends the value. Under a constraint
+ * they cannot, and such a line was checked as part of the value. */
 static enum match match_value_end(const struct call *call, size_t offset)
 {
     static const char *const after_value[] = {PARAMETER_OPEN, FUNCTION_CLOSE, CALL_CLOSE, NULL};
     static const char *const after_function[] = {CALL_CLOSE, NULL};
     const size_t tag = offset + (call->source.data[offset] == '\n');
     const enum match closed = match_closing(call, tag, PARAMETER_CLOSE, after_value);
-    if (closed != MATCH_NO || call->source.data[tag - 1] != '\n')
+    if (closed != MATCH_NO || call->source.data[tag - 1] != '\n' || conversation_is_constrained(call->conversation))
         return closed;
     struct label key;
     const enum match next = match_tag(call, tag, PARAMETER_OPEN, &key);

@@ -45,9 +45,6 @@ static const struct rule *call_ending(const struct answer *a, const struct rule 
 static void add_call(const struct answer *a, struct rule *call, const char *name, const struct rule *rest)
 {
     const enum call_form form = a->request->form;
-    for (const char *at = name; *at; at++)
-        if ((unsigned char)*at < ' ' || strchr("\"\\<>", *at))
-            arena_fail(&a->grammar->arena, "its name holds a quote, a backslash, < or >, or a control; rename it");
     struct buffer text = {0};
     if (form != CALLS_LIST)
         buffer_printf(&text, "%s\n", token_trie_marker(a->trie, MARKER_CALL));

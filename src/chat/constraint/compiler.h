@@ -3,6 +3,7 @@
 #pragma once
 
 #include "chat/constraint/schema.h"
+#include "chat/json_types.h"
 
 #define MAX_CLAUSE 64
 #define MAX_WARNINGS 8
@@ -50,18 +51,6 @@ const json_t *compiler_own(struct compiler *c, json_t *schema);
 
 /* keywords.c */
 
-enum json_types {
-    TYPE_NULL = 1 << 0,
-    TYPE_BOOLEAN = 1 << 1,
-    TYPE_INTEGER = 1 << 2,
-    TYPE_FRACTION = 1 << 3,
-    TYPE_STRING = 1 << 4,
-    TYPE_ARRAY = 1 << 5,
-    TYPE_OBJECT = 1 << 6,
-    TYPE_ANY = (1 << 7) - 1,
-};
-
-unsigned type_of_value(const json_t *value);
 unsigned types_of_schema(struct compiler *c, const json_t *schema);
 
 /* NULL if it is absent or malformed, or if the arena has failed. */

@@ -27,6 +27,7 @@ struct constraint {
     int budget;
     int64_t thought;   /* tokens of reasoning */
     int missing_bytes; /* of its last character */
+    bool may_call;     /* only white space has come since the token that opens a call */
 };
 
 static bool is_marker(const struct constraint *c, int32_t id, enum marker marker)
@@ -44,7 +45,7 @@ static bool is_ending(const struct constraint *c, int32_t id)
 
 static bool is_spent(const struct constraint *c)
 {
-    return c->budget != OPTION_AUTO && c->thought - (c->missing_bytes ? BUDGET_GRACE : 0) >= c->budget;
+    return c->budget != OPTION_AUTO && !c->may_call && c->thought - (c->missing_bytes ? BUDGET_GRACE : 0) >= c->budget;
 }
 
 /* Before a constrained answer, the only way out of the reasoning is its closing tag. */
@@ -135,8 +136,18 @@ static void begin(struct constraint *c, enum phase phase)
 {
     c->phase = phase;
     c->thought = c->missing_bytes = 0;
+    c->may_call = false;
     if (c->matcher)
         matcher_reset(c->matcher);
+}
+
+/* The first byte that is not white space, or -1. */
+static int first_mark(struct gguf_string text)
+{
+    for (size_t i = 0; i < text.length; i++)
+        if (text.data[i] != ' ' && text.data[i] != '\n')
+            return (uint8_t)text.data[i];
+    return -1;
 }
 
 static void think(struct constraint *c, int32_t id)
@@ -149,21 +160,15 @@ static void think(struct constraint *c, int32_t id)
         c->missing_bytes = byte >> 6 == 2 && c->missing_bytes ? c->missing_bytes - 1 : after_lead;
     }
     /* A model may begin a call without closing its reasoning, and a tag forced into the call would spoil it. */
-    if (is_marker(c, id, MARKER_THINK_END) || is_marker(c, id, MARKER_CALL))
+    const int mark = first_mark(text);
+    if (is_marker(c, id, MARKER_THINK_END) || (c->may_call && (mark == '<' || mark == '{' || mark == '[')))
         c->phase = HAS_REASONED;
-}
-
-static bool is_blank(struct gguf_string text)
-{
-    for (size_t i = 0; i < text.length; i++)
-        if (text.data[i] != ' ' && text.data[i] != '\n')
-            return false;
-    return true;
+    c->may_call = c->may_call ? mark < 0 : is_marker(c, id, MARKER_CALL);
 }
 
 static bool write_answer(struct constraint *c, int32_t id, struct error *err)
 {
-    if (!is_blank(c->trie->texts[id]))
+    if (first_mark(c->trie->texts[id]) >= 0)
         c->phase = ANSWERING;
     if (!c->matcher)
         return true;

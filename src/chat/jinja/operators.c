@@ -148,10 +148,9 @@ struct value jinja_operate(struct run *run, enum operation operation, struct val
         return jinja_attribute(run, a, b);
     case OPERATION_ITEM:
         return jinja_item(run, a, b);
-    case OPERATION_AND:
-        return jinja_truth(a) ? b : a;
+    case OPERATION_AND: /* where `a` decides, `b` is never evaluated */
     case OPERATION_OR:
-        return jinja_truth(a) ? a : b;
+        return b;
     default:
         return arithmetic(run, operation, a, b);
     }
