@@ -9,7 +9,6 @@ file(GLOB unit_sources CONFIGURE_DEPENDS unit/test_*.c)
 foreach(source ${unit_sources})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
-    target_include_directories(${name} PRIVATE .)
     target_link_libraries(${name} strata_core PkgConfig::CMOCKA)
     add_test(NAME ${name} COMMAND ${name})
 endforeach()
@@ -18,6 +17,8 @@ file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.c)
 add_executable(kernel_check ${kernel_sources})
 target_link_libraries(kernel_check strata_core)
 add_test(NAME kernel_check COMMAND kernel_check)
+add_test(NAME kernel_check_with_sm75_shared_memory
+         COMMAND ${CMAKE_COMMAND} -E env CUDA_EMU_SHARED=65536 $<TARGET_FILE:kernel_check> gpu/ cuda/)
 
 # It brings its own kernels, which keep the product's from being linked.
 strata_embed_kernels(test_gpu ${probe_kernels})
@@ -27,15 +28,10 @@ get_directory_property(tests TESTS)
 set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT STRATA_TEST_SHARED=${PROJECT_SOURCE_DIR}/../shared
              LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/cuda-emu)
 
-add_executable(chat_probe programs/chat_probe.c)
-target_link_libraries(chat_probe strata_core)
-
-foreach(name batch_replies cache_replay conversation_walk draft_after_prompt routing_trace window_walk)
+foreach(name batch_replies cache_replay chat_probe constraint_cost conversation_walk draft_after_prompt routing_trace
+             window_walk)
     add_executable(${name} programs/${name}.c)
     target_link_libraries(${name} strata_core)
 endforeach()
 target_sources(cache_replay PRIVATE programs/heap.c)
 target_link_options(routing_trace PRIVATE -Wl,--wrap=host_experts_run)
-
-add_executable(constraint_cost programs/constraint_cost.c)
-target_link_libraries(constraint_cost strata_core)

@@ -91,3 +91,8 @@ def long_input(model, length):
 
 def same_bits(got, want):
     return np.isfinite(want).all() and np.array_equal(got.view(np.uint32), want.view(np.uint32))
+
+
+def relative_errors(got, want):
+    """The relative L2 error of each row."""
+    return np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)

@@ -101,6 +101,11 @@ def test_a_refusal_does_not_wait_for_a_body_that_is_held_back(locked):
     locked.ask(None, 401, headers={"Content-Length": "1000", "Expect": "100-continue"})
 
 
+@pytest.mark.parametrize(("method", "path"), [("POST", "/health"), ("POST", "/"), ("PUT", "/health")])
+def test_what_needs_no_key_takes_no_body(locked, method, path):
+    locked.ask(None, 405, method=method, path=path, headers={"Content-Length": "1000", "Expect": "100-continue"})
+
+
 def test_a_key_flag_replaces_the_variable(strata, parrot):
     device = Device(strata, "cpu", env={"STRATA_API_KEY": "variable-key"})
     with serve(strata, parrot, "--api-key", "flag-key", device=device) as server:

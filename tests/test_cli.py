@@ -215,6 +215,12 @@ def test_sublayers_are_ordered_by_token(cpu, models, tmp_path):
     assert len({row.tobytes() for row in sublayers(4).reshape(-1, 128)}) == 44
 
 
+def test_logits_and_sublayers_cannot_share_a_file(cpu, parrot, tmp_path):
+    both = tmp_path / "both"
+    result = cpu("logits", parrot, "--tokens", "-", "--out", both, "--sublayers", both, stdin="5 6", status=2)
+    assert f"--out and --sublayers both name {both}" in result.stderr and not both.exists()
+
+
 def test_bench_prints_a_row_for_each_length(cpu, parrot):
     table = cpu("bench", parrot, "--prompts", "3,40", "-n", 4, "--rounds", 2).stdout
     rows = np.array([line.split() for line in table.splitlines()[-2:]], float)

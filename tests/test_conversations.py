@@ -152,6 +152,14 @@ def test_the_log_says_why_a_conversation_is_read_again(strata, models, capfd, op
     assert f"cache: reusing 0 of 403 tokens; {reason}" in capfd.readouterr().err
 
 
+def test_a_verbose_log_explains_even_a_short_miss(strata, models, capfd):
+    model = models("qwen4exp-odd")
+    with serve(strata, model, "--verbose") as server:
+        ask(server, [5] * 20)
+        ask(server, [5] * 4 + [6] * 16)
+    assert "cache: reusing 0 of 20 tokens; the prompt differs" in capfd.readouterr().err
+
+
 def test_the_log_explains_a_miss_that_spares_most_of_the_conversation(strata, models, capfd):
     model = models("qwen4exp-odd")
     system, opening = turn(model, 1, 300), turn(model, 0, 3)

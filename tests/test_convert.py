@@ -19,6 +19,7 @@ import torch
 from checkpoints import ORDINARY_TOKENS, edit_json
 from fixtures import RECIPES, layout, metadata, reference, vocabulary
 from gguf import GGMLQuantizationType as Type
+from runner import relative_errors
 from safetensors.torch import load_file, save_file
 from tokenizers import pre_tokenizers
 from transformers.convert_slow_tokenizer import TikTokenConverter
@@ -111,7 +112,7 @@ def input_without_near_ties(model):
 def test_logits_match_transformers(saved, convert, cpu, name):
     tokens, expected = input_without_near_ties(saved(name).model)
     logits = cpu.logits(convert(saved(name).folder), tokens, "--exact")
-    assert (np.linalg.norm(logits - expected, axis=1) <= EXACT_ERROR * np.linalg.norm(expected, axis=1)).all()
+    assert (relative_errors(logits, expected) <= EXACT_ERROR).all()
 
 
 @pytest.mark.parametrize("kind", [Type.BF16, Type.Q8_0, Type.Q4_0], ids=lambda kind: kind.name)
@@ -291,6 +292,8 @@ def test_special_tokens_template_and_sampling(editable, convert):
         ("config.json", {"rms_norm_eps": -1}, ["cannot run: key qwen3.attention.layer_norm_rms_epsilon is not a pos"]),
         ("tokenizer.json", {"model": {"type": "BPE", "vocab": {"a": 0}, "merges": ["a"]}}, ["cannot run: merge 0"]),
         ("tokenizer.json", {"pre_tokenizer": {"type": "Whitespace"}}, ["pre_tokenizer"]),
+        ("tokenizer.json", {"normalizer": {"type": "Lowercase"}}, ["normalizer 'Lowercase'"]),
+        ("tokenizer.json", {"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFKC"}]}}, ["'NFKC'"]),
         ("tokenizer.json", {"model": {"type": "BPE", "byte_fallback": True}}, ["SentencePiece"]),
         ("tokenizer.json", {"added_tokens": [{"id": 9999, "content": "<far>"}]}, ["<far>", "9999", "384"]),
     ],

@@ -10,6 +10,7 @@ from draft_reference import draft_logits
 from fixtures import RECIPES
 from fixtures.writer import write_file
 from runner import id_text
+from serving import serve
 from test_models import SHORT_INPUT, assert_exact, assert_same_bits, full_except
 
 OWN = [name for name, recipe in RECIPES.items() if recipe.draft_layer]
@@ -120,6 +121,18 @@ def test_a_sidecar_is_found_near_the_model(cpu, models, split, folder):
     parts = split("qwen4exp-odd")
     parts.write_sidecar(f"{folder}/mtp-tiny-Q8_0.gguf").with_name("mtp-tiny-BF16.gguf").write_bytes(b"second best")
     assert_same_bits(drafts(cpu, parts.model, "--mtp", "auto"), drafts(cpu, models("qwen4exp-odd")))
+
+
+def test_a_server_refuses_while_its_sidecar_is_being_rewritten(strata, split):
+    parts, request = split("qwen4exp-odd"), {"prompt": [5, 6], "max_tokens": 4, "temperature": 0}
+    sidecar = parts.write_sidecar("draft.gguf")
+    whole = sidecar.read_bytes()
+    with serve(strata, parts.model, "--ctx", 64, "--mtp", sidecar) as server:
+        right = server.text(**request)
+        sidecar.write_bytes(whole[:100])
+        assert f"{sidecar} changed from {len(whole)} to 100 bytes" in server.ask(request, 503)["error"]["message"]
+        sidecar.write_bytes(whole)
+        assert server.text(**request) == right
 
 
 def test_a_sidecar_is_found_beside_a_link_to_the_model(cpu, models, split, tmp_path):

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from runner import id_text
+from runner import id_text, same_bits
 
 pytestmark = pytest.mark.full
 
@@ -60,4 +60,4 @@ def test_bits_depend_on_neither_placement_nor_window(gpu, model, steps):
         sublayers(gpu, model, TOKENS[:600], "--step", step, *placement.split())
         for step, placement in zip(steps, placements, strict=True)
     ]
-    assert all(np.array_equal(run.view(np.uint32), runs[0].view(np.uint32)) for run in runs[1:])
+    assert all(same_bits(run, runs[0]) for run in runs[1:])

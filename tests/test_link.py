@@ -202,6 +202,7 @@ def test_only_the_side_with_its_layer_has_the_n_gram_table(cpu, models):
         ("{driver} 1,4 --bridge-loopback 0", "within one process"),
         ("--remote-layers 1,4", "each --remote-stage needs its --remote-layers"),
         ("--remote-stage 70000 --remote-layers 1,4", "a port from 0 to 65535"),
+        ("--stage-server fd00::1:7000 --stage-layers 1,4", "an IPv6 address in brackets"),
         ("--remote-stage localhost:0 --remote-layers 1,4", "in numbers, or only a port"),
         ("--layer-split 2 --bridge-loopback 1", "needs a split of 3"),
     ],

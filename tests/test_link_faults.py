@@ -4,10 +4,12 @@ import contextlib
 import ctypes
 import json
 import os
+import re
 import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import network
@@ -141,7 +143,7 @@ def test_a_request_goes_on_when_the_stage_is_back(pair, right_reply, fault, phas
     ("pair", "fault", "phase"), [("relay", "cut", "decode"), *in_namespaces(("kill", "stop", "cut"))], indirect=["pair"]
 )
 def test_a_request_fails_clearly_when_the_stage_stays_away(pair, right_reply, fault, phase):
-    pair.start(*((HASTY,) if isinstance(pair.cable, network.Relay) else ()))
+    pair.start(HASTY)
     future = pair.begin_request(phase)
     pair.do(fault)
     since = time.monotonic()
@@ -277,3 +279,32 @@ def test_only_the_right_stage_gets_in(pair, models, right_reply, tmp_path):
     while silent.recv(4096):  # until the driver drops it
         pass
     pair.assert_well(right_reply)
+
+
+def serve_with_a_gpu_stage(lab, cpu, gpu, model):
+    place = (lab.free_address(), "1,2")
+    stage = lab.stage(gpu, model, *place, "--expert-cache", 3)
+    return lab.start(lab.driver(cpu, place), model, *SERVING, "--spec=1", HASTY), stage
+
+
+def test_a_stage_without_memory_for_a_graph_stays(lab, cpu, gpu, models):
+    model, short = models("qwen35moe"), replace(gpu, env=gpu.env | {"CUDA_EMU_REFUSED_GRAPH": "1"})
+    driver, stage = serve_with_a_gpu_stage(lab, cpu, short, model)
+    first = ask(driver.server(), [1, 2], 4)[0]
+    assert "out of memory for a graph" in stage.log
+    assert ask(driver.server(), [1, 2], 4, cache_prompt=False)[0] == first
+    stage.stop_cleanly()
+
+
+def test_a_stage_that_was_away_has_its_experts_counted_once(lab, cpu, gpu, models):
+    driver, stage = serve_with_a_gpu_stage(lab, cpu, gpu, models("qwen35moe"))
+    ask(driver.server(), [5] * 20, 4, cache_prompt=False)
+    driver.handle.send_signal(signal.SIGSTOP)
+    stage.await_line("is away")
+    driver.handle.send_signal(signal.SIGCONT)
+    wait_until(lambda: stage.log.count("serving") == 2 and health(driver.server()) is None)
+    ask(driver.server(), [5] * 20, 4, cache_prompt=False)
+    driver.stop_cleanly()
+    lines = re.findall(r"prompt experts: (\d+) picks cached, (\d+) fetched \(.*\), (\d+) on the CPU", driver.log)
+    before, after = (sum(map(int, counts)) for counts in lines)
+    assert before == after > 0

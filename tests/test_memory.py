@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from linking import ask, health, request
-from runner import id_text
+from runner import id_text, same_bits
 from serving import serve
 
 UNITS = {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
@@ -98,6 +98,15 @@ def test_a_card_that_has_failed_shows_in_the_servers_health(strata, gpu, models)
         assert re.search("CUDA0.*start Strata again", health(server))
 
 
+def test_a_card_that_gave_up_on_the_host_computes_nothing_more(strata, gpu, models):
+    """Its cache would count on experts that never arrived."""
+    deaf = replace(gpu, env=gpu.env | {"CUDA_EMU_DEAF": "1"})
+    with serve(strata, models("granitemoe"), "--ctx", 128, "--expert-cache", 8, device=deaf) as server:
+        for prompt in ([1, 2], [3] * 20):
+            assert "gave up" in server.ask(request(prompt, 40), status=500)["error"]["message"]
+        assert re.search("gave up.*start Strata again", health(server))
+
+
 def test_an_automatic_context_shrinks_to_fit(gpu, models):
     model = models("qwen3")
     free = gpu("plan", model).stdout
@@ -167,7 +176,7 @@ def test_a_context_beyond_the_model_is_a_wrong_call(cpu, models):
 def test_a_refused_pin_costs_only_speed(gpu, models, options, pin_limit):
     model = models("granitemoe")
     result = reply(gpu, model, "-n", 12, "--expert-cache", 8, *options, env={"CUDA_EMU_PIN_LIMIT": str(pin_limit)})
-    assert "could not be page-locked" in result.stderr
+    assert re.search("could not be page-locked.*more slowly", result.stderr)
     assert result.stdout == reply(gpu, model, "-n", 12).stdout
 
 
@@ -193,4 +202,4 @@ def test_timing_changes_no_bit_across_chunks_and_windows(gpu, models, seed):
     model = models("granitemoe")
     tokens = model.tokens[:44]
     got = gpu.logits(model, tokens, "--step", 13, "--expert-cache", 16, env={"CUDA_EMU_JITTER": str(seed)})
-    assert np.array_equal(got.view(np.uint32), gpu.logits(model, tokens, "--step", 13).view(np.uint32))
+    assert same_bits(got, gpu.logits(model, tokens, "--step", 13))

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from fixtures import RECIPES
+from runner import relative_errors
 
 EXACT_ERROR = 1e-4
 FAST_MEDIAN_ERROR = 0.03
@@ -55,8 +56,7 @@ def require_tier(options):
 def errors(got, model):
     """The relative L2 error at each position."""
     assert np.isfinite(got).all()
-    want = model.logits[: len(got)].astype(np.float64)
-    return np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)
+    return relative_errors(got, model.logits[: len(got)].astype(np.float64))
 
 
 def assert_exact(got, model):

@@ -3,9 +3,8 @@
 import re
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
-from runner import id_text, long_input, same_bits
+from runner import id_text, long_input, relative_errors, same_bits
 
 SLOTS = ("--expert-cache", 6)
 
@@ -116,7 +115,7 @@ def test_a_malformed_value_names_its_variable(strata, variable, value):
 def test_exact_logits_do_not_depend_on_the_chunk(gpu, narrow):
     tokens = long_input(narrow, 1100)
     streamed, staged = (gpu.logits(narrow, tokens, "--exact", *SLOTS, "--prefill", rows) for rows in (1024, 96))
-    assert (np.linalg.norm(streamed - staged, axis=1) <= 1e-4 * np.linalg.norm(streamed, axis=1)).all()
+    assert (relative_errors(staged, streamed) <= 1e-4).all()
 
 
 def test_the_cache_holds_what_the_end_of_the_prompt_used(gpu, narrow):

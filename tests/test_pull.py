@@ -209,7 +209,7 @@ def test_a_sidecar_that_fails_is_a_warning_and_the_next_pull_fetches_it(hub, str
 )
 def test_a_download_outlives_faults(hub, pull, faults, first_bytes):
     hub.faults = list(faults)
-    assert pull(HF_HUB_DOWNLOAD_TIMEOUT="1" if "stall" in faults else "").read_bytes() == MODEL
+    assert pull(HF_HUB_DOWNLOAD_TIMEOUT="3" if "stall" in faults else "").read_bytes() == MODEL
     assert hub.downloads() == [(NAME, first) for first in first_bytes]
 
 

@@ -6,17 +6,16 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
+import drive
 import openai
 import pytest
 import scripted
 from clients import openai_client
 from fixtures.vocabulary import CONTROL
 from scripted import CHAIN_FIRST, CONTEXT, REPLY, chain_text
-from serving import TIMEOUT_SECONDS, serve
+from serving import TIMEOUT_SECONDS, serve, wait_until
 
-DRIVE = Path(__file__).resolve().parent.parent / "bench" / "drive.py"
 ENDLESS = {"prompt": [2000], "temperature": 0}
 
 # The client library marks the completions endpoint so.
@@ -85,7 +84,7 @@ def test_timings_count_only_decode_steps(server):
 
 def test_the_benchmark_driver_passes(server):
     options = ("--port", str(server.port), "--prompts", "64,200", "--new", "8", "--rounds", "1")
-    assert subprocess.check_output([sys.executable, DRIVE, *options], text=True).count("decode") == 2
+    assert subprocess.check_output([sys.executable, drive.__file__, *options], text=True).count("decode") == 2
 
 
 @pytest.mark.parametrize("name", ["granitemoe", "qwen35moe"])
@@ -223,9 +222,17 @@ def test_concurrent_requests_get_their_own_replies(server):
 def test_a_client_that_leaves_stops_its_work(server, stream, prompt_length):
     """Left alone, either request would take far longer than the time-out of the last one."""
     body = ENDLESS | {"prompt": [2000] * prompt_length, "stream": stream}
+    cancelled = server.metric("requests_cancelled_total")
     with server.send(body), server.send(body):
-        server.ask(None, method="GET", path="/health")
+        wait_until(lambda: server.metric("requests_running") >= 1)
     assert server.text(prompt="\n") == REPLY
+    wait_until(lambda: server.metric("requests_running") == 0 and server.metric("requests_cancelled_total") > cancelled)
+
+
+def test_a_client_that_closes_its_sending_side_has_left(server):
+    with server.send(ENDLESS) as connection:
+        connection.sock.shutdown(socket.SHUT_WR)
+        assert connection.sock.recv(100) == b""
 
 
 @pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM])

@@ -98,9 +98,7 @@ def test_answers_stay_right_and_resources_flat(strata, models, tmp_path, small_p
             wait_until(lambda: list(usage(server)[1:]) == idle)
             time.sleep(IDLE_SECONDS)
             memory.append(usage(server)[0])
-        with server.send(None, "GET", "/metrics") as connection:
-            counts = dict(re.findall(r"(?m)^strata_(\w+) (\S+)$", connection.getresponse().read().decode()))
-    print(memory, idle, counts)
-    assert memory[-1] - memory[1] < MOST_GROWTH, memory
-    assert counts["requests_failed_total"] == counts["requests_running"] == counts["requests_waiting"] == "0"
-    assert all(float(counts[f"{name}_total"]) > 0 for name in ("cached_tokens", "requests_cancelled", "drafts"))
+        print(memory, idle)
+        wait_until(lambda: usage(server)[0] - memory[1] < MOST_GROWTH)  # an idle server gives memory back
+        assert not any(server.metric(f"requests_{name}") for name in ("failed_total", "running", "waiting"))
+        assert all(server.metric(f"{name}_total") > 0 for name in ("cached_tokens", "requests_cancelled", "drafts"))

@@ -3,9 +3,8 @@
 import re
 from dataclasses import replace
 
-import numpy as np
 import pytest
-from runner import id_text, long_input, same_bits
+from runner import id_text, long_input, relative_errors, same_bits
 from serving import serve
 
 SPLITS = [
@@ -19,7 +18,7 @@ SPLITS = [
 
 
 def worst_error(got, want):
-    return (np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)).max()
+    return relative_errors(got, want).max()
 
 
 @pytest.fixture

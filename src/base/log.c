@@ -24,6 +24,11 @@ void log_set_level(enum log_level level)
     last_phase_ended = first_phase_began = clock_seconds();
 }
 
+bool log_is_verbose(void)
+{
+    return current_level >= LOG_VERBOSE;
+}
+
 void log_set_name(const char *name)
 {
     current_name = name;
@@ -56,7 +61,7 @@ void log_warning(const char *format, ...)
 
 void log_phase(const char *name)
 {
-    if (current_level < LOG_VERBOSE)
+    if (!log_is_verbose())
         return;
     const double now = clock_seconds();
     log_info("%6.2f s, %6.2f in all: %s", now - atomic_exchange(&last_phase_ended, now), now - first_phase_began, name);

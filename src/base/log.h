@@ -8,6 +8,7 @@ enum log_level { LOG_WARNINGS, LOG_NORMAL, LOG_VERBOSE };
 
 /* The library starts at LOG_WARNINGS, which also hides progress. */
 void log_set_level(enum log_level level);
+bool log_is_verbose(void);
 
 /* What each line begins with, "strata" at first. `name` must last. */
 void log_set_name(const char *name);

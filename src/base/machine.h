@@ -14,11 +14,3 @@ size_t machine_available_memory(void);
 
 /* What this process has read from disk so far, as opposed to the file cache. */
 size_t machine_disk_bytes_read(void);
-
-/* Zeroed, page-aligned memory, on huge pages where the system grants them. NULL on failure. */
-void *pages_allocate(size_t bytes);
-void pages_free(void *pages, size_t bytes);
-size_t page_size(void);
-
-/* Enters mapped pages into the page tables, from disk if need be, where the system can (Linux 5.14). */
-void pages_populate(const void *pages, size_t bytes);

@@ -96,6 +96,12 @@ static bool check_draft(const struct dump *dump, struct error *err)
            error_set(err, ERROR_USAGE, "--draft needs at least two tokens, as each row also takes the one after it");
 }
 
+static bool check(const struct options *options, struct error *err)
+{
+    return !options->sublayers_file || !options->out || strcmp(options->sublayers_file, options->out) != 0 ||
+           error_set(err, ERROR_USAGE, "--out and --sublayers both name %s; give each a file of its own", options->out);
+}
+
 static bool logits(struct options *options, struct error *err)
 {
     struct dump dump = {.draft = options->draft};
@@ -117,5 +123,6 @@ const struct command command_logits = {
     .synopsis = "-m MODEL --tokens FILE --out FILE [OPTION...]",
     .summary = "Write the logits at every position of a list of tokens.",
     .groups = OPTIONS_LOGITS | OPTIONS_LOADING | OPTIONS_CLUSTER,
+    .check = check,
     .run = logits,
 };

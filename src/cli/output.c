@@ -10,6 +10,13 @@ bool output_flush_standard(struct error *err)
     return (fflush(stdout) == 0 && !ferror(stdout)) || disk_write_failed("to standard output", err);
 }
 
+void output_prompt_progress(struct progress *progress, size_t done, size_t total)
+{
+    if (!progress->label)
+        *progress = progress_start("reading the prompt", "tokens", done, total);
+    progress_update(progress, done);
+}
+
 void output_control(FILE *stream, const char *sequence)
 {
     const char *terminal = getenv("TERM");

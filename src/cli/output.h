@@ -4,11 +4,15 @@
 #include <stdio.h>
 
 #include "base/disk.h"
+#include "base/log.h"
 
 bool output_flush_standard(struct error *err);
 
 /* Sends an escape sequence, if the stream is a terminal that knows them. */
 void output_control(FILE *stream, const char *sequence);
+
+/* Start from a zeroed `progress`. The first call's `done` is what the cache gave. */
+void output_prompt_progress(struct progress *progress, size_t done, size_t total);
 
 /* A result file. It replaces the old one only when it is complete, so a run that fails destroys nothing. */
 struct output {

@@ -11,7 +11,6 @@
 
 struct printer {
     struct progress progress;
-    bool started;
     bool ids;
     bool line_open;
 };
@@ -62,10 +61,7 @@ static bool read_prompt(const struct options *options, struct token_list *prompt
 static bool show_progress(void *context, size_t done, size_t total)
 {
     struct printer *printer = context;
-    if (!printer->started)
-        printer->progress = progress_start("reading the prompt", "tokens", 0, total);
-    printer->started = true;
-    progress_update(&printer->progress, done);
+    output_prompt_progress(&printer->progress, done, total);
     return !atomic_load(&interrupt_received);
 }
 

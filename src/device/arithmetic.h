@@ -34,6 +34,7 @@
 #define SPAN_VALUES 256
 #define SPAN_GROUPS (SPAN_VALUES / GROUP_VALUES)
 #define SPAN_MAX_STEP 16
+#define FLOAT_CHAINS 64 /* the a[j] above */
 
 /* A step of at most this many rows is a window: its rows have the same bits however they are divided into steps. */
 #define WINDOW_ROWS 8

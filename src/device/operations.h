@@ -96,6 +96,17 @@ ANY_DEVICE struct segment step_segment_of_row(const struct step *step, int row)
     return step_segment(step, index);
 }
 
+struct row_place {
+    int sequence, position;
+};
+
+ANY_DEVICE struct row_place place_of_row(const struct step *step, int row)
+{
+    const struct segment segment = step_segment_of_row(step, row);
+    const struct row_place place = {segment.sequence, segment.position + row - segment.first_row};
+    return place;
+}
+
 /* Rows that feed a product. An operation that produces them writes both forms. */
 struct activations {
     float *values;         /* [width] */
@@ -104,7 +115,7 @@ struct activations {
 };
 
 struct matrix {
-    const uint8_t *data; /* on a GPU: 256-byte aligned, and 256 bytes past the end may be read */
+    const uint8_t *data; /* on a GPU: 256-byte aligned, and read up to the next multiple of 16 bytes */
     enum quant_type type;
     int rows, cols;
     int row_bytes;

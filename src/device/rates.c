@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/machine.h"
 #include "base/numbers.h"
+#include "base/pages.h"
 #include "device/cpu/pool.h"
 #include "device/cuda/sweep.h"
 

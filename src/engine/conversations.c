@@ -7,7 +7,7 @@
 #include "engine/cache/archive.h"
 #include "engine/cache/placement.h"
 
-/* Reading fewer tokens than this again needs no explanation. */
+/* Reading fewer tokens than this again is explained only with --verbose. */
 #define NOTABLE_LOSS 256
 
 struct conversations {
@@ -183,7 +183,7 @@ static bool restore(struct conversations *cache, int sequence, struct checkpoint
 static void explain_loss(const struct conversations *cache, const struct match *match)
 {
     const size_t hoped = MIN(match->length, match->prompt.count), lost = hoped - match->usable;
-    if (lost < NOTABLE_LOSS)
+    if (lost < (log_is_verbose() ? 2 : NOTABLE_LOSS)) /* The last token is always read. */
         return;
     if (match->common - match->usable < lost / 2)
         log_info(

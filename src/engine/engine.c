@@ -125,7 +125,7 @@ static bool open_chain(struct engine *engine, struct error *err)
     const struct rig *rig = &engine->rig;
     struct chain *chain = &engine->chain;
     chain->setup.chunk = rig->plan.chunk;
-    chain->setup.row_values = (size_t)config->streams * config->width;
+    chain->setup.row_values = (size_t)config_residual_width(config);
     engine->status = (struct engine_status){.layers = config->layers, .experts = config->ffn.experts};
     for (int local = 0, remote = 0; local < rig->count;) {
         if (remote < rig->elsewhere.count && rig->elsewhere.sites[remote].number == local + remote)
@@ -147,6 +147,7 @@ static bool load(struct engine *engine, struct error *err)
     name_layout(engine);
     engine->info = (struct engine_info){
         .gguf = engine->model->gguf,
+        .sidecar = engine->model->sidecar,
         .device = engine->device,
         .vocabulary = config->vocabulary,
         .context = plan->context,
@@ -157,7 +158,7 @@ static bool load(struct engine *engine, struct error *err)
         .has_expert_cache = engine->chain.setup.pinner && config->ffn.experts,
         .sequences = plan->sequences,
         .window = plan->window,
-        .has_draft_layer = config->blocks > config->layers,
+        .has_draft_layer = config_has_draft_layer(config),
         .page_bytes = engine->chain.page_bytes,
         .state_bytes = engine->chain.state_bytes,
         .state_layout = engine->state_layout,
@@ -236,6 +237,11 @@ void engine_close(struct engine *engine)
 const struct engine_info *engine_info(const struct engine *engine)
 {
     return &engine->info;
+}
+
+bool engine_check_files(const struct engine_info *info, struct error *err)
+{
+    return gguf_check_sizes(info->gguf, err) && (!info->sidecar || gguf_check_sizes(info->sidecar, err));
 }
 
 const struct tokenizer *engine_tokenizer(const struct engine *engine, struct error *err)

@@ -24,7 +24,8 @@ void engine_close(struct engine *engine);
 
 struct engine_info {
     const struct gguf *gguf;
-    const char *device; /* for people */
+    const struct gguf *sidecar; /* NULL unless the draft layer has a file of its own */
+    const char *device;         /* for people */
     int vocabulary;
     int context;
     int chunk; /* the most tokens in one step */
@@ -43,6 +44,9 @@ struct engine_info {
     size_t cache_ram; /* what the plan gives the conversation cache */
 };
 const struct engine_info *engine_info(const struct engine *engine);
+
+/* Fails if one of the model's files has changed its size, so that a step might read past its end. For any thread. */
+bool engine_check_files(const struct engine_info *info, struct error *err);
 
 /* Fails for a model whose tokenizer is missing or unsupported; such a model still runs on token ids. */
 const struct tokenizer *engine_tokenizer(const struct engine *engine, struct error *err);
@@ -86,11 +90,12 @@ struct feed {
     bool every_row; /* the logits of more than its last row will be asked for, in rising order */
 };
 
-/* Appends 1 to `chunk` tokens in one step. An id outside the vocabulary or a full context is ERROR_USAGE and changes
- * nothing. After ERROR_AWAY a step's sequences are lost, and after any other failure they are empty. */
+/* Appends 1 to MAX(`chunk`, WINDOW_ROWS) tokens in one step. An id outside the vocabulary or a full context is
+ * ERROR_USAGE and changes nothing. After ERROR_AWAY a step's sequences are lost, and after any other failure empty. */
 bool engine_step(struct engine *engine, const struct feed *feed, struct error *err);
 
-/* Waits for the stages that lag, and reports their failure. Any call but a further step does so too. */
+/* Waits for the stages that lag, and reports their failure. So does any call that reads or changes a
+ * sequence's state, except a further step. */
 bool engine_settle(struct engine *engine, struct error *err);
 
 /* Runs the tokens of different sequences as one window, of at most WINDOW_ROWS rows in the order given. A row has the

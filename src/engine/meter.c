@@ -15,14 +15,11 @@ double meter_seconds(const struct meter *meter)
 
 struct phase meter_read(const struct meter *meter, int conversations)
 {
-    const struct expert_counts before = meter->experts, now = engine_expert_counts(meter->engine);
     const double seconds = meter_seconds(meter);
     return (struct phase){
         .seconds = seconds,
         .own_seconds = seconds / conversations,
-        .experts = {now.hits - before.hits, now.fetched - before.fetched, now.computed - before.computed,
-                    now.link_bytes - before.link_bytes, now.link_seconds - before.link_seconds,
-                    now.streamed_chunks - before.streamed_chunks},
+        .experts = expert_counts_since(engine_expert_counts(meter->engine), &meter->experts),
         .disk_bytes = machine_disk_bytes_read() - meter->disk_bytes,
     };
 }

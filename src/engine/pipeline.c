@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/machine.h"
 #include "base/numbers.h"
+#include "base/pages.h"
 #include "base/thread.h"
 
 /* Between two stages: one chunk that the later is reading, and one that the earlier is writing. */

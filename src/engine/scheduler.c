@@ -64,7 +64,7 @@ static struct task **find_link(struct scheduler *scheduler, const struct task *t
 
 bool scheduler_submit(struct scheduler *scheduler, struct task *task, struct error *err)
 {
-    if (!gguf_check_sizes(scheduler->info->gguf, err) ||
+    if (!engine_check_files(scheduler->info, err) ||
         !generate_check_prompt(scheduler->info, &task->request.prompt, err))
         return false;
     /* Field by field, since other threads may be reading the request. */

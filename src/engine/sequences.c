@@ -65,6 +65,13 @@ bool engine_rejoin(struct engine *engine, struct error *err)
     return joined;
 }
 
+static bool check_length(const struct engine *engine, size_t count, struct error *err)
+{
+    return count <= (size_t)engine->info.context ||
+           error_set(err, ERROR_USAGE, "%zu tokens do not fit the context of %d; raise --ctx", count,
+                     engine->info.context);
+}
+
 static bool check_id(const struct engine *engine, int32_t id, struct error *err)
 {
     return (id >= 0 && id < engine->info.vocabulary) ||
@@ -81,9 +88,8 @@ static bool check_feed(const struct engine *engine, const struct feed *feed, int
         return error_set(err, ERROR_AWAY, "a stage was away, and lost this conversation; start it again");
     if (feed->count < 1 || feed->count > most)
         return error_set(err, ERROR_USAGE, "this step takes 1 to %d tokens, not %d", most, feed->count);
-    if (total > (size_t)engine->info.context)
-        return error_set(err, ERROR_USAGE, "%zu tokens do not fit the context of %d; raise --ctx", total,
-                         engine->info.context);
+    if (!check_length(engine, total, err))
+        return false;
     for (int i = 0; i < feed->count; i++)
         if (!check_id(engine, feed->tokens[i], err))
             return false;
@@ -315,10 +321,7 @@ bool engine_can_restore(struct engine *engine, const int32_t *tokens, size_t cou
 bool engine_restore(struct engine *engine, int sequence, const int32_t *tokens, size_t count, const void *state,
                     const void *const *pages, struct error *err)
 {
-    if (count > (size_t)engine->info.context)
-        return error_set(err, ERROR_USAGE, "%zu tokens do not fit the context of %d; raise --ctx", count,
-                         engine->info.context);
-    if (!engine_settle(engine, err))
+    if (!check_length(engine, count, err) || !engine_settle(engine, err))
         return false;
     struct stage_restoration saved = {
         .sequence = sequence, .count = (int)count, .tokens = tokens, .state = state, .pages = pages};

@@ -25,6 +25,17 @@ static inline void expert_counts_add(struct expert_counts *sum, const struct exp
     sum->streamed_chunks += part->streamed_chunks;
 }
 
+static inline struct expert_counts expert_counts_since(struct expert_counts now, const struct expert_counts *before)
+{
+    now.hits -= before->hits;
+    now.fetched -= before->fetched;
+    now.computed -= before->computed;
+    now.link_bytes -= before->link_bytes;
+    now.link_seconds -= before->link_seconds;
+    now.streamed_chunks -= before->streamed_chunks;
+    return now;
+}
+
 /* For a profile: some work, and the time that it took. */
 struct workload {
     double bytes, operations, seconds;

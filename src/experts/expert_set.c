@@ -64,6 +64,11 @@ size_t expert_slots_bytes(const struct expert_set *set, int slots)
     return bytes;
 }
 
+size_t expert_set_bytes(const struct expert_set *set)
+{
+    return expert_slots_bytes(set, expert_set_count(set));
+}
+
 int expert_slots_within(const struct expert_set *set, size_t bytes)
 {
     int slots = 0;

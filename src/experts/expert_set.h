@@ -38,5 +38,6 @@ int expert_class(const struct expert_set *set, int layer);
  * layer_count * per_layer slots hold every expert. */
 int expert_set_count(const struct expert_set *set);
 size_t expert_slots_bytes(const struct expert_set *set, int slots);
+size_t expert_set_bytes(const struct expert_set *set); /* in slots */
 int expert_slots_within(const struct expert_set *set, size_t bytes);
 size_t expert_largest_slot(const struct expert_set *set);

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/numbers.h"
+#include "base/pages.h"
 #include "device/cpu/pool.h"
 
 #define MOST_THREADS 8

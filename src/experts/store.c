@@ -4,6 +4,7 @@
 
 #include "base/machine.h"
 #include "base/numbers.h"
+#include "base/pages.h"
 
 /* One part of all of a layer's experts. */
 struct shelf {

@@ -188,10 +188,11 @@ static bool await_words(const struct window_service *service, int layer, const i
             return gpu_device(setup->gpu)->ops->wait(gpu_device(setup->gpu), err);
         else if (waited < 2 * EXCHANGE_TIMEOUT_SECONDS)
             clock_sleep(NAP_SECONDS);
-        else
-            return error_set(err, ERROR_DEVICE,
-                             "%s did not reach layer %d within %.0f s; check the GPU and start again",
-                             gpu_device(setup->gpu)->name, layer, waited);
+        else {
+            error_record(err, ERROR_DEVICE, "%s did not reach layer %d within %.0f s; check the GPU and start again",
+                         gpu_device(setup->gpu)->name, layer, waited);
+            return gpu_fail(setup->gpu, err);
+        }
     }
     return true;
 }
@@ -248,11 +249,13 @@ static bool await_arrivals(struct window_service *service, struct error *err)
 bool window_conclude(struct window_service *service, struct error *err)
 {
     struct offload *offload = service->offload;
-    if (*service->mailbox.timed_out)
-        return error_set(err, ERROR_DEVICE,
-                         "%s waited %d s for experts from the host and gave up; the machine is overloaded or its disk "
-                         "too slow for a model larger than RAM",
-                         gpu_device(offload->setup.gpu)->name, EXCHANGE_TIMEOUT_SECONDS);
+    if (*service->mailbox.timed_out) { /* Experts that the cache counts on have never arrived. */
+        error_record(err, ERROR_DEVICE,
+                     "%s waited %d s for experts from the host and gave up; the process was stopped, the machine is "
+                     "overloaded, or its disk is too slow for a model larger than RAM; start Strata again",
+                     gpu_device(offload->setup.gpu)->name, EXCHANGE_TIMEOUT_SECONDS);
+        return gpu_fail(offload->setup.gpu, err);
+    }
     for (int layer = 0; layer < offload->setup.set->layer_count; layer++) {
         struct layer_record *record = &service->layers[layer];
         if (record->fetched)

@@ -38,7 +38,6 @@ struct gguf_string {
 struct gguf_value {
     const char *key;
     enum gguf_type type; /* of the elements */
-    bool is_array;
     size_t count;
     const uint8_t *numbers;            /* unaligned; NULL for strings */
     const struct gguf_string *strings; /* NULL for numbers */

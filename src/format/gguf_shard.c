@@ -100,8 +100,7 @@ static bool read_value(struct reader *reader, struct gguf_value *value)
     uint64_t count = 1;
     if (!read_name(reader, &value->key) || !read_bytes(reader, &type, sizeof type))
         return false;
-    value->is_array = type == GGUF_ARRAY;
-    if (value->is_array && !(read_bytes(reader, &type, sizeof type) && read_bytes(reader, &count, sizeof count)))
+    if (type == GGUF_ARRAY && !(read_bytes(reader, &type, sizeof type) && read_bytes(reader, &count, sizeof count)))
         return false;
     if (type == GGUF_ARRAY)
         return error_set(reader->err, ERROR_BAD_MODEL, "key %s is an array of arrays, which is not supported",

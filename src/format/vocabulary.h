@@ -22,7 +22,7 @@ struct vocabulary {
     struct token *tokens; /* by id */
     int32_t count;
     char *bytes;     /* the text of the normal tokens; that of the others lies in the file */
-    uint32_t *slots; /* a hash table of the normal tokens: id + 1, or 0 */
+    uint32_t *slots; /* a hash table of the normal tokens: id + 1 under some bits of the hash, or 0 */
     size_t slot_mask;
     struct token *specials; /* the control and user-defined tokens, sorted by text */
     size_t special_count;

@@ -15,7 +15,7 @@
 #define KEY_BYTES 32
 #define KEY_TEXT_BYTES 41
 
-/* A router names each connection by a zero and a number of four bytes. */
+/* A router names each connection by a zero and a number of four bytes, as libzmq does and its manual leaves open. */
 #define PEER_BYTES 5
 
 #define HANDSHAKE_MS 5000
@@ -36,7 +36,7 @@ struct tcp {
     int dials;
     double next_complaint;
 
-    pthread_mutex_t lock; /* of the socket */
+    pthread_mutex_t lock; /* of the socket, which may move between threads across a memory barrier */
     void *socket;
     int wake; /* The socket's descriptor signals only edges, and a send may swallow one. */
 };
@@ -48,6 +48,9 @@ bool tcp_parse_address(const char *option, const char *text, struct tcp_address 
     const long number = strtol(port, NULL, 10);
     if (!digits || port[digits] || number > UINT16_MAX || host_length >= sizeof address->host)
         return error_set(err, ERROR_USAGE, "%s must end in a port from 0 to 65535, as in 192.168.1.10:7000, not '%s'",
+                         option, text);
+    if (*text != '[' && memchr(text, ':', host_length))
+        return error_set(err, ERROR_USAGE, "%s takes an IPv6 address in brackets, as in [fd00::1]:7000, not '%s'",
                          option, text);
     *address = (struct tcp_address){.port = (int)number};
     memcpy(address->host, text, host_length);
@@ -92,7 +95,7 @@ static bool open_socket(struct tcp *tcp)
         return false;
     set_number(socket, ZMQ_SNDHWM, 0);
     set_number(socket, ZMQ_RCVHWM, 0);
-    set_number(socket, ZMQ_IPV6, strchr(tcp->endpoint, '[') || strchr(tcp->endpoint, '*'));
+    set_number(socket, ZMQ_IPV6, strchr(tcp->endpoint, '[') || strstr(tcp->endpoint, "//*"));
     set_number(socket, ZMQ_HANDSHAKE_IVL, HANDSHAKE_MS);
     set_number(socket, ZMQ_TCP_MAXRT, 1000 * DEAD_CONNECTION_SECONDS);
     set_number(socket, ZMQ_TCP_KEEPALIVE, 1);
@@ -103,7 +106,7 @@ static bool open_socket(struct tcp *tcp)
     snprintf(events, sizeof events, "inproc://events-%d", tcp->dials++);
     const int failures =
         ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
-    return (!tcp->encrypts || set_keys(tcp, socket)) && zmq_socket_monitor(socket, events, failures) == 0 &&
+    return (!tcp->encrypts || set_keys(tcp, socket)) && zmq_socket_monitor(socket, events, failures) >= 0 &&
            zmq_connect(tcp->monitor, events) == 0 &&
            (tcp->listens ? zmq_bind : zmq_connect)(socket, tcp->endpoint) == 0;
 }
@@ -284,10 +287,15 @@ static struct tcp *open_tcp(const struct tcp_address *address, const struct link
     }
     *tcp = (struct tcp){{.ops = &tcp_ops}, listens, .encrypts = key != NULL};
     pthread_mutex_init(&tcp->lock, NULL);
-    snprintf(tcp->endpoint, sizeof tcp->endpoint, "tcp://%s:%d", *address->host ? address->host : "*", address->port);
+    char port[16] = "*";
+    if (address->port || !listens)
+        snprintf(port, sizeof port, "%d", address->port);
+    snprintf(tcp->endpoint, sizeof tcp->endpoint, "tcp://%s:%s", *address->host ? address->host : "*", port);
     if (open_context(tcp, key) && open_socket(tcp))
         return tcp;
-    if (listens && errno == ENODEV) /* ZeroMQ looks a name up only to dial it. */
+    if (key && !zmq_has("curve"))
+        error_record(err, ERROR_IO, "this ZeroMQ cannot encrypt; install one with libsodium, or use --stage-plain");
+    else if (listens && errno == ENODEV) /* ZeroMQ looks a name up only to dial it. */
         error_record(
             err, ERROR_USAGE,
             "--remote-stage takes one of this machine's addresses in numbers, or only a port, but not the name '%s'",

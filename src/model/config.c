@@ -103,6 +103,7 @@ static void read_attention(struct model_config *config, struct metadata *keys)
     const int width =
         metadata_int_or(keys, "attention.key_length", 1, MAX_HEAD_WIDTH, config->width / attention->heads);
     attention->head_width = metadata_int_or(keys, "attention.value_length", width, width, width);
+    attention->query_stride = width * (config->architecture->gated_attention ? 2 : 1);
     attention->scale = metadata_real_or(keys, "attention.scale", 1 / sqrtf((float)width));
     read_rope(attention, keys);
 }

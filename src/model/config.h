@@ -23,6 +23,7 @@ struct architecture {
 
 struct attention_config {
     int heads, kv_heads, head_width;
+    int query_stride; /* of a projected head, which may be followed by its gate */
     int rope_pairs;
     float rope_base, rope_stretch;
     float scale;
@@ -84,3 +85,14 @@ bool config_add_draft_layer(struct model_config *config, const struct gguf *sour
 
 /* Makes a whole model's configuration that of a slice. The draft layer goes with the head. */
 void config_narrow(struct model_config *config, struct layer_span span);
+
+static inline bool config_has_draft_layer(const struct model_config *config)
+{
+    return config->blocks > config->layers;
+}
+
+/* Of one token, in all streams. */
+static inline int config_residual_width(const struct model_config *config)
+{
+    return config->streams * config->width;
+}

@@ -1,6 +1,7 @@
 #include "model/demand.h"
 
 #include "base/numbers.h"
+#include "model/state.h"
 
 /* For each value of the state: its decay, and a multiplication and an addition in each of three products. */
 #define DELTA_OPERATIONS 7
@@ -36,7 +37,7 @@ static void add_keys(const struct demand *demand, const struct segment *segment,
     const int budget = block_tokens ? attention->indexer_tokens / block_tokens : 0;
     const double token_bytes =
         2.0 * (double)kv_page_bytes(demand->kv, attention->kv_heads, attention->head_width) / PAGE_TOKENS;
-    const double block_bytes = attention->indexer_width * (demand->kv == KV_F32 ? 4.0 : 2.0);
+    const double block_bytes = (double)state_block_key_bytes(attention, demand->kv);
     double most_bytes = 0;
     for (int held = segment->position + 1; held <= segment->position + segment->rows; held++) {
         const int scored = block_tokens && held / block_tokens > budget ? held / block_tokens : 0;

@@ -21,11 +21,13 @@ static bool add_draft_layer(struct model *model, const char *sidecar, struct err
         return false;
     const struct gguf *source = sidecar ? model->sidecar : model->gguf;
     struct model_config config = model->config;
-    const bool usable =
-        config_add_draft_layer(&config, source, err) && weights_check_draft(model->gguf, source, &config, err);
-    if (usable)
+    if (config_add_draft_layer(&config, source, err) && weights_check_draft(model->gguf, source, &config, err)) {
         model->config = config;
-    return usable;
+        return true;
+    }
+    gguf_close(model->sidecar);
+    model->sidecar = NULL;
+    return false;
 }
 
 static bool find_draft_layer(struct model *model, const char *mtp, struct error *err)

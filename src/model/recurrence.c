@@ -114,6 +114,6 @@ void recurrence_ngram(const struct pass *pass, float *sums)
     const struct model_config *config = &pass->model->config;
     convolve(pass, &(struct convolve_op){recurrence_ngram_input(pass), pass->model->weights.ngram.kernel,
                                          pass->state->ngram_history, sums, .accumulate = true,
-                                         .channels = config->streams * config->width, .taps = config->ngram.taps,
+                                         .channels = config_residual_width(config), .taps = config->ngram.taps,
                                          .dilation = config->ngram.size});
 }

@@ -9,7 +9,7 @@ static void lay_out_recurrent(struct sequence_state *state, const struct model_c
         struct layer_state *layer = &state->layer[i];
         if (i == ngram->layer)
             state->ngram_history =
-                layout_floats(layout, (ngram->taps - 1) * ngram->size, config->streams * config->width);
+                layout_floats(layout, (ngram->taps - 1) * ngram->size, config_residual_width(config));
         if (config->layer[i].recurrent) {
             layer->convolution = layout_floats(layout, delta->taps - 1, delta->channels);
             layer->delta = layout_floats(layout, delta->value_heads, delta->key_width * delta->value_width);
@@ -26,11 +26,16 @@ static size_t take_offset(struct layout *page, size_t bytes)
     return offset;
 }
 
+size_t state_block_key_bytes(const struct attention_config *attention, enum kv_format format)
+{
+    return attention->indexer_width * (format == KV_F32 ? sizeof(float) : sizeof(uint16_t));
+}
+
 static void lay_out_page(struct sequence_state *state, const struct model_config *config, enum kv_format format)
 {
     const struct attention_config *attention = &config->attention;
     const size_t cache_bytes = kv_page_bytes(format, attention->kv_heads, attention->head_width);
-    const size_t key_bytes = attention->indexer_width * (format == KV_F32 ? sizeof(float) : sizeof(uint16_t));
+    const size_t key_bytes = state_block_key_bytes(attention, format);
     struct layout page = {0};
     for (int i = 0; i < config->blocks; i++) {
         if (config->layer[i].recurrent)
@@ -69,5 +74,5 @@ void journal_lay_out(struct journal *journal, const struct model_config *config,
         }
     }
     if (config->ngram.layer >= 0)
-        journal->ngram_gated = layout_floats(layout, WINDOW_ROWS, config->streams * config->width);
+        journal->ngram_gated = layout_floats(layout, WINDOW_ROWS, config_residual_width(config));
 }

@@ -19,6 +19,9 @@ struct sequence_state {
     size_t page_bytes;
 };
 
+/* Of the indexer's key for one block of tokens. */
+size_t state_block_key_bytes(const struct attention_config *attention, enum kv_format format);
+
 /* Takes the recurrent state from the layout; the pages lie elsewhere. */
 void state_lay_out(struct sequence_state *state, const struct model_config *config, int sequences,
                    enum kv_format format, struct layout *layout);

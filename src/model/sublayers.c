@@ -26,11 +26,6 @@ struct rope model_rope(const struct model *model)
                          model->config.architecture->interleaved_rope};
 }
 
-static int query_stride(const struct model_config *config)
-{
-    return config->attention.head_width * (config->architecture->gated_attention ? 2 : 1);
-}
-
 /* Without queries, only the first two sets are prepared. */
 static void prepare_heads(const struct pass *pass, int layer, bool with_queries)
 {
@@ -50,7 +45,7 @@ static void prepare_heads(const struct pass *pass, int layer, bool with_queries)
         .sets = {{space->raw_keys, head, attention->kv_heads, head, weights->key_norm, whole, .rotate = true,
                   .cache = state->keys},
                  {space->values, head, attention->kv_heads, head, .cache = state->values},
-                 {space->raw_queries, query_stride(config), attention->heads, head, weights->query_norm, whole,
+                 {space->raw_queries, attention->query_stride, attention->heads, head, weights->query_norm, whole,
                   .rotate = true, .output = space->queries},
                  {space->raw_indexer_queries, indexer, attention->indexer_heads, indexer, weights->indexer_query_norm,
                   .rotate = true, .output = space->indexer_queries}},
@@ -97,7 +92,7 @@ void sublayer_attention(const struct pass *pass, int layer)
     const struct gate_heads_op gate = {
         .input = space->output.values,
         .gate = gated ? space->raw_queries + attention->head_width : NULL,
-        .gate_stride = query_stride(config),
+        .gate_stride = attention->query_stride,
         .function = gated ? GATE_SIGMOID : GATE_NONE,
         .heads = attention->heads,
         .head_width = attention->head_width,

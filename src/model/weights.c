@@ -42,7 +42,7 @@ static void bind_attention(struct binder *binder, const struct model_config *con
     const struct architecture *architecture = config->architecture;
     const int width = config->width, head = attention->head_width;
     const int queries = attention->heads * head, keys = attention->kv_heads * head;
-    bind_linear(binder, &weights->query, "attn_q", width, architecture->gated_attention ? 2 * queries : queries);
+    bind_linear(binder, &weights->query, "attn_q", width, attention->heads * attention->query_stride);
     bind_linear(binder, &weights->key, "attn_k", width, keys);
     bind_linear(binder, &weights->value, "attn_v", width, keys);
     bind_linear(binder, &weights->output, "attn_output", queries, width);
@@ -110,7 +110,7 @@ static void bind_ffn(struct binder *binder, const struct model_config *config, s
 
 static void bind_ngram(struct binder *binder, const struct model_config *config, struct ngram_weights *weights)
 {
-    const int flat = config->streams * config->width, embedded = config->ngram.heads * config->ngram.head_width;
+    const int flat = config_residual_width(config), embedded = config->ngram.heads * config->ngram.head_width;
     bind_linear(binder, &weights->key, "ple_key", embedded, flat);
     bind_linear(binder, &weights->value, "ple_value", embedded, config->width);
     bind_vector(binder, &weights->key_norm, "ple_norm_key", flat, 1);
@@ -232,7 +232,7 @@ bool weights_bind(struct weights *weights, const struct gguf *gguf, const struct
     if (!binder.failed && report_leftovers)
         binder_report_leftovers(&binder, config->layers);
     free(binder.bound);
-    return !binder.failed && (config->blocks == config->layers || bind_draft(weights, gguf, draft_source, config, err));
+    return !binder.failed && (!config_has_draft_layer(config) || bind_draft(weights, gguf, draft_source, config, err));
 }
 
 void weights_free(struct weights *weights)

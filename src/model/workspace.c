@@ -23,16 +23,16 @@ static void lay_out_reader(struct builder *builder, struct workspace *space)
     const struct model_config *config = builder->config;
     if (!config->low_rank)
         return;
-    space->reader.normed = take_activations(builder, config->streams * config->width);
+    space->reader.normed = take_activations(builder, config_residual_width(config));
     space->reader.lowered = take_rows(builder, config->low_rank);
     space->reader.low = take_activations(builder, config->low_rank);
-    space->reader.gates = take_rows(builder, config->streams * config->width);
+    space->reader.gates = take_rows(builder, config_residual_width(config));
 }
 
 static void lay_out_joined(struct builder *builder, struct workspace *space)
 {
     const struct model_config *config = builder->config;
-    if (config->blocks > config->layers)
+    if (config_has_draft_layer(config))
         space->joined = activations_lay_out(&builder->layout, (size_t)builder->shape.rows * config->streams,
                                             2 * config->width, builder->shape.exact);
 }
@@ -40,9 +40,9 @@ static void lay_out_joined(struct builder *builder, struct workspace *space)
 static void lay_out_draft(struct builder *builder, struct workspace *space)
 {
     const struct model_config *config = builder->config;
-    if (config->blocks == config->layers)
+    if (!config_has_draft_layer(config))
         return;
-    space->draft_residual = take_rows(builder, config->streams * config->width);
+    space->draft_residual = take_rows(builder, config_residual_width(config));
     space->hidden = config->low_rank ? space->residual : take_rows(builder, config->width);
     space->draft_hidden = config->low_rank ? space->draft_residual : take_rows(builder, config->width);
 }
@@ -53,9 +53,9 @@ static void lay_out_ngram(struct builder *builder, struct workspace *space)
     if (config->ngram.layer < 0)
         return;
     space->ngram.embedded = take_activations(builder, config->ngram.heads * config->ngram.head_width);
-    space->ngram.keys = take_rows(builder, config->streams * config->width);
+    space->ngram.keys = take_rows(builder, config_residual_width(config));
     space->ngram.value = take_rows(builder, config->width);
-    space->ngram.gated = take_rows(builder, config->streams * config->width);
+    space->ngram.gated = take_rows(builder, config_residual_width(config));
 }
 
 static void lay_out_indexer(struct builder *builder, struct attention_space *space)
@@ -88,7 +88,7 @@ static void lay_out_attention(struct builder *builder, struct workspace *whole)
     const struct attention_config *attention = &builder->config->attention;
     const int queries = attention->heads * attention->head_width, keys = attention->kv_heads * attention->head_width;
     struct attention_space *space = &whole->attention;
-    space->raw_queries = take_rows(builder, builder->config->architecture->gated_attention ? 2 * queries : queries);
+    space->raw_queries = take_rows(builder, attention->heads * attention->query_stride);
     space->raw_keys = take_rows(builder, keys);
     space->values = take_rows(builder, keys);
     space->queries = take_rows(builder, queries);
@@ -136,7 +136,7 @@ void workspace_lay_out(struct workspace *space, const struct model_config *confi
 {
     struct builder builder = {config, shape, *layout};
     *space = (struct workspace){.context = shape.context};
-    space->residual = take_rows(&builder, config->streams * config->width);
+    space->residual = take_rows(&builder, config_residual_width(config));
     space->branch = take_rows(&builder, config->width);
     space->inject = take_rows(&builder, config->streams);
     space->ngram_rows = take_rows(&builder, config->ngram.heads * config->ngram.head_width);

@@ -6,19 +6,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
-
-enum http_status {
-    HTTP_OK = 200,
-    HTTP_NO_CONTENT = 204,
-    HTTP_BAD_REQUEST = 400,
-    HTTP_UNAUTHORIZED = 401,
-    HTTP_FORBIDDEN = 403,
-    HTTP_NOT_FOUND = 404,
-    HTTP_WRONG_METHOD = 405,
-    HTTP_TOO_LARGE = 413,
-    HTTP_FAILED = 500,
-    HTTP_UNAVAILABLE = 503,
-};
+#include "base/http_status.h"
 
 #define HTTP_BODY_LIMIT ((size_t)32 << 20)
 #define HTTP_CONNECTION_LIMIT 256

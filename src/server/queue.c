@@ -12,8 +12,6 @@
 void queue_init(struct queue *queue, const atomic_bool *stop, struct monitor *monitor)
 {
     *queue = (struct queue){.stop = stop, .monitor = monitor};
-    /* An idle queue gives free memory back. A further arena would keep the most that any connection took from it. */
-    mallopt(M_ARENA_MAX, 1);
     pthread_mutex_init(&queue->lock, NULL);
     pthread_cond_init(&queue->submitted, NULL);
 }

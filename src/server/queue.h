@@ -18,7 +18,8 @@ struct queue {
     struct monitor *monitor;
 };
 
-enum job_state { JOB_WAITING, JOB_RUNNING, JOB_DONE, JOB_FAILED, JOB_DROPPED /* the server is stopping */ };
+/* A job is dropped when its client leaves, or the server stops. */
+enum job_state { JOB_WAITING, JOB_RUNNING, JOB_DONE, JOB_FAILED, JOB_DROPPED };
 
 /* The submitter zeroes it and fills in the task's request, the reply and the wish for logprobs, less the callbacks. */
 struct job {

@@ -1,6 +1,7 @@
 #include "server/server.h"
 
 #include <fnmatch.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -77,7 +78,8 @@ static bool wants_body(void *context, const struct http_request *request)
 {
     const struct route *route = find_route(request->path);
     struct error err;
-    return route && check_access(context, route, request, &err) == HTTP_OK;
+    return route && strcmp(route->method, "POST") == 0 && strcmp(request->method, "POST") == 0 &&
+           check_access(context, route, request, &err) == HTTP_OK;
 }
 
 static enum http_status check_form(const struct route *route, struct http_request *request, struct error *err)
@@ -109,7 +111,7 @@ static bool check_capacity(struct server *server, const struct route *route, con
                          HTTP_CONNECTION_LIMIT);
     if (route->need >= NEEDS_MODEL && !atomic_load(&server->ready))
         return error_set(err, ERROR_USAGE, "the model is still loading; try again shortly");
-    if (route->need >= NEEDS_MODEL && !gguf_check_sizes(server->service.info->gguf, err))
+    if (route->need >= NEEDS_MODEL && !engine_check_files(server->service.info, err))
         return false;
     if (route->need >= NEEDS_QUEUE && queue_load(&server->service.queue).waiting >= QUEUE_LIMIT)
         return error_set(err, ERROR_USAGE, "the queue is at its limit of %d requests; try again shortly", QUEUE_LIMIT);
@@ -142,7 +144,7 @@ static void route_request(void *context, struct http_request *request)
         refuse(request, HTTP_UNAVAILABLE, err.message);
     else if (!request->body.failed)
         route->answer(&server->service, request);
-    if (!http_is_answered(request))
+    if (!http_is_answered(request) && !http_client_left(request))
         refusal_send(request, &refusal_no_memory);
 }
 
@@ -153,6 +155,8 @@ struct server *server_open(const struct options *options, const atomic_bool *sto
         (void)error_no_memory(err, "the server");
         return NULL;
     }
+    /* An idle queue gives free memory back. A further arena would keep the most that any connection took from it. */
+    mallopt(M_ARENA_MAX, 1);
     shortage_watch();
     server->service.options = options;
     monitor_init(&server->service.monitor);

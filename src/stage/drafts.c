@@ -7,7 +7,7 @@
 
 static size_t hidden_values(const struct local_stage *stage)
 {
-    return (size_t)stage->model->config.streams * stage->model->config.width;
+    return (size_t)config_residual_width(&stage->model->config);
 }
 
 static void copy_hidden(struct local_stage *stage, float *destination, int to, const float *source, int from, int rows)
@@ -114,7 +114,7 @@ bool stage_catch_up(struct local_stage *stage, struct error *err)
 {
     if (stage->committed)
         gpu_queue_follow(stage->devices.gpu, QUEUE_MAIN, stage->committed);
-    if (!stage->rows || stage->caught_up || stage->model->config.blocks == stage->model->config.layers)
+    if (!stage->rows || stage->caught_up || !config_has_draft_layer(&stage->model->config))
         return true;
     int32_t guesses[WINDOW_ROWS];
     for (int part = 0; part < stage->step.segment_count; part++) {

@@ -29,8 +29,8 @@ struct stage_plan {
 struct stage_sizes {
     size_t weights, state, buffers; /* on its device */
     size_t host_buffers;
-    size_t pages;           /* in the arena, once every sequence is full */
-    size_t page, recurrent; /* one page, and one sequence's recurrent state */
+    size_t pages;     /* in the arena, once every sequence is full */
+    size_t recurrent; /* one sequence's recurrent state */
 };
 struct stage_sizes stage_sizes(const struct model *model, const struct stage_plan *plan);
 

@@ -17,7 +17,7 @@ size_t stage_unpaged_bytes(const struct local_stage *stage)
 
 void stage_reserve_pages(struct local_stage *stage, const struct stage_part *part)
 {
-    const int guesses = stage->model->config.blocks > stage->model->config.layers ? WINDOW_ROWS : 0;
+    const int guesses = config_has_draft_layer(&stage->model->config) ? WINDOW_ROWS : 0;
     const int end = MIN(part->position + part->rows + guesses, stage->plan.context);
     const int first = part->position / PAGE_TOKENS;
     page_table_grow(&stage->pages, part->sequence, DIVIDE_UP(end, PAGE_TOKENS));

@@ -24,7 +24,7 @@ static int logit_rows(const struct model_config *config)
 
 static bool commits_in_background(const struct model *model, const struct stage_plan *plan)
 {
-    return plan->on_gpu && model->config.blocks > model->config.layers;
+    return plan->on_gpu && config_has_draft_layer(&model->config);
 }
 
 static void lay_out_window(struct window_space *window, const struct model *model, const struct stage_plan *plan,
@@ -42,9 +42,9 @@ static void lay_out_window(struct window_space *window, const struct model *mode
     }
     if (plan->window > 1)
         journal_lay_out(&window->journal, config, layout);
-    if (config->blocks > config->layers) {
-        window->draft_input = layout_floats(layout, WINDOW_ROWS, config->streams * config->width);
-        window->draft_last = layout_floats(layout, WINDOW_ROWS, config->streams * config->width);
+    if (config_has_draft_layer(config)) {
+        window->draft_input = layout_floats(layout, WINDOW_ROWS, config_residual_width(config));
+        window->draft_last = layout_floats(layout, WINDOW_ROWS, config_residual_width(config));
         window->draft_open_blocks = layout_floats(layout, WINDOW_ROWS, config->attention.indexer_width);
     }
 }
@@ -56,9 +56,9 @@ static size_t lay_out_host(struct host_space *host, const struct model *model, c
     struct layout layout = {.base = base};
     host->cursors = layout_take(&layout, WINDOW_KINDS, sizeof *host->cursors);
     host->page_numbers = layout_take(&layout, plan->sequences, table_width(plan) * sizeof(int32_t));
-    const bool embeds = config->span.has_embedding || config->blocks > config->layers;
+    const bool embeds = config->span.has_embedding || config_has_draft_layer(config);
     host->embeddings = layout_floats(&layout, embeds ? stage_most_rows(plan) : 0, config->width);
-    host->draft_embeddings = layout_floats(&layout, config->blocks > config->layers ? WINDOW_ROWS : 0, config->width);
+    host->draft_embeddings = layout_floats(&layout, config_has_draft_layer(config) ? WINDOW_ROWS : 0, config->width);
     host->ngram_rows = layout_floats(&layout, stage_most_rows(plan), config->ngram.heads * config->ngram.head_width);
     host->logits = layout_floats(&layout, logit_rows(config), config->vocabulary);
     host->peaks = layout_take(&layout, logit_rows(config), stage_peak_count(config) * sizeof(struct peak));
@@ -100,7 +100,6 @@ struct stage_sizes stage_sizes(const struct model *model, const struct stage_pla
         .buffers = buffers.used,
         .host_buffers = lay_out_host(&(struct host_space){0}, model, plan, NULL),
         .pages = sequences.page_bytes * plan->sequences * table_width(plan),
-        .page = sequences.page_bytes,
         .recurrent = sequences.recurrent_bytes,
     };
     if (has_offload(model, plan)) {

@@ -102,7 +102,7 @@ static void accept_logits(struct local_stage *stage, int first, int count)
 
 static size_t residual_bytes(const struct local_stage *stage, int rows)
 {
-    return row_bytes(rows, stage->model->config.streams * stage->model->config.width);
+    return row_bytes(rows, config_residual_width(&stage->model->config));
 }
 
 static void receive_residual(struct local_stage *stage, int rows)
@@ -142,7 +142,7 @@ static bool run_window(struct local_stage *stage, int rows, struct error *err)
 static void clear_draft_state(const struct local_stage *stage)
 {
     const struct model_config *config = &stage->model->config;
-    const float *open_block = config->blocks > config->layers ? stage->state.layer[config->layers].open_block : NULL;
+    const float *open_block = config_has_draft_layer(config) ? stage->state.layer[config->layers].open_block : NULL;
     for (int i = 0; open_block && i < stage->input.snapshot_count; i++)
         memset((uint8_t *)stage->input.snapshots[i].state + ((const uint8_t *)open_block - stage->state.recurrent), 0,
                row_bytes(1, config->attention.indexer_width));
@@ -259,8 +259,7 @@ const float *stage_logits(struct local_stage *stage, int row, struct error *err)
         stage->logits_count = 0;
         profile_count_head(stage, count);
         device_mark(stage->device, PART_DENSE);
-        forward_head(&pass, stage->space->residual + (size_t)row * config->streams * config->width,
-                     stage->window.logits);
+        forward_head(&pass, stage->space->residual + (size_t)row * config_residual_width(config), stage->window.logits);
         stage_download_peaks(stage, &pass);
         stage_download_logits(stage, count);
         device_mark(stage->device, PART_IDLE);

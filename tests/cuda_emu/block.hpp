@@ -40,11 +40,8 @@ enum class WarpCall { sync, shuffle, vote, load_tiles, mma };
 /* Returns once all 32 lanes have made the same call. */
 void meet_warp(WarpCall call, unsigned mask = ~0U);
 
-/* Returns, once all threads that have not ended have called it, how many of them voted for and against. */
-struct Votes {
-    int in_favour, against;
-};
-Votes meet_block(bool vote);
+/* Returns, once all threads that have not ended have called it, how many of them voted in favour. */
+int meet_block(bool vote);
 
 /* The bytes land only at finish_copies. Until then the destination is poisoned. */
 void start_copy(void *shared, const void *global);
@@ -52,6 +49,9 @@ void finish_copies();
 
 /* Fails the launch unless the address is that of 16 aligned bytes of shared memory. */
 void require_shared_vector(const void *address, const char *operation);
+
+/* Whether the host's flags go unseen, and time flies, so that a kernel's patience ends. */
+bool is_deaf();
 
 /* Each lane gives one value and gets all 32, which last until its next warp call. */
 inline const uint64_t *gather(WarpCall call, unsigned mask, uint64_t value)

@@ -25,38 +25,14 @@ inline float rsqrtf(float x)
     return 1.0F / sqrtf(x);
 }
 
-inline float __fdividef(float dividend, float divisor)
-{
-    return dividend / divisor;
-}
-
-#define __expf expf
-#define __logf logf
-#define __fmaf_rn fmaf
-
-inline int __float_as_int(float value)
-{
-    return __builtin_bit_cast(int, value);
-}
-
 inline unsigned __float_as_uint(float value)
 {
     return __builtin_bit_cast(unsigned, value);
 }
 
-inline float __int_as_float(int bits)
-{
-    return __builtin_bit_cast(float, bits);
-}
-
 inline float __uint_as_float(unsigned bits)
 {
     return __builtin_bit_cast(float, bits);
-}
-
-inline float __int2float_rn(int value)
-{
-    return (float)value;
 }
 
 /* Saturates, and turns NaN into 0. */
@@ -77,24 +53,9 @@ inline int __ffs(unsigned bits)
     return __builtin_ffs((int)bits);
 }
 
-inline int __clz(unsigned bits)
-{
-    return bits ? __builtin_clz(bits) : 32;
-}
-
-inline unsigned __umulhi(unsigned a, unsigned b)
-{
-    return (uint64_t)a * b >> 32;
-}
-
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift)
 {
     return ((uint64_t)high << 32 | low) >> shift % 32;
-}
-
-inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift)
-{
-    return ((uint64_t)high << 32 | low) << shift % 32 >> 32;
 }
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors)
@@ -131,11 +92,6 @@ inline int __dp2a_hi(int halves, int bytes, int sum)
 }
 
 using emu_bytes = uint8_t __attribute__((vector_size(4)));
-
-inline unsigned __vadd4(unsigned a, unsigned b)
-{
-    return (unsigned)((emu_bytes)a + (emu_bytes)b);
-}
 
 inline unsigned __vsub4(unsigned a, unsigned b)
 {

@@ -9,9 +9,7 @@
 
 #define __host__
 #define __device__
-#define __constant__
 #define __forceinline__ inline
-#define __noinline__
 #define __trap __builtin_trap
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ static __thread
@@ -28,17 +26,12 @@ inline void __syncthreads()
 
 inline int __syncthreads_count(int vote)
 {
-    return emu::meet_block(vote).in_favour;
+    return emu::meet_block(vote);
 }
 
 inline int __syncthreads_or(int vote)
 {
-    return emu::meet_block(vote).in_favour > 0;
-}
-
-inline int __syncthreads_and(int vote)
-{
-    return emu::meet_block(vote).against == 0;
+    return emu::meet_block(vote) > 0;
 }
 
 inline void __syncwarp(unsigned mask = ~0U)
@@ -99,11 +92,6 @@ inline int __any_sync(unsigned mask, int vote)
     return __ballot_sync(mask, vote) != 0;
 }
 
-inline int __all_sync(unsigned mask, int vote)
-{
-    return __ballot_sync(mask, vote) == ~0U;
-}
-
 template <typename T> unsigned __match_any_sync(unsigned mask, T value)
 {
     return emu_lanes_with(mask, emu_lane_bits(value), emu_lane_bits(value));
@@ -114,20 +102,6 @@ inline void __threadfence()
 {
     asm volatile("" ::: "memory");
 }
-
-#define __threadfence_block __threadfence
-#define __threadfence_system __threadfence
-
-/* Cache hints mean nothing here. */
-template <typename T> T __ldg(const T *address)
-{
-    return *address;
-}
-
-#define __ldca __ldg
-#define __ldcg __ldg
-#define __ldcs __ldg
-#define __ldcv __ldg
 
 template <typename T, typename Update> T emu_update(T *address, Update update)
 {
@@ -144,39 +118,9 @@ template <typename T, typename U> T atomicAdd(T *address, U value)
     return emu_update(address, [=](T old) { return old + (T)value; });
 }
 
-template <typename T, typename U> T atomicSub(T *address, U value)
-{
-    return emu_update(address, [=](T old) { return old - (T)value; });
-}
-
-template <typename T, typename U> T atomicMin(T *address, U value)
-{
-    return emu_update(address, [=](T old) { return min(old, (T)value); });
-}
-
-template <typename T, typename U> T atomicMax(T *address, U value)
-{
-    return emu_update(address, [=](T old) { return max(old, (T)value); });
-}
-
 template <typename T, typename U> T atomicOr(T *address, U value)
 {
     return emu_update(address, [=](T old) { return old | (T)value; });
-}
-
-template <typename T, typename U> T atomicExch(T *address, U value)
-{
-    return emu_update(address, [=](T) { return (T)value; });
-}
-
-template <typename T, typename U, typename V> T atomicCAS(T *address, U expected, V value)
-{
-    return emu_update(address, [=](T old) { return old == (T)expected ? (T)value : old; });
-}
-
-inline unsigned atomicInc(unsigned *address, unsigned last)
-{
-    return emu_update(address, [=](unsigned old) { return old >= last ? 0 : old + 1; });
 }
 
 /* NOLINTEND(bugprone-reserved-identifier) */

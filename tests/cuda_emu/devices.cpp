@@ -45,6 +45,12 @@ size_t setting(const char *name, size_t otherwise)
     return text && *text ? strtoull(text, nullptr, 10) : otherwise;
 }
 
+bool is_deaf()
+{
+    static const bool deaf = setting("CUDA_EMU_DEAF", 0);
+    return deaf;
+}
+
 cu_context *current_context()
 {
     return static_cast<cu_context *>(pthread_getspecific(current_key));

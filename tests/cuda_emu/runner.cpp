@@ -116,7 +116,7 @@ inline int Runner::next_turn()
         if (next == turns) {
             if (running == 0)
                 return no_turn;
-            counted_votes = std::exchange(votes, {});
+            counted_votes = std::exchange(votes, 0);
             next = 0;
         }
         if (!threads[next].ended)
@@ -142,9 +142,9 @@ inline void Runner::meet_warp(WarpCall call, unsigned mask)
     resume(threads[turn].fiber, next_turn());
 }
 
-inline Votes Runner::meet_block(bool vote)
+inline int Runner::meet_block(bool vote)
 {
-    (vote ? votes.in_favour : votes.against)++;
+    votes += vote;
     resume(threads[turn].fiber, next_turn());
     return counted_votes;
 }
@@ -189,7 +189,7 @@ void meet_warp(WarpCall call, unsigned mask)
     place.runner->meet_warp(call, mask);
 }
 
-Votes meet_block(bool vote)
+int meet_block(bool vote)
 {
     return place.runner->meet_block(vote);
 }

@@ -38,7 +38,7 @@ class Runner
 
     /* For the fibers: see block.hpp. */
     void meet_warp(WarpCall call, unsigned mask);
-    Votes meet_block(bool vote);
+    int meet_block(bool vote);
     void start_copy(void *shared, const void *global);
     void finish_copies();
     bool is_shared(const void *address) const;
@@ -73,7 +73,7 @@ class Runner
 
     WarpCall warp_call = WarpCall::sync;
     int warp_arrivals = 0;
-    Votes votes = {}, counted_votes = {};
+    int votes = 0, counted_votes = 0;
 
     GuardedMemory dynamic_shared{max_shared_bytes, 16};
     const uint8_t *static_shared = nullptr;

@@ -305,6 +305,7 @@ static void check_shapes(struct bench *bench)
         {"partial", {96, {{QUANT_Q5_1, 70}, {QUANT_IQ4_NL, 129}, {QUANT_BF16, 17}}}},
         {"odd", {301, {{QUANT_F32, 21}, {QUANT_BF16, 17}, {QUANT_F16, 3}}}},
         {"wide", {26368, {{QUANT_Q6_K, 37}, {QUANT_F32, 2}, {QUANT_BF16, 3}}}},
+        {"beyond_sm75", {51200, {{QUANT_Q8_0, 2}}}},
     };
     static const struct {
         const char *name;

@@ -1,6 +1,6 @@
 /* The one harness that checks and times kernels. A case looks like this:
  *
- *     if (harness_begin(harness, "avx2/few/%s", name)) {
+ *     if (harness_begin(harness, "avx2/q8_product/%s", name)) {
  *         ... make data, run the kernel, harness_expect_* ...
  *         if (harness_is_timing(harness))
  *             harness_time(harness, &workload);

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/machine.h"
 #include "base/numbers.h"
+#include "base/pages.h"
 #include "engine/cache/match.h"
 #include "engine/cache/placement.h"
 #include "engine/conversations.h"
@@ -30,7 +30,7 @@ struct counts {
     size_t restored;  /* requests that resumed further on than any idle sequence */
     size_t recalled;  /* those of them that came first after a restart */
     size_t forgotten; /* requests that read again what an unbounded cache would have had */
-    size_t cancelled, restarts;
+    size_t cancelled;
 };
 
 struct walk {
@@ -223,7 +223,6 @@ static bool restart(struct walk *w)
         if (w->chats[i].active)
             end(w, &w->chats[i], false);
     stop(w);
-    w->counts.restarts++;
     w->just_restarted = true;
     return start(w);
 }
@@ -278,8 +277,7 @@ int main(int count, char **words)
     }
     const struct counts *c = &w.counts;
     printf("{\"worst\": %g, \"compared\": %zu, \"tokens\": %zu, \"reused\": %zu, \"restored\": %zu, \"recalled\": %zu, "
-           "\"forgotten\": %zu, \"cancelled\": %zu, \"restarts\": %zu}\n",
-           w.worst, c->compared, c->tokens, c->reused, c->restored, c->recalled, c->forgotten, c->cancelled,
-           c->restarts);
+           "\"forgotten\": %zu, \"cancelled\": %zu}\n",
+           w.worst, c->compared, c->tokens, c->reused, c->restored, c->recalled, c->forgotten, c->cancelled);
     return 0;
 }

@@ -11,8 +11,8 @@
 #include <sys/mman.h>
 
 #include "base/clock.h"
-#include "base/machine.h"
 #include "base/numbers.h"
+#include "base/pages.h"
 #include "device/cuda/launch.h"
 #include "format/half.h"
 #include "probes.h"

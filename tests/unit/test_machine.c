@@ -14,6 +14,7 @@
 #include "base/cgroup.h"
 #include "base/machine.h"
 #include "base/numbers.h"
+#include "base/pages.h"
 #include "base/topology.h"
 
 static int make_root(void **state)

@@ -1,4 +1,4 @@
-/* The types' plain meaning, against ggml's own values and blocks worked out by hand; and f16 against the CPU's. */
+/* The types' plain meaning, against ggml's own values and worked examples; and f16 against the CPU's. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -80,7 +80,7 @@ static const struct {
     {QUANT_IQ4_XS, {0, 0x3c, 2, 0, 2, [8] = 0x0f, 0x08}, 0, {226, 2, -254, -254}},
 };
 
-static void test_blocks_worked_by_hand(void **state)
+static void test_worked_examples(void **state)
 {
     (void)state;
     for (size_t e = 0; e < COUNT_OF(examples); e++) {
@@ -136,7 +136,7 @@ static void test_bf16_rounds_to_even(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_every_type_matches_ggml),    cmocka_unit_test(test_blocks_worked_by_hand),
+        cmocka_unit_test(test_every_type_matches_ggml),    cmocka_unit_test(test_worked_examples),
         cmocka_unit_test(test_unknown_ids_have_no_traits), cmocka_unit_test(test_f16_matches_the_cpu),
         cmocka_unit_test(test_bf16_rounds_to_even),
     };

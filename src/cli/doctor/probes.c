@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/machine.h"
 #include "base/numbers.h"
+#include "base/pages.h"
 
 #define PIN_SECONDS 1.5
 #define LARGEST_PIN (256 * MIB)

@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/machine.h"
+#include "base/pages.h"
 #include "device/cpu/ops/ops.h"
 
 #define ALIGNMENT 256

@@ -3,8 +3,6 @@
 
 #include "device/cpu/kernels.h"
 
-#define FLOAT_CHAINS 64 /* the a[j] of device/arithmetic.h */
-
 extern const struct cpu_kernels cpu_reference_kernels, cpu_avx2_kernels, cpu_avx512_kernels;
 
 /* A q8_product_fn for few inputs, which reads in address order. It returns false for what it leaves to the tiles:

@@ -14,21 +14,28 @@
 #define CONTEXT_FIXED_BYTES (320 * MIB)
 #define CONTEXT_THREAD_BYTES KIB
 
+bool gpu_fail(struct gpu *gpu, const struct error *failure)
+{
+    pthread_mutex_lock(&gpu->lock);
+    if (!gpu->failed) {
+        gpu->failure = *failure;
+        gpu->failed = true;
+    }
+    pthread_mutex_unlock(&gpu->lock);
+    return false;
+}
+
 bool gpu_check(struct gpu *gpu, int status, const char *action)
 {
     if (status == CUDA_SUCCESS)
         return true;
     const bool is_full = status == CUDA_ERROR_OUT_OF_MEMORY;
-    pthread_mutex_lock(&gpu->lock);
-    if (!gpu->failed) {
-        error_record(&gpu->failure, is_full ? ERROR_MEMORY : ERROR_DEVICE, "%s reported %s at %s; %s", gpu->device.name,
-                     cuda_status_name(gpu->driver, status), action,
-                     is_full ? "close other programs that use it, or lower --vram"
-                             : "start Strata again, or run without it by --devices cpu");
-        gpu->failed = true;
-    }
-    pthread_mutex_unlock(&gpu->lock);
-    return false;
+    struct error failure;
+    error_record(&failure, is_full ? ERROR_MEMORY : ERROR_DEVICE, "%s reported %s at %s; %s", gpu->device.name,
+                 cuda_status_name(gpu->driver, status), action,
+                 is_full ? "close other programs that use it, or lower --vram"
+                         : "start Strata again, or run without it by --devices cpu");
+    return gpu_fail(gpu, &failure);
 }
 
 bool gpu_report(struct gpu *gpu, struct error *err)

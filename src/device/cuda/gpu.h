@@ -17,6 +17,9 @@ struct device *gpu_device(struct gpu *gpu);
 /* False, with its first failure, once there is one; it lasts until the process ends. Any thread may call it. */
 bool gpu_report(struct gpu *gpu, struct error *err);
 
+/* For a failure after which the card's memory cannot be trusted. Returns false. */
+bool gpu_fail(struct gpu *gpu, const struct error *failure);
+
 struct gpu_memory {
     size_t total, free;
     double bandwidth; /* bytes a second, by its data sheet */

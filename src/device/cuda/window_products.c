@@ -38,12 +38,12 @@ static size_t tile_bytes(struct tiling tiling)
     return (size_t)tiling.weight_bytes + tiling.value_bytes + tiling.codebook_bytes;
 }
 
-/* Float rows that are too long for shared memory take the plain kernel, which has their bits. Quantised rows have no
- * such way out, but fit up to 50,000 values in a dense matrix and 25,000 in an expert. */
+/* Rows that are too long for shared memory take the chunk's or the plain kernel, which have their bits. Only an
+ * expert's quantised rows have no such way out; they fit up to some 25,000 values. */
 static bool fits_tiles(const struct gpu *gpu, const struct matrix *weights, const struct activations *input, int tiles)
 {
     const bool fits = tiles * tile_bytes(tiling_of(weights, 1, WINDOW_ROWS)) <= gpu_limits(gpu)->shared_bytes;
-    return product_is_regular(weights, input) && (fits || !quant_is_float(weights->type));
+    return product_is_regular(weights, input) && fits;
 }
 
 /* A team for each span of a sweep, or an even share of them where that would be too many. */

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/machine.h"
 #include "base/numbers.h"
+#include "base/pages.h"
 #include "device/operations.h"
 
 /* Buffers of one size. Those of evicted checkpoints are kept, since the first write to fresh memory costs more than the

@@ -125,7 +125,7 @@ static bool survey_layer(struct survey *survey, int layer, struct error *err)
     const struct expert_set *experts = &site.model->weights.experts;
     survey->problem.layers[layer - survey->span.first] = (struct split_layer){
         .fixed = (double)(budget.sizes.weights + budget.sizes.state + budget.sizes.pages),
-        .experts = (double)expert_slots_bytes(experts, expert_set_count(experts)),
+        .experts = (double)expert_set_bytes(experts),
         .dense = (double)model_matrix_bytes(site.model),
         .routed = routed_bytes_per_token(site.model),
         .picks = site.model->config.ffn.used,

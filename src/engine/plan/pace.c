@@ -43,7 +43,7 @@ struct pace pace_of_budget(const struct budget *budget)
     if (!stage->on_gpu || !experts->layer_count)
         return pace;
     const double rate = likely_link_rate(stage->link_rate);
-    pace.all_seconds = (double)expert_slots_bytes(experts, expert_set_count(experts)) / rate;
+    pace.all_seconds = (double)expert_set_bytes(experts) / rate;
     pace.absent_seconds = pace.all_seconds - (double)budget_arena_room(budget) / rate;
     pace.lent_seconds = (double)stage_loan_bytes(model, stage) / stage->chunk / rate;
     pace.routed = (double)model->config.ffn.used / model->config.ffn.experts;

@@ -15,11 +15,24 @@
 /* The prompt for which a chain's chunk is chosen. */
 #define LONG_PROMPT 32768
 
+const char *kv_format_name(enum kv_format format)
+{
+    static const char *const names[] = {[KV_F16] = "f16", [KV_Q8_0] = "q8_0", [KV_Q4_0] = "q4_0", [KV_F32] = "f32"};
+    return names[format];
+}
+
+const char *plan_kv_name(const struct plan *plan)
+{
+    return kv_format_name(plan->stages[0].stage.kv);
+}
+
 enum kv_format plan_kv_format(const struct options *options)
 {
     if (options->exact)
         return KV_F32;
-    return strcasecmp(options->kv, "q8_0") == 0 ? KV_Q8_0 : strcasecmp(options->kv, "q4_0") == 0 ? KV_Q4_0 : KV_F16;
+    if (strcasecmp(options->kv, kv_format_name(KV_Q8_0)) == 0)
+        return KV_Q8_0;
+    return strcasecmp(options->kv, kv_format_name(KV_Q4_0)) == 0 ? KV_Q4_0 : KV_F16;
 }
 
 static bool check_options(const struct model *model, const struct options *options, struct error *err)
@@ -71,7 +84,7 @@ static void choose_context(struct plan *plan, const struct options *options)
 static size_t hops_bytes(const struct plan *plan, int hops)
 {
     const struct model_config *config = &plan->stages[0].site.model->config;
-    return pipeline_host_bytes(1 + hops, plan->chunk, (size_t)config->streams * config->width);
+    return pipeline_host_bytes(1 + hops, plan->chunk, (size_t)config_residual_width(config));
 }
 
 /* The ends of links at which this process is the stage. */

@@ -59,17 +59,6 @@ static struct layer_span span_of(const struct plan *plan)
     return span;
 }
 
-const char *kv_format_name(enum kv_format format)
-{
-    static const char *const names[] = {[KV_F16] = "f16", [KV_Q8_0] = "q8_0", [KV_Q4_0] = "q4_0", [KV_F32] = "f32"};
-    return names[format];
-}
-
-const char *plan_kv_name(const struct plan *plan)
-{
-    return kv_format_name(plan->stages[0].stage.kv);
-}
-
 static const char *chunk_reason(enum chunk_limit limit, bool on_loan)
 {
     const char *const reasons[] = {
@@ -132,7 +121,7 @@ static void describe_model(const struct plan *plan, const struct model *model, s
                   config->architecture->name, config->layers, config->width);
     if (config->ffn.experts)
         buffer_printf(text, ", %d of %d experts a layer", config->ffn.used, config->ffn.experts);
-    if (config->blocks > config->layers)
+    if (config_has_draft_layer(config))
         buffer_printf(text, "\nDrafts   from the layer in %s", draft_path(model));
     if (!span_of(plan).has_embedding)
         buffer_printf(text, "\nLayers   %d to %d, for a driver", span_of(plan).first, span_of(plan).end - 1);
@@ -195,8 +184,7 @@ static size_t describe_stage_ram(const struct plan *plan, int index, struct buff
     const struct phrase place = say(
         "%s%s", plan->count > 1 ? say("of %s, ", plan_stage_name(plan, index).text).text : "", stores[stage->store]);
     const size_t matrices = stage->on_gpu ? 0 : model_matrix_bytes(budget->site.model);
-    const size_t experts =
-        stage->resident ? 0 : expert_slots_bytes(experts_of(budget), expert_set_count(experts_of(budget)));
+    const size_t experts = stage->resident ? 0 : expert_set_bytes(experts_of(budget));
     if (!stage->on_gpu) {
         add_row(text, "dense weights", matrices + budget->sizes.weights, place);
         describe_state(budget, text);
@@ -284,7 +272,7 @@ void plan_announce(const struct plan *plan, const struct model *whole)
                              : say("on %s", plan->stages[0].site.name).text,
              plan->context);
     log_info("prompt chunk: %s", chunk_text(plan).text);
-    if (whole->config.blocks > whole->config.layers)
+    if (config_has_draft_layer(&whole->config))
         log_info("drafts come from the layer in %s", draft_path(whole));
     bool paged = false;
     for (int i = 0; i < plan->count; i++) {

@@ -117,7 +117,7 @@ static struct stage *open_remote(const struct links *links, const struct site *s
                                  struct remote_setup setup, struct error *err)
 {
     const struct model_config *config = &site->model->config;
-    setup.row_values = (size_t)config->streams * config->width;
+    setup.row_values = (size_t)config_residual_width(config);
     setup.experts = (size_t)config->layers * config->ffn.experts;
     setup.is_recurrent = plan_first_budget(site, links->options, 0).sizes.recurrent;
     char name[sizeof(struct phrase) + sizeof transport->name + 8];

@@ -68,8 +68,7 @@ static bool weigh(const struct model *whole, struct layer_span span, double *byt
     struct model *slice = model_slice(whole, span, err);
     if (!slice)
         return false;
-    *bytes = (double)(model_matrix_bytes(slice) +
-                      expert_slots_bytes(&slice->weights.experts, expert_set_count(&slice->weights.experts)));
+    *bytes = (double)(model_matrix_bytes(slice) + expert_set_bytes(&slice->weights.experts));
     model_close(slice);
     return true;
 }

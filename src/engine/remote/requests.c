@@ -14,6 +14,7 @@ struct service {
     int32_t *tokens; /* room for the context */
     uint8_t *heat;   /* [layer][expert], of the whole model */
     double reported_at;
+    struct expert_counts earlier; /* of past connections, which their drivers have counted */
 };
 
 static bool check(bool holds, const char *what, struct error *err)
@@ -120,7 +121,7 @@ static void reply(struct service *service, int rows, bool with_report)
 {
     struct engine *engine = service->engine;
     const struct engine_status *status = &engine->status;
-    const struct summary summary = {engine_expert_counts(engine), with_report};
+    const struct summary summary = {expert_counts_since(engine_expert_counts(engine), &service->earlier), with_report};
     struct stage_report report;
     struct bytes pieces[] = {{&summary, sizeof summary}, {0}, {0}, {engine->outgoing, residual_bytes(service, rows)}};
     if (with_report) {
@@ -236,8 +237,12 @@ static bool serve_one(struct service *service, struct error *err)
 
 bool requests_serve(struct engine *engine, struct conversations *cache, struct line *line, struct error *err)
 {
-    struct service service = {engine, cache, line, .tokens = calloc(engine->info.context, sizeof(int32_t)),
-                              .heat = calloc((size_t)engine->status.layers * engine->status.experts + 1, 1)};
+    struct service service = {engine,
+                              cache,
+                              line,
+                              .tokens = calloc(engine->info.context, sizeof(int32_t)),
+                              .heat = calloc((size_t)engine->status.layers * engine->status.experts + 1, 1),
+                              .earlier = engine_expert_counts(engine)};
     bool serving = (service.tokens && service.heat) || error_no_memory(err, "the link");
     if (serving)
         line_accept(line);
@@ -245,7 +250,8 @@ bool requests_serve(struct engine *engine, struct conversations *cache, struct l
         serving = serve_one(&service, err);
     free(service.tokens);
     free(service.heat);
-    if (err->code == ERROR_USAGE)
+    struct error gpu_failure;
+    if (err->code == ERROR_USAGE || (err->code == ERROR_MEMORY && engine_check_stages(engine, &gpu_failure)))
         line_hang_up(line, err->message);
     else if (err->code != ERROR_AWAY)
         return false;

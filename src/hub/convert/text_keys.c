@@ -64,6 +64,19 @@ static const char *name_of_pretokenizer(const json_t *tokenizer)
     return has_type(first, "Digits") && json_is_true(json_object_get(first, "individual_digits")) ? "smollm" : NULL;
 }
 
+/* GGUF has no key for one. NFC leaves most text as it is; any other step would change the tokens. */
+static bool check_normalizer(const json_t *normalizer, struct error *err)
+{
+    const json_t *steps = json_object_get(normalizer, "normalizers");
+    for (size_t i = 0; i < json_array_size(steps); i++)
+        if (!check_normalizer(json_array_get(steps, i), err))
+            return false;
+    return !json_is_object(normalizer) || has_type(normalizer, "Sequence") || has_type(normalizer, "NFC") ||
+           error_set(err, ERROR_BAD_MODEL,
+                     "its tokenizer has the normalizer '%.40s', which GGUF cannot record; choose another model",
+                     json_member_text(normalizer, "type", ""));
+}
+
 static bool write_kind(struct gguf_writer *writer, const struct text_files *files, struct error *err)
 {
     const json_t *model = json_object_get(files->tokenizer, "model");
@@ -71,6 +84,8 @@ static bool write_kind(struct gguf_writer *writer, const struct text_files *file
         return error_set(
             err, ERROR_BAD_MODEL, "the tokenizer is %s, but only byte-level BPE is supported; choose another model",
             has_type(model, "BPE") ? "SentencePiece" : json_member_text(model, "type", "of no known type"));
+    if (!check_normalizer(json_object_get(files->tokenizer, "normalizer"), err))
+        return false;
     const char *pre = name_of_pretokenizer(files->tokenizer);
     if (!pre)
         return error_set(err, ERROR_BAD_MODEL,

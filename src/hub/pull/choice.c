@@ -192,9 +192,9 @@ static bool is_checkpoint_shard(const char *path)
            !file_name_starts_with(path, "adapter");
 }
 
-size_t hub_choose_descriptions(struct hub_listing *listing)
+void hub_choose_descriptions(struct hub_listing *listing)
 {
-    return choose_all(listing, is_description);
+    choose_all(listing, is_description);
 }
 
 size_t hub_choose_weights(struct hub_listing *listing)

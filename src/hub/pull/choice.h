@@ -14,6 +14,8 @@ const struct hub_file *hub_choose_gguf(struct hub_listing *listing, const char *
 /* Marks only the draft side-car that `--mtp auto` would take for `model`. False if there is none. */
 bool hub_choose_sidecar(struct hub_listing *listing, const char *model);
 
-/* Each marks only its own files, and returns how many: the small ones that conversion reads, or the safetensors. */
-size_t hub_choose_descriptions(struct hub_listing *listing);
+/* Marks only the small files that conversion reads. */
+void hub_choose_descriptions(struct hub_listing *listing);
+
+/* Marks only the safetensors, and returns how many. */
 size_t hub_choose_weights(struct hub_listing *listing);

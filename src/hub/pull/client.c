@@ -151,7 +151,7 @@ static bool may_pass(const struct hub_client *client, CURLcode code)
     const long status = hub_last_status(client);
     switch (code) {
     case CURLE_HTTP_RETURNED_ERROR:
-        return status == HTTP_TIMEOUT || status == HTTP_TOO_MANY || status >= HTTP_SERVER_ERROR;
+        return status == HTTP_TIMEOUT || status == HTTP_TOO_MANY || status >= HTTP_FAILED;
     case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_CONNECT:
     case CURLE_SSL_CONNECT_ERROR:

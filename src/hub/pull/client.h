@@ -4,18 +4,7 @@
 #include <stdint.h>
 
 #include "base/disk.h"
-
-enum {
-    HTTP_OK = 200,
-    HTTP_PARTIAL = 206,
-    HTTP_UNAUTHORIZED = 401,
-    HTTP_FORBIDDEN = 403,
-    HTTP_NOT_FOUND = 404,
-    HTTP_TIMEOUT = 408,
-    HTTP_BAD_RANGE = 416,
-    HTTP_TOO_MANY = 429,
-    HTTP_SERVER_ERROR = 500,
-};
+#include "base/http_status.h"
 
 /* The hub's address and the user's token come from HF_ENDPOINT, HF_TOKEN and the token file. */
 struct hub_client;

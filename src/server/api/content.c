@@ -71,8 +71,8 @@ bool content_add_message(struct conversation *conversation, const char *role, co
 {
     if (strcmp(role, "developer") == 0)
         role = "system";
-    if (strcmp(role, "system") != 0 && strcmp(role, "user") != 0 && strcmp(role, "assistant") != 0)
-        return error_set(err, ERROR_USAGE, "the role '%.40s' is unknown; use system, user or assistant", role);
+    if (!conversation_check_role(role, err))
+        return false;
     struct buffer text = {0};
     const bool ok = content_read(conversation, content, &text, err);
     conversation_add(conversation, role, text.data, text.length);
@@ -126,7 +126,8 @@ bool content_add_tool(struct conversation *conversation, const json_t *tool, con
     if (!call_name_is_valid(name, strlen(name)))
         return error_set(err, ERROR_USAGE, "a model cannot call a tool named '%.100s'; use letters, digits, _ and -",
                          name);
-    conversation->strict_tools |= strict;
+    if (strict)
+        conversation_make_strict(conversation, name);
     conversation_add_tool(conversation, name, description, schema, !deferred);
     return true;
 }

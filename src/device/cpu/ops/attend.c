@@ -37,7 +37,7 @@ struct group_softmax {
 static struct key_list list_keys(const struct step *step, const struct attend_plan *plan, int row)
 {
     const struct selection *selection = &plan->op->selection;
-    const struct place place = place_of_row(step, row);
+    const struct row_place place = place_of_row(step, row);
     const int end = place.position + 1;
     if (attends_to_all(selection, place.position))
         return (struct key_list){.sequence = place.sequence, .count = end};
@@ -76,7 +76,7 @@ static void load_tile(const struct job *job, float *tile, size_t cache, const st
     const struct pages *pages = &job->step->pages;
     const int width = plan->op->head_width;
     for (int i = 0; i < count; i++, tile += plan->padded) {
-        const struct place place = {list->sequence, key_position(list, first + i)};
+        const struct row_place place = {list->sequence, key_position(list, first + i)};
         cpu_load_head(job->cpu, pages->format, tile, stored_head(pages, cache, place, kv_head, width), width);
     }
 }

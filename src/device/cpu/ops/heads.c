@@ -57,7 +57,7 @@ static void prepare_set(const struct job *job, const struct head_set *set, size_
     const struct prepare_heads_op *op = job->op;
     const struct cpu *cpu = job->cpu;
     const struct pages *pages = &job->step->pages;
-    const struct place place = place_of_row(job->step, (int)row);
+    const struct row_place place = place_of_row(job->step, (int)row);
     const int width = set->head_width;
     const float *input = set->input + row * set->heads * set->input_stride;
     const float whole_scale = set->norm && set->whole_norm ? whole_inverse_rms(cpu, set, input, op->epsilon) : 0;

@@ -45,23 +45,9 @@ static inline float *activation_row(const struct activations *rows, size_t row)
 /* Writes a row's second form, if it has one. */
 void cpu_quantize_row(const struct cpu *cpu, const struct activations *rows, size_t row);
 
-/* 1 / sqrt(mean(input^2) + epsilon) */
-float cpu_inverse_rms(const struct cpu *cpu, const float *input, int width, float epsilon);
-
 /* output = rms(input) . weights; the output may be the input. */
 void cpu_normalize(const struct cpu *cpu, float *output, const float *input, const float *weights, int width,
                    float epsilon);
-
-/* Where a row of a step stands. */
-struct place {
-    int sequence, position;
-};
-
-static inline struct place place_of_row(const struct step *step, int row)
-{
-    const struct segment segment = step_segment_of_row(step, row);
-    return (struct place){segment.sequence, segment.position + row - segment.first_row};
-}
 
 static inline float *sequence_state(const struct step *step, float *state, int sequence)
 {
@@ -74,7 +60,7 @@ static inline size_t stored_head_bytes(enum kv_format format, int width)
 }
 
 /* In a page, keys and values are [head][position], so that attention reads each head as one stream. */
-static inline uint8_t *stored_head(const struct pages *pages, size_t cache, struct place place, int head, int width)
+static inline uint8_t *stored_head(const struct pages *pages, size_t cache, struct row_place place, int head, int width)
 {
     const size_t index = (size_t)head * PAGE_TOKENS + (unsigned)place.position % PAGE_TOKENS;
     return page_of(pages, place.sequence, place.position) + cache + index * stored_head_bytes(pages->format, width);

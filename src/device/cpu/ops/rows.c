@@ -7,7 +7,8 @@ void cpu_quantize_row(const struct cpu *cpu, const struct activations *rows, siz
         cpu->kernels.quantize(activation_row(rows, row), rows->width, rows->spans + row * span_count(rows->width));
 }
 
-float cpu_inverse_rms(const struct cpu *cpu, const float *input, int width, float epsilon)
+/* 1 / sqrt(mean(input^2) + epsilon) */
+static float inverse_rms(const struct cpu *cpu, const float *input, int width, float epsilon)
 {
     return 1.0F / sqrtf(cpu->loops->dot(input, input, width) / (float)width + epsilon);
 }
@@ -15,7 +16,7 @@ float cpu_inverse_rms(const struct cpu *cpu, const float *input, int width, floa
 void cpu_normalize(const struct cpu *cpu, float *output, const float *input, const float *weights, int width,
                    float epsilon)
 {
-    cpu->loops->scale(output, cpu_inverse_rms(cpu, input, width, epsilon), input, weights, width);
+    cpu->loops->scale(output, inverse_rms(cpu, input, width, epsilon), input, weights, width);
 }
 
 static void residual_row(const struct job *job, int row, float *scratch)

@@ -15,7 +15,7 @@ struct key_list {
 DEVICE key_list keys_of_row(const attend_args &args, int row)
 {
     const selection &chosen = args.op.selection;
-    const auto [sequence, position] = find_row(args.step, row);
+    const auto [sequence, position] = place_of_row(&args.step, row);
     if (!chosen.blocks || (position + 1) / chosen.block_tokens <= chosen.budget)
         return {nullptr, 1, 0, position + 1, sequence, position};
     const int listed = chosen.budget * chosen.block_tokens;

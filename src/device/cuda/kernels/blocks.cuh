@@ -34,16 +34,6 @@ DEVICE segment segment_of_block(const step &whole, unsigned index)
     return own;
 }
 
-struct row_place {
-    int sequence, position;
-};
-
-DEVICE row_place find_row(const step &whole, int row)
-{
-    const segment own = step_segment_of_row(&whole, row);
-    return {own.sequence, own.position + row - own.first_row};
-}
-
 /* Replaces each value by its sum over the block. A second call needs a barrier before it. */
 template <int count> DEVICE void block_sums(float (&values)[count])
 {

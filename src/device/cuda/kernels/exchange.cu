@@ -127,7 +127,6 @@ DEVICE void time_fetch(const exchange_op &op)
 {
     const uint64_t start = op.state->fetch_start;
     const uint32_t pace = start ? load_flag(&op.post->pace_nanoseconds) : 0;
-    await_previous();
     if (!start)
         return;
     while (nanoseconds() - start < pace)
@@ -157,9 +156,8 @@ DEVICE void collect_results(const exchange_op &op)
     }
 }
 
-/* The orders were taken before the experts' kernels began, so the CPU's results can come while those still run. A
- * single thread waits for them: reads of one line of host memory cross the link one after the other, and hold up all
- * that queues behind them. The second block times the link. */
+/* A single thread waits for the CPU's results: reads of one line of host memory cross the link one after the other, and
+ * hold up all that queues behind them. The second block times the link. */
 EARLY_KERNEL(collect_outputs, COLLECT_THREADS, const exchange_op &op)
 {
     release_next();

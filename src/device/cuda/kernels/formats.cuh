@@ -394,9 +394,6 @@ template <typename Format> struct float_vector {
         return Format::widen(words, i);
     }
 };
-
-/* The f32 order gives a span 64 chains of FMAs. */
-#define FLOAT_CHAINS 64
 #define CHAIN_LENGTH (SPAN_VALUES / FLOAT_CHAINS)
 
 DEVICE float tree(const float (&t)[8])

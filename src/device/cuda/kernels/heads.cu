@@ -33,7 +33,7 @@ KERNEL(prepare_heads, INDEPENDENT_THREADS, const prepare_heads_args &args)
     load_frequencies(own, turn);
     if (set.norm)
         load_lane_values(own.norm, set.norm + (set.whole_norm ? head * width : 0), first, width);
-    const row_place place = find_row(args.step, row);
+    const row_place place = place_of_row(&args.step, row);
     const cached_head destination =
         set.output ? cached_head{(uint8_t *)(set.output + (size_t)row * set.heads * width), head, width, KV_F32}
                    : find_cached_head(args.step.pages, set.cache, place.sequence, place.position, head, width);

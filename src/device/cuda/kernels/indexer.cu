@@ -81,7 +81,7 @@ KERNEL(score_blocks_plain, SCORE_THREADS, const select_args &args)
 {
     const select_op &op = args.op;
     const int row = (int)blockIdx.y, width = op.head_width;
-    const row_place place = find_row(args.step, args.first_row + row);
+    const row_place place = place_of_row(&args.step, args.first_row + row);
     const int blocks = blocks_to_score(op.selection, place.position);
     const float *queries = op.queries + (size_t)(args.first_row + row) * op.heads * width;
     for (int block = (int)(blockIdx.x * blockDim.x + threadIdx.x); block < blocks;
@@ -285,7 +285,7 @@ KERNEL(choose_blocks, MAX_BLOCK_THREADS, const select_args &args)
 {
     const selection &chosen = args.op.selection;
     const int row = (int)blockIdx.x, lane = lane_index();
-    const int blocks = blocks_to_score(chosen, find_row(args.step, args.first_row + row).position);
+    const int blocks = blocks_to_score(chosen, place_of_row(&args.step, args.first_row + row).position);
     if (blocks == 0)
         return;
     const float *scores = args.op.scores + (size_t)row * args.op.max_blocks;

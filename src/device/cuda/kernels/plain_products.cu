@@ -44,7 +44,6 @@ DEVICE float span_value(const float *weights, const float *values, int width)
     return tree(trees);
 }
 
-/* For each span, a thread converts one group of one row, and then goes through every eighth input of that row. */
 DEVICE batch find_pick_batch(const batched_product &product)
 {
     for (const expert_job *job = product.jobs; job < product.jobs + product.batches; job++)
@@ -54,6 +53,7 @@ DEVICE batch find_pick_batch(const batched_product &product)
     return {};
 }
 
+/* For each span, a thread converts one group of one row, and then goes through every eighth input of that row. */
 KERNEL(multiply_plain, PLAIN_THREADS, const batched_product &job)
 {
     __shared__ float weights[PLAIN_TILE_ROWS][SPAN_VALUES + 1], totals[BATCH_INPUTS][PLAIN_TILE_ROWS];

@@ -1,4 +1,4 @@
-/* The choice of a row's experts, and the sum of their outputs. */
+/* The choice of a row's experts. */
 #pragma once
 
 #include "device/cuda/kernels/blocks.cuh"

@@ -2,9 +2,8 @@
 #pragma once
 
 #include "device/cuda/kernels/intrinsics.cuh"
-#include "device/operations.h"
+#include "device/cuda/layer_kernels.h"
 
-#define WARP_LANES 32
 #define ALL_LANES 0xffffffffU
 #define LANE_VALUES (SPAN_VALUES / WARP_LANES)
 

@@ -120,12 +120,12 @@ DEVICE uint64_t nanoseconds()
 {
     timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000ULL + now.tv_nsec;
+    return (now.tv_sec * 1000000000ULL + now.tv_nsec) * (emu::is_deaf() ? 1000 : 1);
 }
 
 DEVICE uint32_t load_flag(const uint32_t *flag)
 {
-    return __atomic_load_n(flag, __ATOMIC_ACQUIRE);
+    return emu::is_deaf() ? 0 : __atomic_load_n(flag, __ATOMIC_ACQUIRE);
 }
 
 DEVICE void store_flag(uint32_t *flag, uint32_t value)
