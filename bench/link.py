@@ -42,17 +42,16 @@ class Speeds:
 
 
 @contextlib.contextmanager
-def running(process: Process, args: argparse.Namespace) -> Iterator[subprocess.Popen[bytes]]:
+def serving(process: Process, args: argparse.Namespace) -> Iterator[subprocess.Popen[bytes]]:
+    """Shows the process's log if the benchmark fails."""
     command = [args.strata, "serve", "-m", args.model, "--port=0", *process.flags]
-    with process.log.open("wb") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
+    with servers.running(command, process.log) as server:
         process.pid = server.pid
         try:
             yield server
         except (drive.BenchError, OSError):
             print(f"{process.name}:", process.log.read_text(encoding="utf-8"), sep="\n", file=sys.stderr)
             raise
-        finally:
-            server.kill()
 
 
 def await_driver(driver: subprocess.Popen[bytes], stage: subprocess.Popen[bytes], log: Path) -> int:
@@ -126,9 +125,9 @@ def measure_link(args: argparse.Namespace, common: list[str], folder: Path) -> S
                 process.peak_pss = max(process.peak_pss, servers.proportional_set_size(process.pid))
 
         with cable.side("stage"):
-            stage_server = stack.enter_context(running(stage, args))
+            stage_server = stack.enter_context(serving(stage, args))
         with cable.side("driver"):
-            server = stack.enter_context(running(driver, args))
+            server = stack.enter_context(serving(driver, args))
             speeds = time_requests(await_driver(server, stage_server, driver.log), args, sample)
 
         trip = find(r"(\d+ KiB take [\d.]+ ms) there and back", driver.log.read_text(encoding="utf-8"))
@@ -158,7 +157,7 @@ def compare(args: argparse.Namespace, folder: Path) -> None:
     print(f"layers {args.layers} of {layers} behind the link, chunks of {chunk}", flush=True)
 
     whole = Process("one process", [*common, *split], folder / "split.log")
-    with running(whole, args) as server:
+    with serving(whole, args) as server:
         alone = time_requests(servers.await_port(server, whole.log), args, lambda: None)
     linked = measure_link(args, common, folder)
     for name, theirs, ours in (

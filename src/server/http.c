@@ -14,7 +14,7 @@
 
 #define IDLE_SECONDS 120U
 #define FAREWELL_SECONDS 1.0
-#define JSON_STYLE (JSON_COMPACT | JSON_REAL_PRECISION(9))
+#define FLOAT_DIGITS 9
 
 /* A client that is still sending misses an early refusal, so a body up to this size is read to its end first. */
 #define DRAIN_LIMIT (8 * HTTP_BODY_LIMIT)
@@ -105,7 +105,7 @@ void http_send_bytes(struct http_request *request, enum http_status status, cons
 
 void http_send_json(struct http_request *request, enum http_status status, json_t *value)
 {
-    char *text = json_dumps(value, JSON_STYLE);
+    char *text = json_dumps(value, JSON_COMPACT | JSON_REAL_PRECISION(FLOAT_DIGITS));
     json_decref(value);
     if (!shortage_take() && text)
         http_send_bytes(request, status, "application/json", text, strlen(text));

@@ -1,5 +1,5 @@
 /* Every CPU tier against the reference, bit for bit, and against f64 arithmetic. */
-#include "harness.h"
+#include "precise.h"
 
 #include <stdio.h>
 
@@ -76,16 +76,8 @@ static float *results_in_f64(struct harness *harness, const struct product_case 
 {
     const struct matrix *weights = &product->weights;
     float *results = harness_allocate(harness, sizeof(float) * product->count * weights->rows);
-    float *row = harness_allocate(harness, sizeof(float) * weights->cols);
-    for (int r = 0; r < weights->rows; r++) {
-        quant_dequantize(weights->type, weights->data + r * weights->row_bytes, weights->cols, row);
-        for (int i = 0; i < product->count; i++) {
-            double sum = 0;
-            for (int c = 0; c < weights->cols; c++)
-                sum += (double)row[c] * product->values[i][c];
-            results[i * weights->rows + r] = (float)sum;
-        }
-    }
+    for (int i = 0; i < product->count; i++)
+        precise_product(harness, weights, product->values[i], results + i * weights->rows, 1);
     return results;
 }
 
@@ -316,7 +308,7 @@ static void check_silu_product(struct harness *harness, const struct cpu_kernels
     memcpy(gate, (const float[]){0.0F, -0.0F, 100.0F, -100.0F, -1e30F, 1e-40F}, 6 * sizeof(float));
     for (int i = 0; i < width; i++) {
         want[i] = silu(gate[i]) * up[i];
-        exact[i] = (float)(gate[i] / (1 + exp(-(double)gate[i])) * up[i]);
+        exact[i] = (float)(precise_silu(gate[i]) * up[i]);
     }
     kernels->silu_product(gate, up, width, got);
     harness_expect_same(harness, "output", got, want, width);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "base/numbers.h"
+#include "precise.h"
 #include "product_bench.h"
 
 #define PRODUCT_TOLERANCE 0.01
@@ -10,21 +11,6 @@
 
 /* Few inputs are enough for the comparison with f64, since all are compared with the CPU. */
 #define F64_INPUTS 8
-
-static void multiply_f64(struct harness *harness, const struct matrix *weights, const float *inputs, float *outputs,
-                         size_t count)
-{
-    float *row = harness_allocate(harness, weights->cols * sizeof *row);
-    for (size_t r = 0; r < (size_t)weights->rows; r++) {
-        quant_dequantize(weights->type, weights->data + r * weights->row_bytes, weights->cols, row);
-        for (size_t i = 0; i < count; i++) {
-            double sum = 0;
-            for (int c = 0; c < weights->cols; c++)
-                sum += (double)row[c] * inputs[i * weights->cols + c];
-            outputs[i * weights->rows + r] = (float)sum;
-        }
-    }
-}
 
 /* Only a product in the f32 order, with more rows than a window, is free to differ from the CPU. */
 static void expect_like_cpu(struct harness *harness, const char *kind, const struct step *step, bool has_floats,
@@ -55,7 +41,7 @@ static void check_product(struct bench *bench, const struct step *step, const st
 
     const size_t inputs = MIN(step->rows, F64_INPUTS), precise_count = inputs * weights->rows;
     float *precise = harness_allocate(bench->harness, precise_count * sizeof *precise);
-    multiply_f64(bench->harness, weights, input->values, precise, inputs);
+    precise_product(bench->harness, weights, input->values, precise, inputs);
     for (size_t i = 0; host->bias && i < precise_count; i++)
         precise[i] += host->bias[i % weights->rows];
     harness_expect_close(bench->harness, "against f64", got, precise, precise_count,
@@ -134,7 +120,7 @@ static float *part_f64(struct bench *bench, const struct step *step, const struc
     if (!step->exact && !quant_is_float(weights.type))
         input = round_to_spans(bench, input, weights.cols);
     float *output = harness_allocate(bench->harness, weights.rows * sizeof *output);
-    multiply_f64(bench->harness, &weights, input, output, 1);
+    precise_product(bench->harness, &weights, input, output, 1);
     return output;
 }
 
@@ -147,7 +133,7 @@ static void expect_like_f64(struct bench *bench, const struct step *step, const 
     const float *gate = part_f64(bench, step, host, EXPERT_GATE, host->input.values);
     float *precise = part_f64(bench, step, host, EXPERT_UP, host->input.values);
     for (int i = 0; i < host->hidden.width; i++)
-        precise[i] *= (float)(gate[i] / (1 + exp(-(double)gate[i])));
+        precise[i] *= (float)precise_silu(gate[i]);
     harness_expect_close(bench->harness, "hidden, against f64", hidden, precise, host->hidden.width, tolerance);
     harness_expect_close(bench->harness, "down, against f64", output, part_f64(bench, step, host, EXPERT_DOWN, hidden),
                          host->input.width, tolerance);

@@ -121,7 +121,7 @@ template <int width, int tile_keys, int columns, int warps> struct warp_attentio
 #pragma unroll
             for (int piece = 0; piece < row_pieces; piece++) {
                 const float2 pair = pairs[4 * piece];
-                queries[piece / 2][piece % 2 * 2 + half] = pack_f16(saturate_f16(pair.x), saturate_f16(pair.y));
+                queries[piece / 2][piece % 2 * 2 + half] = saturate_f16_pair(pair.x, pair.y);
             }
             top[half] = -INFINITY;
             total[half] = 0.0F;

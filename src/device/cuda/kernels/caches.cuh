@@ -16,11 +16,6 @@ DEVICE uint16_t saturate_f16(float value)
     return narrow_f16(fabsf(value) > LARGEST_F16 ? copysignf(LARGEST_F16, value) : value);
 }
 
-DEVICE uint32_t pack_f16(uint16_t low, uint16_t high)
-{
-    return low | (uint32_t)high << 16;
-}
-
 DEVICE bool is_quantized(kv_format format)
 {
     return format == KV_Q8_0 || format == KV_Q4_0;

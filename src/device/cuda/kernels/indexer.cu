@@ -108,7 +108,7 @@ DEVICE void stage_queries(const select_op &op, int first_row, int rows)
         uint32_t words[LANE_VALUES / 2];
 #pragma unroll
         for (int i = 0; i < LANE_VALUES / 2; i++)
-            words[i] = pack_f16(saturate_f16(values[2 * i]), saturate_f16(values[2 * i + 1]));
+            words[i] = saturate_f16_pair(values[2 * i], values[2 * i + 1]);
         uint8_t *row = dynamic_shared() + first / row_values * score_query_bytes(op.heads);
         ((uint4 *)row)[first % row_values / LANE_VALUES] = make_uint4(words[0], words[1], words[2], words[3]);
     }

@@ -89,13 +89,8 @@ KERNEL(multiply_plain, PLAIN_THREADS, const batched_product &job)
 
 KERNEL(quantize_hidden, QUANTIZE_THREADS, const quantize_rows &job)
 {
-    const int width = job.rows.width, spans = span_count(width);
+    const int spans = span_count(job.rows.width);
     const int index = (int)(blockIdx.x * (QUANTIZE_THREADS / WARP_LANES) + threadIdx.x / WARP_LANES);
-    if (index >= job.count * spans)
-        return;
-    const size_t row = job.first + index / spans;
-    const int span = index % spans, lane = (int)threadIdx.x % WARP_LANES;
-    float values[LANE_VALUES];
-    load_lane_values(values, job.rows.values + row * width, span * SPAN_VALUES + lane * LANE_VALUES, width);
-    quantize_span(&job.rows.spans[row * spans + span], values);
+    if (index < job.count * spans)
+        quantize_stored_span(job.rows, job.first + index / spans, index % spans);
 }

@@ -93,6 +93,15 @@ DEVICE void quantize_span(q8_span *span, const float (&values)[LANE_VALUES])
         span->scale = scale;
 }
 
+/* The same for one span of a row whose values are in memory. */
+DEVICE void quantize_stored_span(const activations &rows, size_t row, int span)
+{
+    const int first = span * SPAN_VALUES + (int)threadIdx.x % WARP_LANES * LANE_VALUES;
+    float values[LANE_VALUES];
+    load_lane_values(values, rows.values + row * rows.width, first, rows.width);
+    quantize_span(&rows.spans[row * span_count(rows.width) + span], values);
+}
+
 /* A warp writes one span of a row. Values past the row's end must be zero. */
 DEVICE void store_span(const activations &output, size_t row, int span, const float (&values)[LANE_VALUES])
 {

@@ -3,14 +3,9 @@
 
 KERNEL(quantize_values, INDEPENDENT_THREADS, const activations &rows)
 {
-    const int span = grid_warp_index(), spans = span_count(rows.width);
-    const size_t row = blockIdx.y;
-    if (span >= spans)
-        return;
-    float values[LANE_VALUES];
-    load_lane_values(values, rows.values + row * rows.width, span * SPAN_VALUES + lane_index() * LANE_VALUES,
-                     rows.width);
-    quantize_span(&rows.spans[row * spans + span], values);
+    const int span = grid_warp_index();
+    if (span < span_count(rows.width))
+        quantize_stored_span(rows, blockIdx.y, span);
 }
 
 /* A lane's share of one span of a stream. */
