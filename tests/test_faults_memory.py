@@ -101,7 +101,10 @@ def sweep_requests(injector, server, healthy, path, kind, stream):
 def test_during_requests(device, strata, model, injector):
     options = (*SMALL, "--batch", 2, "--exact", "--quiet")
     ailing = replace(device, env=device.env | injector.env)
-    with serve(strata, model, *options) as healthy, serve(strata, model, *options, device=ailing) as server:
+    with (
+        serve(strata, model, *options, device=device) as healthy,  # another device would round logprobs differently
+        serve(strata, model, *options, device=ailing) as server,
+    ):
         for case in itertools.product(traffic.BODIES, traffic.KINDS, (False, True)):
             sweep_requests(injector, server, healthy, *case)
     assert injector.ledger.count > 100

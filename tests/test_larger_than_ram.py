@@ -2,9 +2,11 @@
 get picked."""
 
 import itertools
+import math
 import mmap
 import os
 import re
+import resource
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -83,9 +85,19 @@ def test_it_runs_from_the_file_and_says_so(request, device_name, tmp_path):
 def test_a_reply_tells_what_it_read_from_disk(cpu, tmp_path):
     model = write_model(tmp_path, EXPERTS)
     page_cache.evict(tmp_path.glob("*.gguf"))
-    cold, warm = (cpu("run", model, "--tokens=-", "-n", 2, "--print-ids", stdin="1 2").stderr for _ in range(2))
-    assert re.search("reply: .* MiB read from disk", cold)
-    assert "read from disk" not in warm
+
+    def mib_told_and_read():
+        before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock
+        log = cpu("run", model, "--tokens=-", "-n", 2, "--print-ids", stdin="1 2").stderr
+        blocks = resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock - before
+        told = re.search(r"reply: .*; ([\d.]+) MiB read from disk", log)
+        assert bool(told) == ("read from disk" in log)
+        return float(told[1]) if told else 0, math.ceil(blocks * 512 / 2**20 * 10) / 10
+
+    told, read = mib_told_and_read()
+    assert 0 < told <= read
+    told, read = mib_told_and_read()  # as a rule nothing, but the system may drop pages whenever it likes
+    assert told <= read
 
 
 def with_ram(device, folder, available):
