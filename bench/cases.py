@@ -6,7 +6,7 @@ A case may be a pattern, such as 'flash-draft*'. A server that fails does not st
 
 A peer is any server that drive.py can time. In its command, {port} stands for its port, and {model} for the model, or
 {plain} for the same without hyper-connections, n-gram table or indexer. Give a name again to try other flags; the best
-figure of each column counts. A peer gets Strata's prompts, but writes a reply only for the table's decode column.
+figure of each column counts. A peer gets the same requests as Strata, unless --peer-seconds shortens them.
 """
 
 import argparse
@@ -136,11 +136,11 @@ def command_words(run: Run, folder: Path, port: int) -> list[str]:
 
 def warm_up(run: Run, port: int, prompts: list[int], args: argparse.Namespace) -> dict[int, int]:
     """Returns how many tokens to write after each prompt."""
-    if run.engine == STRATA:
+    if run.engine == STRATA or not args.peer_seconds:
         drive.complete(port, 0, drive.WARM_UP, drive.WARM_UP_NEW)
         return dict.fromkeys(prompts, args.new)
     rate = drive.complete(port, 0, drive.WARM_UP, PEER_LEAST_NEW).timings["predicted_per_second"]
-    new = min(args.new, max(PEER_LEAST_NEW, round(rate * args.peer_seconds))) if args.peer_seconds else args.new
+    new = min(args.new, max(PEER_LEAST_NEW, round(rate * args.peer_seconds)))
     return dict.fromkeys(prompts, 1) | {decode_length(prompts): new}
 
 
@@ -203,7 +203,7 @@ def parse_arguments() -> argparse.Namespace:
     add("cases", nargs="+", type=matching_cases, metavar="CASE", help=", ".join(CASES))
     add("--strata", default=servers.STRATA)
     add("--peer", nargs=3, action="append", default=[], metavar=("CASE", "NAME", "COMMAND"))
-    add("--peer-seconds", type=float, help="shorten a peer's reply to about this long; it has no expert cache to warm")
+    add("--peer-seconds", type=float, help="one reply a round, about this long, for peers with no expert cache")
     add("--peers-only", action="store_true", help="for finding their best flags")
     add("--out", type=Path, help=f"a folder for {report.OUTPUTS}; figures that are there already are added to")
     add("--folder", default="/dev/shm", help="where the models are written")

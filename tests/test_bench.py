@@ -112,16 +112,17 @@ def test_strata_is_set_against_the_best_of_each_column(tmp_path):
 
 
 @pytest.mark.full
-def test_a_case_is_run_by_strata_and_by_each_peer(strata, tmp_path):
+@pytest.mark.parametrize(("shortening", "replies"), [((), (20, 20)), (("--peer-seconds", "0.001"), (1, 16))])
+def test_a_case_is_run_by_strata_and_by_each_peer(strata, tmp_path, shortening, replies):
     peer = f"{strata.path} serve -m {{model}} --port {{port}} --ctx 2048"
     options = ["--strata", strata.path, "--folder", tmp_path, "--out", tmp_path / "out", "--prompts", "8,40"]
-    options += ["--new", "20", "--rounds", "1", "--peer-seconds", "0.001"]
+    options += ["--new", "20", "--rounds", "1", *shortening]
     options += ["--peer", "tiny", "broken", f"{peer} --no-such-flag", "--peer", "t*", "itself", peer]
     result = subprocess.run([sys.executable, cases.__file__, "tiny", *options], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (1, "failed: tiny (broken)\n")
     runs = results.load_runs(tmp_path / "out" / report.FIGURES)
     requests = {run.engine: [(request.prompt, request.new) for request in run.requests] for run in runs}
-    assert requests == {"Strata": [(8, 20), (40, 20)], "broken": [], "itself": [(8, 1), (40, 16)]}
+    assert requests == {"Strata": [(8, 20), (40, 20)], "broken": [], "itself": [(8, replies[0]), (40, replies[1])]}
     assert "Speed-up" in result.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
