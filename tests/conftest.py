@@ -70,6 +70,13 @@ def gpu(strata, build_dir, pytestconfig):
 
 
 @pytest.fixture(scope="session")
+def emulated_gpu(gpu):
+    if not gpu.emulated:
+        pytest.skip("only the emulated driver can be told how many cards it has, and what to refuse")
+    return gpu
+
+
+@pytest.fixture(scope="session")
 def cpu_split(cpu):
     return cpu.split(1)
 

@@ -287,9 +287,9 @@ def serve_with_a_gpu_stage(lab, cpu, gpu, model):
     return lab.start(lab.driver(cpu, place), model, *SERVING, "--spec=1", HASTY), stage
 
 
-def test_a_stage_without_memory_for_a_graph_stays(lab, cpu, gpu, models):
-    model, short = models("qwen35moe"), replace(gpu, env=gpu.env | {"CUDA_EMU_REFUSED_GRAPH": "1"})
-    driver, stage = serve_with_a_gpu_stage(lab, cpu, short, model)
+def test_a_stage_without_memory_for_a_graph_stays(lab, cpu, emulated_gpu, models):
+    short = replace(emulated_gpu, env=emulated_gpu.env | {"CUDA_EMU_REFUSED_GRAPH": "1"})
+    driver, stage = serve_with_a_gpu_stage(lab, cpu, short, models("qwen35moe"))
     first = ask(driver.server(), [1, 2], 4)[0]
     assert "out of memory for a graph" in stage.log
     assert ask(driver.server(), [1, 2], 4, cache_prompt=False)[0] == first

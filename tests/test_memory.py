@@ -15,12 +15,7 @@ from serving import serve
 UNITS = {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 SIZE = r"([\d.]+) (B|KiB|MiB|GiB)"
 
-
-@pytest.fixture
-def gpu(gpu):
-    if not gpu.emulated:
-        pytest.skip("only the emulated driver can be told what to refuse")
-    return gpu
+pytestmark = pytest.mark.usefixtures("emulated_gpu")
 
 
 def size_after(words, text):

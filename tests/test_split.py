@@ -22,10 +22,8 @@ def worst_error(got, want):
 
 
 @pytest.fixture
-def emulated(gpu):
-    if not gpu.emulated:
-        pytest.skip("it needs several cards")
-    return replace(gpu, name="auto", env=gpu.env | {"CUDA_EMU_DEVICES": "2"})
+def emulated(emulated_gpu):
+    return replace(emulated_gpu, name="auto", env=emulated_gpu.env | {"CUDA_EMU_DEVICES": "2"})
 
 
 @pytest.mark.parametrize("device", ["cpu", "gpu"], indirect=True)
