@@ -36,7 +36,7 @@ SHAPES = {
     "flash-next": FLASH_NEXT,
     "flash-next-plain": FLASH_NEXT.plain(),
     "35b": Shape("qwen35moe", 40, 2048, 16, 32, 256, 8, 512, "Q8_0", "Q4_K,Q5_K"),
-    "tiny": Shape("qwen4exp", 4, 768, 2, 16, 16, 4, 256, "Q4_K", "Q4_K,Q4_0"),
+    "tiny": Shape("qwen4exp", 4, 1024, 2, 16, 16, 4, 256, "Q4_K", "Q4_K,Q4_0"),
 }
 
 
@@ -76,7 +76,7 @@ def layer_tensors(s: Shape, layer: int) -> Iterator[Tensor]:
     else:
         yield from (norm("attn_norm", d), norm("post_attention_norm", d))
     if flash and layer == 1 < s.layers:
-        yield from (matrix("ple_key", "BF16", 16 * 160, 4 * d), matrix("ple_value", "BF16", 16 * 160, d))
+        yield from (matrix("ple_key", "BF16", d, 4 * d), matrix("ple_value", "BF16", d, d))
         yield from (norm(f"ple_norm_{part}", 4 * d) for part in ("key", "query", "conv"))
         yield matrix("ple_conv1d", "F32", 4, 4 * d)
     if s.attends(layer):
@@ -123,7 +123,7 @@ def model_tensors(s: Shape, ngram_rows: int) -> Iterator[Tensor]:
     yield from (embedding(s), head(s))
     if s.arch == "qwen4exp":
         yield from hyper_connection("output_hc", s.width)
-        yield matrix("per_layer_token_embd", "IQ4_NL", 160, 16 * ngram_rows)
+        yield matrix("per_layer_token_embd", "IQ4_NL", s.width // 16, 16 * ngram_rows)
     else:
         yield norm("output_norm", s.width)
     for layer in range(s.layers):
@@ -178,7 +178,7 @@ def metadata(s: Shape, ngram_rows: int, draft_layers: int = 0) -> dict[str, obje
             "attention.indexer.top_k": 2048,
             "attention.compress_ratios": np.array([4 * s.attends(i) for i in range(blocks)], np.int32),
             "ple.layers": np.array([1], np.int32), "ple.ngram_size": 3, "ple.heads_per_ngram": 8,
-            "ple.conv_kernel": 4, "ple.eos_token_id": 257, "embedding_length_per_layer_input": 160,
+            "ple.conv_kernel": 4, "ple.eos_token_id": 257, "embedding_length_per_layer_input": s.width // 16,
             "ple.layer_multipliers": np.array([23703573157769, 20109073645365, 8052911324071], np.uint64),
             "ple.head_offsets": np.arange(16, dtype=np.uint64) * ngram_rows,
             "ple.head_vocab_sizes": ngram_rows - np.arange(16, dtype=np.uint64),

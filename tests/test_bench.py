@@ -28,7 +28,7 @@ TOKENS = np.arange(synth_model.FIRST + 1000, synth_model.FIRST + 1200)
 
 @pytest.fixture(scope="module", params=["qwen4exp", pytest.param("qwen35moe", marks=pytest.mark.full)])
 def model(request, tmp_path_factory):
-    shape = Shape(request.param, 2, 768, 2, 16, 16, 4, 256, "Q4_K", "Q2_0,Q2_0")
+    shape = Shape(request.param, 2, 1024, 2, 16, 16, 4, 256, "Q4_K", "Q2_0,Q2_0")
     path = tmp_path_factory.mktemp("bench") / "model.gguf"
     synth_model.write_model(path, shape, NGRAM_ROWS, SEED)
     yield SimpleNamespace(path=path, shape=shape)
