@@ -72,7 +72,7 @@ def gpu(strata, build_dir, pytestconfig):
 @pytest.fixture(scope="session")
 def emulated_gpu(gpu):
     if not gpu.emulated:
-        pytest.skip("only the emulated driver can be told how many cards it has, and what to refuse")
+        pytest.skip("only the emulated driver can be told what cards it has, and what to refuse")
     return gpu
 
 

@@ -1,5 +1,6 @@
 """A prompt's experts: staged, shared with the CPU or streamed, with buffers borrowed from the cache."""
 
+import functools
 import re
 from types import SimpleNamespace
 
@@ -126,12 +127,12 @@ def test_the_cache_holds_what_the_end_of_the_prompt_used(gpu, narrow):
     assert after.cached - before.cached == 2 * 3
 
 
-def test_the_automatic_chunk_is_the_largest_that_the_cache_can_fund(gpu, models):
-    model = models("qwen3moe")
-    options = ("--vram", "11M", "--ctx", 1024)
-    chunk = int(re.search(r"Chunk +(\d+) tokens, the most that", gpu("plan", model, *options).stdout)[1])
-    assert "as --prefill says" in gpu("plan", model, *options, "--prefill", chunk).stdout
-    assert f"so it reads {chunk} tokens a step" in gpu("plan", model, *options, "--prefill", chunk + 256).stderr
+def test_the_automatic_chunk_is_the_largest_that_the_cache_can_fund(emulated_gpu, models):
+    """A real driver alone takes many times this cap."""
+    plan = functools.partial(emulated_gpu, "plan", models("qwen3moe"), "--vram", "11M", "--ctx", 1024)
+    chunk = int(re.search(r"Chunk +(\d+) tokens, the most that", plan().stdout)[1])
+    assert "as --prefill says" in plan("--prefill", chunk).stdout
+    assert f"so it reads {chunk} tokens a step" in plan("--prefill", chunk + 256).stderr
 
 
 def test_bench_compares_shares(gpu, narrow):
