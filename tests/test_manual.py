@@ -14,8 +14,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 
 # Of other programs that the manual runs.
-FOREIGN_FLAGS = {"--bind-to", "--no-mmap", "--test-dir", "--install", "--prefix", "--cflags", "--libs", "--now"}
-FOREIGN_FLAGS |= {"--report-api-errors", "--tool", "--fit"}
+FOREIGN_FLAGS = {"--bind-to", "--test-dir", "--install", "--prefix", "--cflags", "--libs", "--now"}
+FOREIGN_FLAGS |= {"--report-api-errors", "--tool"}
+FOREIGN_FLAGS |= {"--fit", "--ctx-checkpoints", "--moe-cache-mib", "--moe-cache-cpu-share"}  # of the peers
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
