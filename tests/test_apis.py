@@ -25,6 +25,7 @@ TOOLS = {
     MESSAGES: [{"name": FUNCTION["name"], "input_schema": SCHEMA}],
 }
 KEEP_ALIVE_SECONDS = 5
+MOST_COUNTED = CONTEXT + 131072
 
 
 def asking(path, text="Weather?", **fields):
@@ -248,9 +249,12 @@ def test_models(plain):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_overflow_has_the_wording_that_each_agent_knows(plain, stream):
-    long = "!" * CONTEXT
-    count = plain.ask(asking(MESSAGES, long), path=MESSAGES + "/count_tokens")["input_tokens"]
+@pytest.mark.parametrize("length", [CONTEXT, MOST_COUNTED])
+def test_overflow_has_the_wording_that_each_agent_knows(plain, length, stream):
+    long = "!" * length
+    whole = plain.ask(asking(MESSAGES, long), path=MESSAGES + "/count_tokens")["input_tokens"]
+    assert whole > length
+    count = min(whole, MOST_COUNTED)
     assert plain.ask(asking(MESSAGES, long, stream=stream), 400, path=MESSAGES) == {
         "type": "error",
         "error": {
@@ -269,6 +273,13 @@ def test_overflow_has_the_wording_that_each_agent_knows(plain, stream):
         assert error["code"] == "context_length_exceeded"
         assert error["message"].startswith(f"This model's maximum context length is {CONTEXT} tokens. ")
         assert f" {count} " in error["message"]
+
+
+@pytest.mark.parametrize("token", ["!", [7]], ids=["text", "ids"])
+def test_a_raw_prompt_is_counted_only_so_far(plain, token):
+    error = plain.ask({"prompt": token * (MOST_COUNTED + 1)}, 400, path="/v1/completions")["error"]
+    assert error["code"] == "context_length_exceeded"
+    assert f" at least {MOST_COUNTED} tokens" in error["message"]
 
 
 @pytest.mark.parametrize(

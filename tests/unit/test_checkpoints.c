@@ -35,7 +35,7 @@ static struct checkpoint *add(struct tree *tree, const int32_t *tokens, size_t l
 
 static size_t usable(const struct tree *tree, int32_t *tokens, size_t count, bool rewinds)
 {
-    struct match match = {{tokens, count, count}, .rewinds = rewinds};
+    struct match match = {{tokens, .count = count}, .rewinds = rewinds};
     tree_find(tree, &match);
     return match.usable;
 }
@@ -158,7 +158,7 @@ static struct placement chat(size_t count, size_t chunk, const size_t *turns)
     int32_t *ids = branch(0, 0);
     for (ids[0] = OPENER; *turns; turns++)
         ids[*turns] = OPENER;
-    return (struct placement){{ids, count, count}, &marks, .chunk = chunk};
+    return (struct placement){{ids, .count = count}, &marks, .chunk = chunk};
 }
 
 static void assert_snapshots(const struct planned_step *step, const size_t *expected, size_t count)

@@ -198,7 +198,7 @@ static enum entry_verdict judge(const struct mapped_file *file, const struct fin
     if (entry.count == 0 || entry.count > file->size || entry.payload_bytes > file->size ||
         entry_file_bytes(&entry) != file->size)
         return ENTRY_DAMAGED;
-    *tokens = (struct token_list){malloc(token_bytes(&entry)), entry.count, entry.count};
+    *tokens = (struct token_list){.ids = malloc(token_bytes(&entry)), .count = entry.count, .capacity = entry.count};
     if (!tokens->ids || !read_at(file, sizeof header, token_bytes(&entry), tokens->ids, &ignored))
         return ENTRY_UNREADABLE;
     entry.tokens = tokens->ids;

@@ -15,6 +15,9 @@
 /* Clients give up on a stream after minutes of silence, and Claude Code shows a notice after 20 s. */
 #define KEEP_ALIVE_SECONDS 5.0
 
+/* Enough to tell what --ctx a prompt would need, without encoding megabytes only to refuse them. */
+#define COUNTED_PAST_CONTEXT 131072
+
 /* A tool's arguments must arrive with every digit. */
 #define JSON_STYLE (JSON_COMPACT | JSON_REAL_PRECISION(17))
 
@@ -124,14 +127,19 @@ static struct refusal job_refusal(const struct answer *answer, enum job_state st
                                             : refusal_of(failure);
 }
 
-static bool overflows(const struct answer *answer)
+static struct token_list *prompt_of(struct answer *answer)
 {
-    return answer->job.task.request.prompt.count > (size_t)answer->service->info->context;
+    return answer->api->raw ? &answer->raw_prompt : &answer->reply.prompt;
 }
 
-static struct refusal overflow_refusal(const struct answer *answer, struct error *err)
+static bool overflows(struct answer *answer)
 {
-    answer->api->describe_overflow(answer->job.task.request.prompt.count, answer->service->info->context, err);
+    return prompt_of(answer)->count > (size_t)answer->service->info->context;
+}
+
+static struct refusal overflow_refusal(struct answer *answer, struct error *err)
+{
+    answer->api->describe_overflow(prompt_of(answer)->count, answer->service->info->context, err);
     return (struct refusal){HTTP_BAD_REQUEST, OVERFLOW_CODE, err->message};
 }
 
@@ -290,6 +298,7 @@ void answer_request(struct service *service, struct http_request *request, const
     struct error err;
     if (!answer)
         return;
+    prompt_of(answer)->limit = (size_t)service->info->context + COUNTED_PAST_CONTEXT;
     const bool ready = read_body(answer, request, &err) && prepare_job(answer, &err) &&
                        generate_check_prompt(service->info, &answer->job.task.request.prompt, &err);
     if (lacked_memory(answer)) {

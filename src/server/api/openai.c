@@ -152,8 +152,8 @@ json_t *openai_logprob_list(const struct answer *answer, const struct logprobs *
 void openai_describe_overflow(size_t tokens, int context, struct error *err)
 {
     error_record(err, ERROR_USAGE,
-                 "This model's maximum context length is %d tokens. The prompt has %zu tokens; shorten it, or start "
-                 "the server with a larger --ctx.",
+                 "This model's maximum context length is %d tokens. The prompt has at least %zu tokens; shorten it, "
+                 "or start the server with a larger --ctx.",
                  context, tokens);
 }
 
