@@ -196,10 +196,10 @@ void chunk_run_layer(void *context, const struct step *step, const struct expert
     divide_experts(&run);
     ring_top_up(service);
 
-    update_cache(&run);
     const int gpu_tasks = send_lists(&run), gpu_experts = run.hits + service->current.count;
     device_mark(device, PART_HITS);
     queue_experts(&run, 0, run.hits);
+    update_cache(&run); /* only now, since the GPU has been waiting for work */
     queue_waves(&run);
     if (gpu_experts < service->groups.expert_count)
         share_run(service, step, work, gpu_experts, service->tasks + gpu_tasks);

@@ -140,8 +140,14 @@ void sublayer_ffn(const struct pass *pass, int layer)
     const struct ffn_config *ffn = &config->ffn;
     const struct ffn_weights *weights = &pass->model->weights.layers[layer].ffn;
     const struct ffn_space *space = &pass->space->ffn;
-    MULTIPLY(pass, pass->space->input, {&weights->router, space->router}, {&weights->shared_gate, space->shared_gate},
-             {&weights->gate, space->gate}, {&weights->up, space->up});
+    const struct projection router = {&weights->router, space->router}, gate = {&weights->gate, space->gate},
+                            up = {&weights->up, space->up}, shared_gate = {&weights->shared_gate, space->shared_gate};
+    /* A window saves a launch. A chunk's picks take a while to sort, which the whole shared expert can cover. */
+    const bool routes_first = ffn->experts && ffn->inner && pass->step.rows > WINDOW_ROWS;
+    if (routes_first)
+        MULTIPLY(pass, pass->space->input, router, shared_gate);
+    else
+        MULTIPLY(pass, pass->space->input, router, shared_gate, gate, up);
     if (!ffn->experts) {
         finish_dense_ffn(pass, weights, pass->space->branch);
         return;
@@ -156,6 +162,8 @@ void sublayer_ffn(const struct pass *pass, int layer)
         RUN(pass, route, route);
     if (experts->begin)
         experts->begin(experts->context, &pass->step, &work);
+    if (routes_first)
+        MULTIPLY(pass, pass->space->input, gate, up);
     if (ffn->inner)
         finish_dense_ffn(pass, weights, space->shared);
     experts->finish(experts->context, &pass->step, &work);
