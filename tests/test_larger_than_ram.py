@@ -7,6 +7,7 @@ import mmap
 import os
 import re
 import resource
+import subprocess
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -17,7 +18,7 @@ import page_cache
 import pytest
 from fixtures.writer import Tensor, write_file
 from launchers import confined, in_a_container, traced
-from runner import id_text
+from runner import TIMEOUT_SECONDS, id_text
 from scripted import tensor
 
 WIDTH, VOCABULARY, EXPERTS, REAL_EXPERTS = 256, 64, 4096, 3
@@ -163,6 +164,22 @@ def test_only_the_rows_of_the_ngram_table_that_are_used_leave_the_disk(device, m
     read_ahead = 16 << 20
     most = small.path.stat().st_size + read_ahead + 2 * mmap.PAGESIZE * tokens * heads
     assert page_cache.cached_bytes(model.path) < most
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"], indirect=True)
+def test_a_chunk_fails_if_its_ngram_rows_have_gone(strata, device, models, tmp_path):
+    small = models("qwen4exp-odd")
+    model, _ = with_a_huge_ngram_table(small, tmp_path / "model.gguf")
+    (tmp_path / "ids").write_text(id_text([*small.tokens[:10]] * 5))
+    options = ("--tokens", tmp_path / "ids", "--step", "10", "--out", "-")
+    command = [strata.path, "logits", "-m", model.path, *device.options, *options]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "pipesize": 4096}  # so that it cannot end
+    with subprocess.Popen(command, env=strata.environment(device.env), **pipes) as process:
+        assert os.read(process.stdout.fileno(), 1)
+        os.truncate(model.path, small.path.stat().st_size + 4096)
+        message = process.communicate(timeout=TIMEOUT_SECONDS)[1].decode().splitlines()[-1]
+    assert process.returncode == 1
+    assert message.startswith(f"strata: error: cannot read {model.path}") and "became shorter" in message
 
 
 def test_a_chunks_ngram_rows_are_all_requested_before_any_is_awaited(cpu, models, tmp_path):

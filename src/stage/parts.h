@@ -1,5 +1,6 @@
-/* Shared by the files of a stage: setup.c loads it, steps.c runs the trunk, drafts.c the draft layer, windows.c records
- * and replays, sequences.c looks after pages and saved state, and report.c and profile.c tell how it is doing. */
+/* Shared by the files of a stage: setup.c loads it, steps.c runs the trunk on what inputs.c reads, drafts.c runs the
+ * draft layer, windows.c records and replays, sequences.c looks after pages and saved state, and report.c and profile.c
+ * tell how it is doing. */
 #pragma once
 
 #include "experts/chunk_service.h"
@@ -77,7 +78,9 @@ struct local_stage {
     /* The current or the last step. Its segments are what was kept of its parts. */
     struct stage_input input;
     struct cursor step;
-    int rows; /* 0 once its buffers are gone */
+    int rows;                  /* 0 once its buffers are gone */
+    bool announced;            /* the step before asked the disk for its n-gram rows */
+    struct error read_failure; /* of those rows, where a chunk reads them as it runs */
     struct loan loan;
     const struct workspace *space;
     int logits_first, logits_count; /* the rows that host.logits holds */

@@ -1,7 +1,7 @@
 #include "stage/parts.h"
 
 #include "base/activity.h"
-#include "model/lookup.h"
+#include "stage/inputs.h"
 
 static float *sublayer_rows(const struct local_stage *stage, int sublayer)
 {
@@ -13,23 +13,16 @@ const float *stage_sublayer(const struct local_stage *stage, int sublayer)
     return sublayer_rows(stage, sublayer);
 }
 
-/* The host has time once a layer is queued, so each asks the disk for a part of the next chunk's n-gram rows. */
 static void after_sublayer(void *context, const struct pass *pass, int sublayer)
 {
-    const struct local_stage *stage = context;
-    const struct stage_input *input = &stage->input;
-    const int layer = sublayer / 2, layers = stage->model->config.layers;
+    struct local_stage *stage = context;
     activity_note();
     if (stage->sublayers)
         pass->device->ops->download(pass->device, sublayer_rows(stage, sublayer), pass->space->branch,
                                     row_bytes(pass->step.rows, stage->model->config.width));
     if (sublayer % 2)
-        profile_fetch_routing(stage, pass, layer);
-    if (sublayer % 2 == 0 || !input->upcoming)
-        return;
-    const int first = input->upcoming * layer / layers, end = input->upcoming * (layer + 1) / layers;
-    const struct stage_part *part = &input->parts[0];
-    lookup_prefetch(stage->model, stage->devices.pool, part->tokens, part->position + part->rows + first, end - first);
+        profile_fetch_routing(stage, pass, sublayer / 2);
+    inputs_follow_sublayer(stage, pass, sublayer);
 }
 
 struct pass stage_make_pass(struct local_stage *stage, const struct workspace *space, int rows)
@@ -54,20 +47,10 @@ struct pass stage_make_pass(struct local_stage *stage, const struct workspace *s
     };
 }
 
-static int ngram_width(const struct local_stage *stage)
-{
-    return stage->model->config.ngram.heads * stage->model->config.ngram.head_width;
-}
-
 void stage_queue_trunk(struct local_stage *stage, const struct pass *pass)
 {
     device_mark(stage->device, PART_DENSE);
-    if (stage->model->config.span.has_embedding)
-        stage->device->ops->upload(stage->device, pass->space->branch, stage->host.embeddings,
-                                   row_bytes(pass->step.rows, stage->model->config.width));
-    if (ngram_width(stage))
-        stage->device->ops->upload(stage->device, pass->space->ngram_rows, stage->host.ngram_rows,
-                                   row_bytes(pass->step.rows, ngram_width(stage)));
+    inputs_upload(stage, pass);
     forward_layers(pass);
 }
 
@@ -180,31 +163,7 @@ static bool run_chunk(struct local_stage *stage, int rows, struct error *err)
         return false;
     if (offload)
         chunk_conclude(offload->chunks, rows);
-    return true;
-}
-
-/* Whether the last chunk asked the disk for this part's n-gram rows. */
-static bool was_announced(const struct local_stage *stage, const struct stage_part *part)
-{
-    const struct stage_part *last = &stage->input.parts[0];
-    return last->rows > WINDOW_ROWS && last->sequence == part->sequence &&
-           last->position + last->rows == part->position && stage->input.upcoming >= part->rows;
-}
-
-static bool read_part(struct local_stage *stage, const struct stage_part *part, size_t first_row, struct error *err)
-{
-    const struct model *model = stage->model;
-    if (!was_announced(stage, part))
-        lookup_prefetch(model, stage->devices.pool, part->tokens, part->position, part->rows);
-    const bool embeds = model->config.span.has_embedding;
-    const struct lookup lookup = {embeds ? model->weights.embedding : NULL,
-                                  part->tokens,
-                                  part->position,
-                                  part->rows,
-                                  stage->host.embeddings + first_row * model->config.width,
-                                  stage->host.ngram_rows + first_row * ngram_width(stage)};
-    pacer_wait(&stage->pacer, row_bytes(part->rows, (embeds ? model->config.width : 0) + ngram_width(stage)));
-    return lookup_rows(model, stage->devices.pool, &lookup, err);
+    return inputs_conclude(stage, err);
 }
 
 bool stage_run(struct stage *verbs, const struct stage_input *input, struct error *err)
@@ -219,7 +178,7 @@ bool stage_run(struct stage *verbs, const struct stage_input *input, struct erro
     int rows = 0;
     for (int i = 0; i < input->count; rows += input->parts[i++].rows) {
         const struct stage_part *part = &input->parts[i];
-        if (!read_part(stage, part, rows, err))
+        if (!inputs_read(stage, part, rows, err))
             return false;
         stage_reserve_pages(stage, part);
         stage->step.segments[i] = (struct segment){part->sequence, part->position, rows, part->rows};
