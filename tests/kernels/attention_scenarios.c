@@ -260,6 +260,7 @@ const struct scenario attention_scenarios[] = {
     {"select/past-budget", run_select, {4, 128, 16, 4}, 61, .shared = true, .rounds = true},
     {"select/long", run_select, {4, 128, 100, 4}, 1400, .rounds = true},
     {"select/far", run_select, {1, 16, 512, 1}, 9000, .chunk_rows = 9, .rounds = true},
+    {"select/beyond-registers", run_select, {1, 16, 512, 1}, 34000, .chunk_rows = 9, .rounds = true},
     {"select/odd", run_select, {3, 20, 5, 3}, 10, .chunk_rows = SELECT_ROWS + 30, .rounds = true},
     {"select/page-edge", run_select, {4, 128, 30, 3}, 251, .shared = true, .rounds = true},
     {"attend/24x256-sparse", run_attend, {24, 2, 256, 512, 4}, .only_timed = true, .by_context = true},

@@ -218,34 +218,77 @@ struct score_cut {
     int ties;
 };
 
-#define THREAD_SCORES 8 /* loaded at once */
+#define SCORE_BATCH 8  /* loaded at once */
+#define HELD_BATCHES 4 /* half of a thread's registers */
+#define BATCH_BLOCKS (SCORE_BATCH * WARP_LANES)
 #define NO_SCORE (-1.0F)
-#define DIGIT_BITS 11
-#define DIGIT_VALUES (1 << DIGIT_BITS)
 
-/* Settles the cut's next digit, the one at `shift`, by counting the scores that share its higher digits. */
-DEVICE score_cut refine_cut(score_cut cut, int shift, const float *scores, int blocks)
+/* A warp's part of a row. It is read five times, so as much as fits stays in registers. */
+struct score_stretch {
+    const float *scores;
+    int begin, end;
+    float held[HELD_BATCHES][SCORE_BATCH];
+};
+
+DEVICE void load_scores(float (&batch)[SCORE_BATCH], const score_stretch &own, int first)
 {
-    __shared__ int counts[DIGIT_VALUES];
+    load_strided(batch, own.scores, first + lane_index(), WARP_LANES, own.end, NO_SCORE);
+}
+
+DEVICE score_stretch load_stretch(const float *scores, int blocks)
+{
+    const int length = DIVIDE_UP(blocks, (int)blockDim.x) * WARP_LANES, begin = warp_index() * length;
+    score_stretch own = {scores, begin, min(begin + length, blocks), {}};
+#pragma unroll
+    for (int i = 0; i < HELD_BATCHES; i++)
+        if (begin + i * BATCH_BLOCKS < own.end)
+            load_scores(own.held[i], own, begin + i * BATCH_BLOCKS);
+    return own;
+}
+
+/* The lanes call visit(score, block) together, for blocks in rising order. */
+template <typename Visit> DEVICE void for_own_scores(const score_stretch &own, Visit visit)
+{
+    const auto visit_batch = [&](const float(&batch)[SCORE_BATCH], int first) {
+#pragma unroll
+        for (int i = 0; i < SCORE_BATCH; i++)
+            visit(batch[i], first + i * WARP_LANES + lane_index());
+    };
+#pragma unroll
+    for (int i = 0; i < HELD_BATCHES; i++)
+        if (own.begin + i * BATCH_BLOCKS < own.end)
+            visit_batch(own.held[i], own.begin + i * BATCH_BLOCKS);
+    for (int first = own.begin + HELD_BATCHES * BATCH_BLOCKS; first < own.end; first += BATCH_BLOCKS) {
+        float batch[SCORE_BATCH];
+        load_scores(batch, own, first);
+        visit_batch(batch, first);
+    }
+}
+
+/* A score's 31 bits are three digits, of which the highest has a bit more. */
+#define DIGIT_BITS 10
+#define HIGHEST_SHIFT (2 * DIGIT_BITS)
+
+/* Settles the cut's next digit, the one at `shift`, by counting the scores that share its higher bits. NO_SCORE differs
+ * in the sign. */
+DEVICE score_cut refine_cut(score_cut cut, int shift, const score_stretch &stretch)
+{
+    __shared__ int counts[2 << DIGIT_BITS];
     __shared__ score_cut refined;
     const int thread = (int)threadIdx.x, threads = (int)blockDim.x;
-    for (int digit = thread; digit < DIGIT_VALUES; digit += threads)
+    const int digits = (shift == HIGHEST_SHIFT ? 2 : 1) << DIGIT_BITS;
+    for (int digit = thread; digit < digits; digit += threads)
         counts[digit] = 0;
     __syncthreads();
-    for (int first = thread; first < blocks; first += THREAD_SCORES * threads) {
-        float loaded[THREAD_SCORES];
-        load_strided(loaded, scores, first, threads, blocks, NO_SCORE);
-#pragma unroll
-        for (int i = 0; i < THREAD_SCORES; i++) {
-            const uint32_t digit = (__float_as_uint(loaded[i]) ^ cut.score) >> shift;
-            if (loaded[i] != NO_SCORE && digit < DIGIT_VALUES)
-                atomicAdd(&counts[digit], 1);
-        }
-    }
+    for_own_scores(stretch, [&](float score, int) {
+        const uint32_t digit = (__float_as_uint(score) ^ cut.score) >> shift;
+        if (digit < (uint32_t)digits)
+            atomicAdd(&counts[digit], 1);
+    });
     __syncthreads();
 
-    const int share = DIVIDE_UP(DIGIT_VALUES, threads);
-    const int highest = DIGIT_VALUES - 1 - thread * share, lowest = max(highest - share + 1, 0);
+    const int share = DIVIDE_UP(digits, threads);
+    const int highest = digits - 1 - thread * share, lowest = max(highest - share + 1, 0);
     int own = 0;
     for (int digit = highest; digit >= lowest; digit--)
         own += counts[digit];
@@ -263,18 +306,13 @@ struct score_counts {
 };
 
 /* Of the blocks before this warp's stretch. */
-DEVICE score_counts count_earlier_blocks(const float *scores, int begin, int end, float cut)
+DEVICE score_counts count_earlier_blocks(const score_stretch &stretch, float cut)
 {
     score_counts own = {0, 0};
-    for (int first = begin + lane_index(); first < end; first += THREAD_SCORES * WARP_LANES) {
-        float loaded[THREAD_SCORES];
-        load_strided(loaded, scores, first, WARP_LANES, end, NO_SCORE);
-#pragma unroll
-        for (int i = 0; i < THREAD_SCORES; i++) {
-            own.above += loaded[i] > cut;
-            own.ties += loaded[i] == cut;
-        }
-    }
+    for_own_scores(stretch, [&](float score, int) {
+        own.above += score > cut;
+        own.ties += score == cut;
+    });
     const int above = __shfl_sync(ALL_LANES, sum_of_earlier_threads(own.above), 0);
     __syncthreads();
     return {above, __shfl_sync(ALL_LANES, sum_of_earlier_threads(own.ties), 0)};
@@ -284,34 +322,30 @@ DEVICE score_counts count_earlier_blocks(const float *scores, int begin, int end
 KERNEL(choose_blocks, MAX_BLOCK_THREADS, const select_args &args)
 {
     const selection &chosen = args.op.selection;
-    const int row = (int)blockIdx.x, lane = lane_index();
+    const int row = (int)blockIdx.x;
     const int blocks = blocks_to_score(chosen, place_of_row(&args.step, args.first_row + row).position);
     if (blocks == 0)
         return;
-    const float *scores = args.op.scores + (size_t)row * args.op.max_blocks;
+    const score_stretch stretch = load_stretch(args.op.scores + (size_t)row * args.op.max_blocks, blocks);
     score_cut cut = {0, chosen.budget};
-    for (int shift = 2 * DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS)
-        cut = refine_cut(cut, shift, scores, blocks);
+#pragma unroll 1
+    for (int shift = HIGHEST_SHIFT; shift >= 0; shift -= DIGIT_BITS)
+        cut = refine_cut(cut, shift, stretch);
 
     const float least = __uint_as_float(cut.score);
-    const int stretch = DIVIDE_UP(blocks, (int)blockDim.x) * WARP_LANES;
-    const int begin = warp_index() * stretch, end = min(begin + stretch, blocks);
-    score_counts earlier = count_earlier_blocks(scores, begin, end, least);
+    score_counts earlier = count_earlier_blocks(stretch, least);
     int32_t *list = chosen.blocks + (size_t)(args.first_row + row) * chosen.budget;
-    const uint32_t earlier_lanes = (1U << lane) - 1;
-    for (int first = begin; first < end; first += THREAD_SCORES * WARP_LANES) {
-        float loaded[THREAD_SCORES];
-        load_strided(loaded, scores, first + lane, WARP_LANES, end, NO_SCORE);
-#pragma unroll
-        for (int i = 0; i < THREAD_SCORES; i++) {
-            const uint32_t lanes_above = __ballot_sync(ALL_LANES, loaded[i] > least);
-            const uint32_t lanes_tied = __ballot_sync(ALL_LANES, loaded[i] == least);
-            const int above = earlier.above + __popc(lanes_above & earlier_lanes);
-            const int ties = earlier.ties + __popc(lanes_tied & earlier_lanes);
-            if (loaded[i] > least || (loaded[i] == least && ties < cut.ties))
-                list[above + min(ties, cut.ties)] = first + i * WARP_LANES + lane;
-            earlier.above += __popc(lanes_above);
-            earlier.ties += __popc(lanes_tied);
-        }
-    }
+    const uint32_t earlier_lanes = (1U << lane_index()) - 1;
+    for_own_scores(stretch, [&](float score, int block) {
+        const uint32_t lanes_reaching = __ballot_sync(ALL_LANES, score >= least);
+        if (!lanes_reaching)
+            return;
+        const uint32_t lanes_above = __ballot_sync(ALL_LANES, score > least), lanes_tied = lanes_reaching ^ lanes_above;
+        const int above = earlier.above + __popc(lanes_above & earlier_lanes);
+        const int ties = earlier.ties + __popc(lanes_tied & earlier_lanes);
+        if (score > least || (score == least && ties < cut.ties))
+            list[above + min(ties, cut.ties)] = block;
+        earlier.above += __popc(lanes_above);
+        earlier.ties += __popc(lanes_tied);
+    });
 }
