@@ -161,31 +161,40 @@ static void check_extremes(struct harness *harness, struct product_case *product
 struct timed_product {
     const struct product_case *product;
     const uint8_t *copies;
-    size_t bytes;
+    size_t bytes, copy_count;
 };
 
 static void run_timed_product(void *context, size_t call)
 {
     const struct timed_product *timed = context;
     struct matrix weights = timed->product->weights;
-    weights.data = timed->copies + call * 7 % (COLD_BYTES / timed->bytes) * timed->bytes;
+    weights.data = timed->copies + call * 7 % timed->copy_count * timed->bytes;
     run_product(timed->product->kernels, timed->product, &weights);
 }
 
-static void time_product(struct harness *harness, struct product_case *product, struct shape shape, uint8_t *copies)
+static void time_copies(struct harness *harness, struct timed_product timed, struct shape shape)
 {
-    make_product(harness, product, shape);
-    quantize_inputs(product);
-    struct timed_product timed = {product, copies, (size_t)shape.rows * product->weights.row_bytes};
-    for (size_t offset = 0; offset + timed.bytes <= COLD_BYTES; offset += timed.bytes)
-        memcpy(copies + offset, product->weights.data, timed.bytes);
     char label[64];
-    snprintf(label, sizeof label, "%d x %d, %d inputs", shape.rows, shape.cols, shape.count);
+    snprintf(label, sizeof label, "%d x %d, %d inputs%s", shape.rows, shape.cols, shape.count,
+             timed.copy_count == 1 ? ", hot" : "");
     harness_time(harness, &(struct workload){.label = label,
                                              .run = run_timed_product,
                                              .context = &timed,
                                              .bytes = (double)timed.bytes,
                                              .operations = 2.0 * shape.rows * shape.cols * shape.count});
+}
+
+/* One input is also timed from the cache, which tells whether memory or arithmetic bounds it. */
+static void time_product(struct harness *harness, struct product_case *product, struct shape shape, uint8_t *copies)
+{
+    make_product(harness, product, shape);
+    quantize_inputs(product);
+    const size_t bytes = (size_t)shape.rows * product->weights.row_bytes;
+    for (size_t offset = 0; offset + bytes <= COLD_BYTES; offset += bytes)
+        memcpy(copies + offset, product->weights.data, bytes);
+    time_copies(harness, (struct timed_product){product, copies, bytes, COLD_BYTES / bytes}, shape);
+    if (shape.count == 1)
+        time_copies(harness, (struct timed_product){product, copies, bytes, 1}, shape);
 }
 
 /* The shapes of an expert. */
