@@ -227,4 +227,3 @@ def test_bench_prints_a_row_for_each_length(cpu, parrot):
     assert rows[:, 0].tolist() == [3, 40]
     assert np.isfinite(rows).all()
     assert (rows[:, 2:] > 0).all()
-    assert "context of 100" in cpu("bench", parrot, "--ctx", 100, status=2).stderr

@@ -79,6 +79,7 @@ struct options {
     double link_limit;    /* GB/s; 0 for none */
     bool mmap_experts;
     bool exact;
+    size_t prompt_tokens; /* no flag: a command that knows its prompt has it refused before the weights load */
 
     /* Stages in other processes */
     struct option_list remote_stages; /* on a driver, [HOST:]PORT for each of `remote_layers` */

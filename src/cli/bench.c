@@ -61,6 +61,14 @@ static int tokens_needed(const struct bench *bench)
     return needed;
 }
 
+static bool check_context(const struct bench *bench, int context, struct error *err)
+{
+    const int needed = tokens_needed(bench);
+    return context == OPTION_AUTO || needed <= context ||
+           error_set(err, ERROR_USAGE, "the run needs %d tokens, but the context holds %d; raise --ctx or lower %s",
+                     needed, context, bench->replay ? "--replay" : "--prompts");
+}
+
 static bool open_engine(struct bench *bench, struct options *options, struct error *err)
 {
     const int needed = tokens_needed(bench);
@@ -69,14 +77,9 @@ static bool open_engine(struct bench *bench, struct options *options, struct err
     if (options->bench_shares)
         options->cpu_share = SHARE_AUTO;
     generate_forgo_cache(options);
-    bench->engine = engine_open(options, err);
+    bench->engine = check_context(bench, options->context, err) ? engine_open(options, err) : NULL;
     bench->scheduler = bench->engine ? scheduler_open(bench->engine, options, err) : NULL;
-    if (!bench->scheduler)
-        return false;
-    const int context = engine_info(bench->engine)->context;
-    return needed <= context ||
-           error_set(err, ERROR_USAGE, "the run needs %d tokens, but the context holds %d; raise --ctx or lower %s",
-                     needed, context, bench->replay ? "--replay" : "--prompts");
+    return bench->scheduler && check_context(bench, engine_info(bench->engine)->context, err);
 }
 
 static bool run_bench(struct options *options, struct error *err)

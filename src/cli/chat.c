@@ -170,6 +170,7 @@ static bool converse(struct chat *chat, struct chat_input *input, struct error *
 static bool load_and_converse(struct chat *chat, struct error *err)
 {
     struct engine *engine = engine_open(&chat->options, err);
+    chat->context = engine ? engine_info(engine)->context : 0;
     chat->scheduler = engine ? scheduler_open(engine, &chat->options, err) : NULL;
     struct chat_input *input = chat->scheduler ? chat_input_open(chat->options.history, err) : NULL;
     const bool ok = input && converse(chat, input, err);

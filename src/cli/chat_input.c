@@ -12,6 +12,7 @@
 
 #include "base/disk.h"
 #include "base/log.h"
+#include "cli/input.h"
 #include "cli/interrupt.h"
 #include "cli/output.h"
 
@@ -178,7 +179,7 @@ static bool read_edited(struct chat_input *input, struct buffer *line)
 
 static bool read_piped(struct buffer *line)
 {
-    for (int byte = 0; byte != '\n' && (byte = getchar()) != EOF;)
+    for (int byte = 0; byte != '\n' && line->length <= MOST_PROMPT_BYTES && (byte = getchar()) != EOF;)
         buffer_append(line, &(char){(char)byte}, 1);
     return !ferror(stdin);
 }
@@ -191,6 +192,9 @@ bool chat_input_read(struct chat_input *input, struct buffer *message, struct er
             return error_set(err, ERROR_IO, "cannot read standard input: %s", strerror(errno));
         if (message->failed)
             return error_no_memory(err, "the message");
+        if (message->length > MOST_PROMPT_BYTES)
+            return error_set(err, ERROR_USAGE, "the message is longer than the limit of %zu MiB; shorten it",
+                             MOST_PROMPT_BYTES / MIB);
         if (!message->length)
             return true;
     } while (strspn(message->data, " \t\r\n") == message->length);

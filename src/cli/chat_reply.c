@@ -122,6 +122,7 @@ bool chat_reply(struct chat *chat, struct error *err)
         .on_token = add_token,
         .context = &printer,
     };
+    generate_limit_prompt(&printer.reply.prompt, chat->context);
     struct generation_result result;
     bool ok = reply_open(&printer.reply, NULL, &request, err) &&
               generate_reply(chat->scheduler, &request, &result, err) && reply_end(&printer.reply, &result, err);

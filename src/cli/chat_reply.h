@@ -8,6 +8,7 @@
 struct chat {
     struct options options; /* /set changes the reply options */
     struct scheduler *scheduler;
+    int context;
     struct chat_template template;
     struct conversation conversation;
     bool left;

@@ -16,17 +16,17 @@ bool input_check_one(const struct options *options, struct error *err)
            error_set(err, ERROR_USAGE, "give exactly one of -p TEXT, --file FILE and --tokens FILE");
 }
 
-bool input_read_text(const struct options *options, struct buffer *text, struct error *err)
+bool input_read_text(const struct options *options, size_t limit, struct buffer *text, struct error *err)
 {
     if (options->text_file)
-        return file_read_text(options->text_file, text, err);
+        return file_read_text_within(options->text_file, limit, text, err);
     buffer_append_text(text, options->prompt);
     return !text->failed || error_no_memory(err, "the prompt");
 }
 
 bool input_read_prompt(const struct options *options, struct buffer *text, struct error *err)
 {
-    if (!input_read_text(options, text, err))
+    if (!input_read_text(options, MOST_PROMPT_BYTES, text, err))
         return false;
     if (!options->text_file)
         return true;
@@ -61,12 +61,14 @@ static bool parse_tokens(const char *path, const struct buffer *text, struct tok
 bool input_read_tokens(const char *path, struct token_list *tokens, struct error *err)
 {
     struct buffer text = {0};
-    const bool ok = file_read_text(path, &text, err) && parse_tokens(path, &text, tokens, err);
+    const size_t limit = tokens->limit ? MOST_PROMPT_BYTES : SIZE_MAX;
+    const bool ok = file_read_text_within(path, limit, &text, err) && parse_tokens(path, &text, tokens, err);
     buffer_free(&text);
     return ok;
 }
 
-bool input_check_length(const struct options *options, const struct token_list *prompt, struct error *err)
+bool input_check_length(struct options *options, const struct token_list *prompt, struct error *err)
 {
+    options->prompt_tokens = prompt->count;
     return generate_check_length(prompt->count, options->context == OPTION_AUTO ? INT_MAX : options->context, err);
 }

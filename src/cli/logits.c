@@ -105,6 +105,7 @@ static bool check(const struct options *options, struct error *err)
 static bool logits(struct options *options, struct error *err)
 {
     struct dump dump = {.draft = options->draft};
+    generate_limit_prompt(&dump.tokens, options->context);
     bool ok = input_read_tokens(options->tokens_file, &dump.tokens, err) &&
               input_check_length(options, &dump.tokens, err) && check_draft(&dump, err) &&
               output_open(&dump.logits_file, options->out, err) &&

@@ -113,6 +113,7 @@ static bool answer(struct engine *engine, struct scheduler *scheduler, const str
 static bool run(struct options *options, struct error *err)
 {
     struct token_list prompt = {0};
+    generate_limit_prompt(&prompt, options->context);
     const bool ready = read_prompt(options, &prompt, err) && input_check_length(options, &prompt, err);
     options->batch = 1;
     generate_forgo_cache(options);

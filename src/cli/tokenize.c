@@ -8,7 +8,7 @@ static bool encode(const struct options *options, const struct tokenizer *tokeni
     struct buffer text = {0};
     struct token_list tokens = {0};
     const unsigned flags = (options->no_special ? 0 : ENCODE_SPECIAL) | (options->no_bos ? 0 : ENCODE_BOS);
-    const bool ok = input_read_text(options, &text, err) &&
+    const bool ok = input_read_text(options, SIZE_MAX, &text, err) &&
                     tokenizer_encode(tokenizer, text.data, text.length, flags, &tokens, err);
     if (ok) {
         for (size_t i = 0; i < tokens.count; i++)

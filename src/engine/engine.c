@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "engine/generate.h"
 #include "engine/remote/links.h"
 
 /* An engine that has everything but its stages. */
@@ -187,6 +188,8 @@ struct engine *engine_open(const struct options *options, struct error *err)
     struct engine *engine = prepare(options, 0, err);
     if (!engine)
         return NULL;
+    if (options->prompt_tokens && !generate_check_length(options->prompt_tokens, engine->rig.plan.context, err))
+        return keep_if(false, engine);
     plan_announce(&engine->rig.plan, engine->model);
     engine->links = links_open(engine, options, err);
     engine->tokenizer = tokenizer_open(engine->model->gguf, &engine->tokenizer_error);

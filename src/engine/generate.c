@@ -7,6 +7,14 @@
 #include "base/numbers.h"
 #include "engine/scheduler.h"
 
+/* Enough to tell what --ctx a prompt would need, without encoding megabytes only to refuse them. */
+#define COUNTED_PAST_CONTEXT 131072
+
+void generate_limit_prompt(struct token_list *prompt, int context)
+{
+    prompt->limit = (size_t)(context == OPTION_AUTO ? PREFERRED_CONTEXT : context) + COUNTED_PAST_CONTEXT;
+}
+
 bool generate_check_length(size_t count, int context, struct error *err)
 {
     if (count == 0)

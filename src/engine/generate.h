@@ -59,6 +59,9 @@ struct task {
 
 struct scheduler;
 
+/* Makes a prompt fail to grow once it is far past `context`, which may be OPTION_AUTO. */
+void generate_limit_prompt(struct token_list *prompt, int context);
+
 /* Refuse a prompt that is empty or longer than the context; the second also checks its ids. Any thread may call. */
 bool generate_check_length(size_t count, int context, struct error *err);
 bool generate_check_prompt(const struct engine_info *info, const struct token_list *prompt, struct error *err);

@@ -5,7 +5,8 @@
 bool token_list_append(struct token_list *list, int32_t id, struct error *err)
 {
     if (list->limit && list->count >= list->limit)
-        return error_set(err, ERROR_USAGE, "the text has more than %zu tokens; shorten it", list->limit);
+        return error_set(err, ERROR_USAGE, "the prompt has more than %zu tokens; shorten it or raise --ctx",
+                         list->limit);
     if (list->count == list->capacity) {
         const size_t capacity = 2 * list->capacity + 64;
         int32_t *ids = realloc(list->ids, capacity * sizeof *ids);

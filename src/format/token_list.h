@@ -10,7 +10,7 @@
 struct token_list {
     int32_t *ids;
     size_t count, capacity;
-    size_t limit; /* unless 0, appending fails once there are this many */
+    size_t limit; /* of a prompt: unless 0, appending fails once there are this many */
 };
 
 bool token_list_append(struct token_list *list, int32_t id, struct error *err);

@@ -130,6 +130,24 @@ static bool encode_text(struct encoder *encoder, const char *text, const bool *q
     return true;
 }
 
+/* Scanning, composing and merging each finish a stretch of text before its first id is known, and a stretch may be
+ * megabytes. So a text that looks too long for the list is first tried in pieces, whose ids are about as many. */
+static bool may_fit(struct encoder *encoder, const char *text, const bool *quoted, size_t length, bool allow_control,
+                    struct error *err)
+{
+    enum { GENEROUS_TOKEN_BYTES = 8, PIECE_BYTES = 1 << 16 };
+    struct token_list *tokens = encoder->tokens;
+    const size_t count = tokens->count;
+    if (!tokens->limit || length / GENEROUS_TOKEN_BYTES <= tokens->limit)
+        return true;
+    for (size_t at = 0; at < length; at += PIECE_BYTES)
+        if (!encode_text(encoder, text + at, quoted ? quoted + at : NULL, MIN(length - at, PIECE_BYTES), allow_control,
+                         err))
+            return false;
+    tokens->count = count;
+    return true;
+}
+
 bool tokenizer_encode_quoted(const struct tokenizer *tokenizer, const char *text, const bool *quoted, size_t length,
                              unsigned flags, struct token_list *tokens, struct error *err)
 {
@@ -141,7 +159,8 @@ bool tokenizer_encode_quoted(const struct tokenizer *tokenizer, const char *text
             return false;
     }
     struct encoder encoder = {.tokenizer = tokenizer, .tokens = tokens};
-    const bool ok = encode_text(&encoder, text, quoted, length, allow_control, err);
+    const bool ok = may_fit(&encoder, text, quoted, length, allow_control, err) &&
+                    encode_text(&encoder, text, quoted, length, allow_control, err);
     bpe_scratch_free(&encoder.scratch);
     return ok;
 }

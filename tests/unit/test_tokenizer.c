@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -131,6 +132,39 @@ static void words_of_a_megabyte_come_back(void **state)
     close_vocabulary(&fixture);
 }
 
+static void a_word_far_past_the_limit_is_not_read_to_its_end(void **state)
+{
+    (void)state;
+    struct fixture fixture = open_vocabulary("qwen2");
+    char *word = mmap(NULL, 32 * MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_int_equal(mprotect(word, MIB, PROT_READ | PROT_WRITE), 0);
+    memset(word, 'a', MIB);
+    struct token_list tokens = {.limit = 1000};
+    struct error err;
+    assert_false(tokenizer_encode(fixture.tokenizer, word, 32 * MIB, 0, &tokens, &err));
+    assert_non_null(strstr(err.message, "more than 1000 tokens"));
+    token_list_free(&tokens);
+    munmap(word, 32 * MIB);
+    close_vocabulary(&fixture);
+}
+
+static void a_limit_changes_no_id_of_a_long_text_that_fits(void **state)
+{
+    (void)state;
+    struct fixture fixture = open_vocabulary("qwen2");
+    struct buffer text = {0};
+    buffer_printf(&text, "so%*s", 300001, "long");
+    struct token_list whole = encode(&fixture, text.data, text.length, 0), limited = {.limit = 10000};
+    struct error err;
+    assert_true(tokenizer_encode(fixture.tokenizer, text.data, text.length, 0, &limited, &err));
+    assert_int_equal(limited.count, whole.count);
+    assert_memory_equal(limited.ids, whole.ids, whole.count * sizeof *whole.ids);
+    token_list_free(&whole);
+    token_list_free(&limited);
+    buffer_free(&text);
+    close_vocabulary(&fixture);
+}
+
 static void only_end_markers_end_a_reply(void **state)
 {
     (void)state;
@@ -150,6 +184,8 @@ int main(void)
         cmocka_unit_test(published_vectors_match),
         cmocka_unit_test(any_bytes_come_back),
         cmocka_unit_test(words_of_a_megabyte_come_back),
+        cmocka_unit_test(a_word_far_past_the_limit_is_not_read_to_its_end),
+        cmocka_unit_test(a_limit_changes_no_id_of_a_long_text_that_fits),
         cmocka_unit_test(only_end_markers_end_a_reply),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -15,9 +15,6 @@
 /* Clients give up on a stream after minutes of silence, and Claude Code shows a notice after 20 s. */
 #define KEEP_ALIVE_SECONDS 5.0
 
-/* Enough to tell what --ctx a prompt would need, without encoding megabytes only to refuse them. */
-#define COUNTED_PAST_CONTEXT 131072
-
 /* A tool's arguments must arrive with every digit. */
 #define JSON_STYLE (JSON_COMPACT | JSON_REAL_PRECISION(17))
 
@@ -298,7 +295,7 @@ void answer_request(struct service *service, struct http_request *request, const
     struct error err;
     if (!answer)
         return;
-    prompt_of(answer)->limit = (size_t)service->info->context + COUNTED_PAST_CONTEXT;
+    generate_limit_prompt(prompt_of(answer), service->info->context);
     const bool ready = read_body(answer, request, &err) && prepare_job(answer, &err) &&
                        generate_check_prompt(service->info, &answer->job.task.request.prompt, &err);
     if (lacked_memory(answer)) {
