@@ -118,7 +118,10 @@ EXCESSES = {
     "digits": ("{{ [1 / 3] * 99999 }}", "steps"),
     "surrogate": ("{{ '\\ud800' }}", "bad escape"),
     "text": ("{% set a = 'a' * 999999 %}{{ a * 99 }}", "grows beyond"),
-    "memory": ("{% set a = 'a' * 999999 %}{% for i in range(999) %}{% set b = a + a %}{% endfor %}", "MiB of memory"),
+    "memory": (
+        "{% set a = 'a' * 999999 %}{% for i in range(999) %}{% set b = a + a %}{% endfor %}",
+        "MiB of memory; shorten",
+    ),
     "recursion": ("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "deeper than"),
     "brackets": ("{{ " + "(" * 9999 + " }}", "deeper than"),
     "blocks": ("{% if 1 %}" * 9999, "deeper than"),

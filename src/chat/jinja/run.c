@@ -26,7 +26,8 @@ void *jinja_allocate(struct run *run, size_t count, size_t size)
 {
     const size_t overhead = 2 * sizeof(struct allocation); /* ours and malloc's */
     if (count > JINJA_MAX_MEMORY / size || run->memory + overhead + count * size > JINJA_MAX_MEMORY)
-        jinja_fail(run, "rendering needs more than %zu MiB of memory", JINJA_MAX_MEMORY / MIB);
+        jinja_fail(run, "rendering needs more than %zu MiB of memory; shorten the conversation",
+                   JINJA_MAX_MEMORY / MIB);
     struct allocation *allocation = calloc(1, sizeof *allocation + count * size);
     if (!allocation) {
         run->blame = ERROR_MEMORY;
@@ -51,7 +52,7 @@ void jinja_spend(struct run *run, size_t steps)
 {
     run->steps += steps;
     if (run->steps > JINJA_MAX_STEPS)
-        jinja_fail(run, "rendering takes more than %d steps", JINJA_MAX_STEPS);
+        jinja_fail(run, "rendering takes more than %d steps; shorten the conversation", JINJA_MAX_STEPS);
 }
 
 void jinja_enter(struct run *run)
