@@ -16,6 +16,7 @@ void conversation_free(struct conversation *conversation)
     json_decref(conversation->tools);
     json_decref(conversation->functions);
     json_decref(conversation->strict_tools);
+    json_decref(conversation->allowed_tools);
     json_decref(conversation->schema);
     *conversation = (struct conversation){0};
 }

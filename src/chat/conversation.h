@@ -19,7 +19,8 @@ struct conversation {
     enum tool_choice tool_choice;
     const char *required_tool; /* with TOOLS_REQUIRED, or NULL for any; borrowed */
     bool one_call;             /* the reply ends with its first call */
-    json_t *strict_tools;      /* by name: those whose required call is an error unless it can be enforced in full */
+    json_t *strict_tools;      /* by name: those whose calls are held to their schemas in full */
+    json_t *allowed_tools;     /* by name: the only ones that the reply may call, or NULL for all; owned */
 
     enum thinking thinking;
     enum effort effort;
