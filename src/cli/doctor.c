@@ -4,10 +4,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/numbers.h"
+#include "base/text_file.h"
 #include "cli/command.h"
 #include "cli/doctor/catalogue.h"
 #include "cli/doctor/probes.h"

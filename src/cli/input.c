@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/file.h"
 #include "base/numbers.h"
+#include "base/text_file.h"
 #include "engine/generate.h"
 
 #define WHITE_SPACE " \t\n\r\v\f"

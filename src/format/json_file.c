@@ -1,7 +1,7 @@
 #include "format/json_file.h"
 
 #include "base/disk.h"
-#include "base/file.h"
+#include "base/text_file.h"
 
 json_t *json_file_read(const char *folder, const char *name, bool required, struct error *err)
 {

@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "base/digest.h"
-#include "base/file.h"
 #include "base/log.h"
+#include "base/text_file.h"
 
 #define SHORTEST_KEY 16
 

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/log.h"
+#include "base/text_file.h"
 
 #define BLANKS " \t\r\n"
 #define SCHEME_END "://"

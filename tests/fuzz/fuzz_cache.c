@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
+#include "base/text_file.h"
 #include "device/operations.h"
 #include "engine/cache/archive.h"
 #include "support.h"

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/text_file.h"
 #include "support.h"
 
 #define DICTIONARY_OPTION "-dict="

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/text_file.h"
 #include "chat/jinja/jinja.h"
 #include "chat/prompt.h"
 #include "chat/reply_parser.h"

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
+#include "base/text_file.h"
 #include "device/operations.h"
 #include "engine/cache/archive.h"
 

@@ -11,6 +11,7 @@
 #include <cmocka.h>
 
 #include "base/numbers.h"
+#include "base/text_file.h"
 #include "format/tokenizer.h"
 
 enum { END_OF_TEXT = 151643, TURN_START = 151644, TURN_END = 151645, VOCABULARY = 151936 };

@@ -4,6 +4,7 @@
 
 #include "base/disk.h"
 #include "base/numbers.h"
+#include "base/text_file.h"
 #include "hub/convert/metadata.h"
 
 enum { TYPE_NORMAL = 1, TYPE_CONTROL = 3, TYPE_USER_DEFINED = 4, TYPE_UNUSED = 5 };

@@ -5,9 +5,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/log.h"
 #include "base/numbers.h"
+#include "base/text_file.h"
 #include "hub/pull/download.h"
 #include "hub/pull/settings.h"
 

@@ -6,8 +6,8 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/numbers.h"
+#include "base/text_file.h"
 
 #define DEFAULT_ENDPOINT "https://huggingface.co"
 #define DEFAULT_STALL_SECONDS 30
