@@ -41,7 +41,7 @@ function(require_libraries name)
     pkg_check_modules(${name} REQUIRED IMPORTED_TARGET ${ARGN})
 endfunction()
 
-require_libraries(LIBRARIES hwloc jansson libpcre2-8 libutf8proc libxxhash libzmq)
+require_libraries(LIBRARIES hwloc jansson libpcre2-8 libutf8proc libxxhash libzmq nettle)
 require_libraries(NETWORK libcurl libmicrohttpd)
 require_libraries(LINE_EDITOR libedit)
 

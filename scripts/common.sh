@@ -46,6 +46,7 @@ require_build_packages() {
     require libutf8proc-dev pkg-config --exists libutf8proc
     require libxxhash-dev pkg-config --exists libxxhash
     require libzmq3-dev pkg-config --exists libzmq
+    require nettle-dev pkg-config --exists nettle
 }
 
 install_missing() {
