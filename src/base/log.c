@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "base/printable.h"
 
 #define BAR_WIDTH 24
 #define QUIET_SECONDS 0.5
@@ -38,7 +39,7 @@ __attribute__((format(printf, 2, 0))) static void write_line(const char *prefix,
 {
     char line[2048];
     vsnprintf(line, sizeof line, format, arguments);
-    fprintf(stderr, "%s: %s%s\n", current_name, prefix, line);
+    fprintf(stderr, "%s: %s%s\n", current_name, prefix, printable(line).text);
 }
 
 void log_info(const char *format, ...)
@@ -113,7 +114,7 @@ void progress_update(struct progress *progress, size_t done)
     for (int i = 0; i < BAR_WIDTH; i++)
         bar[i] = i < share * BAR_WIDTH ? '#' : '.';
     if (terminal)
-        fprintf(stderr, "\r%s [%s] %3.0f%% %s\033[K", progress->label, bar, 100 * share, amount);
+        fprintf(stderr, "\r%s [%s] %3.0f%% %s\033[K", printable(progress->label).text, bar, 100 * share, amount);
     else
         log_info("%s: %.0f%% (%s)", progress->label, 100 * share, amount);
 }

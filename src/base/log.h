@@ -1,4 +1,5 @@
-/* Messages and progress for people, on standard error. Standard output is for results alone. */
+/* Messages and progress for people, on standard error. Standard output is for results alone. A message is one
+ * line, whatever its arguments hold, as control characters are escaped. */
 #pragma once
 
 #include <stdbool.h>

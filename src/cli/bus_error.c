@@ -10,6 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/printable.h"
+
 /* All of this runs in a signal handler, and so neither allocates nor uses stdio. */
 
 static bool read_line(int descriptor, char *line, size_t capacity)
@@ -49,7 +51,7 @@ static void explain(int signal_number, siginfo_t *info, void *context)
         pause();
     const char *path = info->si_code == BUS_ADRERR ? find_file((uintptr_t)info->si_addr) : NULL;
     if (path) {
-        (void)(say("strata: error: cannot read ") && say(path) &&
+        (void)(say("strata: error: cannot read ") && say(printable(path).text) &&
                say(": the file became shorter while it was in use, or its disk failed; restore it and start again\n"));
         _exit(EXIT_FAILURE);
     }

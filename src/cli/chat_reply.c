@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "chat/reply.h"
@@ -21,31 +20,17 @@ struct printer {
     bool quiet;
 };
 
-/* On a terminal, the model's text must not act as an escape sequence. */
-static void write_text(FILE *stream, const char *text, size_t length)
-{
-    const bool terminal = isatty(fileno(stream));
-    for (size_t i = 0; i < length; i++) {
-        const unsigned char byte = text[i];
-        if (terminal && byte == 0xC2 && i + 1 < length && (unsigned char)text[i + 1] < 0xA0)
-            i++; /* U+0080 to U+009F */
-        else if (!terminal || byte >= ' ' || byte == '\n' || byte == '\t')
-            fputc(byte, stream);
-    }
-    fflush(stream);
-}
-
 static void write_aside(const char *text, size_t length)
 {
     output_control(stderr, DIM);
-    write_text(stderr, text, length);
+    output_text(stderr, text, length);
     output_control(stderr, NORMAL);
 }
 
 static void end_line(struct printer *printer)
 {
     if (printer->line_open)
-        write_text(printer->last, "\n", 1);
+        output_text(printer->last, "\n", 1);
     printer->line_open = false;
 }
 
@@ -64,7 +49,7 @@ static void print_event(void *context, enum reply_event event, const char *text,
     if (reasoning)
         write_aside(text, length);
     else
-        write_text(stdout, text, length);
+        output_text(stdout, text, length);
     printer->last = stream;
     printer->line_open = text[length - 1] != '\n';
 }

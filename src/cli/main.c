@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/nearest.h"
+#include "base/printable.h"
 #include "cli/bus_error.h"
 #include "cli/help.h"
 #include "cli/output.h"
@@ -112,6 +113,6 @@ int main(int argc, char **argv)
     struct error err = {0};
     if (dispatch(argc - 1, argv + 1, &err) && output_flush_standard(&err))
         return EXIT_SUCCESS;
-    fprintf(stderr, "strata: error: %s\n", err.message);
+    fprintf(stderr, "strata: error: %s\n", printable(err.message).text);
     return err.code == ERROR_USAGE ? EXIT_USAGE : EXIT_FAILURE;
 }

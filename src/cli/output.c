@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/printable.h"
+
 bool output_flush_standard(struct error *err)
 {
     return (fflush(stdout) == 0 && !ferror(stdout)) || disk_write_failed("to standard output", err);
@@ -15,6 +17,15 @@ void output_prompt_progress(struct progress *progress, size_t done, size_t total
     if (!progress->label)
         *progress = progress_start("reading the prompt", "tokens", done, total);
     progress_update(progress, done);
+}
+
+void output_text(FILE *stream, const char *text, size_t length)
+{
+    if (isatty(fileno(stream)))
+        printable_write(stream, text, length);
+    else if (length)
+        fwrite(text, 1, length, stream);
+    fflush(stream);
 }
 
 void output_control(FILE *stream, const char *sequence)

@@ -8,6 +8,10 @@
 
 bool output_flush_standard(struct error *err);
 
+/* Writes text that is not ours, and flushes. A terminal gets no control character but newlines and tabs, and anything
+ * else gets every byte. The text must not end within a character. */
+void output_text(FILE *stream, const char *text, size_t length);
+
 /* Sends an escape sequence, if the stream is a terminal that knows them. */
 void output_control(FILE *stream, const char *sequence);
 

@@ -1,6 +1,5 @@
-#include <stdio.h>
-
 #include "cli/command.h"
+#include "cli/output.h"
 #include "engine/engine.h"
 
 static bool plan(struct options *options, struct error *err)
@@ -8,7 +7,7 @@ static bool plan(struct options *options, struct error *err)
     struct buffer text = {0};
     const bool ok = engine_describe_plan(options, &text, err);
     if (ok)
-        fputs(text.data, stdout);
+        output_text(stdout, text.data, text.length);
     buffer_free(&text);
     return ok;
 }

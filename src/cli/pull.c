@@ -1,7 +1,9 @@
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli/command.h"
+#include "cli/output.h"
 #include "hub/pull.h"
 
 static bool pull(struct options *options, struct error *err)
@@ -9,7 +11,8 @@ static bool pull(struct options *options, struct error *err)
     char *path = hub_pull(options->operand, err);
     if (!path)
         return false;
-    puts(path);
+    output_text(stdout, path, strlen(path));
+    putchar('\n');
     free(path);
     return true;
 }

@@ -73,7 +73,7 @@ static bool print_token(void *context, int32_t id, const char *text, size_t leng
         printf("%s%d", printer->line_open ? " " : "", id);
         printer->line_open = true;
     } else if (length) {
-        fwrite(text, 1, length, stdout);
+        output_text(stdout, text, length);
         printer->line_open = text[length - 1] != '\n';
     }
     return fflush(stdout) == 0 && !ferror(stdout) && !atomic_load(&interrupt_received);

@@ -2,6 +2,7 @@
 
 #include "cli/command.h"
 #include "cli/input.h"
+#include "cli/output.h"
 
 static bool encode(const struct options *options, const struct tokenizer *tokenizer, struct error *err)
 {
@@ -24,11 +25,16 @@ static bool decode(const char *path, const struct gguf *gguf, const struct token
 {
     struct token_list tokens = {0};
     const size_t vocabulary = gguf_find(gguf, "tokenizer.ggml.tokens")->count;
-    const bool ok = input_read_tokens(path, &tokens, err) && token_list_check(&tokens, vocabulary, err);
+    struct buffer text = {0};
+    bool ok = input_read_tokens(path, &tokens, err) && token_list_check(&tokens, vocabulary, err);
     for (size_t i = 0; ok && i < tokens.count; i++) {
         const struct gguf_string piece = tokenizer_piece(tokenizer, tokens.ids[i]);
-        fwrite(piece.data, 1, piece.length, stdout);
+        buffer_append(&text, piece.data, piece.length);
     }
+    ok = ok && (!text.failed || error_no_memory(err, "the text"));
+    if (ok)
+        output_text(stdout, text.data, text.length);
+    buffer_free(&text);
     token_list_free(&tokens);
     return ok;
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/printable.h"
 #include "chat/prompt.h"
 
 #define LIBRARY_OPTIONS (OPTIONS_LOADING | OPTIONS_REPLY)
@@ -38,7 +39,9 @@ const char *strata_version(void)
 
 const char *strata_error(void)
 {
-    return api_error.message;
+    static _Thread_local struct printable message;
+    message = printable(api_error.message);
+    return message.text;
 }
 
 bool api_read_options(const struct strata_options *options, struct options *values)

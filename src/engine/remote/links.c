@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "base/printable.h"
 #include "engine/remote/bridge.h"
 #include "engine/remote/terms.h"
 #include "link/cluster.h"
@@ -15,6 +16,7 @@
 
 struct links {
     const struct options *options;
+    const char *model_path;
     struct greeting greeting; /* but for the layers */
     struct link {
         struct stage *stage;
@@ -76,15 +78,17 @@ static void tell_how_to_call(const struct links *links, struct tcp_address addre
         gethostname(address.host, sizeof address.host - 1);
     log_info("waiting on port %d for a stage with layers %d to %d", port, span.first, span.end - 1);
     if (options->stage_key)
-        log_info("  copy %s to its PC, and run there:", options->stage_key);
+        log_info("  copy %s to its PC, and run there:", shell_word(options->stage_key).text);
     else if (!options->stage_plain)
-        log_info("  copy %s to ~/.config/strata/ on its PC, and run there:", key_path(NULL).text);
-    log_info("  strata serve -m %s --stage-server %s:%d --stage-layers %d,%d%s%s", links->greeting.model_name,
-             address.host, port, span.first, span.end,
+        log_info("  copy %s to ~/.config/strata/ on its PC, and run there:", shell_word(key_path(NULL).text).text);
+    char driver[sizeof address.host + sizeof ":65535"];
+    snprintf(driver, sizeof driver, "%s:%d", address.host, port);
+    log_info("  strata serve -m %s --stage-server %s --stage-layers %d,%d%s%s",
+             shell_word(path_last_part(links->model_path)).text, shell_word(driver).text, span.first, span.end,
              options->stage_plain ? " --stage-plain"
              : options->stage_key ? " --stage-key "
                                   : "",
-             options->stage_key ? path_last_part(options->stage_key) : "");
+             options->stage_key ? shell_word(path_last_part(options->stage_key)).text : "");
 }
 
 static struct transport *listen_for(const struct links *links, int index, struct layer_span span, struct error *err)
@@ -157,6 +161,7 @@ struct links *links_open(const struct engine *engine, const struct options *opti
         return NULL;
     }
     links->options = options;
+    links->model_path = gguf_path(engine->model->gguf);
     if (listen_for_all(links, engine, err))
         return links;
     links_close(links);
