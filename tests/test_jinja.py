@@ -61,3 +61,28 @@ def test_chat_templates(render, name, conversation):
         assert type(refusal) is not jinja2.TemplateError or str(refusal) in message
     else:  # Some templates print the date, which may change meanwhile.
         assert render(template, variables) in (before, reference(template, **variables))
+
+
+@pytest.mark.parametrize(
+    ("start", "step"),
+    [
+        ("''", "n.all + '\\n' + (tool | tojson)"),
+        ("''", "tool.name ~ tool.description ~ n.all"),
+        ("''", "'<' + n.all + tool.description + '>'"),
+        ("[]", "n.all + [tool.name] + [loop.index]"),
+    ],
+)
+def test_what_a_loop_gathers_takes_memory_in_proportion(render, start, step):
+    """A copy on each turn would need many times the limit on memory."""
+    template = "{% set n = namespace(all=START) %}{% for tool in tools %}{% set n.all = STEP %}{% endfor %}{{ n.all }}"
+    template = template.replace("START", start).replace("STEP", step)
+    variables = {"tools": [{"name": f"tool{i}", "description": f"Does {i}. " * 40} for i in range(4000)]}
+    assert render(template, variables) == reference(template, **variables)
+
+
+@pytest.mark.parametrize(("a", "b", "c"), [("'abcd'", "'e'", "'f'"), ("[1, 2, 3]", "[4]", "[5]")])
+def test_a_value_is_unchanged_by_those_that_grow_from_it(render, a, b, c):
+    template = "{% set s = A + A + B %}{% set all = [s + B, s + C, B + s, C + s, s[:-1] + C, C + s[1:], s + s] %}"
+    template += "{% for each in all %}{{ [each + C, (each | list) + [0], each + B] }}{% endfor %}{{ s }}{{ all }}"
+    template = template.replace("A", a).replace("B", b).replace("C", c)
+    assert render(template, {}) == reference(template)

@@ -15,8 +15,7 @@ struct text jinja_quote(struct run *run, struct text text)
 {
     bool *quoted = jinja_allocate(run, text.length, sizeof *quoted);
     memset(quoted, true, text.length * sizeof *quoted);
-    text.quoted = quoted;
-    return text;
+    return (struct text){text.data, quoted, .length = text.length};
 }
 
 int jinja_compare_text(struct run *run, struct text a, struct text b)
@@ -104,12 +103,17 @@ struct text jinja_strip(struct run *run, struct text text, const struct text *se
     return text;
 }
 
+static void check_growth(struct run *run, size_t length, size_t more)
+{
+    if (length + more > MAX_TEXT)
+        jinja_fail(run, "a text grows beyond %zu MiB", MAX_TEXT / MIB);
+}
+
 static void reserve(struct builder *builder, size_t more)
 {
     if (builder->data && more <= builder->capacity - builder->length)
         return;
-    if (more > MAX_TEXT - builder->length)
-        jinja_fail(builder->run, "a text grows beyond %zu MiB", MAX_TEXT / MIB);
+    check_growth(builder->run, builder->length, more);
     const struct text old = jinja_built(builder);
     builder->capacity = MIN(MAX(2 * builder->capacity, builder->length + more), MAX_TEXT);
     builder->data = jinja_allocate(builder->run, builder->capacity, 1);
@@ -132,7 +136,7 @@ void jinja_write_character(struct builder *builder, int32_t character, bool quot
     uint8_t bytes[4];
     const bool marks[4] = {quoted, quoted, quoted, quoted};
     const size_t length = (size_t)utf8proc_encode_char(character, bytes);
-    jinja_write(builder, (struct text){(const char *)bytes, marks, length});
+    jinja_write(builder, (struct text){(const char *)bytes, marks, .length = length});
 }
 
 void jinja_write_format(struct builder *builder, const char *format, ...)
@@ -147,14 +151,66 @@ void jinja_write_format(struct builder *builder, const char *format, ...)
 
 struct text jinja_built(const struct builder *builder)
 {
-    return builder->data ? (struct text){builder->data, builder->quoted, builder->length} : text_of("");
+    return builder->data ? (struct text){builder->data, builder->quoted, .length = builder->length} : text_of("");
+}
+
+/* Texts lie between `start` and `end`. No text sees the bytes outside, so writing there changes none. */
+struct text_room {
+    char *data;
+    bool *quoted;
+    size_t start, end, capacity;
+};
+
+static struct text_room *new_room(struct run *run, size_t length, size_t margin)
+{
+    struct text_room *room = jinja_allocate(run, 1, sizeof *room);
+    *room = (struct text_room){.start = margin, .end = margin, .capacity = length + 2 * margin};
+    room->data = jinja_allocate(run, room->capacity, 1);
+    room->quoted = jinja_allocate(run, room->capacity, sizeof(bool));
+    return room;
+}
+
+static void place(struct text_room *room, size_t offset, struct text text)
+{
+    memcpy(room->data + offset, text.data, text.length);
+    if (text.quoted)
+        memcpy(room->quoted + offset, text.quoted, text.length * sizeof(bool));
+    room->start = MIN(room->start, offset);
+    room->end = MAX(room->end, offset + text.length);
+}
+
+static struct text text_in(struct text_room *room, size_t offset, size_t length)
+{
+    return (struct text){room->data + offset, room->quoted + offset, length, room};
+}
+
+static bool can_append(struct text text, size_t more)
+{
+    const struct text_room *room = text.room;
+    return room && text.data + text.length == room->data + room->end && more <= room->capacity - room->end;
+}
+
+static bool can_prepend(struct text text, size_t more)
+{
+    const struct text_room *room = text.room;
+    return room && text.data == room->data + room->start && more <= room->start;
 }
 
 struct text jinja_concatenate(struct run *run, struct text a, struct text b)
 {
-    struct builder result = {.run = run};
-    reserve(&result, a.length + b.length);
-    jinja_write(&result, a);
-    jinja_write(&result, b);
-    return jinja_built(&result);
+    check_growth(run, a.length, b.length);
+    const size_t length = a.length + b.length;
+    if (can_append(a, b.length)) {
+        place(a.room, a.room->end, b);
+        return text_in(a.room, a.room->end - length, length);
+    }
+    if (can_prepend(b, a.length)) {
+        place(b.room, b.room->start - a.length, a);
+        return text_in(b.room, b.room->start, length);
+    }
+    /* A text that has grown once is likely to grow again. */
+    struct text_room *room = new_room(run, length, a.room || b.room ? length / 2 : 0);
+    place(room, room->end, a);
+    place(room, room->end, b);
+    return text_in(room, room->start, length);
 }

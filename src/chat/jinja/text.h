@@ -10,6 +10,7 @@ struct text {
     const char *data;   /* never NULL, and without a NUL at its end */
     const bool *quoted; /* [length], or NULL if no byte is */
     size_t length;
+    struct text_room *room; /* where it lies, if it comes from a concatenation; or NULL */
 };
 
 /* The arguments of printf's "%.*s". */
@@ -24,7 +25,7 @@ static inline struct text text_of(const char *string)
 
 static inline struct text text_slice(struct text text, size_t start, size_t end)
 {
-    return (struct text){text.data + start, text.quoted ? text.quoted + start : NULL, end - start};
+    return (struct text){text.data + start, text.quoted ? text.quoted + start : NULL, end - start, text.room};
 }
 
 static inline bool text_is(struct text text, const char *string)
@@ -67,4 +68,6 @@ void jinja_write_character(struct builder *builder, int32_t character, bool quot
 /* For at most 63 bytes of result. */
 void jinja_write_format(struct builder *builder, const char *format, ...) __attribute__((format(printf, 2, 3)));
 struct text jinja_built(const struct builder *builder);
+
+/* A text that grows piece by piece, at either end, takes time and memory in proportion to its length. */
 struct text jinja_concatenate(struct run *run, struct text a, struct text b);

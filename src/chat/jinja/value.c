@@ -8,7 +8,8 @@ struct value jinja_container(struct run *run, enum value_kind kind)
 struct value jinja_list(struct run *run, struct list values)
 {
     const struct value list = jinja_container(run, VALUE_LIST);
-    list.items->values = values;
+    /* Another value may have the same elements, and with them the room to grow. */
+    list.items->values = (struct list){values.at, values.count, values.count};
     return list;
 }
 
