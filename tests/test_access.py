@@ -14,7 +14,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from runner import Device
 from scripted import CONTEXT, REPLY
-from serving import serve, wait_until
+from serving import CHAT, serve, wait_until
 
 HELLO = {"prompt": "\n"}
 ENDLESS = {"prompt": [2000], "temperature": 0, "stream": True}
@@ -163,6 +163,33 @@ def test_a_preflight_needs_a_listed_origin_and_no_key(locked):
     allowed = [response.headers[f"Access-Control-Allow-{name}"] for name in ("Origin", "Methods", "Headers")]
     assert (response.status, allowed) == (204, [FRIEND, "POST", "authorization,content-type"])
     locked.ask(None, 403, method="OPTIONS", headers=asked | {"Origin": STRANGER})
+
+
+def test_each_refusal_makes_one_line_in_the_log_and_shows_no_key(strata, parrot, capfd):
+    key = "sk-" + "0123456789" * 4
+    known = {"x-api-key": key}
+    forgery = {"type": "object", "properties": {"a\nstrata serve: forged\x1b[2J": {"type": "no such type"}}}
+    schema = {"type": "json_schema", "json_schema": {"name": "s", "schema": forgery}}
+    refused = [
+        (400, "/v1/completions", "{", known),
+        (400, CHAT, {"messages": [{"role": key, "content": "Hi"}]}, known),
+        (400, CHAT, {"messages": [{"role": "user", "content": "Hi"}], "response_format": schema}, known),
+        (401, f"/v1/messages?key={key}", {}, {"Authorization": "Bearer sk-of-another-service"}),
+        (404, f"/{key}/v1/%0Astrata%20serve:%1B", {}, known),
+        (404, "/v1/completions%00/more", HELLO, known),
+        (405, "/health", {}, {}),
+        (413, "/v1/completions", None, known | {"Content-Length": 2**40}),
+        (400, "/v1/completions", None, known | {"Content-Length": key}),
+        (431, "/v1/completions", None, known | {"Cookie": "a=" + "b" * 100_000}),
+    ]
+    with serve(strata, parrot, "--ctx=256", "--quiet", "--api-key", key) as server:
+        for status, path, body, headers in refused:
+            assert fetch(server, body, path=path, headers=headers).status == status
+        server.ask(HELLO, headers=known)
+    lines = capfd.readouterr().err.splitlines()
+    assert [int(line.removeprefix("strata serve: warning: ")[:3]) for line in lines] == [row[0] for row in refused]
+    assert all(line.isprintable() and "sk-" not in line for line in lines)
+    assert "POST /v1/messages: the API key is wrong" in lines[3]
 
 
 def test_nesting_limit(keyless):

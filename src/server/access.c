@@ -34,7 +34,7 @@ static bool read_key_file(struct access *access, const char *path, struct error 
     struct buffer text = {0};
     bool ok = file_read_text(path, &text, err);
     for (char *rest = text.data; ok && rest;) {
-        const char *line = trim(strsep(&rest, "\n"));
+        const char *line = trim(strsep(&rest, "\r\n"));
         if (*line && *line != '#')
             ok = add_key(access, line, path, err);
     }
@@ -93,6 +93,27 @@ static bool knows_key(const struct access *access, const char *guess)
     for (size_t at = 0; guess && at < access->keys.length; at += strlen(access->keys.data + at) + 1)
         known |= is_key(guess, access->keys.data + at);
     return known;
+}
+
+/* A message may quote only the beginning of a long value, so this much of a key is hidden too. */
+#define TELLING_BYTES 12
+
+static void hide_key(char *text, const char *key)
+{
+    while (*text) {
+        size_t common = 0;
+        while (key[common] && text[common] == key[common])
+            common++;
+        if (!key[common] || common >= TELLING_BYTES)
+            memset(text, '*', common);
+        text++;
+    }
+}
+
+void access_hide_keys(const struct access *access, char *text)
+{
+    for (size_t at = 0; at < access->keys.length; at += strlen(access->keys.data + at) + 1)
+        hide_key(text, access->keys.data + at);
 }
 
 static const char *bearer_token(const struct http_request *request)

@@ -20,6 +20,9 @@ void access_warn_if_open(const struct access *access, const struct listener *lis
 enum http_status access_check(const struct access *access, const struct http_request *request, bool needs_key,
                               struct error *err);
 
+/* Writes stars over every key in a text, which may quote a request. */
+void access_hide_keys(const struct access *access, char *text);
+
 /* Lets a page of a listed origin read the answer, whatever it will be. */
 void access_share_answer(const struct access *access, struct http_request *request);
 

@@ -1,18 +1,26 @@
 #include "server/http.h"
 
 #include <assert.h>
+#include <math.h>
 #include <microhttpd.h>
 #include <poll.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/numbers.h"
+#include "base/peers.h"
 #include "server/shortage.h"
 
-#define IDLE_SECONDS 120U
+/* A client has this long for a request's headers, for each BODY_STEP of its body, and to take any of an answer that is
+ * waiting. The time that we take for the answer does not count. */
+#define PATIENCE_SECONDS 120
+#define BODY_STEP (64 * KIB)
+
 #define FAREWELL_SECONDS 1.0
 #define FLOAT_DIGITS 9
 
@@ -30,7 +38,13 @@
 struct http_server {
     struct MHD_Daemon *daemon;
     struct http_handler handler;
+    struct peers peers;
     atomic_int connections, answering;
+};
+
+struct client {
+    struct peer peer;
+    bool crowded; /* it is one too many */
 };
 
 struct exchange {
@@ -48,11 +62,26 @@ struct exchange {
     bool stream_ended;
 };
 
+/* NULL if there was no memory for it, and then no exchange begins. */
+static struct client *client_of(struct MHD_Connection *connection)
+{
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
+static int socket_of(struct MHD_Connection *connection)
+{
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
+static void renew_deadline(struct client *client)
+{
+    client->peer.deadline = clock_seconds() + PATIENCE_SECONDS;
+}
+
 bool http_client_left(const struct http_request *request)
 {
     /* The library does not look at the socket while a handler waits. */
-    const struct exchange *exchange = (const struct exchange *)request;
-    const int socket = MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    const int socket = socket_of(((const struct exchange *)request)->connection);
     return poll(&(struct pollfd){.fd = socket, .events = POLLRDHUP}, 1, 0) > 0;
 }
 
@@ -141,8 +170,7 @@ void http_send_stream(struct http_request *request, struct http_stream stream)
 
 static enum MHD_Result handle(struct http_server *server, struct exchange *exchange)
 {
-    /* The idle timeout would otherwise cut off a slow answer. */
-    MHD_set_connection_option(exchange->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+    client_of(exchange->connection)->peer.deadline = INFINITY;
     exchange->handled = true;
     atomic_fetch_add(&server->answering, 1);
     buffer_append_text(&exchange->request.body, "");
@@ -156,8 +184,8 @@ static enum MHD_Result read_headers(struct http_server *server, struct exchange 
     const char *length = http_header(request, MHD_HTTP_HEADER_CONTENT_LENGTH);
     const size_t declared = length ? strtoull(length, NULL, 10) : 0;
     request->too_large = declared > HTTP_BODY_LIMIT;
-    request->crowded =
-        MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    request->crowded = client_of(exchange->connection)->crowded;
+    renew_deadline(client_of(exchange->connection));
     exchange->keeps_body =
         !request->too_large && !request->crowded && server->handler.wants_body(server->handler.context, request);
     const bool waits_to_send = http_header(request, MHD_HTTP_HEADER_EXPECT);
@@ -172,7 +200,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     (void)version;
     struct exchange *exchange = *state;
     if (!exchange) {
-        *state = exchange = malloc(sizeof *exchange);
+        *state = exchange = client_of(connection) ? malloc(sizeof *exchange) : NULL;
         if (!exchange)
             return MHD_NO;
         *exchange = (struct exchange){.request = {.method = method, .path = path}, .connection = connection};
@@ -182,6 +210,8 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
         return MHD_NO;
     if (*piece_size == 0)
         return handle(context, exchange);
+    if (exchange->received % BODY_STEP + *piece_size >= BODY_STEP)
+        renew_deadline(client_of(connection));
     exchange->received += *piece_size;
     exchange->request.too_large |= exchange->received > HTTP_BODY_LIMIT;
     if (exchange->keeps_body && !exchange->request.too_large)
@@ -193,6 +223,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
 static void on_completed(void *context, struct MHD_Connection *connection, void **state,
                          enum MHD_RequestTerminationCode reason)
 {
+    (void)reason;
     struct http_server *server = context;
     struct exchange *exchange = *state;
     if (!exchange)
@@ -201,8 +232,7 @@ static void on_completed(void *context, struct MHD_Connection *connection, void 
         exchange->stream.release(exchange->stream.context);
     if (exchange->handled)
         atomic_fetch_sub(&server->answering, 1);
-    if (reason == MHD_REQUEST_TERMINATED_COMPLETED_OK)
-        MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, IDLE_SECONDS);
+    renew_deadline(client_of(connection));
     buffer_free(&exchange->request.body);
     buffer_free(&exchange->events);
     free(exchange);
@@ -218,37 +248,88 @@ static enum MHD_Result on_accept(void *context, const struct sockaddr *address, 
 }
 
 /* Marks a connection that is one too many, so that those before it go on undisturbed. */
-static void on_connection(void *context, struct MHD_Connection *connection, void **mark,
+static struct client *admit(struct http_server *server, int socket)
+{
+    const bool crowded = atomic_fetch_add(&server->connections, 1) >= HTTP_CONNECTION_LIMIT;
+    struct client *client = malloc(sizeof *client);
+    if (!client) {
+        peers_hang_up(socket);
+        return NULL;
+    }
+    *client = (struct client){{.socket = socket}, crowded};
+    renew_deadline(client);
+    peers_add(&server->peers, &client->peer);
+    return client;
+}
+
+static void dismiss(struct http_server *server, struct client *client)
+{
+    if (client)
+        peers_remove(&server->peers, &client->peer);
+    free(client);
+    atomic_fetch_sub(&server->connections, 1);
+}
+
+/* The library closes the socket only after it has told of the end. */
+static void on_connection(void *server, struct MHD_Connection *connection, void **client,
                           enum MHD_ConnectionNotificationCode event)
 {
-    struct http_server *server = context;
-    if (event == MHD_CONNECTION_NOTIFY_CLOSED)
-        atomic_fetch_sub(&server->connections, 1);
-    else if (atomic_fetch_add(&server->connections, 1) >= HTTP_CONNECTION_LIMIT)
-        *mark = connection;
+    if (event == MHD_CONNECTION_NOTIFY_STARTED)
+        *client = admit(server, socket_of(connection));
+    else
+        dismiss(server, *client);
+}
+
+/* The library itself refuses what it cannot read as HTTP, and tells of that only in its log. The rest of that log is
+ * left out, since it may quote a request. */
+__attribute__((format(printf, 2, 0))) static void on_log(void *context, const char *format, va_list arguments)
+{
+    (void)context;
+    static const char lead[] = "HTTP response code is ";
+    if (!strstr(format, lead))
+        return;
+    char line[256];
+    vsnprintf(line, sizeof line, format, arguments);
+    log_warning("%.3s for a request that is not valid HTTP, or whose headers are too long",
+                strstr(line, lead) + strlen(lead));
+}
+
+/* A NUL would cut the path short, and so name another. */
+static size_t on_escapes(void *context, struct MHD_Connection *connection, char *text)
+{
+    (void)context, (void)connection;
+    return strstr(text, "%00") ? strlen(text) : MHD_http_unescape(text);
+}
+
+static struct MHD_Daemon *start_daemon(struct http_server *server, int listener)
+{
+    // clang-format off
+    return MHD_start_daemon(
+        MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC | MHD_USE_ERROR_LOG, 0,
+        on_accept, server,
+        on_request, server,
+        MHD_OPTION_EXTERNAL_LOGGER, on_log, NULL,
+        MHD_OPTION_LISTEN_SOCKET, listener,
+        MHD_OPTION_CONNECTION_LIMIT, ACCEPT_LIMIT + 1U,
+        MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BYTES,
+        MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
+        MHD_OPTION_NOTIFY_COMPLETED, on_completed, server,
+        MHD_OPTION_UNESCAPE_CALLBACK, on_escapes, NULL,
+        MHD_OPTION_END);
+    // clang-format on
 }
 
 struct http_server *http_start(int listener, struct http_handler handler, struct error *err)
 {
-    struct http_server *server = malloc(sizeof *server);
-    if (server) {
-        *server = (struct http_server){.handler = handler};
-        json_object_seed(0); /* before there are threads */
-        // clang-format off
-        server->daemon = MHD_start_daemon(
-            MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC, 0,
-            on_accept, server,
-            on_request, server,
-            MHD_OPTION_LISTEN_SOCKET, listener,
-            MHD_OPTION_CONNECTION_LIMIT, ACCEPT_LIMIT + 1U,
-            MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BYTES,
-            MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
-            MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS,
-            MHD_OPTION_NOTIFY_COMPLETED, on_completed, server,
-            MHD_OPTION_END);
-        // clang-format on
+    json_object_seed(0); /* before there are threads */
+    peers_limit_stalls(listener, PATIENCE_SECONDS);
+    struct http_server *server = calloc(1, sizeof *server);
+    if (server && peers_start(&server->peers, err)) {
+        server->handler = handler;
+        server->daemon = start_daemon(server, listener);
         if (server->daemon)
             return server;
+        peers_stop(&server->peers);
     }
     free(server);
     close(listener);
@@ -262,5 +343,6 @@ void http_stop(struct http_server *server)
     while (atomic_load(&server->answering) > 0 && clock_seconds() < deadline)
         clock_sleep(0.005);
     MHD_stop_daemon(server->daemon);
+    peers_stop(&server->peers);
     free(server);
 }

@@ -16,6 +16,10 @@ struct http_request {
     struct buffer body;        /* it may have failed */
     bool too_large;            /* the body exceeded HTTP_BODY_LIMIT, and is incomplete */
     bool crowded;              /* its connection is beyond HTTP_CONNECTION_LIMIT, and closes after the answer */
+
+    /* For the log. The status is 0 unless refusal_send has answered. */
+    enum http_status refusal_status;
+    struct error refusal;
 };
 
 struct http_handler {

@@ -127,6 +127,20 @@ static void refuse(struct http_request *request, enum http_status status, const 
     refusal_send(request, &(struct refusal){status, status == HTTP_UNAUTHORIZED ? "invalid_api_key" : NULL, message});
 }
 
+/* 503 is left out, since clients ask again and again while the model loads. */
+static void log_refusal(const struct server *server, const struct http_request *request)
+{
+    if (!request->refusal_status || request->refusal_status == HTTP_UNAVAILABLE)
+        return;
+    struct buffer line = {0};
+    buffer_printf(&line, "%.20s %.200s: %s", request->method, request->path, request->refusal.message);
+    if (!line.failed) {
+        access_hide_keys(&server->access, line.data);
+        log_warning("%d for %s", request->refusal_status, line.data);
+    }
+    buffer_free(&line);
+}
+
 static void route_request(void *context, struct http_request *request)
 {
     struct server *server = context;
@@ -146,6 +160,7 @@ static void route_request(void *context, struct http_request *request)
         route->answer(&server->service, request);
     if (!http_is_answered(request) && !http_client_left(request))
         refusal_send(request, &refusal_no_memory);
+    log_refusal(server, request);
 }
 
 struct server *server_open(const struct options *options, const atomic_bool *stop, struct error *err)

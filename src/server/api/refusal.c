@@ -43,6 +43,8 @@ json_t *refusal_for_anthropic(const struct refusal *refusal)
 
 void refusal_send(struct http_request *request, const struct refusal *refusal)
 {
+    request->refusal_status = refusal->status;
+    error_record(&request->refusal, ERROR_USAGE, "%s", refusal->message);
     const bool anthropic = strstr(request->path, ANTHROPIC_PATH) || http_header(request, "anthropic-version");
     http_send_json(request, refusal->status, anthropic ? refusal_for_anthropic(refusal) : refusal_for_openai(refusal));
 }
