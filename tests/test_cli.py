@@ -1,15 +1,19 @@
 """The commands as a user meets them: arguments, files, output and exit status."""
 
+import os
 import re
+import shlex
 import signal
 import subprocess
 from pathlib import Path
 
 import numpy as np
+import pexpect
 import pytest
 import scripted
 from runner import id_text
 from scripted import CHAIN_FIRST, END, REPLY, chain_text
+from serving import TIMEOUT_SECONDS
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 
@@ -39,8 +43,8 @@ def test_every_command_has_help(strata):
         ("", "a command is needed"),
         ("rnu", "did you mean 'run'?"),
         ("run -p x", "--model MODEL is required"),
-        ("run -m x.gguf", "exactly one of"),
-        ("run -m x.gguf -p x --tokens t", "exactly one of"),
+        ("tokenize -m x.gguf", "exactly one of"),
+        ("run -m x.gguf -p x --tokens t", "leave out -p"),
         ("run -m x.gguf -p x --raw --system s", "--system needs the chat template"),
         ("run -m x.gguf -p two words", "unexpected argument 'words'"),
         ("plan -m x.gguf --vrma 1G", "did you mean --vram?"),
@@ -168,7 +172,27 @@ def test_interrupt_ends_the_reply(strata, parrot):
         process.send_signal(signal.SIGINT)
         assert process.stdout.read().endswith(b"\n")
         assert b"tok/s" in process.stderr.read()
-    assert process.returncode == 0
+    assert process.returncode == 130
+
+
+def test_ctrl_c_ends_a_shells_loop_too(strata, parrot, tmp_path):
+    (tmp_path / "ids").write_text("2000")
+    call = shlex.join(map(str, (strata.path, "run", "-m", parrot.path, "--devices=cpu", "--tokens", tmp_path / "ids")))
+    with pexpect.spawn("bash", ["-c", f"{call}; echo went on"], timeout=TIMEOUT_SECONDS) as terminal:
+        terminal.expect_exact("w2001")
+        terminal.sendintr()
+        shown = terminal.read()
+    assert b"tok/s" in shown and b"went on" not in shown
+    assert terminal.signalstatus == signal.SIGINT
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("call", ["run --tokens", "logits --out - --tokens", "tokenize --file", "serve --api-key-file"])
+def test_a_signal_before_the_work_is_done_is_no_success(strata, parrot, tmp_path, call, number):
+    os.mkfifo(tmp_path / "pipe")
+    with start(strata, *call.split(), tmp_path / "pipe", "-m", parrot.path) as process, open(tmp_path / "pipe", "w"):
+        process.send_signal(number)
+        assert process.wait(TIMEOUT_SECONDS) == -number
 
 
 @pytest.mark.parametrize("call", ["run -p x --devices cpu", "tokenize -p x", "plan --devices cpu"])
@@ -219,6 +243,24 @@ def test_logits_and_sublayers_cannot_share_a_file(cpu, parrot, tmp_path):
     both = tmp_path / "both"
     result = cpu("logits", parrot, "--tokens", "-", "--out", both, "--sublayers", both, stdin="5 6", status=2)
     assert f"--out and --sublayers both name {both}" in result.stderr and not both.exists()
+
+
+def test_no_result_overwrites_an_input(strata, tmp_path):
+    model, tokens, config = scripted.write(tmp_path).path, tmp_path / "tokens", tmp_path / "config.json"
+    tokens.write_text("5 6")
+    config.write_text("{}")
+    (tmp_path / "link").symlink_to(model)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    logits = ("logits", "-m", model, "--devices=cpu", "--tokens", tokens)
+    for call, phrase in [
+        ((*logits, "--out", model), "overwrite the model"),
+        ((*logits, "--out", "-", "--sublayers", tmp_path / "link"), "overwrite the model"),
+        ((*logits, "--out", f"{tmp_path}/./tokens"), "overwrite the tokens"),
+        ((*logits, "--out", tmp_path / "new", "--sublayers", f"{tmp_path}/./new"), "both name"),
+        (("convert", f"{tmp_path}/", "--out", config), "a file of the checkpoint"),
+    ]:
+        assert phrase in strata(*call, status=2).stderr
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def test_bench_prints_a_row_for_each_length(cpu, parrot):

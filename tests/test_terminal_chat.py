@@ -1,6 +1,7 @@
 """strata chat, on a pseudo-terminal and on a pipe."""
 
 import contextlib
+import os
 import re
 import stat
 
@@ -45,7 +46,7 @@ def chat(strata, model, tmp_path):
         env = strata.environment({"TERM": "xterm", "LC_ALL": "C", "XDG_STATE_HOME": str(tmp_path)})
         with Terminal(str(strata.path), arguments, env=env, encoding="utf-8", timeout=TIMEOUT_SECONDS) as terminal:
             terminal.delaybeforesend = None
-            terminal.await_prompt()
+            terminal.greeting = terminal.await_prompt()
             yield terminal
             terminal.sendeof()
             assert "\x1b[?2004l" in terminal.read()
@@ -69,8 +70,9 @@ def test_a_paste_is_one_message(chat):
     pasted = "def f():\n\treturn '中😀'\n\n/quit"
     with chat() as terminal:
         terminal.enter("Fix \x1b[200~" + pasted.replace("\n", "\r") + "\x1b[201~ please")
+        terminal.enter("\x1b[200~cut\0 short?\x1b[201~")
         terminal.enter(f"one{ALT_ENTER}two")
-        assert terminal.conversation() == exchanges(f"Fix {pasted} please", "one\ntwo")
+        assert terminal.conversation() == exchanges(f"Fix {pasted} please", "cut short?", "one\ntwo")
 
 
 def test_a_long_paste_is_whole(chat):
@@ -108,6 +110,42 @@ def test_the_history_outlives_the_chat(chat, tmp_path):
     assert stat.S_IMODE((tmp_path / "strata" / "history").stat().st_mode) == 0o600
 
 
+def test_a_history_of_the_first_release_opens_whole_also_behind_a_link(chat, tmp_path):
+    stored = "_HiStOrY_V2_\n" + "".join(f"message\\040{number}\\012é\n" for number in range(998))
+    (tmp_path / "stored").write_text(stored)
+    (tmp_path / "link").symlink_to("stored")
+    with chat("--history", tmp_path / "link") as terminal:
+        terminal.enter(UP * 2)
+        assert terminal.conversation() == exchanges("message 996\né")
+    assert (tmp_path / "stored").read_text() == stored + "message\\040996\\012é\nrecite\n"
+
+
+@pytest.mark.parametrize("kind", ["notes", "link", "pipe", "device", "notes written during the chat"])
+def test_what_is_no_history_is_left_alone(chat, tmp_path, kind):
+    path, notes = tmp_path / "named", tmp_path / "notes.txt"
+    notes.write_text("Buy milk.\n")
+    if kind == "notes":
+        path = notes
+    elif kind == "link":
+        path.symlink_to(notes)
+    elif kind == "pipe":
+        os.mkfifo(path)
+    elif kind == "device":
+        try:
+            os.mknod(path, stat.S_IFCHR | 0o644, os.stat(os.devnull).st_rdev)
+        except PermissionError:
+            pytest.skip("only root may make a device")
+    with chat("--history", path) as terminal:
+        if not path.exists():
+            path.hardlink_to(notes)
+        path.chmod(0o644)
+        before = path.stat()
+        assert (terminal.greeting + terminal.enter("hello") + terminal.enter(UP)).count("left alone") == 1
+        assert terminal.conversation() == exchanges("hello", "hello")
+    assert (path.stat().st_ino, path.stat().st_mode) == (before.st_ino, before.st_mode)
+    assert notes.read_text() == "Buy milk.\n"
+
+
 def test_commands(chat):
     with chat("--system", "Be brief.") as terminal:
         for line in ("first", "/usr/bin is what?", "/retry", "third", "/undo"):
@@ -133,6 +171,12 @@ def test_on_a_pipe_each_line_is_a_message_and_only_answers_are_output(cpu, model
     assert talker.REASONING in result.stderr and "\x1b" not in result.stderr
     assert [int(count) > 0 for count in re.findall(r"(\d+) cached", result.stderr)] == [False, True]
     assert not list(tmp_path.iterdir())
+
+
+def test_on_a_pipe_a_byte_order_mark_is_left_out_and_a_nul_is_refused(cpu, model):
+    result = cpu("chat", model, "--quiet", stdin="\ufefftell\n/system cut\0 short\n", status=2)
+    assert result.stdout == ANSWER + "\n"
+    assert "save it as UTF-8" in result.stderr
 
 
 def test_on_a_pipe_an_error_ends_the_chat(cpu, model):

@@ -49,6 +49,39 @@ def test_a_key_file_a_template_and_a_body(strata, tmp_path):
     assert (reply["usage"]["prompt_tokens"], reply["choices"][0]["message"]["content"]) == (tokens, scripted.REPLY)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-16", "utf-32-le"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "serve --port=0 --api-key-file",
+        "serve --port=0 --remote-stage=127.0.0.1:0 --remote-layers=0,1 --stage-key",
+        "run --file",
+        "run --tokens",
+    ],
+)
+def test_wide_text_is_refused(cpu, models, tmp_path, call, encoding):
+    (tmp_path / "text").write_bytes("123456789012\r\n".encode(encoding))
+    command, *options = call.split()
+    assert "save it as UTF-8" in cpu(command, models("granitemoe"), *options, tmp_path / "text", status=2).stderr
+
+
+def test_no_key_is_cut_short_or_hidden_in_a_comment(strata, parrot, tmp_path):
+    (keys := tmp_path / "keys").write_bytes(b"first\nsec\0ond\n")
+    assert "NUL" in strata("serve", "-m", parrot.path, "--api-key-file", keys, status=2).stderr
+    keys.write_bytes(b"# comment\rfirst\rsecond\r")
+    with serve(strata, parrot, "--ctx", 256, "--api-key-file", keys) as server:
+        server.ask({"prompt": "\n"}, headers={"x-api-key": "first"})
+
+
+def test_a_stage_key_may_be_binary_and_so_may_a_file_to_tokenize(cpu, strata, models, parrot, lab, tmp_path):
+    (path := tmp_path / "bytes").write_bytes(bytes(range(32)))
+    driver = lab.start(
+        cpu, models("granitemoe"), "--remote-stage=127.0.0.1:0", "--remote-layers=0,1", "--stage-key", path
+    )
+    driver.await_line("waiting on port")
+    assert strata("tokenize", "-m", parrot.path, "--file", path).stdout.split() == list(map(str, range(32)))
+
+
 def assert_history(server, sent, rendered):
     assert_prompt(server, CHAT, {"messages": sent}, caller.TEMPLATES["json"], rendered)
 

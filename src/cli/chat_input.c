@@ -10,13 +10,11 @@
 #include <unistd.h>
 #include <wchar.h>
 
-#include "base/disk.h"
-#include "base/log.h"
+#include "base/text_file.h"
+#include "cli/chat_history.h"
 #include "cli/input.h"
 #include "cli/interrupt.h"
 #include "cli/output.h"
-
-#define HISTORY_ENTRIES 1000
 
 /* A terminal that is asked to puts marks around pasted text, so that its newlines are not taken for Enter. */
 #define MARK_PASTES "\033[?2004h"
@@ -26,8 +24,7 @@
 
 struct chat_input {
     EditLine *editor; /* NULL on a pipe */
-    History *history;
-    struct path history_file; /* empty for none */
+    struct chat_history history;
 };
 
 static char *prompt(EditLine *editor)
@@ -58,6 +55,8 @@ static unsigned char insert_paste(EditLine *editor, wint_t key)
     struct buffer text = {0}; /* of wide characters */
     bool inserted = false;
     for (wchar_t character; el_wgetc(editor, &character) == 1;) {
+        if (character == L'\0') /* The editor would take it for the end of the text. */
+            continue;
         buffer_append(&text, character == L'\r' ? L"\n" : &character, sizeof character);
         if (text.failed)
             break;
@@ -71,44 +70,16 @@ static unsigned char insert_paste(EditLine *editor, wint_t key)
     return inserted ? CC_REFRESH : CC_ERROR;
 }
 
-static struct path history_path(const char *option)
-{
-    if (strcmp(option, "auto") == 0)
-        return path_of_own_file("XDG_STATE_HOME", ".local/state", "history");
-    return path_format("%s", strcmp(option, "off") == 0 ? "" : option);
-}
-
-/* Reads the file again first, to keep what other chats have added. */
-static void remember(struct chat_input *input, const char *message)
-{
-    const char *path = input->history_file.text;
-    HistEvent event;
-    if (*path) {
-        history(input->history, &event, H_CLEAR);
-        history(input->history, &event, H_LOAD, path);
-    }
-    history(input->history, &event, H_ENTER, message);
-    struct error err;
-    if (*path && (!disk_make_parents(path, &err) || history(input->history, &event, H_SAVE, path) < 0)) {
-        log_warning("cannot keep the history in %s; choose another --history", path);
-        input->history_file = (struct path){""};
-    }
-}
-
-static bool open_editor(struct chat_input *input)
+static bool open_editor(struct chat_input *input, const char *history_option)
 {
     /* In another locale the editor would drop whatever is not ASCII. */
     if (!setlocale(LC_CTYPE, "") || strcmp(nl_langinfo(CODESET), "UTF-8") != 0)
         setlocale(LC_CTYPE, "C.UTF-8");
-    input->history = history_init();
-    input->editor = input->history ? el_init("strata", stdin, stderr, stderr) : NULL;
+    if (chat_history_open(&input->history, history_option))
+        input->editor = el_init("strata", stdin, stderr, stderr);
     if (!input->editor)
         return false;
-    HistEvent event;
-    history(input->history, &event, H_SETSIZE, HISTORY_ENTRIES);
-    history(input->history, &event, H_SETUNIQUE, 1);
-    history(input->history, &event, H_LOAD, input->history_file.text);
-    el_set(input->editor, EL_HIST, history, input->history);
+    el_set(input->editor, EL_HIST, history, input->history.messages);
     el_set(input->editor, EL_PROMPT, prompt);
     el_set(input->editor, EL_SIGNAL, 1);
     el_set(input->editor, EL_EDITOR, "emacs");
@@ -131,11 +102,8 @@ static bool open_editor(struct chat_input *input)
 struct chat_input *chat_input_open(const char *history, struct error *err)
 {
     struct chat_input *input = calloc(1, sizeof *input);
-    if (input) {
-        input->history_file = history_path(history);
-        if (!isatty(STDIN_FILENO) || !isatty(STDERR_FILENO) || open_editor(input))
-            return input;
-    }
+    if (input && (!isatty(STDIN_FILENO) || !isatty(STDERR_FILENO) || open_editor(input, history)))
+        return input;
     chat_input_close(input);
     (void)error_no_memory(err, "the line editor");
     return NULL;
@@ -147,8 +115,8 @@ void chat_input_close(struct chat_input *input)
         output_control(stderr, STOP_MARKING_PASTES);
         el_end(input->editor);
     }
-    if (input && input->history)
-        history_end(input->history);
+    if (input)
+        chat_history_close(&input->history);
     free(input);
 }
 
@@ -181,6 +149,7 @@ static bool read_piped(struct buffer *line)
 {
     for (int byte = 0; byte != '\n' && line->length <= MOST_PROMPT_BYTES && (byte = getchar()) != EOF;)
         buffer_append(line, &(char){(char)byte}, 1);
+    buffer_drop_byte_order_mark(line);
     return !ferror(stdin);
 }
 
@@ -195,12 +164,14 @@ bool chat_input_read(struct chat_input *input, struct buffer *message, struct er
         if (message->length > MOST_PROMPT_BYTES)
             return error_set(err, ERROR_USAGE, "the message is longer than the limit of %zu MiB; shorten it",
                              MOST_PROMPT_BYTES / MIB);
+        if (!text_check("standard input", message, err))
+            return false;
         if (!message->length)
             return true;
     } while (strspn(message->data, " \t\r\n") == message->length);
     while (message->data[message->length - 1] == '\n' || message->data[message->length - 1] == '\r')
         message->data[--message->length] = '\0';
     if (input->editor)
-        remember(input, message->data);
+        chat_history_add(&input->history, message->data);
     return true;
 }

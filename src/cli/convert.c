@@ -1,5 +1,16 @@
 #include "hub/convert.h"
+#include "base/file_probe.h"
 #include "cli/command.h"
+
+static bool check(const struct options *options, struct error *err)
+{
+    const char *out = options->out;
+    size_t bytes;
+    const bool of_checkpoint = probe_is_same(path_folder(out).text, options->operand) && disk_has_file(out, &bytes) &&
+                               bytes && !path_ends_with(out, ".gguf") && !probe_begins_with(out, "GGUF");
+    return !of_checkpoint ||
+           error_set(err, ERROR_USAGE, "--out would overwrite %s, a file of the checkpoint; name another file", out);
+}
 
 static bool convert(struct options *options, struct error *err)
 {
@@ -12,5 +23,6 @@ const struct command command_convert = {
     .summary = "Make a GGUF file from a folder of safetensors.",
     .operand = "FOLDER",
     .groups = OPTIONS_CONVERT,
+    .check = check,
     .run = convert,
 };

@@ -4,46 +4,59 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/numbers.h"
+#include "base/standard_input.h"
 #include "base/text_file.h"
 #include "engine/generate.h"
 
 #define WHITE_SPACE " \t\n\r\v\f"
 
-bool input_check_one(const struct options *options, struct error *err)
+/* A shell's pipeline is awaited however long it takes. This is for the other pipes, which may never be written to. */
+#define PATIENCE_SECONDS 3
+
+static bool has_piped_text(void)
 {
-    return !!options->prompt + !!options->text_file + !!options->tokens_file == 1 ||
-           error_set(err, ERROR_USAGE, "give exactly one of -p TEXT, --file FILE and --tokens FILE");
+    const enum standard_input input = standard_input_await(PATIENCE_SECONDS);
+    if (input == INPUT_COMING)
+        log_info("waiting for standard input");
+    if (input == INPUT_SILENT)
+        log_warning("standard input gave nothing in %d s, and is left out; add --file - to wait for it, or "
+                    "</dev/null not to",
+                    PATIENCE_SECONDS);
+    return input == INPUT_READY || input == INPUT_COMING;
 }
 
-bool input_read_text(const struct options *options, size_t limit, struct buffer *text, struct error *err)
+static void drop_carriage_returns(struct buffer *text)
 {
-    if (options->text_file)
-        return file_read_text_within(options->text_file, limit, text, err);
-    buffer_append_text(text, options->prompt);
-    return !text->failed || error_no_memory(err, "the prompt");
-}
-
-bool input_read_prompt(const struct options *options, struct buffer *text, struct error *err)
-{
-    if (!input_read_text(options, MOST_PROMPT_BYTES, text, err))
-        return false;
-    if (!options->text_file)
-        return true;
-    if (strlen(text->data) != text->length)
-        return error_set(err, ERROR_USAGE, "%s holds NUL bytes; save it as UTF-8 text", options->text_file);
     size_t kept = 0;
     for (size_t i = 0; i <= text->length; i++)
         if (text->data[i] != '\r' || text->data[i + 1] != '\n')
             text->data[kept++] = text->data[i];
     text->length = kept - 1;
-    return true;
+}
+
+bool input_read_prompt(const struct options *options, bool raw, struct buffer *text, struct error *err)
+{
+    const char *path = options->text_file;
+    if (!path && (!options->prompt || has_piped_text()))
+        path = "-";
+    if (path) {
+        if (!file_read_text_within(path, MOST_PROMPT_BYTES, text, err))
+            return false;
+        drop_carriage_returns(text);
+    }
+    if (!raw)
+        buffer_trim(text);
+    if (!options->text_file && !options->prompt && !text->length)
+        return error_set(err, ERROR_USAGE, "standard input is empty; " INPUT_WAYS);
+    if (options->prompt)
+        buffer_printf(text, "%s%s", text->length && !raw ? "\n\n" : "", options->prompt);
+    return !text->failed || error_no_memory(err, "the prompt");
 }
 
 static bool parse_tokens(const char *path, const struct buffer *text, struct token_list *tokens, struct error *err)
 {
-    if (strlen(text->data) != text->length)
-        return error_set(err, ERROR_USAGE, "%s holds NUL bytes; write the token ids as plain text", path);
     for (const char *word = text->data + strspn(text->data, WHITE_SPACE); *word; word += strspn(word, WHITE_SPACE)) {
         const size_t length = strcspn(word, WHITE_SPACE);
         const long long id = strtoll(word, NULL, 10);

@@ -9,14 +9,11 @@
 /* As much as the server takes in a request. */
 #define MOST_PROMPT_BYTES (32 * MIB)
 
-/* Exactly one of --prompt, --file and --tokens must be there. */
-bool input_check_one(const struct options *options, struct error *err);
+#define INPUT_WAYS "give -p TEXT, --file FILE or --tokens FILE, or pipe the prompt in"
 
-/* Fills an empty buffer with --prompt, or with --file less its byte order mark and of at most `limit` bytes. */
-bool input_read_text(const struct options *options, size_t limit, struct buffer *text, struct error *err);
-
-/* The same for a prompt. A file's lines end in LF, whatever system saved it. */
-bool input_read_prompt(const struct options *options, struct buffer *text, struct error *err);
+/* Fills an empty buffer with the text of --file, or else what is piped in, and then --prompt. Lines that are read end
+ * in LF, whatever system saved them. Unless `raw`, that text is trimmed, and a blank line parts it from --prompt. */
+bool input_read_prompt(const struct options *options, bool raw, struct buffer *text, struct error *err);
 
 /* Appends a file's ids, which white space separates. A list with a limit is a prompt. */
 bool input_read_tokens(const char *path, struct token_list *tokens, struct error *err);

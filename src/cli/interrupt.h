@@ -7,3 +7,6 @@ extern atomic_bool interrupt_received;
 
 /* From now on the signal sets interrupt_received, and a second one ends the process. */
 void interrupt_catch(int signal_number);
+
+/* If a signal was caught, ends the process with the status by which a shell tells of that signal. */
+void interrupt_exit_if_received(void);

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file_probe.h"
 #include "base/log.h"
 #include "base/numbers.h"
 #include "cli/command.h"
@@ -96,10 +97,32 @@ static bool check_draft(const struct dump *dump, struct error *err)
            error_set(err, ERROR_USAGE, "--draft needs at least two tokens, as each row also takes the one after it");
 }
 
+static bool is_same(const char *first, const char *second)
+{
+    if (strcmp(first, "-") == 0 || strcmp(second, "-") == 0)
+        return strcmp(first, second) == 0;
+    return probe_is_same(first, second);
+}
+
+/* Any GGUF file is spared, as it may be a shard or the side-car of the model. */
+static bool check_output(const struct options *options, const char *flag, const char *path, struct error *err)
+{
+    if (strcmp(path, "-") == 0)
+        return true;
+    if (probe_begins_with(path, "GGUF"))
+        return error_set(err, ERROR_USAGE, "%s would overwrite the model %s; name another file", flag, path);
+    return !disk_has_file(path, NULL) || !is_same(path, options->tokens_file) ||
+           error_set(err, ERROR_USAGE, "%s would overwrite the tokens in %s; name another file", flag, path);
+}
+
 static bool check(const struct options *options, struct error *err)
 {
-    return !options->sublayers_file || !options->out || strcmp(options->sublayers_file, options->out) != 0 ||
-           error_set(err, ERROR_USAGE, "--out and --sublayers both name %s; give each a file of its own", options->out);
+    const char *sublayers = options->sublayers_file;
+    if (sublayers && is_same(sublayers, options->out))
+        return error_set(err, ERROR_USAGE, "--out and --sublayers both name %s; give each a file of its own",
+                         options->out);
+    return check_output(options, "--out", options->out, err) &&
+           (!sublayers || check_output(options, "--sublayers", sublayers, err));
 }
 
 static bool logits(struct options *options, struct error *err)

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/nearest.h"
 #include "base/printable.h"
+#include "base/standard_input.h"
 #include "cli/bus_error.h"
 #include "cli/help.h"
 #include "cli/output.h"
@@ -106,6 +107,7 @@ static bool dispatch(int count, char *const *arguments, struct error *err)
 
 int main(int argc, char **argv)
 {
+    standard_streams_reserve();
     /* A closed pipe, or a limit on the size of files, is then a failed write like any other. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);

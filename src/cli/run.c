@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/standard_input.h"
 #include "chat/prompt.h"
 #include "cli/command.h"
 #include "cli/input.h"
@@ -19,19 +20,16 @@ static bool check(const struct options *options, struct error *err)
 {
     if (options->system && (options->raw || options->tokens_file))
         return error_set(err, ERROR_USAGE, "--system needs the chat template, which --raw and --tokens bypass");
-    return input_check_one(options, err);
+    const bool has_text = options->prompt || options->text_file;
+    if (options->tokens_file && has_text)
+        return error_set(err, ERROR_USAGE, "--tokens is the whole prompt; leave out -p and --file");
+    return has_text || options->tokens_file || standard_input_await(0) != INPUT_ABSENT ||
+           error_set(err, ERROR_USAGE, "there is no prompt; " INPUT_WAYS);
 }
 
 static bool encode_message(const struct options *options, const struct gguf *gguf, const struct tokenizer *tokenizer,
-                           struct buffer *text, struct token_list *prompt, struct error *err)
+                           const struct buffer *text, struct token_list *prompt, struct error *err)
 {
-    if (options->raw || !chat_has_template(gguf)) {
-        if (options->system)
-            return error_set(err, ERROR_USAGE, "--system needs a chat template, and %s has none", gguf_path(gguf));
-        return tokenizer_encode(tokenizer, text->data, text->length, ENCODE_SPECIAL | ENCODE_BOS, prompt, err);
-    }
-    if (options->text_file)
-        buffer_trim(text);
     struct conversation conversation = {0};
     if (options->system)
         conversation_add(&conversation, "system", options->system, strlen(options->system));
@@ -43,18 +41,30 @@ static bool encode_message(const struct options *options, const struct gguf *ggu
     return ok;
 }
 
+static bool encode_text(const struct options *options, const struct gguf *gguf, const struct tokenizer *tokenizer,
+                        struct token_list *prompt, struct error *err)
+{
+    const bool raw = options->raw || !chat_has_template(gguf);
+    if (raw && options->system)
+        return error_set(err, ERROR_USAGE, "--system needs a chat template, and %s has none", gguf_path(gguf));
+    struct buffer text = {0};
+    const bool ok = input_read_prompt(options, raw, &text, err) &&
+                    (raw ? tokenizer_encode(tokenizer, text.data, text.length, ENCODE_SPECIAL | ENCODE_BOS, prompt, err)
+                         : encode_message(options, gguf, tokenizer, &text, prompt, err));
+    buffer_free(&text);
+    return ok;
+}
+
 /* Opens the file on its own, so that a bad tokenizer or template shows before the weights load. */
 static bool read_prompt(const struct options *options, struct token_list *prompt, struct error *err)
 {
     if (options->tokens_file)
         return input_read_tokens(options->tokens_file, prompt, err);
-    struct buffer text = {0};
-    struct gguf *gguf = input_read_prompt(options, &text, err) ? gguf_open(options->model, err) : NULL;
+    struct gguf *gguf = gguf_open(options->model, err);
     struct tokenizer *tokenizer = gguf ? tokenizer_open(gguf, err) : NULL;
-    const bool ok = tokenizer && encode_message(options, gguf, tokenizer, &text, prompt, err);
+    const bool ok = tokenizer && encode_text(options, gguf, tokenizer, prompt, err);
     tokenizer_close(tokenizer);
     gguf_close(gguf);
-    buffer_free(&text);
     return ok;
 }
 
@@ -123,12 +133,13 @@ static bool run(struct options *options, struct error *err)
     scheduler_close(scheduler);
     engine_close(engine);
     token_list_free(&prompt);
+    interrupt_exit_if_received();
     return ok;
 }
 
 const struct command command_run = {
     .name = "run",
-    .synopsis = "-m MODEL (-p TEXT | --file FILE | --tokens FILE) [OPTION...]",
+    .synopsis = "-m MODEL ([-p TEXT] [--file FILE] | --tokens FILE) [OPTION...]",
     .summary = "Answer one prompt.",
     .groups = OPTIONS_RUN | OPTIONS_LOADING | OPTIONS_CLUSTER | OPTIONS_REPLY,
     .check = check,

@@ -1,16 +1,35 @@
 #include <stdio.h>
 
+#include "base/text_file.h"
 #include "cli/command.h"
 #include "cli/input.h"
 #include "cli/output.h"
+
+static bool check(const struct options *options, struct error *err)
+{
+    return !!options->prompt + !!options->text_file + !!options->tokens_file == 1 ||
+           error_set(err, ERROR_USAGE, "give exactly one of -p TEXT, --file FILE and --tokens FILE");
+}
+
+/* A tokenizer takes any bytes, so a file need not be text. */
+static bool read_bytes(const struct options *options, struct buffer *text, struct error *err)
+{
+    if (options->prompt) {
+        buffer_append_text(text, options->prompt);
+        return !text->failed || error_no_memory(err, "the text");
+    }
+    const bool read = file_read_all(options->text_file, text, err);
+    buffer_drop_byte_order_mark(text);
+    return read;
+}
 
 static bool encode(const struct options *options, const struct tokenizer *tokenizer, struct error *err)
 {
     struct buffer text = {0};
     struct token_list tokens = {0};
     const unsigned flags = (options->no_special ? 0 : ENCODE_SPECIAL) | (options->no_bos ? 0 : ENCODE_BOS);
-    const bool ok = input_read_text(options, SIZE_MAX, &text, err) &&
-                    tokenizer_encode(tokenizer, text.data, text.length, flags, &tokens, err);
+    const bool ok =
+        read_bytes(options, &text, err) && tokenizer_encode(tokenizer, text.data, text.length, flags, &tokens, err);
     if (ok) {
         for (size_t i = 0; i < tokens.count; i++)
             printf("%s%d", i ? " " : "", tokens.ids[i]);
@@ -57,6 +76,6 @@ const struct command command_tokenize = {
     .synopsis = "-m MODEL (-p TEXT | --file FILE | --tokens FILE) [OPTION...]",
     .summary = "Turn text into token ids, or ids into text.",
     .groups = OPTIONS_TOKENIZE,
-    .check = input_check_one,
+    .check = check,
     .run = tokenize,
 };

@@ -45,17 +45,35 @@ bool key_create(const char *path, struct error *err)
     return true;
 }
 
+/* A key may be binary, and so may have NULs. Those of UTF-16 fill every other byte after its byte order mark. */
+static bool is_utf16(const struct buffer *key)
+{
+    uint8_t bits[2] = {0};
+    for (size_t i = 2; i < key->length; i++)
+        bits[i % 2] |= (uint8_t)key->data[i];
+    return !bits[0] || !bits[1];
+}
+
+static bool check_key(const char *path, const struct buffer *key, struct error *err)
+{
+    if (key->length < SHORTEST_KEY)
+        return error_set(err, ERROR_USAGE,
+                         "the key in %s has %zu bytes, and needs at least %d; the driver makes a good one if the "
+                         "file is missing",
+                         path, key->length, SHORTEST_KEY);
+    return !is_utf16(key) ||
+           error_set(err, ERROR_USAGE, "half the bytes of the key in %s are NUL, as in UTF-16; save it as UTF-8 text",
+                     path);
+}
+
 /* Copying a key by hand tends to change the white space around it. */
 bool key_read(const char *path, struct link_key *key, struct error *err)
 {
     struct buffer text = {0};
-    bool read = file_read_text(path, &text, err);
+    bool read = file_read_all(path, &text, err);
+    buffer_drop_byte_order_mark(&text);
     buffer_trim(&text);
-    read = read && (text.length >= SHORTEST_KEY ||
-                    error_set(err, ERROR_USAGE,
-                              "the key in %s has %zu bytes, and needs at least %d; the driver makes a good one if the "
-                              "file is missing",
-                              path, text.length, SHORTEST_KEY));
+    read = read && check_key(path, &text, err);
     if (read) {
         const struct digest_text digits = hash(text.data, text.length);
         for (size_t i = 0; i < sizeof key->secret; i++)

@@ -1,4 +1,4 @@
-/* The secret that a driver shares with its stages. Any file of 16 bytes or more will do. */
+/* The secret that a driver shares with its stages. Any file of 16 bytes or more will do, but for UTF-16. */
 #pragma once
 
 #include <stdint.h>

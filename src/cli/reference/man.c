@@ -88,5 +88,6 @@ void reference_print_man(void)
     print_sections();
     print_variables();
     puts(".SH EXIT STATUS\n0, 1 for a failure, or 2 for a wrong call.\n"
+         "Work that is cut short ends with 130 after Ctrl-C, and 143 after SIGTERM.\n"
          ".SH SEE ALSO\nThe manual, in \\fIshare/doc/strata\\fR of the installation.");
 }

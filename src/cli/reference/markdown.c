@@ -49,7 +49,9 @@ void reference_print_markdown(void)
          "`strata reference` prints this page from the table in `src/base/option_table.c`.\n\n"
          "An option is written `--name value` or `--name=value`, and overrides its environment variable. Results go\n"
          "to standard output, and messages to standard error. The exit status is 0, 1 for a failure, or 2 for a wrong\n"
-         "call. `strata --version` prints the version, and `strata --serve` is `strata serve`.");
+         "call. Work that is cut short ends with 130 after Ctrl-C, and 143 after SIGTERM. `strata --version` prints "
+         "the\n"
+         "version, and `strata --serve` is `strata serve`.");
     for (const struct command *const *entry = commands; *entry; entry++) {
         const struct command *command = *entry;
         printf("\n## strata %s\n\n%s\n\n    strata %s %s\n", command->name, command->summary, command->name,
