@@ -29,21 +29,7 @@ endif()
 
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-
-# CMake spells -isystem one way when it asks pkg-config and another when it reads its cache, so a second configuration
-# would rebuild everything. This has the first one read the cache too.
-function(cache_libraries name)
-    pkg_check_modules(${name} REQUIRED ${ARGN})
-endfunction()
-function(require_libraries name)
-    cache_libraries(${name} ${ARGN})
-    pkg_check_modules(${name} REQUIRED IMPORTED_TARGET ${ARGN})
-endfunction()
-
-require_libraries(LIBRARIES hwloc jansson libpcre2-8 libutf8proc libxxhash libzmq nettle)
-require_libraries(NETWORK libcurl libmicrohttpd)
-require_libraries(LINE_EDITOR libedit)
+include(cmake/libraries.cmake)
 
 # Collects the C files under the given folders of src/. A file's ending names the instruction set that it may use.
 function(strata_sources result)
