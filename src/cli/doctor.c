@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/numbers.h"
+#include "base/printable.h"
 #include "base/text_file.h"
 #include "cli/command.h"
 #include "cli/doctor/catalogue.h"
@@ -47,7 +48,7 @@ __attribute__((format(printf, 2, 3))) static void note_problem(struct checkup *c
     va_start(arguments, format);
     vsnprintf(problem, sizeof problem, format, arguments);
     va_end(arguments);
-    buffer_printf(&checkup->problems, "  - %s.\n", problem);
+    buffer_printf(&checkup->problems, "  - %s.\n", printable(problem).text);
 }
 
 static void examine_cpu(struct checkup *checkup)
@@ -162,7 +163,7 @@ static void examine_driver(struct checkup *checkup)
         print_row("Driver", "none that works, so models run on the CPU alone");
         note_problem(checkup,
                      "No GPU can be used: %s. An RTX 20 card or a later one needs NVIDIA's own driver, "
-                     "580 or later",
+                     "525 or later",
                      why.message);
         return;
     }
@@ -181,7 +182,7 @@ static void examine_disk(struct checkup *checkup)
         folder = path_folder(folder.text);
     const size_t available = disk_free_bytes(folder.text), assumed = checkup->options->assumed_disk;
     print_row("Disk", "%s free for downloads, in %s",
-              available == SIZE_MAX ? "an unknown amount" : size_text(available).text, cache.text);
+              available == SIZE_MAX ? "an unknown amount" : size_text(available).text, printable(cache.text).text);
     checkup->disk = assumed ? assumed : available;
 }
 
