@@ -3,57 +3,23 @@
 set(STRATA_CUDA_ARCHS all CACHE STRING "GPU architectures to compile for, as in 86;120, or all, or off")
 find_program(STRATA_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
 
-# Sets cuda_architectures to those asked for that nvcc knows, and cuda_toolkit_major.
-function(strata_probe_nvcc)
-    set(cuda_architectures "" PARENT_SCOPE)
-    set(cuda_toolkit_major 0 PARENT_SCOPE)
-    if(NOT STRATA_CUDA_ARCHS OR NOT STRATA_NVCC)
-        return()
+set(cuda_architectures "")
+set(cuda_ptx_architecture 0)
+set(cuda_toolkit_major 0)
+if(STRATA_CUDA_ARCHS AND STRATA_NVCC)
+    include(${CMAKE_CURRENT_LIST_DIR}/nvcc.cmake)
+elseif(STRATA_CUDA_ARCHS)
+    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader OUTPUT_VARIABLE cards ERROR_QUIET)
+    if(cards MATCHES "^[0-9]" OR NOT STRATA_CUDA_ARCHS STREQUAL all)
+        message(FATAL_ERROR "The GPU kernels need nvcc, and none was found. Run scripts/build, which installs one, or "
+                            "name one with -DSTRATA_NVCC=PATH. To build for the CPU alone, set -DSTRATA_CUDA_ARCHS=off.")
     endif()
-    execute_process(COMMAND ${STRATA_NVCC} --version OUTPUT_VARIABLE version ERROR_QUIET)
-    execute_process(COMMAND ${STRATA_NVCC} --list-gpu-code OUTPUT_VARIABLE known ERROR_QUIET)
-    string(REGEX MATCH "release ([0-9]+)\\.[0-9]+" release "${version}")
-    if(NOT release OR CMAKE_MATCH_1 LESS 12)
-        message(STATUS "${STRATA_NVCC} is not of CUDA 12 or later")
-        return()
-    endif()
-    set(cuda_toolkit_major ${CMAKE_MATCH_1} PARENT_SCOPE)
-    if(STRATA_CUDA_ARCHS STREQUAL all)
-        set(STRATA_CUDA_ARCHS 75 80 90 120) # sm_80's code also runs on sm_86 and sm_89
-    endif()
-    foreach(architecture ${STRATA_CUDA_ARCHS})
-        if(known MATCHES "sm_${architecture}\n")
-            list(APPEND usable ${architecture})
-        else()
-            message(STATUS "nvcc ${release} does not know sm_${architecture}")
-        endif()
-    endforeach()
-    list(SORT usable COMPARE NATURAL)
-    set(cuda_architectures ${usable} PARENT_SCOPE)
-endfunction()
-
-strata_probe_nvcc()
+endif()
 if(cuda_architectures)
     list(JOIN cuda_architectures ", sm_" names)
     message(STATUS "GPU kernels for sm_${names}, by ${STRATA_NVCC}")
 else()
     message(STATUS "No GPU kernels: this build runs on the CPU only")
-endif()
-
-# The kernels differ only at sm_80 and at sm_90, so three passes of the front end serve every card.
-set(cuda_flags -std=c++17 --fmad=false -I${PROJECT_SOURCE_DIR}/src -Xfatbin=-compress-all)
-set(cuda_ptx_architecture 0)
-foreach(architecture ${cuda_architectures})
-    foreach(generation 75 80 90)
-        if(architecture GREATER_EQUAL generation)
-            set(cuda_ptx_architecture ${generation})
-        endif()
-    endforeach()
-    list(APPEND cuda_flags -gencode=arch=compute_${cuda_ptx_architecture},code=sm_${architecture})
-endforeach()
-list(APPEND cuda_flags -gencode=arch=compute_${cuda_ptx_architecture},code=compute_${cuda_ptx_architecture})
-if(STRATA_WERROR)
-    list(APPEND cuda_flags --Werror=all-warnings)
 endif()
 
 # Gives a target the `cuda_images` of device/cuda/images.h, made from the given .cu files.
@@ -66,9 +32,11 @@ function(strata_embed_kernels target)
         foreach(source ${ARGN})
             get_filename_component(name ${source} NAME_WE)
             set(fatbin ${folder}/${name}.fatbin)
+            # nvcc does not escape spaces in the target of its list of headers, so that name is relative.
             add_custom_command(
                 OUTPUT ${fatbin}
-                COMMAND ${STRATA_NVCC} ${cuda_flags} --fatbin -MD -MF ${fatbin}.d -o ${fatbin} ${source}
+                COMMAND ${STRATA_NVCC} ${cuda_flags} --fatbin -MD -MT kernels/${target}/${name}.fatbin -MF ${fatbin}.d
+                        -o ${fatbin} ${source}
                 DEPENDS ${source} ${STRATA_NVCC}
                 DEPFILE ${fatbin}.d
                 COMMENT "Building CUDA kernels ${name}.cu"
