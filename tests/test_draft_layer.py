@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from draft_reference import draft_logits
 from fixtures import RECIPES
-from fixtures.writer import write_file
+from fixtures.writer import Tensor, write_file
 from runner import id_text
 from serving import serve
 from test_models import SHORT_INPUT, assert_exact, assert_same_bits, full_except
@@ -108,6 +108,28 @@ def test_a_sidecar_gives_the_same_logits(cpu, models, split, name, shared):
     assert_same_bits(drafts(cpu, parts.model, "--mtp", sidecar), drafts(cpu, models(name)))
 
 
+@pytest.mark.parametrize("entry", [[0], [], None], ids=["zero", "absent", "no list"])
+def test_a_draft_layer_with_an_indexer_has_the_trunks_ratio(cpu, models, split, entry):
+    parts = split("qwen4exp-odd")
+    key = parts.key("attention.compress_ratios")
+    ratios = parts.metadata.pop(key)
+    if entry is not None:
+        parts.metadata[key] = np.int32([*ratios[:-1], *entry])
+    sidecar = parts.write_sidecar("draft.gguf")
+    assert_same_bits(drafts(cpu, parts.model, "--mtp", sidecar), drafts(cpu, models("qwen4exp-odd")))
+
+
+def test_a_draft_layer_without_an_indexer_attends_densely(cpu, models, split):
+    parts = split("qwen4exp-odd")
+    parts.metadata[parts.key("attention.compress_ratios")][-1] = 0
+    parts.layer = [tensor for tensor in parts.layer if "indexer" not in tensor.name]
+    dense = drafts(cpu, parts.model, "--mtp", parts.write_sidecar("draft.gguf"), "--exact")
+    sparse = drafts(cpu, models("qwen4exp-odd"), "--exact")
+    budget = RECIPES["qwen4exp-odd"].config["indexer_budget"]
+    assert_exact(dense[:budget], SimpleNamespace(logits=sparse))
+    assert not np.allclose(dense[-1], sparse[-1], atol=1e-3)
+
+
 def test_a_sidecar_gives_the_same_logits_on_the_gpu(gpu, models, split):
     parts, options = split("qwen4exp-odd"), ("--expert-cache", 5)
     sidecar = parts.write_sidecar("draft.gguf", parts.embedding)
@@ -184,7 +206,27 @@ def without_its_projection(parts):
     return ["eh_proj"]
 
 
-@pytest.mark.parametrize("fault", [of_another_architecture, of_another_width, of_more_layers, without_its_projection])
+def with_a_scale(parts):
+    parts.layer.append(Tensor("blk.4.nextn.eh_proj.scale", (1,), 0, np.float32(2).tobytes()))
+    return ["blk.4.nextn.eh_proj.scale"]
+
+
+def with_folded_weights(parts):
+    parts.metadata["prism.hadamard.version"] = 1
+    return ["prism.hadamard.version"]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        of_another_architecture,
+        of_another_width,
+        of_more_layers,
+        without_its_projection,
+        with_a_scale,
+        with_folded_weights,
+    ],
+)
 def test_a_sidecar_that_does_not_fit_is_an_error_if_named_and_a_warning_if_found(cpu, split, fault):
     parts = split("qwen4exp-odd")
     words, model = fault(parts), parts.model

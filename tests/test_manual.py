@@ -17,6 +17,7 @@ FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 FOREIGN_FLAGS = {"--bind-to", "--test-dir", "--install", "--prefix", "--cflags", "--libs", "--now"}
 FOREIGN_FLAGS |= {"--report-api-errors", "--tool"}
 FOREIGN_FLAGS |= {"--fit", "--ctx-checkpoints", "--moe-cache-mib", "--moe-cache-cpu-share"}  # of the peers
+FOREIGN_FLAGS |= {"--fuse-qkv", "--fuse-gate-up-exps", "--no-ple", "--ple-only"}  # of llama.cpp's converter
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 

@@ -10,6 +10,7 @@ import huggingface_hub
 import pytest
 from fixtures import writer
 from mock_hub import FORMER_NAME, REPOSITORY, MockHub, checksum
+from variants import Variant
 
 NAME = "tiny-Q4_K_M.gguf"
 
@@ -145,6 +146,65 @@ def test_a_mismatch_lists_the_choices(hub, refusal, quant, expected):
     hub.files = dict.fromkeys(CHOICES, b"")
     assert expected in refusal(f"{REPOSITORY}:{quant}")
     assert hub.downloads() == []
+
+
+COMPANIONS = [
+    "dflash-tiny-{}",
+    "tiny-DFlash2-{}",
+    "DFlash/tiny-{}",
+    "eagle3-tiny-{}",
+    "eagle-tiny-{}",
+    "dspark-tiny-{}",
+    "tiny-draft-{}",
+    "tiny-mtp-{}",
+    "extras/MTP/tiny-{}",
+    "tiny-{}.mmproj",
+    "ple-tiny-{}",
+    "imatrix-tiny-{}",
+]
+
+
+@pytest.mark.parametrize("companion", COMPANIONS)
+def test_a_companion_is_never_taken_for_the_model(hub, pull, refusal, companion):
+    stems = ["tiny-Q8_0", companion.format("Q8_0"), companion.format("Q4_0"), "tiny-imatrix", "tiny-BF16-imatrix"]
+    hub.files = {f"{stem}.gguf": model_file(stem, 100) for stem in stems}
+    assert refusal(f"{REPOSITORY}:Q4_0").endswith("with one of Q8_0")
+    assert pull().name == pull("Q8_0").name == "tiny-Q8_0.gguf"
+    assert hub.downloads() == [("tiny-Q8_0.gguf", 0)]
+
+
+@pytest.mark.parametrize(
+    "stem", ["tiny-MTP-Q4_0", "tiny-mtp-Q4_0", "Eagle-tiny-Q4_0", "tiny-Q4_0-imatrix", "apple-Q4_0"]
+)
+def test_a_model_may_be_named_like_a_companion(hub, pull, stem):
+    hub.files = {f"{stem}.gguf": MODEL}
+    assert pull().stem == stem
+
+
+def test_a_doubtful_file_can_be_asked_for_by_name(hub, pull):
+    hub.files["tiny-mtp-Q4_K_M.gguf"] = model_file(1)
+    assert pull("tiny-mtp-Q4_K_M.gguf").read_bytes() == model_file(1)
+
+
+def test_a_model_is_preferred_with_its_ngram_table(hub, pull):
+    hub.files |= {f"no-ple-{NAME}": model_file(1), f"ple-{NAME}": model_file(2)}
+    pull()
+    assert hub.downloads() == [(NAME, 0)]
+
+
+def test_a_separate_ngram_table_comes_with_the_model(hub, pull, refusal, strata, models, tmp_path):
+    variant, names = Variant(models("qwen4exp-odd")), [f"no-ple-{NAME}", "ple-tiny-Q8_0.gguf"]
+    variant.move_table(tmp_path / names[1])
+    variant.write(tmp_path / names[0])
+    hub.files = {name: (tmp_path / name).read_bytes() for name in names} | {"ple-tiny-BF16.gguf": MODEL}
+    hub.faults = [None, "corrupt"]
+    assert names[1] in refusal()
+    hub.requests.clear()
+    assert "n-gram table" in strata("plan", "-m", pull()).stdout
+    assert hub.downloads() == [(names[1], 0)]
+    hub.requests.clear()
+    pull()
+    assert hub.requests == []
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,22 @@
 
 #include <stdbool.h>
 
+#define DRAFT_SIDECAR_PREFIX "mtp-"
+#define NGRAM_TABLE_PREFIX "ple-"
+#define WITHOUT_TABLE_PREFIX "no-ple-"
+
+enum file_role {
+    FILE_MODEL,
+    FILE_DOUBTFUL,      /* named like a drafter, but whole models have such names too */
+    FILE_DRAFT_SIDECAR, /* a model's draft (MTP) layer */
+    FILE_NGRAM_TABLE,   /* of a model that was converted without it */
+    FILE_OTHER,         /* a vision projector, another kind of drafter, an importance matrix, or no GGUF file */
+};
+
+/* `path` is relative to a repository, or a name alone. */
+enum file_role file_name_role(const char *path);
+
 bool file_name_starts_with(const char *text, const char *start);
 
 /* Whether `text` begins like a type, such as Q4_K_M, IQ4_XS or BF16. */
 bool file_name_begins_type(const char *text);
-
-/* Vision and draft side-cars and importance matrices are no models. `path` is relative to a repository or a folder. */
-bool file_name_is_model(const char *path);
-
-#define DRAFT_SIDECAR_PREFIX "mtp-"
-
-bool file_name_is_draft_sidecar(const char *path);

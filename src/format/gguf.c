@@ -9,10 +9,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "format/gguf_extents.h"
 #include "format/gguf_shard.h"
 
 struct gguf {
-    struct gguf_shard *shards;
+    struct gguf_shard *shards; /* with room for one more, since they must not move */
     int shard_count;
     struct gguf_tensor *tensors;        /* of all shards, in order */
     const struct gguf_tensor **by_name; /* the same, sorted */
@@ -55,7 +56,7 @@ static bool read_split(const struct gguf_shard *shard, struct split *split, stru
         return true;
     return error_set(err, ERROR_BAD_MODEL,
                      "%s: split.count is %" PRId64 ", but split.no or split.tensors.count is absent or does not fit "
-                     "it; download the file again",
+                     "it" GGUF_MISWRITTEN,
                      shard->file.path, split->count);
 }
 
@@ -116,6 +117,14 @@ static bool open_member(struct gguf_shard *shard, const char *path, struct split
                      (int)expected.count, expected.tensors);
 }
 
+static size_t count_tensors(const struct gguf *gguf)
+{
+    size_t total = 0;
+    for (int i = 0; i < gguf->shard_count; i++)
+        total += gguf->shards[i].tensor_count;
+    return total;
+}
+
 /* Replaces the one shard that the user named with the whole of its set. */
 static bool open_set(struct gguf *gguf, const char *path, struct split split, struct error *err)
 {
@@ -123,7 +132,7 @@ static bool open_set(struct gguf *gguf, const char *path, struct split split, st
     const uint16_t count = (uint16_t)split.count;
     if (!find_stem(path, &split, stem, err) || !check_all_present(stem, count, err))
         return false;
-    struct gguf_shard *shards = calloc(count, sizeof *shards);
+    struct gguf_shard *shards = calloc(count + 1, sizeof *shards);
     if (!shards)
         return error_no_memory(err, "the shards");
     gguf_shard_close(gguf->shards);
@@ -134,6 +143,11 @@ static bool open_set(struct gguf *gguf, const char *path, struct split split, st
         if (!open_member(&shards[i], shard_path(stem, i, count).text, split, err))
             return false;
     }
+    if ((int64_t)count_tensors(gguf) != split.tensors)
+        return error_set(err, ERROR_BAD_MODEL,
+                         "%s: the %d shards hold %zu tensors, but split.tensors.count is %" PRId64
+                         "; the shards are of different sets, so download them again from one place",
+                         gguf_path(gguf), count, count_tensors(gguf), split.tensors);
     return true;
 }
 
@@ -149,8 +163,7 @@ static bool check_unique(const struct gguf *gguf, struct error *err)
         if (strcmp(a->name, b->name) != 0)
             continue;
         if (a->file == b->file)
-            return error_set(err, ERROR_BAD_MODEL,
-                             "%s: tensor %s appears twice; the file is damaged, download it again", a->file->path,
+            return error_set(err, ERROR_BAD_MODEL, "%s: tensor %s appears twice" GGUF_MISWRITTEN, a->file->path,
                              a->name);
         return error_set(err, ERROR_BAD_MODEL,
                          "tensor %s appears twice, in %s and in %s; the shards are of different sets, so download "
@@ -160,16 +173,9 @@ static bool check_unique(const struct gguf *gguf, struct error *err)
     return true;
 }
 
-static bool index_tensors(struct gguf *gguf, int64_t expected, struct error *err)
+static bool index_tensors(struct gguf *gguf, struct error *err)
 {
-    size_t total = 0;
-    for (int i = 0; i < gguf->shard_count; i++)
-        total += gguf->shards[i].tensor_count;
-    if ((int64_t)total != expected)
-        return error_set(err, ERROR_BAD_MODEL,
-                         "%s: the %d shards hold %zu tensors, but split.tensors.count is %" PRId64
-                         "; the shards are of different sets, so download them again from one place",
-                         gguf_path(gguf), gguf->shard_count, total, expected);
+    const size_t total = count_tensors(gguf);
     gguf->tensors = calloc(total + 1, sizeof *gguf->tensors);
     gguf->by_name = calloc(total + 1, sizeof(struct gguf_tensor *));
     if (!gguf->tensors || !gguf->by_name)
@@ -183,25 +189,34 @@ static bool index_tensors(struct gguf *gguf, int64_t expected, struct error *err
     return check_unique(gguf, err);
 }
 
-static bool open_shards(struct gguf *gguf, const char *path, struct error *err)
+static bool open_shards(struct gguf *gguf, const char *path, const char *supplement, struct error *err)
 {
-    gguf->shards = calloc(1, sizeof *gguf->shards);
+    gguf->shards = calloc(2, sizeof *gguf->shards);
     if (!gguf->shards)
         return error_no_memory(err, path);
     gguf->shard_count = 1;
     struct split split;
     if (!gguf_shard_open(gguf->shards, path, err) || !read_split(gguf->shards, &split, err))
         return false;
-    return (split.count == 1 || open_set(gguf, path, split, err)) && index_tensors(gguf, split.tensors, err);
+    if (split.count > 1 && !open_set(gguf, path, split, err))
+        return false;
+    if (supplement && !gguf_shard_open(&gguf->shards[gguf->shard_count++], supplement, err))
+        return false;
+    return index_tensors(gguf, err);
+}
+
+struct gguf *gguf_open_with(const char *path, const char *supplement, struct error *err)
+{
+    struct gguf *gguf = calloc(1, sizeof *gguf);
+    if (gguf ? open_shards(gguf, path, supplement, err) : error_no_memory(err, path))
+        return gguf;
+    gguf_close(gguf);
+    return NULL;
 }
 
 struct gguf *gguf_open(const char *path, struct error *err)
 {
-    struct gguf *gguf = calloc(1, sizeof *gguf);
-    if (gguf ? open_shards(gguf, path, err) : error_no_memory(err, path))
-        return gguf;
-    gguf_close(gguf);
-    return NULL;
+    return gguf_open_with(path, NULL, err);
 }
 
 void gguf_close(struct gguf *gguf)

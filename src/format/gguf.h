@@ -56,6 +56,10 @@ struct gguf;
 
 /* `path` is the file, or any one of its shards. */
 struct gguf *gguf_open(const char *path, struct error *err);
+
+/* The tensors of `supplement` count as the model's, and the file as its last shard. */
+struct gguf *gguf_open_with(const char *path, const char *supplement, struct error *err);
+
 void gguf_close(struct gguf *gguf);
 
 /* Fails if a shard has been cut short or overwritten with one of another size. */

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "base/numbers.h"
+#include "format/gguf_extents.h"
 
 /* Far beyond any real model, and small enough that a damaged count costs little memory. */
 #define MAX_KEYS (1 << 16)
@@ -132,7 +133,8 @@ static bool read_values(struct reader *reader, struct gguf_shard *shard, uint64_
     qsort(shard->values, count, sizeof *shard->values, compare_keys);
     for (size_t i = 1; i < count; i++)
         if (compare_keys(&shard->values[i - 1], &shard->values[i]) == 0)
-            return error_set(reader->err, ERROR_BAD_MODEL, "key %s appears twice" DAMAGED, shard->values[i].key);
+            return error_set(reader->err, ERROR_BAD_MODEL, "key %s appears twice" GGUF_MISWRITTEN,
+                             shard->values[i].key);
     return true;
 }
 
@@ -142,7 +144,7 @@ static bool refuse_type(const char *tensor, uint32_t id, struct error *err)
         [4] = "Q4_2",        [5] = "Q4_3",        [9] = "Q8_1",   [15] = "Q8_K",  [24] = "I8",
         [25] = "I16",        [26] = "I32",        [27] = "I64",   [28] = "F64",   [31] = "Q4_0_4_4",
         [32] = "Q4_0_4_8",   [33] = "Q4_0_8_8",   [34] = "TQ1_0", [35] = "TQ2_0", [36] = "IQ4_NL_4_4",
-        [37] = "IQ4_NL_4_8", [38] = "IQ4_NL_8_8", [40] = "NVFP4", [41] = "Q1_0",
+        [37] = "IQ4_NL_4_8", [38] = "IQ4_NL_8_8", [40] = "NVFP4", [41] = "Q1_0",  [43] = "F8_E4M3",
     };
     const char *name = id < COUNT_OF(ggml_names) ? ggml_names[id] : NULL;
     struct buffer supported = {0};
@@ -164,8 +166,8 @@ static bool read_shape(struct reader *reader, struct gguf_tensor *tensor, uint64
         return false;
     if (rank > GGUF_MAX_RANK)
         return error_set(reader->err, ERROR_BAD_MODEL,
-                         "tensor %s has %" PRIu32 " dimensions, but the limit is %d" DAMAGED, tensor->name, rank,
-                         GGUF_MAX_RANK);
+                         "tensor %s has %" PRIu32 " dimensions, but the limit is %d" GGUF_MISWRITTEN, tensor->name,
+                         rank, GGUF_MAX_RANK);
     *values = 1;
     for (uint32_t axis = 0; axis < GGUF_MAX_RANK; axis++) {
         uint64_t length = 1;
@@ -173,27 +175,28 @@ static bool read_shape(struct reader *reader, struct gguf_tensor *tensor, uint64
             return false;
         if (length == 0 || length > MAX_TENSOR_VALUES / *values)
             return error_set(reader->err, ERROR_BAD_MODEL,
-                             "tensor %s has an impossible shape: dimension %" PRIu32 " is %" PRIu64 DAMAGED,
-                             tensor->name, axis, length);
+                             "tensor %s has an impossible shape: dimension %" PRIu32 " is %" PRIu64 "%s", tensor->name,
+                             axis, length, length ? DAMAGED : GGUF_MISWRITTEN);
         tensor->shape[axis] = (int64_t)length;
         *values *= length;
     }
     return true;
 }
 
-static bool read_tensor(struct reader *reader, struct gguf_tensor *tensor, uint64_t *offset)
+static bool read_tensor(struct reader *reader, struct gguf_tensor *tensor, struct gguf_extent *extent)
 {
+    extent->tensor = tensor;
     uint64_t values;
     uint32_t type;
     if (!read_name(reader, &tensor->name) || !read_shape(reader, tensor, &values) ||
-        !read_bytes(reader, &type, sizeof type) || !read_bytes(reader, offset, sizeof *offset))
+        !read_bytes(reader, &type, sizeof type) || !read_bytes(reader, &extent->offset, sizeof extent->offset))
         return false;
     const struct quant_traits *traits = quant_traits(type);
     if (!traits)
         return refuse_type(tensor->name, type, reader->err);
     if (tensor->shape[0] % traits->block_values)
         return error_set(reader->err, ERROR_BAD_MODEL,
-                         "tensor %s has rows of %" PRId64 " values, but %s needs a multiple of %d" DAMAGED,
+                         "tensor %s has rows of %" PRId64 " values, but %s needs a multiple of %d" GGUF_MISWRITTEN,
                          tensor->name, tensor->shape[0], traits->name, traits->block_values);
     tensor->type = (enum quant_type)type;
     tensor->bytes = quant_row_bytes(tensor->type, values);
@@ -205,10 +208,11 @@ static bool read_alignment(const struct gguf_shard *shard, size_t *alignment, st
     const struct gguf_value *value = gguf_shard_find(shard, "general.alignment");
     int64_t number = GGUF_ALIGNMENT;
     if (value && !gguf_integer(value, 0, &number))
-        return error_set(err, ERROR_BAD_MODEL, "general.alignment is not a whole number" DAMAGED);
+        return error_set(err, ERROR_BAD_MODEL, "general.alignment is not a whole number" GGUF_MISWRITTEN);
     if (number < 8 || number > INT32_MAX || (number & (number - 1)))
         return error_set(err, ERROR_BAD_MODEL,
-                         "general.alignment is %" PRId64 ", but must be a power of two from 8 up" DAMAGED, number);
+                         "general.alignment is %" PRId64 ", but must be a power of two from 8 up" GGUF_MISWRITTEN,
+                         number);
     *alignment = (size_t)number;
     return true;
 }
@@ -219,23 +223,33 @@ static bool holds_at(const struct mapped_file *file, size_t offset, const char *
     return offset < file->size && length <= file->size - offset && memcmp(file->data + offset, text, length) == 0;
 }
 
+static bool check_offsets(const struct gguf_extent *extents, size_t count, size_t alignment, struct error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (extents[i].offset % alignment || extents[i].offset > INT64_MAX)
+            return error_set(err, ERROR_BAD_MODEL,
+                             "tensor %s has the impossible offset %" PRIu64 " (the alignment is %zu)%s",
+                             extents[i].tensor->name, extents[i].offset, alignment,
+                             extents[i].offset > INT64_MAX ? DAMAGED : GGUF_MISWRITTEN);
+    return true;
+}
+
 /* Gives each tensor its address, once the end of the table is known. */
-static bool place_tensors(struct gguf_shard *shard, const uint64_t *offsets, size_t table_end, struct error *err)
+static bool place_tensors(struct gguf_shard *shard, struct gguf_extent *extents, size_t table_end, struct error *err)
 {
     const struct mapped_file *file = &shard->file;
+    const size_t count = shard->tensor_count;
     size_t alignment;
-    if (!read_alignment(shard, &alignment, err))
+    if (!read_alignment(shard, &alignment, err) || !check_offsets(extents, count, alignment, err))
         return false;
     const size_t data_start = ROUND_UP(table_end, alignment);
+    if (!gguf_check_extents(extents, count, alignment, file->size - MIN(data_start, file->size), err))
+        return false;
     size_t end = table_end;
     const char *first_cut = NULL;
-    for (size_t i = 0; i < shard->tensor_count; i++) {
-        struct gguf_tensor *tensor = &shard->tensors[i];
-        if (offsets[i] % alignment || offsets[i] > INT64_MAX)
-            return error_set(err, ERROR_BAD_MODEL,
-                             "tensor %s has the impossible offset %" PRIu64 " (the alignment is %zu)" DAMAGED,
-                             tensor->name, offsets[i], alignment);
-        const size_t start = data_start + offsets[i];
+    for (size_t i = 0; i < count; i++) {
+        struct gguf_tensor *tensor = &shard->tensors[extents[i].tensor - shard->tensors];
+        const size_t start = data_start + extents[i].offset;
         end = MAX(end, start + tensor->bytes);
         tensor->file = file;
         if (end <= file->size)
@@ -259,14 +273,14 @@ static bool place_tensors(struct gguf_shard *shard, const uint64_t *offsets, siz
 static bool read_tensors(struct reader *reader, struct gguf_shard *shard, uint64_t count)
 {
     shard->tensors = allocate_entries(reader, count, MAX_TENSORS, sizeof *shard->tensors, "tensors");
-    uint64_t *offsets = allocate_entries(reader, count, MAX_TENSORS, sizeof *offsets, "tensors");
-    bool ok = shard->tensors && offsets;
+    struct gguf_extent *extents = allocate_entries(reader, count, MAX_TENSORS, sizeof *extents, "tensors");
+    bool ok = shard->tensors && extents;
     for (size_t i = 0; ok && i < count; i++) {
         shard->tensor_count++;
-        ok = read_tensor(reader, &shard->tensors[i], &offsets[i]);
+        ok = read_tensor(reader, &shard->tensors[i], &extents[i]);
     }
-    ok = ok && place_tensors(shard, offsets, reader->position, reader->err);
-    free(offsets);
+    ok = ok && place_tensors(shard, extents, reader->position, reader->err);
+    free(extents);
     return ok;
 }
 

@@ -30,7 +30,8 @@ static bool read_entry(struct safetensor *tensor, const json_t *entry, size_t st
     if (!read_shape(json_object_get(entry, "shape"), tensor) ||
         !json_whole_number(json_array_get(offsets, 1), MAX_SIZE, &end) ||
         !json_whole_number(json_array_get(offsets, 0), end, &begin))
-        return error_set(err, ERROR_BAD_MODEL, "%s: tensor %s has an impossible shape or offset; download it again",
+        return error_set(err, ERROR_BAD_MODEL,
+                         "%s: tensor %s has an impossible shape or offset; use another release of this model",
                          tensor->file->path, tensor->name);
     snprintf(tensor->dtype, sizeof tensor->dtype, "%s", json_member_text(entry, "dtype", "unknown"));
     tensor->bytes = end - begin;
@@ -96,7 +97,8 @@ static bool add_indexed_files(struct safetensors *set, const char *folder, json_
     for (void *member = json_object_iter(weight_map); member; member = json_object_iter_next(weight_map, member)) {
         const char *name = json_string_value(json_object_iter_value(member));
         if (!name || strchr(name, '/'))
-            return error_set(err, ERROR_BAD_MODEL, "%s/%s places tensor %s in no file of its folder; download it again",
+            return error_set(err, ERROR_BAD_MODEL,
+                             "%s/%s places tensor %s in no file of its folder; use another release of this model",
                              folder, SAFETENSORS_INDEX, json_object_iter_key(member));
         if (!has_file(set, name) && !add_file(set, folder, name, err))
             return false;
@@ -143,7 +145,8 @@ bool safetensor_float_type(const struct safetensor *tensor, enum quant_type *typ
             continue;
         *type = floats[i];
         return tensor->bytes == quant_row_bytes(*type, tensor->values) ||
-               error_set(err, ERROR_BAD_MODEL, "%s: tensor %s has %zu bytes for %zu values of %s; download it again",
+               error_set(err, ERROR_BAD_MODEL,
+                         "%s: tensor %s has %zu bytes for %zu values of %s; use another release of this model",
                          tensor->file->path, tensor->name, tensor->bytes, tensor->values, tensor->dtype);
     }
     return error_set(err, ERROR_BAD_MODEL, "%s: tensor %s has the type %s; use a checkpoint in F32, F16 or BF16",

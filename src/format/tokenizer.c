@@ -20,6 +20,7 @@ struct tokenizer {
     struct bpe bpe;
     struct pretokenizer *pretokenizer;
     int32_t bos, eos, end_of_turn, end_of_message; /* or -1 */
+    const struct gguf_value *other_ends;           /* Ollama's list, or NULL */
     bool adds_bos;
 };
 
@@ -69,6 +70,7 @@ static bool load(struct tokenizer *tokenizer, const struct gguf *gguf, struct er
     tokenizer->eos = read_id(gguf, "tokenizer.ggml.eos_token_id", count);
     tokenizer->end_of_turn = read_id(gguf, "tokenizer.ggml.eot_token_id", count);
     tokenizer->end_of_message = read_id(gguf, "tokenizer.ggml.eom_token_id", count);
+    tokenizer->other_ends = gguf_find(gguf, "tokenizer.ggml.eos_token_ids");
     int64_t adds_bos;
     if (!gguf_integer(gguf_find(gguf, "tokenizer.ggml.add_bos_token"), 0, &adds_bos))
         adds_bos = pretokenizer_rules(tokenizer->pretokenizer)->adds_bos;
@@ -196,6 +198,10 @@ bool tokenizer_ends_reply(const struct tokenizer *tokenizer, int32_t id)
 {
     if (id >= 0 && (id == tokenizer->eos || id == tokenizer->end_of_turn || id == tokenizer->end_of_message))
         return true;
+    int64_t listed;
+    for (size_t i = 0; id >= 0 && gguf_integer(tokenizer->other_ends, i, &listed); i++)
+        if (listed == id)
+            return true;
     if (!tokenizer_is_control(tokenizer, id))
         return false;
     for (size_t i = 0; i < COUNT_OF(turn_endings); i++)

@@ -11,6 +11,8 @@
 #include "hub/pull/choice.h"
 #include "hub/pull/settings.h"
 #include "hub/pull/sidecar.h"
+#include "model/model.h"
+#include "model/sidecar.h"
 
 #define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_."
 #define MAX_PART_BYTES 96 /* the hub's limit for an owner or a repository */
@@ -90,6 +92,25 @@ static bool opens(const char *path)
     return opened;
 }
 
+static bool lacks_table(const char *path)
+{
+    struct error ignored;
+    struct gguf *gguf = gguf_open(path, &ignored);
+    const bool lacks = gguf && model_lacks_ngram_table(gguf);
+    gguf_close(gguf);
+    return lacks;
+}
+
+static bool is_complete(const char *path)
+{
+    if (!lacks_table(path))
+        return opens(path);
+    char *table = sidecar_find(path, FILE_NGRAM_TABLE);
+    const bool has_table = table && opens(table);
+    free(table);
+    return has_table;
+}
+
 static bool convert_snapshot(struct pull *pull, const char *snapshot, struct error *err)
 {
     pull->model = hub_cache_conversion(&pull->cache, pull->type);
@@ -130,6 +151,9 @@ static bool pull_gguf(struct pull *pull, struct hub_client *client, struct hub_l
         return false;
     pull->model = path_format("%s/%s", hub_cache_snapshot(&pull->cache, listing->commit).text, first->path);
     if (!hub_cache_fill(&pull->cache, client, listing, err))
+        return false;
+    if (lacks_table(pull->model.text) && hub_choose_sidecar(listing, first->path, FILE_NGRAM_TABLE) &&
+        !hub_cache_fill(&pull->cache, client, listing, err))
         return false;
     hub_pull_sidecar(&pull->cache, client, listing, pull->model.text);
     return true;
@@ -184,7 +208,7 @@ bool hub_has_model(const char *name)
 {
     struct pull pull;
     struct error ignored;
-    return read_name(&pull, name, &ignored) && find_cached(&pull) && opens(pull.model.text);
+    return read_name(&pull, name, &ignored) && find_cached(&pull) && is_complete(pull.model.text);
 }
 
 char *hub_pull(const char *name, struct error *err)
@@ -196,7 +220,7 @@ char *hub_pull(const char *name, struct error *err)
     /* The hub may repair a cached file that does not open. If it cannot, loading the file says what is wrong. */
     const bool cached = find_cached(&pull);
     const struct path known = pull.model;
-    const bool usable = cached && opens(known.text);
+    const bool usable = cached && is_complete(known.text);
     if (usable)
         hub_resume_sidecar(&pull.cache, known.text);
     const bool pulled = !usable && pull_from_hub(&pull, err);

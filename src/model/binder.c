@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/disk.h"
+
 struct tensor_name {
     char text[96];
 };
@@ -11,8 +13,8 @@ struct tensor_name {
 static struct tensor_name full_name(const struct binder *binder, const char *name)
 {
     struct tensor_name full;
-    const char *last_dot = strrchr(name, '.');
-    const char *ending = strcmp(name, "ssm_a") == 0 || (last_dot && strcmp(last_dot, ".bias") == 0) ? "" : ".weight";
+    const bool is_whole = strcmp(name, "ssm_a") == 0 || strcmp(name, "ssm_dt") == 0 || path_ends_with(name, ".bias");
+    const char *ending = is_whole ? "" : ".weight";
     if (binder->layer < 0)
         snprintf(full.text, sizeof full.text, "%s%s", name, ending);
     else
@@ -48,33 +50,20 @@ const struct gguf_tensor *bind_tensor(struct binder *binder, const char *name, i
     const struct gguf_tensor *tensor = binder_find(binder, name);
     const int64_t shape[GGUF_MAX_RANK] = {cols, rows, count, 1};
     if (tensor && memcmp(tensor->shape, shape, sizeof shape) == 0) {
-        if (binder->bound)
-            binder->bound[tensor - gguf_tensor_at(binder->gguf, 0)] = true;
+        binder->bound[tensor - gguf_tensor_at(binder->gguf, 0)] = true;
         return tensor;
     }
     binder->failed = true;
     if (tensor)
         error_record(binder->err, ERROR_BAD_MODEL,
-                     "%s: tensor %s has shape [%s], but the model's metadata calls for [%s]; download or convert the "
-                     "model again",
+                     "%s: tensor %s has shape [%s], but the model's metadata calls for [%s]; use another GGUF "
+                     "of this model",
                      tensor->file->path, tensor->name, shape_text(tensor->shape).text, shape_text(shape).text);
     else
         error_record(binder->err, ERROR_BAD_MODEL,
-                     "%s: tensor %s of shape [%s] is missing; download or convert the model again",
-                     gguf_path(binder->gguf), full_name(binder, name).text, shape_text(shape).text);
+                     "%s: tensor %s of shape [%s] is missing; use another GGUF of this model", gguf_path(binder->gguf),
+                     full_name(binder, name).text, shape_text(shape).text);
     return NULL;
-}
-
-void binder_report_leftovers(const struct binder *binder, int layers)
-{
-    for (size_t i = 0; i < gguf_tensor_count(binder->gguf); i++) {
-        const struct gguf_tensor *tensor = gguf_tensor_at(binder->gguf, i);
-        if (!binder->bound[i] && strncmp(tensor->name, "blk.", 4) == 0 && strtol(tensor->name + 4, NULL, 10) < layers) {
-            log_warning("%s: tensor %s is no part of this architecture and is ignored, so the output may be wrong",
-                        tensor->file->path, tensor->name);
-            return;
-        }
-    }
 }
 
 static void place(struct binder *binder, struct placement placement)
@@ -93,14 +82,46 @@ static void place(struct binder *binder, struct placement placement)
     weights->placements[weights->placement_count++] = placement;
 }
 
+/* Values [first, first + count) of a tensor. */
+static void place_vector(struct binder *binder, const float **vector, const struct gguf_tensor *tensor, size_t first,
+                         size_t count)
+{
+    const enum quant_type type = tensor->type;
+    const struct file_range source = {tensor->file, tensor->data + quant_row_bytes(type, first),
+                                      quant_row_bytes(type, count)};
+    place(binder, (struct placement){.source = source, .vector = vector, .type = type, .values = count});
+}
+
 void bind_vector(struct binder *binder, const float **vector, const char *name, int cols, int rows)
 {
-    const struct gguf_tensor *tensor = bind_tensor(binder, name, cols, rows, 1);
+    /* A norm over several streams may be stored with a row for each. */
+    const struct gguf_tensor *tensor = binder_find(binder, name);
+    if (tensor && rows == 1 && tensor->shape[0] * tensor->shape[1] == cols)
+        tensor = bind_tensor(binder, name, tensor->shape[0], tensor->shape[1], 1);
+    else
+        tensor = bind_tensor(binder, name, cols, rows, 1);
     if (tensor)
-        place(binder, (struct placement){.source = {tensor->file, tensor->data, tensor->bytes},
-                                         .vector = vector,
-                                         .type = tensor->type,
-                                         .values = (size_t)cols * rows});
+        place_vector(binder, vector, tensor, 0, (size_t)cols * rows);
+}
+
+static struct tensor_name bias_name(const char *matrix)
+{
+    struct tensor_name name;
+    snprintf(name.text, sizeof name.text, "%s.bias", matrix);
+    return name;
+}
+
+/* Biases may be stacked or apart, whichever way their matrices are. */
+static void bind_bias(struct binder *binder, const float **bias, const char *name, int rows, struct stacking stacking)
+{
+    if (binder_find(binder, bias_name(name).text)) {
+        bind_vector(binder, bias, bias_name(name).text, rows, 1);
+        return;
+    }
+    const struct gguf_tensor *stacked = stacking.name ? binder_find(binder, bias_name(stacking.name).text) : NULL;
+    if (stacked && quant_is_float(stacked->type) &&
+        bind_tensor(binder, bias_name(stacking.name).text, stacking.total, 1, 1))
+        place_vector(binder, bias, stacked, stacking.first, rows);
 }
 
 /* Describes `count` matrices that are a tensor of their own, or rows of a stacked one. */
@@ -127,10 +148,7 @@ void bind_stackable(struct binder *binder, struct linear *linear, const char *na
         return;
     place(binder, (struct placement){.source = {source.file, source.data, (size_t)rows * linear->matrix.row_bytes},
                                      .matrix = &linear->matrix.data});
-    char bias[64];
-    snprintf(bias, sizeof bias, "%s.bias", name);
-    if (binder_find(binder, bias))
-        bind_vector(binder, &linear->bias, bias, rows, 1);
+    bind_bias(binder, &linear->bias, name, rows, stacking);
 }
 
 void bind_linear(struct binder *binder, struct linear *linear, const char *name, int cols, int rows)

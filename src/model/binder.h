@@ -7,14 +7,14 @@
 struct binder {
     const struct gguf *gguf;
     struct weights *weights;
-    bool *bound;     /* by the index of a tensor; may be NULL */
+    bool *bound;     /* by the index of a tensor */
     int layer;       /* -1 for global tensors */
     int first_layer; /* the file's number for layer 0 */
     struct error *err;
     bool failed;
 };
 
-/* Rows [first, first + rows) of a matrix of `total` rows, which some files store in place of two tensors. */
+/* Rows [first, first + rows) of a matrix of `total` rows, which some files store in place of several tensors. */
 struct stacking {
     const char *name;
     int first, total;
@@ -26,9 +26,6 @@ const struct gguf_tensor *binder_find(const struct binder *binder, const char *n
 /* A tensor of exactly this shape; NULL after a fault. */
 const struct gguf_tensor *bind_tensor(struct binder *binder, const char *name, int64_t cols, int64_t rows,
                                       int64_t count);
-
-/* Warns if the first `layers` layers have a tensor that was not bound, since the model then differs from ours. */
-void binder_report_leftovers(const struct binder *binder, int layers);
 
 void bind_vector(struct binder *binder, const float **vector, const char *name, int cols, int rows);
 

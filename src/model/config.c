@@ -5,6 +5,8 @@
 #include "base/buffer.h"
 #include "base/numbers.h"
 #include "model/metadata.h"
+#include "model/tensor_names.h"
+#include "model/unapplied_keys.h"
 
 /* Far above any real model, and low enough that no product of two sizes overflows. */
 #define MAX_WIDTH (1 << 18)
@@ -12,6 +14,9 @@
 #define MAX_EXPERTS 4096
 #define MAX_VOCABULARY (1 << 22)
 #define MAX_TAPS 16
+
+#define KV_HEADS "attention.head_count_kv"
+#define RATIOS "attention.compress_ratios"
 
 static const struct architecture architectures[] = {
     {"qwen4exp", NULL, GATE_SIGMOID, QK_NORM_PER_HEAD, .gated_attention = true},
@@ -65,7 +70,8 @@ static void read_trunk(struct model_config *config, struct metadata *keys)
     config->blocks = config->layers;
     config->width = metadata_int(keys, "embedding_length", 1, MAX_WIDTH);
     config->trained_context = metadata_int(keys, "context_length", 1, INT_MAX);
-    config->epsilon = metadata_real_or(keys, "attention.layer_norm_rms_epsilon", 1e-6F);
+    config->epsilon = metadata_real_or(keys, "attention.layer_norm_rms_epsilon",
+                                       metadata_real_or(keys, "attention.layer_norm_epsilon", 1e-6F));
     config->embedding_scale = metadata_real_or(keys, "embedding_scale", 1);
     config->residual_scale = metadata_real_or(keys, "residual_scale", 1);
     config->logit_divisor = metadata_real_or(keys, "logit_scale", 1);
@@ -81,25 +87,44 @@ static void read_rope(struct attention_config *attention, struct metadata *keys)
     attention->rope_pairs =
         metadata_int_or(keys, "rope.dimension_count", 0, attention->head_width, attention->head_width) / 2;
     attention->rope_base = metadata_real_or(keys, "rope.freq_base", 10000);
-    attention->rope_stretch = 1;
+    /* A factor without a type is linear. */
+    attention->rope_stretch =
+        metadata_real_or(keys, "rope.scaling.factor", metadata_real_or(keys, "rope.scale_linear", 1));
     struct gguf_string scaling;
-    if (!gguf_text(metadata_find(keys, "rope.scaling.type"), 0, &scaling) || gguf_string_equals(scaling, "none"))
+    if (!gguf_text(metadata_find(keys, "rope.scaling.type"), 0, &scaling) || gguf_string_equals(scaling, "linear"))
         return;
-    if (gguf_string_equals(scaling, "linear"))
-        attention->rope_stretch = metadata_real_or(keys, "rope.scaling.factor", 1);
+    if (gguf_string_equals(scaling, "none") || gguf_string_equals(scaling, "default"))
+        attention->rope_stretch = 1;
     else
         metadata_reject(keys, "rope.scaling.type", "is '%.*s', but only 'none' and 'linear' are supported",
                         (int)MIN(scaling.length, 64), scaling.data);
 }
 
+/* A list for each layer may say anything about the layers that have no attention. */
+static int read_head_count(const struct model_config *config, struct metadata *keys, const char *key, int most)
+{
+    int heads = 0;
+    for (int i = 0; i < config->layers; i++) {
+        if (config->layer[i].recurrent)
+            continue;
+        const int own = metadata_of_layer(keys, key, i, 1, most);
+        if (heads && own != heads)
+            metadata_reject(keys, key, "is %d in layer %d and %d before, but Strata needs one value for all layers",
+                            own, i, heads);
+        heads = own;
+    }
+    return heads ? heads : MAX(metadata_of_layer(keys, key, 0, 0, most), 1);
+}
+
 static void read_attention(struct model_config *config, struct metadata *keys)
 {
     struct attention_config *attention = &config->attention;
-    attention->heads = metadata_int(keys, "attention.head_count", 1, MAX_HEADS);
-    attention->kv_heads = metadata_int_or(keys, "attention.head_count_kv", 1, attention->heads, attention->heads);
+    attention->heads = read_head_count(config, keys, "attention.head_count", MAX_HEADS);
+    attention->kv_heads =
+        metadata_find(keys, KV_HEADS) ? read_head_count(config, keys, KV_HEADS, attention->heads) : attention->heads;
     if (attention->heads % attention->kv_heads)
-        metadata_reject(keys, "attention.head_count_kv", "is %d, which does not divide the %d heads",
-                        attention->kv_heads, attention->heads);
+        metadata_reject(keys, KV_HEADS, "is %d, which does not divide the %d heads", attention->kv_heads,
+                        attention->heads);
     const int width =
         metadata_int_or(keys, "attention.key_length", 1, MAX_HEAD_WIDTH, config->width / attention->heads);
     attention->head_width = metadata_int_or(keys, "attention.value_length", width, width, width);
@@ -121,23 +146,38 @@ static void read_delta(struct model_config *config, struct metadata *keys)
                         delta->value_heads);
     delta->value_width = inner / delta->value_heads;
     delta->channels = 2 * delta->key_heads * delta->key_width + inner;
+}
 
+static bool lists_a_zero(const struct gguf_value *value)
+{
+    int64_t number;
+    for (size_t i = 0; gguf_integer(value, i, &number); i++)
+        if (number == 0)
+            return value->count > 1;
+    return false;
+}
+
+static void read_layer_kinds(struct model_config *config, struct metadata *keys)
+{
     const char *listed = "attention.recurrent_layers";
-    const int interval = metadata_int_or(keys, "full_attention_interval", 1, INT_MAX, 4);
+    const bool by_heads = lists_a_zero(metadata_find(keys, KV_HEADS)); /* as Ollama marks them */
     for (int i = 0; i < config->layers; i++)
-        config->layer[i].recurrent =
-            metadata_find(keys, listed) ? metadata_element(keys, listed, i, 0, 1) : (i + 1) % interval;
+        if (metadata_find(keys, listed))
+            config->layer[i].recurrent = metadata_of_layer(keys, listed, i, 0, 1);
+        else if (by_heads)
+            config->layer[i].recurrent = !metadata_of_layer(keys, KV_HEADS, i, 0, MAX_HEADS);
+        else
+            config->layer[i].recurrent = (i + 1) % metadata_int_or(keys, "full_attention_interval", 1, INT_MAX, 4);
 }
 
 static void read_indexer(struct model_config *config, struct metadata *keys)
 {
-    const char *ratios = "attention.compress_ratios";
-    if (!metadata_find(keys, ratios))
+    if (!metadata_find(keys, RATIOS))
         return;
     int largest_block = 0;
     for (int i = 0; i < config->layers; i++) {
         if (!config->layer[i].recurrent)
-            config->layer[i].block_tokens = (int)metadata_element(keys, ratios, i, 0, MAX_HEADS);
+            config->layer[i].block_tokens = metadata_of_layer(keys, RATIOS, i, 0, MAX_HEADS);
         largest_block = MAX(largest_block, config->layer[i].block_tokens);
     }
     if (!largest_block)
@@ -149,6 +189,14 @@ static void read_indexer(struct model_config *config, struct metadata *keys)
     attention->indexer_tokens = metadata_int(keys, "attention.indexer.top_k", largest_block, MAX_WIDTH);
 }
 
+/* Some converters leave these keys out, and the width is then that of the rows of `down`. 0 if there is neither. */
+static int read_inner_width(struct metadata *keys, const char *key, const char *down)
+{
+    const int stated = metadata_int_or(keys, key, 0, MAX_WIDTH, 0);
+    const struct gguf_tensor *tensor = layer_tensor(keys->gguf, 0, down);
+    return stated || !tensor ? stated : (int)MIN(tensor->shape[0], MAX_WIDTH);
+}
+
 static void read_ffn(struct model_config *config, struct metadata *keys)
 {
     struct ffn_config *ffn = &config->ffn;
@@ -158,10 +206,10 @@ static void read_ffn(struct model_config *config, struct metadata *keys)
         return;
     }
     ffn->used = metadata_int(keys, "expert_used_count", 1, MIN(ffn->experts, MAX_USED_EXPERTS));
-    ffn->inner = metadata_int_or(keys, "expert_shared_feed_forward_length", 0, MAX_WIDTH, 0);
-    const char *own_key = "expert_feed_forward_length";
-    ffn->expert_inner =
-        metadata_int(keys, metadata_find(keys, own_key) ? own_key : "feed_forward_length", 1, MAX_WIDTH);
+    ffn->inner = read_inner_width(keys, "expert_shared_feed_forward_length", "ffn_down_shexp");
+    ffn->expert_inner = read_inner_width(keys, "expert_feed_forward_length", "ffn_down_exps");
+    if (!ffn->expert_inner)
+        ffn->expert_inner = metadata_int(keys, "feed_forward_length", 1, MAX_WIDTH);
 }
 
 static void read_ngram(struct model_config *config, struct metadata *keys)
@@ -199,14 +247,30 @@ bool config_read(struct model_config *config, const struct gguf *gguf, struct er
         return false;
     struct metadata keys = {.gguf = gguf, .prefix = config->architecture->name, .err = err};
     read_trunk(config, &keys);
-    read_attention(config, &keys);
-    if (config->architecture->delta_gate != GATE_NONE)
+    if (config->architecture->delta_gate != GATE_NONE) {
+        read_layer_kinds(config, &keys);
         read_delta(config, &keys);
+    }
+    read_attention(config, &keys);
     read_indexer(config, &keys);
     read_ffn(config, &keys);
     read_ngram(config, &keys);
+    reject_unapplied_keys(&keys, config);
     config->span = (struct layer_span){0, config->layers, .has_embedding = true, .has_head = true};
     return !keys.failed;
+}
+
+/* Some side-cars list 0 or nothing for a layer that has an indexer, and so was trained with the trunk's blocks. */
+static int read_draft_block_tokens(const struct model_config *config, struct metadata *keys)
+{
+    const struct gguf_value *listed = metadata_find(keys, RATIOS);
+    int tokens = 0;
+    if (listed && listed->count > (size_t)config->layers)
+        tokens = (int)metadata_element(keys, RATIOS, config->layers, 0, config->attention.indexer_tokens);
+    if (layer_has_tensor(keys->gguf, config->layers, "indexer.k_proj"))
+        for (int i = config->layers - 1; i >= 0 && !tokens; i--)
+            tokens = config->layer[i].block_tokens;
+    return tokens;
 }
 
 bool config_add_draft_layer(struct model_config *config, const struct gguf *source, struct error *err)
@@ -223,11 +287,9 @@ bool config_add_draft_layer(struct model_config *config, const struct gguf *sour
     const int drafts = metadata_int(&keys, "nextn_predict_layers", 1, MAX_LAYERS);
     metadata_int(&keys, "block_count", config->layers + drafts, config->layers + drafts);
     metadata_int(&keys, "embedding_length", config->width, config->width);
-    const char *ratios = "attention.compress_ratios";
-    const struct gguf_value *listed = metadata_find(&keys, ratios);
-    if (config->attention.indexer_heads && listed && listed->count > (size_t)config->layers)
-        config->layer[config->layers].block_tokens =
-            (int)metadata_element(&keys, ratios, config->layers, 0, config->attention.indexer_tokens);
+    reject_unapplied_keys(&keys, config);
+    if (config->attention.indexer_heads)
+        config->layer[config->layers].block_tokens = read_draft_block_tokens(config, &keys);
     config->blocks = config->layers + 1;
     return !keys.failed;
 }

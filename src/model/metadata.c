@@ -5,11 +5,26 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+struct key_name {
+    char text[128];
+};
+
+static struct key_name full_name(const struct metadata *keys, const char *key)
+{
+    struct key_name name;
+    snprintf(name.text, sizeof name.text, "%s%s%s", keys->prefix ? keys->prefix : "", keys->prefix ? "." : "", key);
+    return name;
+}
+
 const struct gguf_value *metadata_find(const struct metadata *keys, const char *key)
 {
-    char name[128];
-    snprintf(name, sizeof name, "%s.%s", keys->prefix, key);
-    return gguf_find(keys->gguf, name);
+    return gguf_find(keys->gguf, full_name(keys, key).text);
+}
+
+bool metadata_has_entries(const struct metadata *keys, const char *key)
+{
+    const struct gguf_value *value = metadata_find(keys, key);
+    return value && value->count;
 }
 
 void metadata_reject(struct metadata *keys, const char *key, const char *format, ...)
@@ -21,8 +36,8 @@ void metadata_reject(struct metadata *keys, const char *key, const char *format,
     va_start(arguments, format);
     vsnprintf(reason, sizeof reason, format, arguments);
     va_end(arguments);
-    error_record(keys->err, ERROR_BAD_MODEL, "%s: key %s.%s %s; use another GGUF of this model", gguf_path(keys->gguf),
-                 keys->prefix, key, reason);
+    error_record(keys->err, ERROR_BAD_MODEL, "%s: key %s %s; use another GGUF of this model", gguf_path(keys->gguf),
+                 full_name(keys, key).text, reason);
     keys->failed = true;
 }
 
@@ -43,8 +58,26 @@ int64_t metadata_element(struct metadata *keys, const char *key, size_t index, i
     return low;
 }
 
+int metadata_of_layer(struct metadata *keys, const char *key, int layer, int low, int high)
+{
+    const struct gguf_value *value = metadata_find(keys, key);
+    return (int)metadata_element(keys, key, value && value->count == 1 ? 0 : (size_t)layer, low, high);
+}
+
+static void check_uniform(struct metadata *keys, const char *key)
+{
+    const struct gguf_value *value = metadata_find(keys, key);
+    double first, other;
+    for (size_t i = 1; gguf_real(value, 0, &first) && gguf_real(value, i, &other); i++)
+        if (other != first)
+            metadata_reject(keys, key,
+                            "is %g in layer 0 and %g in layer %zu, but Strata needs one value for all layers", first,
+                            other, i);
+}
+
 int metadata_int(struct metadata *keys, const char *key, int low, int high)
 {
+    check_uniform(keys, key);
     return (int)metadata_element(keys, key, 0, low, high);
 }
 
@@ -58,6 +91,7 @@ float metadata_real_or(struct metadata *keys, const char *key, float fallback)
 {
     const struct gguf_value *value = metadata_find(keys, key);
     double number = 0;
+    check_uniform(keys, key);
     if (value && !(gguf_real(value, 0, &number) && number >= 0 && number <= FLT_MAX)) {
         metadata_reject(keys, key, "is not a positive number");
         return fallback;

@@ -6,15 +6,21 @@
 
 struct metadata {
     const struct gguf *gguf;
-    const char *prefix;
+    const char *prefix; /* NULL for keys that belong to no architecture */
     struct error *err;
     bool failed;
 };
 
 /* NULL if absent. */
 const struct gguf_value *metadata_find(const struct metadata *keys, const char *key);
+bool metadata_has_entries(const struct metadata *keys, const char *key);
 
 int64_t metadata_element(struct metadata *keys, const char *key, size_t index, int64_t low, int64_t high);
+
+/* Of a key that has one value for each layer, or one for all. */
+int metadata_of_layer(struct metadata *keys, const char *key, int layer, int low, int high);
+
+/* Files may repeat these values for each layer, but they must not differ. */
 int metadata_int(struct metadata *keys, const char *key, int low, int high);
 int metadata_int_or(struct metadata *keys, const char *key, int low, int high, int fallback);
 

@@ -1,16 +1,37 @@
 #include "model/model.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/layout.h"
+#include "model/companion.h"
 #include "model/sidecar.h"
+#include "model/tensor_names.h"
 
-static bool has_own_draft_layer(const struct model *model)
+bool model_lacks_ngram_table(const struct gguf *gguf)
 {
-    char name[64];
-    snprintf(name, sizeof name, "blk.%d.nextn.eh_proj.weight", model->config.layers);
-    return gguf_find_tensor(model->gguf, name);
+    if (gguf_find_tensor(gguf, NGRAM_TABLE))
+        return false;
+    for (int layer = 0; layer < MAX_LAYERS; layer++)
+        if (layer_has_tensor(gguf, layer, "ple_key"))
+            return true;
+    return false;
+}
+
+/* A model that was converted without its n-gram table gets it from a file beside it. */
+static bool add_ngram_table(struct model *model, const char *path, struct error *err)
+{
+    if (!model_lacks_ngram_table(model->gguf))
+        return true;
+    char *table = sidecar_find(gguf_path(model->gguf), FILE_NGRAM_TABLE);
+    if (!table)
+        return error_set(err, ERROR_BAD_MODEL,
+                         "%s lacks its n-gram table, tensor " NGRAM_TABLE ", as after a conversion with --no-ple; put "
+                         "the file that --ple-only writes beside it as %s, or use a GGUF that includes the table",
+                         gguf_path(model->gguf), sidecar_table_name(gguf_path(model->gguf)).text);
+    gguf_close(model->gguf);
+    model->gguf = gguf_open_with(path, table, err);
+    free(table);
+    return model->gguf != NULL;
 }
 
 /* Takes the draft layer of that side-car, or of the model's own file, into the configuration if it can be bound. */
@@ -34,8 +55,9 @@ static bool find_draft_layer(struct model *model, const char *mtp, struct error 
 {
     if (strcmp(mtp, "auto") != 0)
         return strcmp(mtp, "off") == 0 || add_draft_layer(model, mtp, err);
-    const bool is_own = has_own_draft_layer(model), may_have = model->config.architecture->delta_gate != GATE_NONE;
-    char *sidecar = may_have && !is_own ? sidecar_find(gguf_path(model->gguf)) : NULL;
+    const bool is_own = layer_has_tensor(model->gguf, model->config.layers, DRAFT_JOIN);
+    const bool may_have = model->config.architecture->delta_gate != GATE_NONE;
+    char *sidecar = may_have && !is_own ? sidecar_find(gguf_path(model->gguf), FILE_DRAFT_SIDECAR) : NULL;
     struct error why;
     if ((is_own || sidecar) && !add_draft_layer(model, sidecar, &why))
         log_warning("going on without a draft layer: %s", why.message);
@@ -57,7 +79,8 @@ struct model *model_open(const char *path, const char *mtp, struct error *err)
         return NULL;
     }
     model->gguf = gguf_open(path, err);
-    if (model->gguf && config_read(&model->config, model->gguf, err) && find_draft_layer(model, mtp, err) &&
+    if (model->gguf && companion_check_is_model(model->gguf, err) && config_read(&model->config, model->gguf, err) &&
+        (model->config.ngram.layer < 0 || add_ngram_table(model, path, err)) && find_draft_layer(model, mtp, err) &&
         bind_weights(model, err))
         return model;
     model_close(model);

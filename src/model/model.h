@@ -19,6 +19,9 @@ struct model *model_slice(const struct model *whole, struct layer_span span, str
 
 void model_close(struct model *model);
 
+/* Whether the file has an n-gram layer, and leaves its table to a side-car. */
+bool model_lacks_ngram_table(const struct gguf *gguf);
+
 /* Of the dense weights. A GPU needs a copy of the matrices; the CPU reads them in the file. */
 size_t model_matrix_bytes(const struct model *model);
 size_t model_vector_bytes(const struct model *model);

@@ -8,17 +8,31 @@
 #include "base/buffer.h"
 #include "base/disk.h"
 #include "base/numbers.h"
-#include "format/file_name.h"
+#include "format/gguf.h"
 
 #define FOLDER "MTP"
 #define SEPARATORS "-_. "
 #define PREFERENCES 6 /* the number of values that preference_of has */
 
-/* Whether a word of a side-car's name, and those after it, say how it is stored rather than whose it is. */
-static bool describes_storage(const char *word)
+/* A file's name without the prefix that says which part of a model it holds, its shard number and its ending. */
+static struct path stem_of(const char *path)
 {
-    return file_name_begins_type(word) || file_name_starts_with(word, "shared") || file_name_starts_with(word, "UD-") ||
-           strcmp(word, "gguf") == 0;
+    static const char *const prefixes[] = {DRAFT_SIDECAR_PREFIX, NGRAM_TABLE_PREFIX, WITHOUT_TABLE_PREFIX};
+    const char *name = path_last_part(path);
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+        if (file_name_starts_with(name, prefixes[i]))
+            name += strlen(prefixes[i]);
+    struct gguf_shard_name shard;
+    if (gguf_parse_shard_name(name, &shard))
+        return path_format("%.*s", shard.stem_length, name);
+    return path_format("%.*s", (int)(strlen(name) - (path_ends_with(name, ".gguf") ? strlen(".gguf") : 0)), name);
+}
+
+/* Whether a word of a name, and those after it, say how the file is stored rather than whose it is. */
+static bool ends_title(const char *word)
+{
+    return !*word || file_name_begins_type(word) || file_name_starts_with(word, "shared") ||
+           file_name_starts_with(word, "UD-");
 }
 
 static const char *next_word(const char *word)
@@ -27,17 +41,22 @@ static const char *next_word(const char *word)
     return word + strspn(word, SEPARATORS);
 }
 
-/* The number of words with which both names begin. */
-static int likeness(const char *sidecar, const char *model)
+struct likeness {
+    int words; /* with which both names begin */
+    bool is_complete;
+};
+
+static struct likeness likeness(const char *sidecar, const char *model)
 {
-    const char *ours = path_last_part(sidecar) + strlen(DRAFT_SIDECAR_PREFIX), *theirs = path_last_part(model);
+    const struct path our_stem = stem_of(sidecar), their_stem = stem_of(model);
+    const char *ours = our_stem.text, *theirs = their_stem.text;
     int words = 0;
-    for (; *ours && !describes_storage(ours); ours = next_word(ours), theirs = next_word(theirs), words++) {
+    for (; !ends_title(ours); ours = next_word(ours), theirs = next_word(theirs), words++) {
         const size_t length = strcspn(ours, SEPARATORS);
         if (length != strcspn(theirs, SEPARATORS) || strncasecmp(ours, theirs, length) != 0)
             break;
     }
-    return words;
+    return (struct likeness){words, ends_title(ours) && ends_title(theirs)};
 }
 
 static bool lies_near(const char *sidecar, const char *model)
@@ -50,11 +69,26 @@ static bool lies_near(const char *sidecar, const char *model)
 
 static bool belongs_to_another(const char *sidecar, const char *model, const char *const *paths, size_t count)
 {
-    const int own = likeness(sidecar, model);
-    for (size_t i = 0; i < count; i++)
-        if (file_name_is_model(path_last_part(paths[i])) && likeness(sidecar, paths[i]) > own)
+    const int own = likeness(sidecar, model).words;
+    for (size_t i = 0; i < count; i++) {
+        const enum file_role role = file_name_role(path_last_part(paths[i]));
+        if ((role == FILE_MODEL || role == FILE_DOUBTFUL) && likeness(sidecar, paths[i]).words > own)
             return true;
+    }
     return false;
+}
+
+/* Another model's draft layer only drafts badly, but its table would give wrong answers. */
+static bool is_candidate(const char *sidecar, const char *model, enum file_role role, const char *const *paths,
+                         size_t count)
+{
+    if (file_name_role(path_last_part(sidecar)) != role)
+        return false;
+    if (role == FILE_DRAFT_SIDECAR)
+        return lies_near(sidecar, model) && !belongs_to_another(sidecar, model, paths, count);
+    const struct path folder = path_folder(sidecar), home = path_folder(model);
+    return likeness(sidecar, model).is_complete &&
+           (strcmp(folder.text, home.text) == 0 || strcmp(folder.text, path_folder(home.text).text) == 0);
 }
 
 static int preference_of(const char *sidecar)
@@ -64,15 +98,26 @@ static int preference_of(const char *sidecar)
     return type + (strcasestr(name, "shared") ? PREFERENCES / 2 : 0);
 }
 
-size_t sidecar_choose(const char *model_path, const char *const *paths, size_t count)
+static int rank_of(const char *sidecar, const char *model, enum file_role role)
+{
+    const int closeness = role == FILE_DRAFT_SIDECAR ? likeness(sidecar, model).words
+                                                     : strcasecmp(stem_of(sidecar).text, stem_of(model).text) == 0;
+    return closeness * PREFERENCES + preference_of(sidecar);
+}
+
+struct path sidecar_table_name(const char *model_path)
+{
+    return path_format(NGRAM_TABLE_PREFIX "%s.gguf", stem_of(model_path).text);
+}
+
+size_t sidecar_choose(const char *model_path, enum file_role role, const char *const *paths, size_t count)
 {
     size_t best = count;
     int best_rank = 0;
     for (size_t i = 0; i < count; i++) {
-        if (!file_name_is_draft_sidecar(paths[i]) || !lies_near(paths[i], model_path) ||
-            belongs_to_another(paths[i], model_path, paths, count))
+        if (!is_candidate(paths[i], model_path, role, paths, count))
             continue;
-        const int rank = likeness(paths[i], model_path) * PREFERENCES + preference_of(paths[i]);
+        const int rank = rank_of(paths[i], model_path, role);
         if (best == count || rank > best_rank || (rank == best_rank && strcmp(paths[i], paths[best]) < 0)) {
             best = i;
             best_rank = rank;
@@ -99,20 +144,20 @@ static size_t list_folder(const char *folder, struct buffer *names)
     return count;
 }
 
-static char *choose_listed(const char *model_path, const char *names, size_t count)
+static char *choose_listed(const char *model_path, enum file_role role, const char *names, size_t count)
 {
     const char **paths = calloc(count, sizeof *paths);
     if (!paths)
         return NULL;
     for (size_t i = 0; i < count; i++, names += strlen(names) + 1)
         paths[i] = names;
-    const size_t best = sidecar_choose(model_path, paths, count);
+    const size_t best = sidecar_choose(model_path, role, paths, count);
     char *path = best < count ? strdup(paths[best]) : NULL;
     free(paths);
     return path;
 }
 
-char *sidecar_find(const char *model_path)
+char *sidecar_find(const char *model_path, enum file_role role)
 {
     /* Only the folder is resolved: in the hub's cache the file is a link to a blob that has no telling name. */
     struct path home;
@@ -126,7 +171,7 @@ char *sidecar_find(const char *model_path)
     for (size_t i = 0; i < COUNT_OF(folders); i++)
         count += list_folder(folders[i].text, &names);
     const struct path model = path_format("%s/%s", home.text, path_last_part(model_path));
-    char *path = count && !names.failed ? choose_listed(model.text, names.data, count) : NULL;
+    char *path = count && !names.failed ? choose_listed(model.text, role, names.data, count) : NULL;
     buffer_free(&names);
     return path;
 }

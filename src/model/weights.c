@@ -5,6 +5,7 @@
 
 #include "base/numbers.h"
 #include "model/binder.h"
+#include "model/leftovers.h"
 
 struct joined_name {
     char text[48];
@@ -42,9 +43,11 @@ static void bind_attention(struct binder *binder, const struct model_config *con
     const struct architecture *architecture = config->architecture;
     const int width = config->width, head = attention->head_width;
     const int queries = attention->heads * head, keys = attention->kv_heads * head;
-    bind_linear(binder, &weights->query, "attn_q", width, attention->heads * attention->query_stride);
-    bind_linear(binder, &weights->key, "attn_k", width, keys);
-    bind_linear(binder, &weights->value, "attn_v", width, keys);
+    const int query_rows = attention->heads * attention->query_stride, all_rows = query_rows + 2 * keys;
+    bind_stackable(binder, &weights->query, "attn_q", width, query_rows, (struct stacking){"attn_qkv", 0, all_rows});
+    bind_stackable(binder, &weights->key, "attn_k", width, keys, (struct stacking){"attn_qkv", query_rows, all_rows});
+    bind_stackable(binder, &weights->value, "attn_v", width, keys,
+                   (struct stacking){"attn_qkv", query_rows + keys, all_rows});
     bind_linear(binder, &weights->output, "attn_output", queries, width);
     if (architecture->qk_norm != QK_NORM_NONE) {
         const bool whole = architecture->qk_norm == QK_NORM_WHOLE;
@@ -75,13 +78,20 @@ static void bind_delta(struct binder *binder, const struct model_config *config,
     bind_linear(binder, &weights->output, "ssm_out", values, width);
     bind_vector(binder, &weights->kernel, "ssm_conv1d", delta->taps, channels);
     bind_vector(binder, &weights->decay, "ssm_a", heads, 1);
-    bind_vector(binder, &weights->alpha_bias, "ssm_dt.bias", heads, 1);
+    const bool has_ollama_name = binder_find(binder, "ssm_dt");
+    bind_vector(binder, &weights->alpha_bias, has_ollama_name ? "ssm_dt" : "ssm_dt.bias", heads, 1);
     bind_vector(binder, &weights->norm, "ssm_norm", delta->value_width, 1);
 }
 
 static void bind_experts(struct binder *binder, const struct model_config *config, struct ffn_weights *weights)
 {
     const int width = config->width, inner = config->ffn.expert_inner;
+    if (!binder->failed && binder_find(binder, "ffn_gate.0"))
+        binder->failed =
+            !error_set(binder->err, ERROR_BAD_MODEL,
+                       "%s has a tensor for each expert, such as ffn_gate.0, as early files of Mixtral do; "
+                       "use a newer GGUF of this model",
+                       gguf_path(binder->gguf));
     bind_linear(binder, &weights->router, "ffn_gate_inp", width, config->ffn.experts);
     if (config->ffn.inner && (config->architecture->gated_attention || binder_find(binder, "ffn_gate_inp_shexp")))
         bind_linear(binder, &weights->shared_gate, "ffn_gate_inp_shexp", width, 1);
@@ -157,6 +167,20 @@ static void bind_globals(struct binder *binder, const struct model_config *confi
                 config->vocabulary);
 }
 
+static struct binder open_binder(struct weights *weights, const struct gguf *gguf, const struct model_config *config,
+                                 struct error *err)
+{
+    bool *bound = calloc(gguf_tensor_count(gguf) + 1, sizeof *bound);
+    const bool ok = bound || error_no_memory(err, "the list of tensors");
+    return (struct binder){gguf, weights, bound, .layer = -1, .first_layer = config->span.first, err, .failed = !ok};
+}
+
+static bool close_binder(struct binder *binder)
+{
+    free(binder->bound);
+    return !binder->failed;
+}
+
 /* Where the layer has no reader for the head, its file's global one serves, or else the trunk's. */
 static void bind_draft_head(struct binder *binder, const struct gguf *trunk, const struct model_config *config)
 {
@@ -165,31 +189,31 @@ static void bind_draft_head(struct binder *binder, const struct gguf *trunk, con
         bind_reader(binder, config, reader, "nextn.hc_head", "nextn.shared_head_norm", false);
         return;
     }
+    if (binder->failed)
+        return;
     binder->layer = -1;
-    if (!binder_find(binder, "output_hc_norm") && !binder_find(binder, "output_norm"))
-        binder->gguf = trunk;
-    bind_reader(binder, config, reader, "output_hc", "output_norm", false);
+    const bool has_own = binder_find(binder, "output_hc_norm") || binder_find(binder, "output_norm");
+    struct binder global = open_binder(binder->weights, has_own ? binder->gguf : trunk, config, binder->err);
+    bind_reader(&global, config, reader, "output_hc", "output_norm", false);
+    binder->failed = !close_binder(&global);
 }
 
-static bool bind_draft(struct weights *weights, const struct gguf *trunk, const struct gguf *source,
-                       const struct model_config *config, struct error *err)
+static void bind_draft(struct binder *binder, const struct gguf *trunk, const struct model_config *config)
 {
+    struct weights *weights = binder->weights;
     struct draft_weights *draft = &weights->draft;
-    struct binder binder = {
-        .gguf = source, .weights = weights, .layer = -1, .first_layer = config->span.first, .err = err};
     const int width = config->width;
-    draft->embedding = binder_find(&binder, "token_embd")
-                           ? bind_tensor(&binder, "token_embd", width, config->vocabulary, 1)
+    draft->embedding = binder_find(binder, "token_embd")
+                           ? bind_tensor(binder, "token_embd", width, config->vocabulary, 1)
                            : weights->embedding;
-    binder.layer = config->layers;
-    if (binder_find(&binder, "nextn.embed_tokens"))
-        draft->embedding = bind_tensor(&binder, "nextn.embed_tokens", width, config->vocabulary, 1);
-    bind_vector(&binder, &draft->embedding_norm, "nextn.enorm", width, 1);
-    bind_vector(&binder, &draft->hidden_norm, "nextn.hnorm", config->streams * width, 1);
-    bind_linear(&binder, &draft->join, "nextn.eh_proj", 2 * width, width);
-    bind_layer(&binder, config, &weights->layers[config->layers]);
-    bind_draft_head(&binder, trunk, config);
-    return !binder.failed;
+    binder->layer = config->layers;
+    if (binder_find(binder, "nextn.embed_tokens"))
+        draft->embedding = bind_tensor(binder, "nextn.embed_tokens", width, config->vocabulary, 1);
+    bind_vector(binder, &draft->embedding_norm, "nextn.enorm", width, 1);
+    bind_vector(binder, &draft->hidden_norm, "nextn.hnorm", config->streams * width, 1);
+    bind_linear(binder, &draft->join, "nextn.eh_proj", 2 * width, width);
+    bind_layer(binder, config, &weights->layers[config->layers]);
+    bind_draft_head(binder, trunk, config);
 }
 
 static bool allocate_layers(struct weights *weights, const struct model_config *config, struct error *err)
@@ -208,31 +232,35 @@ bool weights_check_draft(const struct gguf *gguf, const struct gguf *draft_sourc
                          struct error *err)
 {
     struct weights trial;
-    const bool bound = allocate_layers(&trial, config, err) && bind_draft(&trial, gguf, draft_source, config, err);
+    bool fits = allocate_layers(&trial, config, err);
+    if (fits) {
+        struct binder binder = open_binder(&trial, draft_source, config, err);
+        bind_draft(&binder, gguf, config);
+        fits = !binder.failed && leftovers_check_draft_layer(draft_source, binder.bound, config, err);
+        close_binder(&binder);
+    }
     weights_free(&trial);
-    return bound;
+    return fits;
 }
 
 bool weights_bind(struct weights *weights, const struct gguf *gguf, const struct gguf *draft_source,
-                  const struct model_config *config, bool report_leftovers, struct error *err)
+                  const struct model_config *config, bool is_whole, struct error *err)
 {
     if (!allocate_layers(weights, config, err))
         return false;
-    struct binder binder = {.gguf = gguf,
-                            .weights = weights,
-                            .bound = calloc(gguf_tensor_count(gguf), sizeof(bool)),
-                            .layer = -1,
-                            .first_layer = config->span.first,
-                            .err = err};
-    if (!binder.bound)
-        return error_no_memory(err, "the list of tensors");
+    struct binder binder = open_binder(weights, gguf, config, err);
     bind_globals(&binder, config);
     for (binder.layer = 0; binder.layer < config->layers; binder.layer++)
         bind_layer(&binder, config, &weights->layers[binder.layer]);
-    if (!binder.failed && report_leftovers)
-        binder_report_leftovers(&binder, config->layers);
-    free(binder.bound);
-    return !binder.failed && (!config_has_draft_layer(config) || bind_draft(weights, gguf, draft_source, config, err));
+    if (!binder.failed && is_whole)
+        binder.failed = !leftovers_check_trunk(gguf, binder.bound, config, err);
+    if (!close_binder(&binder))
+        return false;
+    if (!config_has_draft_layer(config))
+        return true;
+    binder = open_binder(weights, draft_source, config, err);
+    bind_draft(&binder, gguf, config);
+    return close_binder(&binder);
 }
 
 void weights_free(struct weights *weights)

@@ -80,11 +80,12 @@ struct weights {
 };
 
 /* The files must outlive the weights, and the struct must not move. `draft_source` has the draft layer, if the
- * configuration has one. Call weights_free whatever the result. */
+ * configuration has one. A whole model, unlike a slice, must leave no tensor unexplained. Call weights_free whatever
+ * the result. */
 bool weights_bind(struct weights *weights, const struct gguf *gguf, const struct gguf *draft_source,
-                  const struct model_config *config, bool report_leftovers, struct error *err);
+                  const struct model_config *config, bool is_whole, struct error *err);
 void weights_free(struct weights *weights);
 
-/* Whether the draft layer alone could be bound. */
+/* Whether the draft layer alone could be bound, with all of its tensors. */
 bool weights_check_draft(const struct gguf *gguf, const struct gguf *draft_source, const struct model_config *config,
                          struct error *err);

@@ -15,7 +15,7 @@ static const char *choice_among(const char *const *paths)
     size_t count = 0;
     while (paths[count])
         count++;
-    const char *chosen = paths[sidecar_choose(paths[0], paths, count)];
+    const char *chosen = paths[sidecar_choose(paths[0], FILE_DRAFT_SIDECAR, paths, count)];
     return chosen ? chosen : "none";
 }
 
@@ -25,7 +25,7 @@ static void shared_then_q8_then_q4(void **state)
     const char *const paths[] = {"mtp-a-BF16.gguf",        "mtp-a-Q4_K_M.gguf",        "mtp-a-q8_0.gguf",
                                  "mtp-a-shared-BF16.gguf", "mtp-a-shared-Q4_K_M.gguf", "mtp-a-shared-Q8_0.gguf"};
     for (size_t count = 1; count <= 6; count++)
-        assert_int_equal(sidecar_choose("a-Q4_K_M.gguf", paths, count), count - 1);
+        assert_int_equal(sidecar_choose("a-Q4_K_M.gguf", FILE_DRAFT_SIDECAR, paths, count), count - 1);
 }
 
 static void only_three_folders_count(void **state)
@@ -59,6 +59,15 @@ static void every_type_of_a_model_has_the_same_claim(void **state)
     assert_string_equal(CHOICE("a-Q4_K_M.gguf", "a.gguf", "mtp-a.gguf"), "mtp-a.gguf");
 }
 
+static void companions_neither_are_sidecars_nor_claim_them(void **state)
+{
+    (void)state;
+    assert_string_equal(CHOICE("a.gguf", "mtp-dflash-a.gguf", "mtp-a.imatrix.gguf", "dflash-a.gguf"), "none");
+    assert_string_equal(CHOICE("model.gguf", "a-DFlash.gguf", "a-eagle3.gguf", "ple-a.gguf", "mtp-a.gguf"),
+                        "mtp-a.gguf");
+    assert_string_equal(CHOICE("no-ple-a-Q2_0.gguf", "a-Q8_0.gguf", "mtp-a.gguf"), "mtp-a.gguf");
+}
+
 static void a_renamed_model_takes_an_unclaimed_sidecar(void **state)
 {
     (void)state;
@@ -73,6 +82,7 @@ int main(void)
         cmocka_unit_test(other_files_are_no_sidecars),
         cmocka_unit_test(a_sidecar_stays_with_the_model_that_it_names),
         cmocka_unit_test(every_type_of_a_model_has_the_same_claim),
+        cmocka_unit_test(companions_neither_are_sidecars_nor_claim_them),
         cmocka_unit_test(a_renamed_model_takes_an_unclaimed_sidecar),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -94,9 +94,10 @@ static const struct safetensor *take(const struct planner *planner, const char *
 {
     struct entry *entry = find(planner, pattern, number);
     if (!entry) {
-        error_record(planner->err, ERROR_BAD_MODEL,
-                     "the checkpoint lacks tensor %s, which its config.json calls for; download it again",
-                     source_name(planner, pattern, number).text);
+        error_record(
+            planner->err, ERROR_BAD_MODEL,
+            "the checkpoint lacks tensor %s, which its config.json calls for; use another release of this model",
+            source_name(planner, pattern, number).text);
         return NULL;
     }
     entry->used = true;
@@ -153,8 +154,9 @@ static bool add_numbered_pieces(const struct planner *planner, struct recipe *re
             return false;
     } while (strchr(pattern, '#') && find(planner, pattern, recipe->piece_count));
     recipe->shape[1] = recipe->rows;
-    return recipe->rows > 0 || error_set(planner->err, ERROR_BAD_MODEL, "tensor %s is empty; download it again",
-                                         recipe->pieces->source->name);
+    return recipe->rows > 0 ||
+           error_set(planner->err, ERROR_BAD_MODEL, "tensor %s is empty; use another release of this model",
+                     recipe->pieces->source->name);
 }
 
 /* In a checkpoint a key head's value heads are neighbours; in GGUF, value head j has key head j mod the key heads. */
@@ -263,7 +265,8 @@ static bool take_ngram_buffers(const struct planner *planner)
             return false;
         if (strcmp(buffer->dtype, "I64") != 0 || buffer->bytes != count * sizeof(int64_t))
             return error_set(planner->err, ERROR_BAD_MODEL,
-                             "tensor %s has %zu values of %s, but config.json calls for %zu of I64; download it again",
+                             "tensor %s has %zu values of %s, but config.json calls for %zu of I64; use another "
+                             "release of this model",
                              buffer->name, buffer->values, buffer->dtype, count);
     }
     return true;

@@ -71,7 +71,9 @@ static bool read_rows(struct batch batch, float *values, void *scratch, struct e
             return false;
         quant_dequantize(piece->type, scratch, run * recipe->columns, destination);
         if (!all_finite(destination, run * recipe->columns))
-            return error_set(err, ERROR_BAD_MODEL, "%s: tensor %s holds a NaN or an infinity; download it again",
+            return error_set(err, ERROR_BAD_MODEL,
+                             "%s: tensor %s holds a NaN or an infinity; if the file has its published checksum, use "
+                             "another release of this model",
                              piece->source->file->path, piece->source->name);
     }
     return true;

@@ -124,7 +124,7 @@ static bool read_tokens(const struct text_files *files, struct error *err)
 {
     json_t *vocabulary = json_object_get(json_object_get(files->tokenizer, "model"), "vocab");
     if (!json_object_size(vocabulary))
-        return error_set(err, ERROR_BAD_MODEL, "it has no vocabulary; download it again");
+        return error_set(err, ERROR_BAD_MODEL, "it has no vocabulary; use another release of this model");
     for (void *member = json_object_iter(vocabulary); member; member = json_object_iter_next(vocabulary, member)) {
         const char *text = json_object_iter_key(member);
         if (!set_token(files, json_object_iter_value(member), (struct token){{text, strlen(text)}, TYPE_NORMAL}, err))
@@ -172,7 +172,8 @@ static bool write_merges(struct gguf_writer *writer, const struct text_files *fi
             gguf_write_text_element(writer, text);
         buffer_free(&joined);
         if (!ok)
-            return error_set(err, ERROR_BAD_MODEL, "merge %zu is not a pair of tokens; download it again", i);
+            return error_set(err, ERROR_BAD_MODEL,
+                             "merge %zu is not a pair of tokens; use another release of this model", i);
     }
     return true;
 }

@@ -6,7 +6,6 @@
 #include <strings.h>
 
 #include "base/numbers.h"
-#include "format/file_name.h"
 #include "format/gguf.h"
 #include "format/safetensors.h"
 #include "model/sidecar.h"
@@ -64,18 +63,39 @@ static void choose_members(struct hub_listing *listing, size_t first)
         listing->files[first + i].chosen = true;
 }
 
-static bool begins_model(const struct hub_listing *listing, size_t index)
+static bool has_plain_model(const struct hub_listing *listing)
 {
-    const struct hub_file *file = &listing->files[index];
-    return file_name_is_model(file->path) && (index == 0 || !same_set(file[-1].path, file->path));
+    for (size_t i = 0; i < listing->count; i++)
+        if (file_name_role(listing->files[i].path) == FILE_MODEL)
+            return true;
+    return false;
 }
 
-/* A NULL `quant` matches every model. */
+/* Of a model that is published with and without its n-gram table, the whole one is meant. */
+static bool has_whole_twin(const struct hub_listing *listing, const char *path)
+{
+    if (!file_name_starts_with(path_last_part(path), WITHOUT_TABLE_PREFIX))
+        return false;
+    const struct path stem = stem_of(path_last_part(path) + strlen(WITHOUT_TABLE_PREFIX));
+    for (size_t i = 0; i < listing->count; i++) {
+        const char *other = listing->files[i].path;
+        if (file_name_role(other) == FILE_MODEL && strcmp(stem_of(path_last_part(other)).text, stem.text) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* A NULL `quant` matches every model. A file that may be no model must be named, unless there is nothing else. */
 static bool matches(const struct hub_listing *listing, size_t index, const char *quant)
 {
     const char *path = listing->files[index].path;
-    return begins_model(listing, index) && (!quant || strcasecmp(quant, label_of(path).text) == 0 ||
-                                            strcmp(quant, path) == 0 || strcmp(quant, path_last_part(path)) == 0);
+    const enum file_role role = file_name_role(path);
+    if ((role != FILE_MODEL && role != FILE_DOUBTFUL) || (index > 0 && same_set(listing->files[index - 1].path, path)))
+        return false;
+    if (quant && (strcmp(quant, path) == 0 || strcmp(quant, path_last_part(path)) == 0))
+        return true;
+    return (!quant || strcasecmp(quant, label_of(path).text) == 0) &&
+           (role == FILE_MODEL || !has_plain_model(listing)) && !has_whole_twin(listing, path);
 }
 
 static size_t count_matches(const struct hub_listing *listing, const char *quant, size_t *last)
@@ -143,7 +163,7 @@ const struct hub_file *hub_choose_gguf(struct hub_listing *listing, const char *
     return files;
 }
 
-bool hub_choose_sidecar(struct hub_listing *listing, const char *model)
+bool hub_choose_sidecar(struct hub_listing *listing, const char *model, enum file_role role)
 {
     const char **paths = calloc(listing->count, sizeof *paths);
     if (!paths)
@@ -152,7 +172,7 @@ bool hub_choose_sidecar(struct hub_listing *listing, const char *model)
         paths[i] = listing->files[i].path;
         listing->files[i].chosen = false;
     }
-    const size_t first = sidecar_choose(model, paths, listing->count);
+    const size_t first = sidecar_choose(model, role, paths, listing->count);
     free(paths);
     if (first == listing->count)
         return false;

@@ -6,6 +6,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/numbers.h"
 #include "base/text_file.h"
 
@@ -53,10 +54,14 @@ struct path hub_token(void)
 {
     const struct path file = place("HF_TOKEN_PATH", "/token");
     struct buffer stored = {0};
-    struct error ignored;
     const char *token = variable("HF_TOKEN", NULL);
-    if (!token)
-        token = file_read_text(file.text, &stored, &ignored) && stored.data ? stored.data : "";
+    if (!token) {
+        struct error why;
+        const bool is_read = file_read_text(file.text, &stored, &why);
+        if (!is_read && disk_has_file(file.text, NULL))
+            log_warning("going on without the hub's token: %s", why.message);
+        token = is_read && stored.data ? stored.data : "";
+    }
     token += strspn(token, " \t\r\n");
     const struct path word = path_format("%.*s", (int)strcspn(token, " \t\r\n"), token);
     buffer_free(&stored);

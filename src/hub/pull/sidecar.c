@@ -37,7 +37,7 @@ void hub_pull_sidecar(const struct hub_cache *cache, struct hub_client *client, 
     const struct path pending = hub_cache_pending_sidecar(cache, model);
     const size_t length = strlen(snapshot.text);
     const bool wanted = strncmp(model, snapshot.text, length) == 0 && lacks_draft_layer(model) &&
-                        hub_choose_sidecar(listing, model + length);
+                        hub_choose_sidecar(listing, model + length, FILE_DRAFT_SIDECAR);
     struct error failure;
     if (!wanted || (create_empty(pending.text, &failure) && hub_cache_fill(cache, client, listing, &failure)))
         unlink(pending.text);
