@@ -6,6 +6,13 @@
 
 #define REPLACEMENT_CHARACTER "\xEF\xBF\xBD"
 
+/* A control token, which has a place in the text but no bytes there. */
+struct markup {
+    const char *spelling;
+    size_t length;
+    size_t position; /* the bytes of the whole text before it */
+};
+
 /* Bytes in the character that starts with `lead`, or 0 if none does. */
 static int character_size(uint8_t lead)
 {
@@ -54,29 +61,69 @@ static size_t match_byte(const char *stop, size_t matched, char byte)
     return 0;
 }
 
-/* Follows each stop string through the bytes from `first` on, and settles what is ready. */
-static void find_stops(struct reply_text *reply, size_t first, bool last)
+static bool contains(const char *stop, const char *spelling, size_t length)
+{
+    return length && memmem(stop, strlen(stop), spelling, length);
+}
+
+bool stops_contain(const struct option_list *stops, const char *spelling, size_t length)
+{
+    for (int i = 0; i < stops->count; i++)
+        if (contains(stops->items[i], spelling, length))
+            return true;
+    return false;
+}
+
+/* Where in the text a match of `matched` bytes begins, if it ends at `end`. */
+static size_t match_start(const struct reply_text *reply, const char *stop, size_t matched, size_t end)
+{
+    const struct markup *markup = (const struct markup *)reply->markup.data;
+    for (size_t i = reply->markup.length / sizeof *markup; i-- > 0;) {
+        const size_t between = reply->sent + end - markup[i].position;
+        if (between >= matched)
+            break;
+        if (contains(stop, markup[i].spelling, markup[i].length)) {
+            matched -= MIN(matched, between + markup[i].length);
+            end -= between;
+        }
+    }
+    return end - matched;
+}
+
+/* Follows each stop string through the bytes from `first` on and then `markup`, and settles what is ready. */
+static void find_stops(struct reply_text *reply, size_t first, const struct markup *markup, bool last)
 {
     const struct buffer *text = &reply->text;
-    size_t found = text->length, begun = text->length;
+    size_t found = SIZE_MAX, begun = text->length;
+    bool matching = false;
     for (int i = 0; i < reply->stops->count; i++) {
         const char *stop = reply->stops->items[i];
         size_t end = first, matched = reply->matched[i];
         while (stop[matched] && end < text->length)
             matched = match_byte(stop, matched, text->data[end++]);
-        if (*stop && !stop[matched])
-            found = MIN(found, end - matched);
+        const size_t seen = contains(stop, markup->spelling, markup->length) ? markup->length : 0;
+        for (size_t at = 0; stop[matched] && at < seen; at++)
+            matched = match_byte(stop, matched, markup->spelling[at]);
+        const size_t start = match_start(reply, stop, matched, end);
+        if (*stop && !stop[matched] && start < found) {
+            found = start;
+            reply->stopped = stop;
+        }
         reply->matched[i] = last ? 0 : matched;
-        begun = MIN(begun, text->length - reply->matched[i]);
+        matching |= reply->matched[i] > 0;
+        begun = reply->matched[i] ? MIN(begun, start) : begun;
     }
-    reply->stopped = found < text->length;
     reply->ready = reply->stopped ? found : begun;
+    if (!matching)
+        reply->markup.length = 0;
 }
 
-bool reply_text_add(struct reply_text *reply, const char *bytes, size_t length, bool last, struct error *err)
+static bool add(struct reply_text *reply, const char *bytes, size_t length, struct markup markup, bool last,
+                struct error *err)
 {
     struct buffer *text = &reply->text;
     if (reply->ready) {
+        reply->sent += reply->ready;
         text->length -= reply->ready;
         memmove(text->data, text->data + reply->ready, text->length);
     }
@@ -86,13 +133,27 @@ bool reply_text_add(struct reply_text *reply, const char *bytes, size_t length, 
     if (last && reply->character_length)
         replace_character(reply);
     buffer_append_text(text, ""); /* so that even an empty text has its data and its NUL */
-    if (text->failed)
+    markup.position = reply->sent + text->length;
+    if (stops_contain(reply->stops, markup.spelling, markup.length))
+        buffer_append(&reply->markup, &markup, sizeof markup);
+    if (text->failed || reply->markup.failed)
         return error_no_memory(err, "the reply");
-    find_stops(reply, held, last);
+    find_stops(reply, held, &markup, last);
     return true;
+}
+
+bool reply_text_add(struct reply_text *reply, const char *bytes, size_t length, bool last, struct error *err)
+{
+    return add(reply, bytes, length, (struct markup){0}, last, err);
+}
+
+bool reply_text_add_markup(struct reply_text *reply, const char *spelling, size_t length, bool last, struct error *err)
+{
+    return add(reply, "", 0, (struct markup){spelling, .length = length}, last, err);
 }
 
 void reply_text_free(struct reply_text *reply)
 {
     buffer_free(&reply->text);
+    buffer_free(&reply->markup);
 }

@@ -10,7 +10,8 @@
 
 #define BAD "\xEF\xBF\xBD"
 
-/* `tokens` and `expected` are the pieces that go in and come out, each ended by |. A stop shows as $. */
+/* `tokens` and `expected` are the pieces that go in and come out, each ended by |. A piece that begins with < is
+ * a control token. A stop shows as $. */
 static void check(struct option_list stops, const char *tokens, const char *expected)
 {
     struct reply_text reply = {.stops = &stops};
@@ -18,7 +19,8 @@ static void check(struct option_list stops, const char *tokens, const char *expe
     struct error err;
     while (*tokens && !reply.stopped) {
         const size_t length = strcspn(tokens, "|");
-        assert_true(reply_text_add(&reply, tokens, length, !tokens[length + 1], &err));
+        assert_true((*tokens == '<' ? reply_text_add_markup : reply_text_add)(&reply, tokens, length,
+                                                                              !tokens[length + 1], &err));
         buffer_append(&got, reply.text.data, reply.ready);
         buffer_append_text(&got, reply.stopped ? "$" : "|");
         tokens += length + 1;
@@ -67,6 +69,24 @@ static void a_false_start_is_released(void **state)
     check((struct option_list){{""}, 1}, "a|b|", "a|b|");
 }
 
+static void a_stop_string_may_contain_control_tokens(void **state)
+{
+    (void)state;
+    check((struct option_list){{"<sep>"}, 1}, "a + b|<sep>|c|", "a + b|$");
+    check((struct option_list){{"<sep>"}, 1}, "<sep>|", "$");
+    check((struct option_list){{"\n<sep>x"}, 1}, "a\n|<sep>|xy|", "a||$");
+    check((struct option_list){{"\n<sep>x"}, 1}, "a\n|<sep>|\n|<other>|<sep>|x|", "a||\n|||$");
+    check((struct option_list){{"<sep><sep>x"}, 1}, "a|<sep>|<sep>|<sep>|x|", "a||||$");
+    check((struct option_list){{"a<sep>b"}, 1}, "a|<sep>|c|a|<sep>|", "||ac||a|");
+}
+
+static void other_stop_strings_do_not_see_a_control_token(void **state)
+{
+    (void)state;
+    check((struct option_list){{"sep", "<"}, 2}, "a|<sep>|b|", "a||b|");
+    check((struct option_list){{"ab", "x<sep>"}, 2}, "ca|<sep>|b|", "c||$");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -74,6 +94,8 @@ int main(void)
         cmocka_unit_test(invalid_bytes_are_replaced),
         cmocka_unit_test(no_part_of_a_stop_string_leaks),
         cmocka_unit_test(a_false_start_is_released),
+        cmocka_unit_test(a_stop_string_may_contain_control_tokens),
+        cmocka_unit_test(other_stop_strings_do_not_see_a_control_token),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
