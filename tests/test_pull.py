@@ -444,3 +444,9 @@ def test_weights_that_cannot_be_converted_are_not_downloaded(checkpoint_hub, ref
 def test_a_small_file_is_checked_too(checkpoint_hub, refusal):
     checkpoint_hub.faults = ["corrupt"]
     assert checksum("config.json", checkpoint_hub.files["config.json"]) in refusal()
+
+
+def test_a_token_file_that_cannot_be_read_gets_a_warning(hub, strata, settings, tmp_path):
+    (tmp_path / "token").write_text("secret", encoding="utf-16-le")
+    assert "without the hub's token" in strata("pull", REPOSITORY, env=settings).stderr
+    assert {request.authorization for request in hub.requests} == {None}
