@@ -244,6 +244,16 @@ const char *gguf_path(const struct gguf *gguf)
     return gguf->shards[0].file.path;
 }
 
+int gguf_shard_count(const struct gguf *gguf)
+{
+    return gguf->shard_count;
+}
+
+const struct mapped_file *gguf_shard_file(const struct gguf *gguf, int index)
+{
+    return &gguf->shards[index].file;
+}
+
 const struct gguf_value *gguf_find(const struct gguf *gguf, const char *key)
 {
     return gguf_shard_find(&gguf->shards[0], key);

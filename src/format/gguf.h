@@ -68,6 +68,10 @@ bool gguf_check_sizes(const struct gguf *gguf, struct error *err);
 /* The first shard's path. */
 const char *gguf_path(const struct gguf *gguf);
 
+/* The files in order, with a supplement last. */
+int gguf_shard_count(const struct gguf *gguf);
+const struct mapped_file *gguf_shard_file(const struct gguf *gguf, int index);
+
 /* NULL if absent. */
 const struct gguf_value *gguf_find(const struct gguf *gguf, const char *key);
 const struct gguf_tensor *gguf_find_tensor(const struct gguf *gguf, const char *name);
