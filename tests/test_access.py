@@ -165,6 +165,12 @@ def test_a_preflight_needs_a_listed_origin_and_no_key(locked):
     locked.ask(None, 403, method="OPTIONS", headers=asked | {"Origin": STRANGER})
 
 
+def test_no_header_echoes_a_control_character(locked):
+    asked = {"Origin": FRIEND, "Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "a\x1b[2J"}
+    response = fetch(locked, None, method="OPTIONS", headers=asked)
+    assert response.status == 204 and all(value.isprintable() for value in response.headers.values())
+
+
 def test_each_refusal_makes_one_line_in_the_log_and_shows_no_key(strata, parrot, capfd):
     key = "sk-" + "0123456789" * 4
     known = {"x-api-key": key}

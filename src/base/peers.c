@@ -25,11 +25,6 @@ void peers_limit_stalls(int listener, int seconds)
     set_option(listener, IPPROTO_TCP, TCP_KEEPINTVL, MAX(seconds / 8, 1));
 }
 
-void peers_hang_up(int socket)
-{
-    shutdown(socket, SHUT_RDWR);
-}
-
 static void *sweep(void *context)
 {
     struct peers *peers = context;
@@ -38,7 +33,7 @@ static void *sweep(void *context)
         const double now = clock_seconds();
         for (const struct peer *peer = peers->first; peer; peer = peer->next)
             if (peer->deadline <= now)
-                peers_hang_up(peer->socket);
+                shutdown(peer->socket, SHUT_RDWR);
         thread_wait_for(&peers->stopped, &peers->lock, SWEEP_SECONDS);
     }
     pthread_mutex_unlock(&peers->lock);

@@ -10,10 +10,7 @@
  * long, or has vanished. A connection on which nothing waits to be sent may stay quiet. */
 void peers_limit_stalls(int listener, int seconds);
 
-/* Ends a connection but leaves its socket open, which wakes the thread that waits on it. */
-void peers_hang_up(int socket);
-
-/* A connection that is hung up at its deadline. */
+/* A connection that is shut down at its deadline, which wakes the thread that waits on it. */
 struct peer {
     int socket;
     _Atomic double deadline; /* by clock_seconds, or INFINITY. Any thread may move it */

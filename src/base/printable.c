@@ -1,6 +1,5 @@
 #include "base/printable.h"
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 #include <utf8proc.h>
@@ -81,12 +80,17 @@ struct printable printable(const char *text)
     return writer.result;
 }
 
+bool is_printable(const char *text)
+{
+    return strcmp(printable(text).text, text) == 0;
+}
+
 struct printable shell_word(const char *text)
 {
     struct writer writer = {0};
     if (*text && !text[strspn(text, PLAIN_IN_SHELL)]) {
         put_text(&writer, text);
-    } else if (strcmp(printable(text).text, text) == 0) {
+    } else if (is_printable(text)) {
         put_text(&writer, "'");
         for (; *text; text++)
             put_text(&writer, *text == '\'' ? "'\\''" : (char[]){*text, '\0'});

@@ -2,6 +2,7 @@
  * terminal, or be more than one word of a command. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdio.h>
 
 /* For use as `printable(text).text` in a printf call. What does not fit is left out. */
@@ -12,6 +13,9 @@ struct printable {
 /* One line of UTF-8, in which control characters and stray bytes are written as \n or \x1b. A signal handler may call
  * it. */
 struct printable printable(const char *text);
+
+/* Whether `printable` would leave the text as it is. */
+bool is_printable(const char *text);
 
 /* One argument of a shell command, which is quoted only if it needs to be. It is printable too. */
 struct printable shell_word(const char *text);

@@ -14,6 +14,7 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/peers.h"
+#include "base/printable.h"
 #include "server/shortage.h"
 
 /* A client has this long for a request's headers, for each BODY_STEP of its body, and to take any of an answer that is
@@ -29,22 +30,25 @@
 
 /* Connections beyond HTTP_CONNECTION_LIMIT are told so. Beyond this they are closed without a word. */
 #define ACCEPT_LIMIT (HTTP_CONNECTION_LIMIT + 64)
+#define LIBRARY_LIMIT (ACCEPT_LIMIT + 1U)
 
 #define MAX_ADDED_HEADERS 8
 
 /* The library holds cookies twice, and a browser sends those of every program on the same host, whatever its port. */
 #define CONNECTION_BYTES (128 * KIB)
 
+struct client {
+    struct peer peer;
+    atomic_bool connected;
+    bool crowded; /* it is one too many */
+};
+
 struct http_server {
     struct MHD_Daemon *daemon;
     struct http_handler handler;
     struct peers peers;
+    struct client clients[LIBRARY_LIMIT];
     atomic_int connections, answering;
-};
-
-struct client {
-    struct peer peer;
-    bool crowded; /* it is one too many */
 };
 
 struct exchange {
@@ -62,7 +66,6 @@ struct exchange {
     bool stream_ended;
 };
 
-/* NULL if there was no memory for it, and then no exchange begins. */
 static struct client *client_of(struct MHD_Connection *connection)
 {
     return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
@@ -105,9 +108,10 @@ void http_add_header(struct http_request *request, const char *name, const char 
 
 static bool add_headers(const struct exchange *exchange, const char *type, struct MHD_Response *response)
 {
-    /* One that echoes the client may be refused for its form, which is no reason to withhold the answer. */
+    /* One that echoes the client may have control characters. It is left out, and the answer is still sent. */
     for (int i = 0; i < exchange->header_count; i++)
-        MHD_add_response_header(response, exchange->headers[i].name, exchange->headers[i].value);
+        if (is_printable(exchange->headers[i].value))
+            MHD_add_response_header(response, exchange->headers[i].name, exchange->headers[i].value);
     return MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, type) &&
            MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-cache") &&
            MHD_add_response_header(response, "X-Content-Type-Options", "nosniff") &&
@@ -200,7 +204,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     (void)version;
     struct exchange *exchange = *state;
     if (!exchange) {
-        *state = exchange = client_of(connection) ? malloc(sizeof *exchange) : NULL;
+        *state = exchange = malloc(sizeof *exchange);
         if (!exchange)
             return MHD_NO;
         *exchange = (struct exchange){.request = {.method = method, .path = path}, .connection = connection};
@@ -250,13 +254,11 @@ static enum MHD_Result on_accept(void *context, const struct sockaddr *address, 
 /* Marks a connection that is one too many, so that those before it go on undisturbed. */
 static struct client *admit(struct http_server *server, int socket)
 {
-    const bool crowded = atomic_fetch_add(&server->connections, 1) >= HTTP_CONNECTION_LIMIT;
-    struct client *client = malloc(sizeof *client);
-    if (!client) {
-        peers_hang_up(socket);
-        return NULL;
-    }
-    *client = (struct client){{.socket = socket}, crowded};
+    struct client *client = server->clients;
+    while (atomic_exchange(&client->connected, true))
+        client++;
+    client->crowded = atomic_fetch_add(&server->connections, 1) >= HTTP_CONNECTION_LIMIT;
+    client->peer.socket = socket;
     renew_deadline(client);
     peers_add(&server->peers, &client->peer);
     return client;
@@ -264,9 +266,8 @@ static struct client *admit(struct http_server *server, int socket)
 
 static void dismiss(struct http_server *server, struct client *client)
 {
-    if (client)
-        peers_remove(&server->peers, &client->peer);
-    free(client);
+    peers_remove(&server->peers, &client->peer);
+    atomic_store(&client->connected, false);
     atomic_fetch_sub(&server->connections, 1);
 }
 
@@ -310,7 +311,7 @@ static struct MHD_Daemon *start_daemon(struct http_server *server, int listener)
         on_request, server,
         MHD_OPTION_EXTERNAL_LOGGER, on_log, NULL,
         MHD_OPTION_LISTEN_SOCKET, listener,
-        MHD_OPTION_CONNECTION_LIMIT, ACCEPT_LIMIT + 1U,
+        MHD_OPTION_CONNECTION_LIMIT, LIBRARY_LIMIT,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BYTES,
         MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
         MHD_OPTION_NOTIFY_COMPLETED, on_completed, server,
