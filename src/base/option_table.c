@@ -118,18 +118,19 @@ const struct option_row option_table[] = {
     {"repeat-penalty", "X", FIELD(reply.sampling.repeat_penalty), "Divide a recent token's logit by X, or multiply a "
      "negative one. Default: the model's, or 1.",
      .group = OPTIONS_REPLY, .kind = OPTION_REAL, .low = 0.01, .high = 100},
-    {"presence-penalty", "X", FIELD(reply.sampling.presence_penalty), "Subtract X from a recent token's logit.",
+    {"presence-penalty", "X", FIELD(reply.sampling.presence_penalty), "Subtract X from the logit of each token that "
+     "the reply already has.",
      .group = OPTIONS_REPLY, .kind = OPTION_REAL, .initial = "0", .low = -100, .high = 100},
     {"frequency-penalty", "X", FIELD(reply.sampling.frequency_penalty), "Subtract X from a token's logit for each "
-     "recent use.",
+     "use in the reply.",
      .group = OPTIONS_REPLY, .kind = OPTION_REAL, .initial = "0", .low = -100, .high = 100},
     {"repeat-last-n", "N", FIELD(reply.sampling.repeat_last_n), "How many tokens, the prompt's included, count as "
-     "recent. Default: the model's, or 64.",
+     "recent for --repeat-penalty. Default: the model's, or 64.",
      .group = OPTIONS_REPLY, .kind = OPTION_INT, .high = INT_MAX},
     {"seed", "N", FIELD(reply.sampling.seed), "Makes sampling repeatable; -1 takes a new seed for each reply.",
      .group = OPTIONS_REPLY, .kind = OPTION_SEED, .initial = "-1"},
 
-    {"prompt", "TEXT", FIELD(prompt), "The user's message.",
+    {"prompt", "TEXT", FIELD(prompt), "The user's message. Text that is piped in, or that of --file, goes before it.",
      .group = OPTIONS_RUN, .kind = OPTION_TEXT, .letter = 'p'},
     {"file", "FILE", FIELD(text_file), "Read the message from a file; - is standard input.",
      .group = OPTIONS_RUN, .kind = OPTION_NAME},

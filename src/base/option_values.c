@@ -91,11 +91,17 @@ static bool parse_int(struct setting s, int *field, struct error *err)
     return true;
 }
 
+/* An unsigned seed stands for the signed one with the same bits, but the largest must not become -1, which is none. */
 static bool parse_seed(struct setting s, int64_t *field, struct error *err)
 {
     int64_t value;
-    if (!read_integer(s.text, &value))
-        return error_set(err, ERROR_USAGE, "%s must be a signed 64-bit whole number, not '%s'", s.label, s.text);
+    if (!read_integer(s.text, &value)) {
+        errno = 0;
+        const uint64_t bits = strtoull(s.text, NULL, 10);
+        if (!*s.text || s.text[strspn(s.text, DIGITS)] || errno)
+            return error_set(err, ERROR_USAGE, "%s must be a 64-bit whole number, not '%s'", s.label, s.text);
+        value = (int64_t)MIN(bits, UINT64_MAX - 1);
+    }
     *field = value;
     return true;
 }

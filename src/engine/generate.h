@@ -19,6 +19,9 @@ struct generation {
     size_t bias_count;
     struct guide guide; /* all zero for none */
 
+    struct token_list stop_tokens; /* borrowed; each ends the reply, and reaches on_token as the model's end token */
+    int min_tokens;                /* no end token or stop token comes before this many */
+
     /* May be NULL. Comes just before each on_token, with the same context. */
     void (*on_logprobs)(void *context, const struct logprobs *logprobs);
     int top_logprobs; /* up to MAX_TOP_LOGPROBS */

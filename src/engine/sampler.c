@@ -35,9 +35,15 @@ struct sampler {
     bool *is_adjusted;            /* [blocks] */
     float *adjusted;              /* [vocabulary]; only those blocks, so that a bias or a penalty costs no full pass */
     int32_t *allowed;             /* [vocabulary] */
-    int *uses;                    /* [vocabulary], zero between calls */
+    bool *is_repeated;            /* [vocabulary], false between calls */
     float *peaks;                 /* [blocks] */
     struct candidate *candidates; /* [vocabulary] */
+
+    /* The reply's tokens, each counted once, so that a step's work does not grow with the reply's length. */
+    size_t counted;    /* the position in the history where counting goes on */
+    int *uses;         /* [vocabulary] */
+    int32_t *used_ids; /* [vocabulary] */
+    int used_count;
 };
 
 struct sampler *sampler_create(const struct sampling *settings, int vocabulary, struct error *err)
@@ -52,12 +58,14 @@ struct sampler *sampler_create(const struct sampling *settings, int vocabulary, 
             .adjusted = malloc(count * sizeof(float)),
             .is_adjusted = malloc(blocks * sizeof(bool)),
             .allowed = malloc(count * sizeof(int32_t)),
-            .uses = calloc(count, sizeof(int)),
+            .is_repeated = calloc(count, sizeof(bool)),
             .peaks = malloc(blocks * sizeof(float)),
             .candidates = malloc(count * sizeof(struct candidate)),
+            .uses = calloc(count, sizeof(int)),
+            .used_ids = malloc(count * sizeof(int32_t)),
         };
-        if (sampler->adjusted && sampler->is_adjusted && sampler->allowed && sampler->uses && sampler->peaks &&
-            sampler->candidates)
+        if (sampler->adjusted && sampler->is_adjusted && sampler->allowed && sampler->is_repeated && sampler->peaks &&
+            sampler->candidates && sampler->uses && sampler->used_ids)
             return sampler;
     }
     sampler_destroy(sampler);
@@ -72,9 +80,11 @@ void sampler_destroy(struct sampler *sampler)
     free(sampler->adjusted);
     free(sampler->is_adjusted);
     free(sampler->allowed);
-    free(sampler->uses);
+    free(sampler->is_repeated);
     free(sampler->peaks);
     free(sampler->candidates);
+    free(sampler->uses);
+    free(sampler->used_ids);
     free(sampler);
 }
 
@@ -87,6 +97,11 @@ bool sampler_set_biases(struct sampler *sampler, const struct logit_bias *biases
     sampler->biases = biases;
     sampler->bias_count = count;
     return true;
+}
+
+void sampler_skip_prompt(struct sampler *sampler, size_t length)
+{
+    sampler->counted = length;
 }
 
 static void begin_call(struct sampler *sampler, const float *logits)
@@ -116,20 +131,33 @@ static float *logit_to_adjust(struct sampler *sampler, int32_t id)
     return &sampler->adjusted[id];
 }
 
-static void apply_penalties(struct sampler *sampler, const struct token_list *history)
+static void penalise_recent_tokens(struct sampler *sampler, const struct token_list *history)
 {
     const struct sampling *s = &sampler->settings;
     const size_t first = history->count - MIN(history->count, (size_t)s->repeat_last_n);
     for (size_t i = first; i < history->count; i++)
-        sampler->uses[history->ids[i]]++;
+        sampler->is_repeated[history->ids[i]] = true;
     for (size_t i = first; i < history->count; i++) {
         const int32_t id = history->ids[i];
-        if (!sampler->uses[id])
+        if (!sampler->is_repeated[id])
             continue;
         float *logit = logit_to_adjust(sampler, id);
-        const double scaled = *logit > 0 ? *logit / s->repeat_penalty : *logit * s->repeat_penalty;
-        *logit = (float)(scaled - s->presence_penalty - s->frequency_penalty * sampler->uses[id]);
-        sampler->uses[id] = 0;
+        *logit = (float)(*logit > 0 ? *logit / s->repeat_penalty : *logit * s->repeat_penalty);
+        sampler->is_repeated[id] = false;
+    }
+}
+
+static void penalise_reply_tokens(struct sampler *sampler, const struct token_list *history)
+{
+    const struct sampling *s = &sampler->settings;
+    for (; sampler->counted < history->count; sampler->counted++) {
+        const int32_t id = history->ids[sampler->counted];
+        if (sampler->uses[id]++ == 0)
+            sampler->used_ids[sampler->used_count++] = id;
+    }
+    for (int i = 0; i < sampler->used_count; i++) {
+        const int32_t id = sampler->used_ids[i];
+        *logit_to_adjust(sampler, id) -= (float)(s->presence_penalty + s->frequency_penalty * sampler->uses[id]);
     }
 }
 
@@ -138,8 +166,10 @@ static void adjust(struct sampler *sampler, const struct token_list *history)
     const struct sampling *s = &sampler->settings;
     for (size_t i = 0; i < sampler->bias_count; i++)
         *logit_to_adjust(sampler, sampler->biases[i].id) += sampler->biases[i].amount;
-    if (s->repeat_penalty != 1 || s->presence_penalty != 0 || s->frequency_penalty != 0)
-        apply_penalties(sampler, history);
+    if (s->repeat_penalty != 1)
+        penalise_recent_tokens(sampler, history);
+    if (s->presence_penalty != 0 || s->frequency_penalty != 0)
+        penalise_reply_tokens(sampler, history);
 }
 
 void sampler_give_peaks(struct sampler *sampler, const float *logits, const struct peak *peaks)

@@ -1,5 +1,5 @@
 /* Chooses the next token. The choice depends only on the settings, the logits and the tokens so far: the random
- * numbers are keyed by seed, position and token id, so no earlier call leaves a trace. */
+ * numbers are keyed by seed, position and token id, so it does not matter which earlier calls were made. */
 #pragma once
 
 #include "base/options.h"
@@ -46,11 +46,16 @@ void sampler_destroy(struct sampler *sampler);
 /* The list is borrowed. Refuses an id outside the vocabulary. */
 bool sampler_set_biases(struct sampler *sampler, const struct logit_bias *biases, size_t count, struct error *err);
 
+/* The presence and frequency penalties count only what follows the history's first `length` tokens. Call it before the
+ * first pick. */
+void sampler_skip_prompt(struct sampler *sampler, size_t length);
+
 /* Later calls that are given these logits take their peaks from here. Call it again whenever the logits change. */
 void sampler_give_peaks(struct sampler *sampler, const float *logits, const struct peak *peaks);
 
 /* Applies the biases, the penalties, the temperature, top-k, top-p and min-p, in that order, and draws. Of equal logits
- * the lowest id ranks first, and a NaN ranks last. The ids in `history` must be in the vocabulary. */
+ * the lowest id ranks first, and a NaN ranks last. The ids in `history` must be in the vocabulary, and it must
+ * begin with the history of the last call: a draft joins it only once it is accepted. */
 int32_t sampler_pick(struct sampler *sampler, const float *logits, const struct token_list *history);
 
 /* sampler_pick's token if the guide allows it. Otherwise the same draw among the allowed tokens, or among the likeliest

@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <math.h>
+#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -42,6 +43,45 @@ static struct sampling complete_sampling(struct sampling s, const struct gguf *g
     return s;
 }
 
+static bool is_end_token(const struct writer *writer, int32_t id)
+{
+    if (writer->tokenizer)
+        return tokenizer_ends_reply(writer->tokenizer, id);
+    int64_t eos;
+    return gguf_integer(gguf_find(engine_info(writer->engine)->gguf, "tokenizer.ggml.eos_token_id"), 0, &eos) &&
+           eos == id;
+}
+
+static bool is_stop_token(const struct writer *writer, int32_t id)
+{
+    const struct token_list *stops = &writer->task->request.stop_tokens;
+    for (size_t i = 0; i < stops->count; i++)
+        if (stops->ids[i] == id)
+            return true;
+    return false;
+}
+
+static bool ends_reply(const struct writer *writer, int32_t id)
+{
+    return is_stop_token(writer, id) || (!writer->task->request.reply.ignore_eos && is_end_token(writer, id));
+}
+
+static bool set_biases(struct writer *writer, struct error *err)
+{
+    const struct generation *request = &writer->task->request;
+    if (writer->task->result.generated >= (size_t)request->min_tokens)
+        return sampler_set_biases(writer->sampler, request->biases, request->bias_count, err);
+    struct buffer biases = {0};
+    buffer_append(&biases, request->biases, request->bias_count * sizeof *request->biases);
+    for (int32_t id = 0; id < engine_info(writer->engine)->vocabulary; id++)
+        if (ends_reply(writer, id))
+            buffer_append(&biases, &(struct logit_bias){id, -INFINITY}, sizeof(struct logit_bias));
+    writer->early_biases = (struct logit_bias *)biases.data;
+    if (biases.failed)
+        return error_no_memory(err, "the logit biases");
+    return sampler_set_biases(writer->sampler, writer->early_biases, biases.length / sizeof(struct logit_bias), err);
+}
+
 void writer_open(struct writer *writer, struct engine *engine, struct task *task)
 {
     const struct engine_info *info = engine_info(engine);
@@ -54,7 +94,9 @@ void writer_open(struct writer *writer, struct engine *engine, struct task *task
         .sampler = sampler_create(&sampling, info->vocabulary, &err),
         .text = {.stops = &task->request.reply.stops},
     };
-    if (!writer->sampler || !sampler_set_biases(writer->sampler, task->request.biases, task->request.bias_count, &err))
+    if (writer->sampler && set_biases(writer, &err))
+        sampler_skip_prompt(writer->sampler, task->request.prompt.count);
+    else
         writer_fail(writer, &err);
 }
 
@@ -62,6 +104,7 @@ void writer_close(struct writer *writer)
 {
     reply_text_free(&writer->text);
     sampler_destroy(writer->sampler);
+    free(writer->early_biases);
 }
 
 void writer_finish(struct writer *writer, enum finish reason)
@@ -93,35 +136,27 @@ size_t writer_room(const struct writer *writer)
     return MIN(tokens_allowed(writer), context_left(writer));
 }
 
-static bool ends_reply(const struct writer *writer)
-{
-    if (writer->tokenizer)
-        return tokenizer_ends_reply(writer->tokenizer, writer->next);
-    int64_t eos;
-    return gguf_integer(gguf_find(engine_info(writer->engine)->gguf, "tokenizer.ggml.eos_token_id"), 0, &eos) &&
-           eos == writer->next;
-}
-
 /* Adds the sampled token to the text, and decides whether it is the last. */
 static bool append_next(struct writer *writer, struct error *err)
 {
     writer->task->result.generated++;
-    const bool ends = ends_reply(writer);
-    if (ends && !writer->task->request.reply.ignore_eos)
+    const bool ends = ends_reply(writer, writer->next);
+    if (ends)
         writer_finish(writer, FINISH_END_TOKEN);
     else if (tokens_allowed(writer) == 0)
         writer_finish(writer, FINISH_MAX_TOKENS);
     else if (context_left(writer) == 0)
         writer_finish(writer, FINISH_CONTEXT_FULL);
 
-    struct gguf_string piece = {0};
-    if (writer->tokenizer && !ends && !tokenizer_is_control(writer->tokenizer, writer->next))
-        piece = tokenizer_piece(writer->tokenizer, writer->next);
-    if (!reply_text_add(&writer->text, piece.data, piece.length, writer->over, err))
+    const struct tokenizer *tokenizer = writer->tokenizer;
+    const struct gguf_string piece = tokenizer ? tokenizer_piece(tokenizer, writer->next) : (struct gguf_string){0};
+    const bool markup =
+        ends || is_end_token(writer, writer->next) || (tokenizer && tokenizer_is_control(tokenizer, writer->next));
+    if (!(markup ? reply_text_add_markup : reply_text_add)(&writer->text, piece.data, piece.length, writer->over, err))
         return false;
     if (writer->text.stopped)
         writer_finish(writer, FINISH_STOP_STRING);
-    return true;
+    return writer->task->result.generated != (size_t)writer->task->request.min_tokens || set_biases(writer, err);
 }
 
 static bool sample_next(struct writer *writer, const float *logits, const struct token_list *history, struct error *err)
@@ -159,7 +194,9 @@ double writer_advance(struct writer *writer, int row, const struct token_list *h
     if (!request->on_token)
         return 0;
     const double started = clock_seconds();
-    if (!request->on_token(request->context, writer->next, writer->text.text.data, writer->text.ready) && !writer->over)
+    const bool stops = writer->tokenizer && is_stop_token(writer, writer->next);
+    const int32_t id = stops ? tokenizer_eos(writer->tokenizer) : writer->next;
+    if (!request->on_token(request->context, id, writer->text.text.data, writer->text.ready) && !writer->over)
         writer_finish(writer, FINISH_CANCELLED);
     return clock_seconds() - started;
 }

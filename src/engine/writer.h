@@ -9,6 +9,7 @@ struct writer {
     struct task *task;
     const struct tokenizer *tokenizer; /* NULL if the model has none that we can use */
     struct sampler *sampler;
+    struct logit_bias *early_biases; /* the request's, and those that forbid an end before min_tokens; or NULL */
     struct reply_text text;
     int32_t next; /* sampled, and not yet fed */
     bool over, failed;

@@ -154,7 +154,7 @@ static void broken_logits_still_give_a_token(void **state)
     }
 }
 
-static void penalties_lower_recent_tokens(void **state)
+static void penalties_lower_used_tokens(void **state)
 {
     (void)state;
     /* Token 5 has `logit`, and two uses. The rival shows where the penalties leave it. */
@@ -164,8 +164,8 @@ static void penalties_lower_recent_tokens(void **state)
         float logit, penalised;
     } cases[] = {
         {2, 0, 0, 64, 6, 3},      {2, 0, 0, 64, -6, -12}, {1, 1.5, 0, 64, 6, 4.5F},
-        {1, 0, 1, 64, 6, 4},      {1, 0, 1, 2, 6, 5},     {2, 1, 1, 1, 6, 6},
-        {2, 1, 0.25, 3, 6, 1.5F}, {2, 1, 1, 0, 6, 6},     {1, -1, 0, 64, 6, 7},
+        {1, 0, 1, 64, 6, 4},      {1, 0, 1, 2, 6, 4},     {2, 1, 1, 1, 6, 3},
+        {2, 1, 0.25, 3, 6, 1.5F}, {2, 0, 0, 0, 6, 6},     {1, -1, 0, 64, 6, 7},
     };
     int32_t history[] = {5, 5, 9};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -180,6 +180,37 @@ static void penalties_lower_recent_tokens(void **state)
         logits[800] = cases[i].penalised + 0.01F;
         assert_int_equal(pick_once(settings, history, COUNT_OF(history)), 800);
     }
+}
+
+/* Against OpenAI's formula, with a reply that is far longer than the window of the repeat penalty. */
+static void presence_and_frequency_count_the_whole_reply_and_no_prompt(void **state)
+{
+    (void)state;
+    enum { PROMPT = 40, LENGTH = 600 };
+    const struct sampling settings = {
+        .repeat_penalty = 1, .presence_penalty = 1.5, .frequency_penalty = 0.25, .repeat_last_n = 64};
+    struct sampler *sampler = create(settings);
+    sampler_skip_prompt(sampler, PROMPT);
+    int32_t history[LENGTH];
+    int uses[VOCABULARY] = {0};
+    for (int id = 0; id < VOCABULARY; id++)
+        logits[id] = (float)(id * 37 % VOCABULARY) / 128;
+    for (int position = 0; position < LENGTH; position++) {
+        int32_t best = 0;
+        float highest = -INFINITY;
+        for (int32_t id = 0; id < VOCABULARY; id++) {
+            const float logit = logits[id] - (uses[id] ? 1.5F : 0) - 0.25F * (float)uses[id];
+            best = logit > highest ? id : best;
+            highest = fmaxf(highest, logit);
+        }
+        if (position >= PROMPT) {
+            const struct token_list tokens = {.ids = history, .count = (size_t)position};
+            assert_int_equal(sampler_pick(sampler, logits, &tokens), best);
+            uses[best]++;
+        }
+        history[position] = best;
+    }
+    sampler_destroy(sampler);
 }
 
 static void seeds_give_unrelated_draws(void **state)
@@ -307,7 +338,8 @@ int main(void)
         cmocka_unit_test(top_k_keeps_exactly_the_best_of_many),
         cmocka_unit_test(greedy_takes_the_lowest_of_the_best),
         cmocka_unit_test(broken_logits_still_give_a_token),
-        cmocka_unit_test(penalties_lower_recent_tokens),
+        cmocka_unit_test(penalties_lower_used_tokens),
+        cmocka_unit_test(presence_and_frequency_count_the_whole_reply_and_no_prompt),
         cmocka_unit_test(seeds_give_unrelated_draws),
         cmocka_unit_test(a_guide_draws_as_a_mask_would),
         cmocka_unit_test(biases_move_the_choice_but_not_the_logprobs),
