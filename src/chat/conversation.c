@@ -121,13 +121,17 @@ void conversation_add_tool(struct conversation *conversation, const char *name, 
 {
     json_t *function =
         json_pack("{s:s, s:s*, s:O*}", "name", name, "description", description, "parameters", parameters);
-    if (listed)
-        append(conversation, &conversation->tools, json_pack("{s:s, s:O}", "type", "function", "function", function));
     if (!conversation->functions)
         conversation->functions = json_object();
-    if (!conversation_find_tool(conversation, name))
-        conversation->failed |= json_object_set(conversation->functions, name, function) != 0;
-    json_decref(function);
+    conversation->failed |= json_object_set_new(conversation->functions, name, function) != 0;
+    if (listed)
+        conversation_list_tool(conversation, name);
+}
+
+void conversation_list_tool(struct conversation *conversation, const char *name)
+{
+    append(conversation, &conversation->tools,
+           json_pack("{s:s, s:O}", "type", "function", "function", conversation_find_tool(conversation, name)));
 }
 
 void conversation_make_strict(struct conversation *conversation, const char *tool)

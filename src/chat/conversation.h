@@ -27,9 +27,10 @@ struct conversation {
     bool limits_thinking;
     int thinking_budget; /* in tokens, if `limits_thinking` */
 
-    json_t *schema;    /* of an answer that must be JSON, or NULL; owned */
-    json_t *variables; /* more for the template, or NULL; borrowed */
-    bool continues;    /* a last message of the assistant is the beginning of the reply */
+    json_t *schema;            /* of an answer that must be JSON, or NULL; owned */
+    json_t *variables;         /* more for the template, or NULL; borrowed */
+    bool continues;            /* a last message of the assistant is the beginning of the reply */
+    bool no_generation_prompt; /* the reply follows the messages at once, without the opening of a turn */
     bool failed;
 };
 
@@ -46,9 +47,10 @@ void conversation_add_reasoning(struct conversation *conversation, const char *t
 void conversation_add_call(struct conversation *conversation, const char *id, const char *name, json_t *arguments);
 void conversation_add_result(struct conversation *conversation, const char *id, const char *text, size_t length);
 
-/* `parameters` is a JSON schema. It and `description` may be NULL. */
+/* `parameters` is a JSON schema. It and `description` may be NULL. Calls follow the last definition of a name. */
 void conversation_add_tool(struct conversation *conversation, const char *name, const char *description,
                            json_t *parameters, bool listed);
+void conversation_list_tool(struct conversation *conversation, const char *name);
 void conversation_make_strict(struct conversation *conversation, const char *tool);
 
 /* {name, description, parameters}, or NULL if there is no such tool. */

@@ -40,9 +40,21 @@ static bool mark_roles(json_t *messages, json_t *markup)
     return true;
 }
 
+static bool begins_with_reasoning(const json_t *opening)
+{
+    const json_t *content = json_object_get(opening, "content");
+    const char *text = json_string_value(json_is_array(content) ? json_array_get(content, 0) : content);
+    return json_object_get(opening, "reasoning_content") ||
+           (text && strncmp(text, THINK_OPEN, strlen(THINK_OPEN)) == 0);
+}
+
+/* A reply that has been begun thinks only if its beginning does. */
 static enum thinking thinking_of(const struct conversation *conversation)
 {
-    return conversation_opening(conversation) ? THINKING_OFF : conversation->thinking;
+    const json_t *opening = conversation_opening(conversation);
+    if (!opening)
+        return conversation->thinking;
+    return begins_with_reasoning(opening) ? THINKING_ON : THINKING_OFF;
 }
 
 static bool set_thinking(const struct chat_template *template, const struct conversation *conversation,
@@ -94,7 +106,8 @@ static bool render(const struct chat_template *template, const struct conversati
                    struct jinja_output *output, struct error *err)
 {
     json_t *markup = json_array();
-    json_t *variables = json_pack("{s:n, s:b}", "documents", "add_generation_prompt", true);
+    json_t *variables =
+        json_pack("{s:n, s:b}", "documents", "add_generation_prompt", !conversation->no_generation_prompt);
     const struct jinja_input input = {template->source.data, template->source.length, variables, markup};
     const bool ok = !conversation->failed && fill_variables(template, conversation, variables, markup)
                         ? jinja_render(&input, output, err)
@@ -109,24 +122,75 @@ bool prompt_opens_reasoning(const struct chat_template *template, const struct t
     for (size_t i = tokens->count; i-- > 0;) {
         if (tokens->ids[i] == template->think_open)
             return true;
-        if (!gguf_string_equals(tokenizer_piece(template->tokenizer, tokens->ids[i]), "\n"))
+        if (tokens->ids[i] == template->think_close || tokenizer_is_control(template->tokenizer, tokens->ids[i]))
             break;
     }
     return false;
 }
 
-static bool encode_opening(const struct tokenizer *tokenizer, const json_t *opening, struct token_list *tokens,
+static bool encode_quoted(const struct tokenizer *tokenizer, const char *text, size_t length, struct token_list *tokens,
+                          struct error *err)
+{
+    bool *quoted = malloc(length + 1);
+    if (!quoted)
+        return error_no_memory(err, "the conversation");
+    memset(quoted, true, length);
+    const bool ok = tokenizer_encode_quoted(tokenizer, text, quoted, length, 0, tokens, err);
+    free(quoted);
+    return ok;
+}
+
+static bool encode_markup(const struct tokenizer *tokenizer, const char *text, struct token_list *tokens,
+                          struct error *err)
+{
+    return tokenizer_encode(tokenizer, text, strlen(text), ENCODE_SPECIAL, tokens, err);
+}
+
+/* Reasoning in its own field ends where text follows it. */
+static bool encode_reasoning(const struct chat_template *template, const json_t *opening, bool ends,
+                             struct token_list *tokens, struct error *err)
+{
+    const struct tokenizer *tokenizer = template->tokenizer;
+    json_t *reasoning = message_text(opening, "reasoning_content");
+    if (!reasoning)
+        return error_no_memory(err, "the conversation");
+    const bool ok =
+        (prompt_opens_reasoning(template, tokens) || encode_markup(tokenizer, THINK_OPEN "\n", tokens, err)) &&
+        encode_quoted(tokenizer, json_string_value(reasoning), json_string_length(reasoning), tokens, err) &&
+        (!ends || encode_markup(tokenizer, END_OF_REASONING, tokens, err));
+    json_decref(reasoning);
+    return ok;
+}
+
+/* For text that begins with <think>. Moves `*text` past the reasoning's end, if it has one. */
+static bool encode_inline_reasoning(const struct chat_template *template, const char **text, struct token_list *tokens,
+                                    struct error *err)
+{
+    const struct tokenizer *tokenizer = template->tokenizer;
+    const char *thought = *text + strlen(THINK_OPEN), *close = strstr(thought, THINK_CLOSE);
+    if (prompt_opens_reasoning(template, tokens))
+        thought += *thought == '\n';
+    else if (!encode_markup(tokenizer, THINK_OPEN, tokens, err))
+        return false;
+    *text = close ? close + strlen(THINK_CLOSE) : thought;
+    return !close || (encode_quoted(tokenizer, thought, (size_t)(close - thought), tokens, err) &&
+                      encode_markup(tokenizer, THINK_CLOSE, tokens, err));
+}
+
+static bool encode_opening(const struct chat_template *template, const json_t *opening, struct token_list *tokens,
                            struct error *err)
 {
-    json_t *text = message_text(opening, "content");
-    const size_t length = json_string_length(text);
-    bool *quoted = text ? malloc(length + 1) : NULL;
-    if (quoted)
-        memset(quoted, true, length);
-    const bool ok = quoted ? tokenizer_encode_quoted(tokenizer, json_string_value(text), quoted, length, 0, tokens, err)
-                           : error_no_memory(err, "the conversation");
-    free(quoted);
-    json_decref(text);
+    json_t *content = message_text(opening, "content");
+    if (!content)
+        return error_no_memory(err, "the conversation");
+    const char *text = json_string_value(content), *end = text + json_string_length(content);
+    bool ok = true;
+    if (template->think_open >= 0 && begins_with_reasoning(opening))
+        ok = json_object_get(opening, "reasoning_content")
+                 ? encode_reasoning(template, opening, text < end, tokens, err)
+                 : encode_inline_reasoning(template, &text, tokens, err);
+    ok = ok && encode_quoted(template->tokenizer, text, (size_t)(end - text), tokens, err);
+    json_decref(content);
     return ok;
 }
 
@@ -144,7 +208,7 @@ bool prompt_encode(const struct chat_template *template, const struct conversati
     jinja_output_free(&prompt);
     /* The template of a model that always thinks has no switch. */
     if (ok && thinking_of(conversation) == THINKING_OFF && prompt_opens_reasoning(template, tokens))
-        ok = tokenizer_encode(tokenizer, END_OF_REASONING, strlen(END_OF_REASONING), ENCODE_SPECIAL, tokens, err);
+        ok = encode_markup(tokenizer, END_OF_REASONING, tokens, err);
     const json_t *opening = conversation_opening(conversation);
-    return ok && (!opening || encode_opening(tokenizer, opening, tokens, err));
+    return ok && (!opening || encode_opening(template, opening, tokens, err));
 }

@@ -8,8 +8,11 @@
 
 #include "base/clock.h"
 #include "chat/prompt.h"
+#include "server/api/content.h"
 #include "server/api/fields.h"
 #include "server/api/sampling.h"
+#include "server/api/settings.h"
+#include "server/api/tools.h"
 #include "server/shortage.h"
 
 /* Clients give up on a stream after minutes of silence, and Claude Code shows a notice after 20 s. */
@@ -225,11 +228,13 @@ static void release(void *context)
     }
     free(answer->parts);
     free(answer->biases);
+    token_list_free(&answer->job.task.request.stop_tokens);
     constraint_destroy(answer->raw_constraint);
     buffer_free(&answer->logprobs);
     token_list_free(&answer->raw_prompt);
     conversation_free(&answer->conversation);
-    json_decref(answer->notes);
+    reader_close(&answer->reader);
+    buffer_free(&answer->echo);
     json_decref(answer->body);
     free(answer);
 }
@@ -246,14 +251,25 @@ static struct answer *create(struct service *service, const struct api *api)
     return answer;
 }
 
+static bool read_conversation(struct answer *answer, struct error *err)
+{
+    return settings_read_thinking(answer->body, &answer->conversation, err) && answer->api->read(answer, err) &&
+           settings_read_turn(answer->body, &answer->conversation, err) && tools_finish(&answer->reader, err);
+}
+
 static bool read_body(struct answer *answer, struct http_request *request, struct error *err)
 {
     if (!answer->api->raw && answer->service->template_failure.code != ERROR_NONE) {
         *err = answer->service->template_failure;
         return false;
     }
-    answer->body = fields_parse(&request->body, err);
-    return answer->body && answer->api->read(answer, err);
+    struct reader *reader = &answer->reader;
+    reader_open(reader, &answer->conversation);
+    answer->body = fields_parse(&request->body, &reader->json_room, err);
+    return answer->body && known_fields_check(reader, answer->body, answer->api->place, err) &&
+           settings_read_schema(reader, answer->body, err) &&
+           (answer->api->raw ? answer->api->read(answer, err) : read_conversation(answer, err)) &&
+           reader_check_size(reader, err);
 }
 
 static bool prepare_raw(struct answer *answer, struct generation *generation, struct error *err)
@@ -279,7 +295,7 @@ static bool prepare_job(struct answer *answer, struct error *err)
         return prepare_raw(answer, generation, err);
     answer->reply.parser = (struct reply_parser){.template = &service->template, .conversation = &answer->conversation};
     answer->job.reply = &answer->reply;
-    return reply_open(&answer->reply, service->trie, generation, err);
+    return content_check_newest(&answer->reader, err) && reply_open(&answer->reply, service->trie, generation, err);
 }
 
 static void refuse(struct answer *answer, struct http_request *request, struct error *err)
@@ -303,6 +319,7 @@ void answer_request(struct service *service, struct http_request *request, const
         return;
     }
     if (ready) {
+        reader_log_left_out(&answer->reader);
         queue_submit(&service->queue, &answer->job);
     } else if (!(overflows(answer) && answer->stream && api->streams_overflow)) {
         refuse(answer, request, &err);
@@ -327,6 +344,7 @@ void answer_token_count(struct service *service, struct http_request *request, c
         refuse(answer, request, &err);
         return;
     }
+    reader_log_left_out(&answer->reader);
     http_send_json(request, HTTP_OK, json_pack("{s:I}", "input_tokens", (json_int_t)answer->raw_prompt.count));
     release(answer);
 }

@@ -2,6 +2,7 @@
  * conversation, and writes the reply's parts in its own format. Everything here runs on the connection's thread. */
 #pragma once
 
+#include "server/api/known_fields.h"
 #include "server/api/refusal.h"
 #include "server/service.h"
 
@@ -23,7 +24,8 @@ struct answer {
     /* The API's `read` fills in the conversation, or else the raw prompt. */
     struct conversation conversation;
     struct token_list raw_prompt;
-    json_t *notes; /* whatever it wants to keep for writing */
+    struct reader reader;
+    struct buffer echo; /* the raw prompt's text, if the reply is to begin with it */
 
     struct logit_bias *biases;
     struct constraint *raw_constraint;
@@ -45,6 +47,7 @@ struct answer {
 };
 
 struct api {
+    enum field_place place;
     bool raw; /* it has a prompt instead of a conversation */
     bool (*read)(struct answer *answer, struct error *err);
     void (*describe_overflow)(size_t tokens, int context, struct error *err);

@@ -1,69 +1,11 @@
-/* OpenAI's chat completions. */
-#include <string.h>
-
-#include "base/numbers.h"
-#include "server/api/content.h"
+/* OpenAI's chat completions: the reply. */
+#include "server/api/chat_request.h"
 #include "server/api/fields.h"
 #include "server/api/openai.h"
+#include "server/api/openai_tools.h"
 
 static const struct openai_kind reply_kind = {"chatcmpl-", "chat.completion"};
 static const struct openai_kind chunk_kind = {"chatcmpl-", "chat.completion.chunk"};
-
-static const struct unsupported_field unsupported[] = {
-    {"n", "1"},
-    {"functions", "[]"},
-    {"grammar", "\"\""},
-    {"modalities", "[\"text\"]"},
-};
-
-static bool read_tool(void *conversation, json_t *tool, struct error *err)
-{
-    const json_t *function = fields_get(tool, "function");
-    if (!json_is_object(function))
-        return error_set(err, ERROR_USAGE, "a tool must be {\"type\": \"function\", \"function\": {...}}");
-    return content_add_tool(conversation, function, NULL, "parameters", err);
-}
-
-static bool read_call(void *conversation, json_t *call, struct error *err)
-{
-    const json_t *function = fields_get(call, "function");
-    const char *id, *name;
-    if (!fields_read_text(call, "id", &id, err) || !fields_require_text(function, "name", &name, err))
-        return false;
-    content_add_call(conversation, id, name, fields_get(function, "arguments"));
-    return true;
-}
-
-static bool read_message(void *conversation, json_t *message, struct error *err)
-{
-    const json_t *content = fields_get(message, "content"), *reasoning = fields_get(message, "reasoning_content");
-    const char *role, *id;
-    if (!fields_require_text(message, "role", &role, err))
-        return false;
-    if (strcmp(role, "tool") == 0)
-        return fields_read_text(message, "tool_call_id", &id, err) &&
-               content_add_result(conversation, id, content, err);
-    if (!content_add_message(conversation, role, content, err))
-        return false;
-    return strcmp(role, "assistant") != 0 ||
-           (content_add_reasoning(conversation, reasoning ? reasoning : fields_get(message, "reasoning"), err) &&
-            content_read_each(message, "tool_calls", read_call, conversation, err));
-}
-
-static bool read_request(struct answer *answer, struct error *err)
-{
-    struct conversation *conversation = &answer->conversation;
-    const json_t *body = answer->body;
-    bool logprobs = false;
-    if (json_array_size(fields_get(body, "messages")) == 0)
-        return error_set(err, ERROR_USAGE, "messages is required, as an array of at least one message");
-    return openai_check_supported(body, unsupported, COUNT_OF(unsupported), err) &&
-           content_read_each(body, "tools", read_tool, conversation, err) &&
-           content_read_each(body, "messages", read_message, conversation, err) &&
-           openai_read_choices(body, conversation, err) && openai_read_schema(body, conversation, err) &&
-           fields_read_bool(body, "logprobs", &logprobs, err) &&
-           (!logprobs || openai_want_logprobs(answer, "top_logprobs", err));
-}
 
 /* `field` is "message" or "delta". */
 static json_t *choices(struct answer *answer, const char *field, json_t *value, const char *finish_reason)
@@ -78,11 +20,20 @@ static json_t *choices(struct answer *answer, const char *field, json_t *value, 
                      finish_reason);
 }
 
+static bool is_custom(const struct answer *answer, const struct part *part)
+{
+    return part->kind == REPLY_CALL &&
+           fields_is(json_object_get(answer->reader.forms, part->name.data), "type", "custom");
+}
+
 /* `index` may be NULL. */
 static json_t *describe_call(const struct answer *answer, const struct part *call, json_t *index)
 {
+    const bool custom = is_custom(answer, call);
+    const char *type = custom ? "custom" : "function";
     return json_pack("{s:o*, s:o, s:s, s:{s:o, s:o}}", "index", index, "id", answer_id(answer, "call_", call), "type",
-                     "function", "function", "name", answer_text(&call->name), "arguments", answer_text(&call->text));
+                     type, type, "name", answer_text(&call->name), custom ? "input" : "arguments",
+                     custom ? openai_custom_input(&call->text) : answer_text(&call->text));
 }
 
 /* NULL if there is none. */
@@ -136,11 +87,20 @@ static void open_part(struct answer *answer, const struct part *part)
 
 static void extend(struct answer *answer, const struct part *part, json_t *piece)
 {
-    if (part->kind == REPLY_CALL)
+    if (is_custom(answer, part))
+        json_decref(piece); /* it is JSON, and the input is the text inside */
+    else if (part->kind == REPLY_CALL)
         send_delta(answer, json_pack("{s:[{s:o, s:{s:o}}]}", "tool_calls", "index", call_index(answer, part),
                                      "function", "arguments", piece));
     else
         send_delta(answer, json_pack("{s:o}", part->kind == REPLY_TEXT ? "content" : "reasoning_content", piece));
+}
+
+static void close_part(struct answer *answer, const struct part *part)
+{
+    if (is_custom(answer, part))
+        send_delta(answer, json_pack("{s:[{s:o, s:{s:o}}]}", "tool_calls", "index", call_index(answer, part), "custom",
+                                     "input", openai_custom_input(&part->text)));
 }
 
 /* Some clients drop comments before their timers see them. */
@@ -157,12 +117,14 @@ static void end(struct answer *answer)
 void chat_completions_answer(struct service *service, struct http_request *request)
 {
     static const struct api api = {
-        .read = read_request,
+        .place = IN_CHAT,
+        .read = chat_read_request,
         .describe_overflow = openai_describe_overflow,
         .whole = whole,
         .begin = begin,
         .open = open_part,
         .extend = extend,
+        .close = close_part,
         .keep_alive = keep_alive,
         .end = end,
         .fail = openai_fail_stream,

@@ -5,23 +5,6 @@
 
 static const struct openai_kind kind = {"cmpl-", "text_completion"};
 
-static const struct unsupported_field unsupported[] = {
-    {"n", "1"}, {"best_of", "1"}, {"echo", "false"}, {"n_probs", "0"}, {"grammar", "\"\""},
-};
-
-static bool read_ids(const json_t *array, struct token_list *prompt, struct error *err)
-{
-    for (size_t i = 0; i < json_array_size(array); i++) {
-        const json_t *item = json_array_get(array, i);
-        const json_int_t id = json_integer_value(item);
-        if (!json_is_integer(item) || id < 0 || id > INT32_MAX)
-            return error_set(err, ERROR_USAGE, "prompt[%zu] is not a token id; send one string or one array of ids", i);
-        if (!token_list_append(prompt, (int32_t)id, err))
-            return false;
-    }
-    return true;
-}
-
 static bool read_prompt(const json_t *field, const struct tokenizer *tokenizer, struct token_list *prompt,
                         struct error *err)
 {
@@ -32,7 +15,7 @@ static bool read_prompt(const json_t *field, const struct tokenizer *tokenizer, 
         return tokenizer_encode(tokenizer, json_string_value(field), json_string_length(field),
                                 ENCODE_SPECIAL | ENCODE_BOS, prompt, err);
     if (json_is_array(field))
-        return read_ids(field, prompt, err);
+        return fields_read_ids(field, "prompt", prompt, err);
     return error_set(err, ERROR_USAGE, "prompt is required, as a string or an array of token ids");
 }
 
@@ -61,17 +44,34 @@ static bool read_gap(const json_t *prefix, const json_t *suffix, const struct to
     return error_set(err, ERROR_USAGE, "this model has no tokens for filling in the middle; leave suffix out");
 }
 
+static bool read_echo(struct answer *answer, const json_t *prompt, struct error *err)
+{
+    bool echoes = false;
+    if (!fields_read_bool(answer->body, "echo", &echoes, err))
+        return false;
+    if (!echoes)
+        return true;
+    if (answer->job.wants_logprobs)
+        return error_set(err, ERROR_USAGE, "the field 'echo' is not supported with logprobs; leave one of them out");
+    const json_t *text = json_is_array(prompt) ? json_array_get(prompt, 0) : prompt;
+    buffer_append(&answer->echo, json_string_value(text), json_string_length(text));
+    for (size_t i = 0; !json_is_string(text) && i < answer->raw_prompt.count; i++) {
+        const struct gguf_string piece = tokenizer_piece(answer->service->tokenizer, answer->raw_prompt.ids[i]);
+        buffer_append(&answer->echo, piece.data, piece.length);
+    }
+    return !answer->echo.failed || error_no_memory(err, "the prompt");
+}
+
 static bool read_request(struct answer *answer, struct error *err)
 {
     const json_t *body = answer->body, *logprobs = fields_get(body, "logprobs"), *prompt = fields_get(body, "prompt");
     const struct tokenizer *tokenizer = answer->service->tokenizer;
     json_t *suffix;
-    return openai_check_supported(body, unsupported, COUNT_OF(unsupported), err) &&
-           (!logprobs || json_is_false(logprobs) || openai_want_logprobs(answer, "logprobs", err)) &&
-           openai_read_schema(body, &answer->conversation, err) &&
+    return (!logprobs || json_is_false(logprobs) || openai_want_logprobs(answer, "logprobs", err)) &&
            fields_read(body, "suffix", JSON_STRING, &suffix, err) &&
            (json_string_length(suffix) ? read_gap(prompt, suffix, tokenizer, &answer->raw_prompt, err)
-                                       : read_prompt(prompt, tokenizer, &answer->raw_prompt, err));
+                                       : read_prompt(prompt, tokenizer, &answer->raw_prompt, err)) &&
+           read_echo(answer, prompt, err);
 }
 
 static json_t *token_text(const struct answer *answer, int32_t id)
@@ -129,7 +129,10 @@ static json_t *choices(struct answer *answer, json_t *text, const char *finish_r
 
 static json_t *whole(struct answer *answer)
 {
-    json_t *text = answer->part_count ? answer_text(&answer->parts[0].text) : json_string("");
+    if (answer->part_count)
+        buffer_append(&answer->echo, answer->parts[0].text.data, answer->parts[0].text.length);
+    answer->failed |= answer->echo.failed;
+    json_t *text = answer->echo.length ? fields_any_text(answer->echo.data, answer->echo.length) : json_string("");
     return openai_envelope(answer, kind, choices(answer, text, openai_finish_reason(answer)), true);
 }
 
@@ -137,6 +140,12 @@ static void extend(struct answer *answer, const struct part *part, json_t *piece
 {
     (void)part;
     answer_send_data(answer, openai_envelope(answer, kind, choices(answer, piece, NULL), false));
+}
+
+static void begin(struct answer *answer)
+{
+    if (answer->echo.length)
+        extend(answer, NULL, fields_any_text(answer->echo.data, answer->echo.length));
 }
 
 static void keep_alive(struct answer *answer)
@@ -152,10 +161,12 @@ static void end(struct answer *answer)
 void completions_answer(struct service *service, struct http_request *request)
 {
     static const struct api api = {
+        .place = IN_COMPLETIONS,
         .raw = true,
         .read = read_request,
         .describe_overflow = openai_describe_overflow,
         .whole = whole,
+        .begin = begin,
         .extend = extend,
         .keep_alive = keep_alive,
         .end = end,

@@ -1,150 +1,225 @@
 #include "server/api/content.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "base/numbers.h"
-#include "chat/calls/call.h"
 #include "server/api/fields.h"
-#include "server/http.h"
+#include "server/api/tools.h"
+
+#define LEFT_OUT_NOTE "[%s was left out here, because this model reads only text.]"
+
+/* Codex sends what one agent tells another as encrypted content. It is plain text, unless OpenAI's server wrote it. */
+#define OPENAI_CIPHERTEXT "gAAAAA"
+
+static void begin_line(struct buffer *text)
+{
+    buffer_append_text(text, text->length ? "\n" : "");
+}
 
 static void add_string(struct buffer *text, const json_t *string)
 {
-    if (text->length && json_string_length(string))
-        buffer_append_text(text, "\n");
+    if (json_string_length(string))
+        begin_line(text);
     buffer_append(text, json_string_value(string), json_string_length(string));
 }
 
-/* A tool that was not listed is described where a search finds it. */
-static bool add_reference(struct conversation *conversation, const json_t *part, struct buffer *text, struct error *err)
+static bool has_any(const char *text, const char *const *pieces, size_t count)
 {
-    const char *name;
-    if (!fields_require_text(part, "tool_name", &name, err))
-        return false;
-    const json_t *tool = conversation_find_tool(conversation, name);
-    char *definition = tool ? json_dumps(tool, JSON_REAL_PRECISION(15)) : NULL;
-    text->failed |= tool && !definition;
-    buffer_printf(text, "%sYou can now call this tool: %s", text->length ? "\n" : "", definition ? definition : name);
-    conversation->repeated_bytes += definition ? strlen(definition) : 0;
-    free(definition);
-    return conversation->repeated_bytes <= HTTP_BODY_LIMIT ||
-           error_set(err, ERROR_USAGE, "the references to tools stand for more than %s; refer to each tool only once",
-                     size_text(HTTP_BODY_LIMIT).text);
+    for (size_t i = 0; i < count; i++)
+        if (strstr(text, pieces[i]))
+            return true;
+    return false;
 }
 
-static bool read_part(struct conversation *conversation, const json_t *part, struct buffer *text, struct error *err)
+static bool is_attachment(const char *type)
 {
-    const json_t *source = fields_get(part, "source");
-    const json_t *candidates[] = {part, fields_get(part, "text"), fields_get(part, "refusal"),
-                                  fields_is(source, "type", "text") ? fields_get(source, "data") : NULL};
-    for (size_t i = 0; i < COUNT_OF(candidates); i++) {
-        if (json_is_string(candidates[i])) {
-            add_string(text, candidates[i]);
-            return true;
-        }
+    static const char *const words[] = {"image", "screenshot", "audio",  "video",
+                                        "file",  "document",   "upload", "encrypted"};
+    return has_any(type, words, COUNT_OF(words));
+}
+
+static bool is_opaque(const json_t *object, const char *key)
+{
+    static const char *const names[] = {"encrypted_", "image_url", "audio_url", "file_data"};
+    return has_any(key, names, COUNT_OF(names)) || (strcmp(key, "data") == 0 && fields_is(object, "type", "base64")) ||
+           (strcmp(key, "result") == 0 && fields_is(object, "type", "image_generation_call"));
+}
+
+/* Changes the body, which nothing reads again at this place. */
+static void replace_opaque_data(json_t *value)
+{
+    for (size_t i = 0; i < json_array_size(value); i++)
+        replace_opaque_data(json_array_get(value, i));
+    for (void *member = json_object_iter(value); member; member = json_object_iter_next(value, member)) {
+        if (json_is_string(json_object_iter_value(member)) && is_opaque(value, json_object_iter_key(member)))
+            json_object_iter_set_new(value, member, json_sprintf(LEFT_OUT_NOTE, "Data"));
+        replace_opaque_data(json_object_iter_value(member));
     }
-    const char *type = json_string_value(fields_get(part, "type"));
+}
+
+void content_read_as_json(struct reader *reader, json_t *item, struct buffer *text)
+{
+    static const char *const bookkeeping[] = {"id", "call_id", "tool_use_id", "cache_control", "fingerprint"};
+    json_t *shown = json_copy(item);
+    for (size_t i = 0; i < COUNT_OF(bookkeeping); i++)
+        json_object_del(shown, bookkeeping[i]);
+    replace_opaque_data(shown);
+    char *json = json_dumps(shown, JSON_REAL_PRECISION(15));
+    begin_line(text);
+    buffer_append_text(text, json ? json : "");
+    reader->conversation->failed |= !json;
+    free(json);
+    json_decref(shown);
+}
+
+static const json_t *text_of(const json_t *part)
+{
+    const json_t *secret = fields_is(part, "type", "encrypted_content") ? fields_get(part, "encrypted_content") : NULL;
+    if (json_is_string(secret) && strncmp(json_string_value(secret), OPENAI_CIPHERTEXT, strlen(OPENAI_CIPHERTEXT)) != 0)
+        return secret;
+    const json_t *candidates[] = {part, fields_get(part, "text"), fields_get(part, "refusal"),
+                                  fields_is(part, "source.type", "text") ? fields_get(part, "source.data") : NULL};
+    for (size_t i = 0; i < COUNT_OF(candidates); i++)
+        if (json_is_string(candidates[i]))
+            return candidates[i];
+    return NULL;
+}
+
+/* Documents and search results say what they are. */
+static void add_heading(struct reader *reader, const json_t *part, struct buffer *text)
+{
+    add_string(text, fields_get(part, "title"));
+    add_string(text, fields_get(part, "source"));
+    add_string(text, fields_get(part, "context"));
+    if (json_is_true(fields_get(part, "citations.enabled")))
+        reader_leave_out(reader, "the field", "citations");
+}
+
+void content_note_attachment(struct reader *reader, const char *type, struct buffer *text)
+{
+    begin_line(text);
+    buffer_printf(text, LEFT_OUT_NOTE, strstr(type, "image") ? "An image" : "An attachment");
+    reader_leave_out(reader, "the part", type);
+    reader->unreadable = type;
+}
+
+static void add_unreadable(struct reader *reader, json_t *part, const char *type, struct buffer *text)
+{
+    if (is_attachment(type)) {
+        content_note_attachment(reader, type, text);
+        return;
+    }
+    content_read_as_json(reader, part, text);
+    reader_leave_out(reader, "all but the JSON of the part", type);
+    reader->unreadable = type;
+}
+
+static bool read_part(struct reader *reader, const json_t *part, struct buffer *text, struct error *err)
+{
+    const json_t *string = text_of(part);
+    const json_t *inner = fields_get(part, json_is_object(fields_get(part, "source")) ? "source.content" : "content");
+    if (string || json_is_array(inner) || json_is_string(inner)) {
+        add_heading(reader, part, text);
+        add_string(text, string);
+        return string || content_read(reader, inner, text, err);
+    }
+    const char *type = json_string_value(fields_get(part, "type")), *name;
     if (!type || strstr(type, "text"))
         return error_set(err, ERROR_USAGE, "content must be a string, or an array of parts with a type and a text");
     if (strcmp(type, "tool_reference") == 0)
-        return add_reference(conversation, part, text, err);
-    const json_t *inner = fields_get(json_is_object(source) ? source : part, "content");
-    if (json_is_array(inner) || json_is_string(inner))
-        return content_read(conversation, inner, text, err);
-    buffer_printf(text, "%s[%s was left out here, because this model reads only text.]", text->length ? "\n" : "",
-                  strstr(type, "image") ? "An image" : "An attachment");
+        return fields_require_text(part, "tool_name", &name, err) && tools_describe(reader, name, text, err);
+    add_unreadable(reader, (json_t *)part, type, text);
     return true;
 }
 
-bool content_read(struct conversation *conversation, const json_t *content, struct buffer *text, struct error *err)
+bool content_read(struct reader *reader, const json_t *content, struct buffer *text, struct error *err)
 {
     const size_t count = json_is_array(content) ? json_array_size(content) : content != NULL;
     for (size_t i = 0; i < count; i++)
-        if (!read_part(conversation, json_is_array(content) ? json_array_get(content, i) : content, text, err))
+        if (!read_part(reader, json_is_array(content) ? json_array_get(content, i) : content, text, err))
             return false;
-    return !text->failed || error_no_memory(err, "a message");
+    return true;
 }
 
-bool content_add_message(struct conversation *conversation, const char *role, const json_t *content, struct error *err)
+static bool end_text(struct reader *reader, struct buffer *text, struct error *err)
+{
+    const bool failed = text->failed;
+    reader->unreadable = NULL;
+    buffer_free(text);
+    return !failed || error_no_memory(err, "a message");
+}
+
+bool content_add_text(struct reader *reader, const char *role, struct buffer *text, struct error *err)
 {
     if (strcmp(role, "developer") == 0)
         role = "system";
-    if (!conversation_check_role(role, err))
-        return false;
+    const bool known = conversation_check_role(role, err);
+    if (known)
+        conversation_add(reader->conversation, role, text->data, text->length);
+    if (reader->unreadable && strcmp(role, "user") == 0) {
+        reader->unreadable_from_user = reader->unreadable;
+        reader->after_unreadable = json_array_size(reader->conversation->messages);
+    }
+    return end_text(reader, text, err) && known;
+}
+
+bool content_add_result_text(struct reader *reader, const char *id, struct buffer *text, struct error *err)
+{
+    conversation_add_result(reader->conversation, id, text->data, text->length);
+    return end_text(reader, text, err);
+}
+
+bool content_add_message(struct reader *reader, const char *role, const json_t *content, struct error *err)
+{
     struct buffer text = {0};
-    const bool ok = content_read(conversation, content, &text, err);
-    conversation_add(conversation, role, text.data, text.length);
+    const bool ok = content_read(reader, content, &text, err) && content_add_text(reader, role, &text, err);
     buffer_free(&text);
     return ok;
 }
 
-bool content_add_reasoning(struct conversation *conversation, const json_t *content, struct error *err)
+bool content_add_reasoning(struct reader *reader, const json_t *content, struct error *err)
 {
     struct buffer text = {0};
-    const bool ok = content_read(conversation, content, &text, err);
+    const bool ok = content_read(reader, content, &text, err);
     if (text.length)
-        conversation_add_reasoning(conversation, text.data, text.length);
-    buffer_free(&text);
-    return ok;
+        conversation_add_reasoning(reader->conversation, text.data, text.length);
+    return end_text(reader, &text, err) && ok;
 }
 
-bool content_add_result(struct conversation *conversation, const char *id, const json_t *content, struct error *err)
+bool content_add_result(struct reader *reader, const char *id, const json_t *content, struct error *err)
 {
     struct buffer text = {0};
-    const bool ok = content_read(conversation, content, &text, err);
-    conversation_add_result(conversation, id, text.data, text.length);
+    const bool ok = content_read(reader, content, &text, err) && content_add_result_text(reader, id, &text, err);
     buffer_free(&text);
     return ok;
 }
 
-void content_add_call(struct conversation *conversation, const char *id, const char *name, json_t *arguments)
+void content_add_call(struct reader *reader, const char *id, const char *name, json_t *arguments)
 {
-    json_t *object = json_is_object(arguments)
-                         ? json_incref(arguments)
-                         : fields_parse_object(json_string_value(arguments), json_string_length(arguments));
+    json_t *object = json_is_object(arguments) ? json_incref(arguments)
+                                               : fields_parse_object(json_string_value(arguments),
+                                                                     json_string_length(arguments), &reader->json_room);
     /* A call that was cut short comes back on every later turn, so it cannot be an error. */
     if (!object) {
         const bool empty = !arguments || (json_is_string(arguments) && json_string_length(arguments) == 0);
         object = empty ? json_object() : json_pack("{s:O}", "arguments", arguments);
     }
-    conversation_add_call(conversation, id, name, object);
+    conversation_add_call(reader->conversation, id, name, object);
 }
 
-bool content_add_tool(struct conversation *conversation, const json_t *tool, const char *name, const char *schema_field,
-                      struct error *err)
+bool content_check_newest(const struct reader *reader, struct error *err)
 {
-    const char *description;
-    json_t *schema;
-    bool strict = false, deferred = false;
-    if ((!name && !fields_require_text(tool, "name", &name, err)) ||
-        !fields_read_text(tool, "description", &description, err) ||
-        !fields_read(tool, schema_field, JSON_OBJECT, &schema, err) ||
-        !fields_read_bool(tool, "strict", &strict, err) || !fields_read_bool(tool, "defer_loading", &deferred, err))
-        return false;
-    if (!call_name_is_valid(name, strlen(name)))
-        return error_set(err, ERROR_USAGE, "a model cannot call a tool named '%.100s'; use letters, digits, _ and -",
-                         name);
-    if (strict)
-        conversation_make_strict(conversation, name);
-    conversation_add_tool(conversation, name, description, schema, !deferred);
-    return true;
-}
-
-bool content_read_each(const json_t *object, const char *name, item_fn *read, void *context, struct error *err)
-{
-    json_t *array;
-    if (!fields_read(object, name, JSON_ARRAY, &array, err))
-        return false;
-    for (size_t i = 0; i < json_array_size(array); i++) {
-        json_t *item = json_array_get(array, i);
-        if (json_is_object(item) ? read(context, item, err) : error_set(err, ERROR_USAGE, "it must be an object"))
-            continue;
-        char place[64];
-        snprintf(place, sizeof place, "%s[%zu]", name, i);
-        error_prefix(err, place);
-        return false;
+    const json_t *messages = reader->conversation->messages, *opening = conversation_opening(reader->conversation);
+    if (!reader->unreadable_from_user)
+        return true;
+    for (size_t i = reader->after_unreadable; i < json_array_size(messages); i++) {
+        const json_t *later = json_array_get(messages, i);
+        if (later != opening && !message_has_role(later, "system"))
+            return true;
     }
-    return true;
+    return error_set(err, ERROR_USAGE,
+                     "the newest message has a part of the type '%.60s', but this model reads only text, and no image, "
+                     "PDF, sound or encrypted content; remove that part, or send what it says as text",
+                     reader->unreadable_from_user);
 }

@@ -1,26 +1,28 @@
-/* The pieces of a conversation that the APIs spell alike. */
+/* The messages of a conversation, as far as the APIs spell them alike. */
 #pragma once
 
-#include "base/buffer.h"
-#include "base/error.h"
-#include "chat/conversation.h"
+#include "server/api/reader.h"
 
-/* Appends a string, a part, or an array of parts; NULL is empty. The model reads only text, so any other part becomes a
- * note that it was left out: an error would come back on every later turn. */
-bool content_read(struct conversation *conversation, const json_t *content, struct buffer *text, struct error *err);
+/* Appends a string, a part, or an array of parts; NULL is empty. The model reads only text, so a picture or a file
+ * becomes a note that it was left out, and a part of another type is shown as JSON. */
+bool content_read(struct reader *reader, const json_t *content, struct buffer *text, struct error *err);
+void content_note_attachment(struct reader *reader, const char *type, struct buffer *text);
 
-/* Adds a message whose role is as the client wrote it. */
-bool content_add_message(struct conversation *conversation, const char *role, const json_t *content, struct error *err);
-bool content_add_reasoning(struct conversation *conversation, const json_t *content, struct error *err);
-bool content_add_result(struct conversation *conversation, const char *id, const json_t *content, struct error *err);
+/* Appends an item that has no form of its own in a chat template, as JSON without its ids and its opaque data. */
+void content_read_as_json(struct reader *reader, json_t *item, struct buffer *text);
+
+/* Adds the text that has been read as a message whose role is as the client wrote it, and frees it. */
+bool content_add_text(struct reader *reader, const char *role, struct buffer *text, struct error *err);
+bool content_add_result_text(struct reader *reader, const char *id, struct buffer *text, struct error *err);
+
+/* These read the content too. */
+bool content_add_message(struct reader *reader, const char *role, const json_t *content, struct error *err);
+bool content_add_reasoning(struct reader *reader, const json_t *content, struct error *err);
+bool content_add_result(struct reader *reader, const char *id, const json_t *content, struct error *err);
 
 /* `arguments` is an object, or its JSON text. */
-void content_add_call(struct conversation *conversation, const char *id, const char *name, json_t *arguments);
+void content_add_call(struct reader *reader, const char *id, const char *name, json_t *arguments);
 
-/* Declares {name, description, SCHEMA_FIELD, strict, defer_loading}, under `name` if that is not NULL. */
-bool content_add_tool(struct conversation *conversation, const json_t *tool, const char *name, const char *schema_field,
-                      struct error *err);
-
-/* Calls `read` for each item of the array `name`, which must be objects. An error says which item it was. */
-typedef bool item_fn(void *context, json_t *item, struct error *err);
-bool content_read_each(const json_t *object, const char *name, item_fn *read, void *context, struct error *err);
+/* Once all is read, refuses a newest message of the user that the model cannot read in full. Anywhere else the note
+ * must do, since an error would come back on every later turn. */
+bool content_check_newest(const struct reader *reader, struct error *err);

@@ -48,7 +48,7 @@ static json_t *block(const struct answer *answer, const struct part *part)
     if (part->kind == REPLY_REASONING)
         return json_pack("{s:s, s:o, s:s}", "type", "thinking", "thinking", answer_text(&part->text), "signature",
                          answer->stream ? "" : SIGNATURE);
-    json_t *input = fields_parse_object(part->text.data, part->text.length);
+    json_t *input = fields_parse_object(part->text.data, part->text.length, NULL);
     return json_pack("{s:s, s:o, s:o, s:o}", "type", "tool_use", "id", answer_id(answer, "toolu_", part), "name",
                      answer_text(&part->name), "input", input ? input : json_object());
 }
@@ -130,6 +130,7 @@ static void fail(struct answer *answer, const struct refusal *refusal)
 }
 
 static const struct api api = {
+    .place = IN_MESSAGES,
     .read = messages_read_request,
     .describe_overflow = describe_overflow,
     .whole = message,

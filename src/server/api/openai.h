@@ -3,22 +3,6 @@
 
 #include "server/api/answer.h"
 
-/* Refuses fields that would change the answer if they were honoured, unless their value asks for nothing. */
-struct unsupported_field {
-    const char *name, *neutral; /* as JSON */
-};
-bool openai_check_supported(const json_t *body, const struct unsupported_field *fields, size_t count,
-                            struct error *err);
-
-/* tool_choice, parallel_tool_calls, and the several ways to ask for reasoning. */
-bool openai_read_choices(const json_t *body, struct conversation *conversation, struct error *err);
-
-/* {type: "text", "json_object" or "json_schema"}, with the schema in it or in its json_schema. Accepts NULL. */
-bool openai_read_format(const json_t *format, struct conversation *conversation, struct error *err);
-
-/* A request's response_format, or llama-server's json_schema. */
-bool openai_read_schema(const json_t *body, struct conversation *conversation, struct error *err);
-
 /* Asks for logprobs, with as many alternatives as the field `name` says. */
 bool openai_want_logprobs(struct answer *answer, const char *name, struct error *err);
 

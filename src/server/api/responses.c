@@ -3,11 +3,12 @@
 
 #include "server/api/fields.h"
 #include "server/api/openai.h"
+#include "server/api/openai_tools.h"
 #include "server/api/responses_request.h"
 
 static const json_t *tool_of(const struct answer *answer, const struct part *call)
 {
-    return json_object_get(answer->notes, call->name.data);
+    return json_object_get(answer->reader.forms, call->name.data);
 }
 
 static json_t *call_name(const struct answer *answer, const struct part *call)
@@ -18,18 +19,15 @@ static json_t *call_name(const struct answer *answer, const struct part *call)
 
 static bool is_custom(const struct answer *answer, const struct part *part)
 {
-    return part->kind == REPLY_CALL && json_is_true(json_object_get(tool_of(answer, part), "custom"));
+    return part->kind == REPLY_CALL && fields_is(tool_of(answer, part), "type", "custom");
 }
 
-/* The text of a custom tool's one parameter, whatever the model called that. */
-static json_t *custom_input(const struct part *call)
+/* NULL unless it is the call of a typed tool. */
+static const struct typed_call *typed_call_of(const struct answer *answer, const struct part *part)
 {
-    json_t *arguments = fields_parse_object(call->text.data, call->text.length);
-    json_t *named = json_object_get(arguments, CUSTOM_INPUT);
-    json_t *input = named ? named : json_object_iter_value(json_object_iter(arguments));
-    input = json_is_string(input) ? json_incref(input) : answer_text(&call->text);
-    json_decref(arguments);
-    return input;
+    const char *tool;
+    const json_t *type = part->kind == REPLY_CALL ? fields_get(tool_of(answer, part), "type") : NULL;
+    return openai_find_typed_call(json_string_value(type), &tool);
 }
 
 static json_t *item_id(const struct answer *answer, const struct part *part)
@@ -70,8 +68,19 @@ static json_t *message_fields(const struct answer *answer, const struct part *pa
                      part->text.length ? output_text(answer, part) : NULL);
 }
 
+static json_t *typed_call_fields(const struct answer *answer, const struct part *part, const struct typed_call *call)
+{
+    json_t *arguments = json_loads(call->blank, 0, NULL);
+    json_object_update_new(arguments, fields_parse_object(part->text.data, part->text.length, NULL));
+    return json_pack("{s:s, s:o, s:o, s:s*}", "type", call->item_type, "call_id", answer_id(answer, "call_", part),
+                     call->member, arguments, "execution",
+                     fields_is(tool_of(answer, part), "type", "tool_search") ? "client" : NULL);
+}
+
 static json_t *call_fields(const struct answer *answer, const struct part *part)
 {
+    if (typed_call_of(answer, part))
+        return typed_call_fields(answer, part, typed_call_of(answer, part));
     const bool custom = is_custom(answer, part);
     // clang-format off
     return json_pack("{s:s, s:o, s:o, s:O*, s:o}",
@@ -79,7 +88,7 @@ static json_t *call_fields(const struct answer *answer, const struct part *part)
                      "call_id", answer_id(answer, "call_", part),
                      "name", call_name(answer, part),
                      "namespace", json_object_get(tool_of(answer, part), "namespace"),
-                     custom ? "input" : "arguments", custom ? custom_input(part) : answer_text(&part->text));
+                     custom ? "input" : "arguments", custom ? openai_custom_input(&part->text) : answer_text(&part->text));
     // clang-format on
 }
 
@@ -206,8 +215,8 @@ static void open_item(struct answer *answer, const struct part *part)
 
 static void extend_item(struct answer *answer, const struct part *part, json_t *piece)
 {
-    if (is_custom(answer, part)) {
-        json_decref(piece); /* it is JSON, and the input is the text inside */
+    if (is_custom(answer, part) || typed_call_of(answer, part)) {
+        json_decref(piece); /* the client gets what is inside this JSON, once it is whole */
     } else if (part->kind == REPLY_TEXT) {
         size_t count;
         const struct logprobs *tokens = openai_take_logprobs(answer, &count);
@@ -228,9 +237,11 @@ static void close_item(struct answer *answer, const struct part *part)
                     json_pack("{s:o, s:o}", "text", answer_text(&part->text), "logprobs", logprobs_of(answer, part)));
         send_detail(answer, part, "content_part.done", json_pack("{s:o}", "part", output_text(answer, part)));
     } else if (is_custom(answer, part)) {
-        send_detail(answer, part, "custom_tool_call_input.delta", json_pack("{s:o}", "delta", custom_input(part)));
-        send_detail(answer, part, "custom_tool_call_input.done", json_pack("{s:o}", "input", custom_input(part)));
-    } else {
+        send_detail(answer, part, "custom_tool_call_input.delta",
+                    json_pack("{s:o}", "delta", openai_custom_input(&part->text)));
+        send_detail(answer, part, "custom_tool_call_input.done",
+                    json_pack("{s:o}", "input", openai_custom_input(&part->text)));
+    } else if (!typed_call_of(answer, part)) {
         send_detail(answer, part, "function_call_arguments.done",
                     json_pack("{s:o, s:o}", "name", call_name(answer, part), "arguments", answer_text(&part->text)));
     }
@@ -252,6 +263,7 @@ static void fail(struct answer *answer, const struct refusal *refusal)
 }
 
 static const struct api api = {
+    .place = IN_RESPONSES,
     .read = responses_read_request,
     .describe_overflow = openai_describe_overflow,
     .whole = whole,

@@ -6,118 +6,233 @@
 #include "server/api/content.h"
 #include "server/api/fields.h"
 #include "server/api/openai.h"
+#include "server/api/openai_tools.h"
+#include "server/api/settings.h"
 
-/* The server stores nothing. */
-static const struct unsupported_field unsupported[] = {
-    {"previous_response_id", "\"\""},
-    {"conversation", "\"\""},
-    {"prompt", "{}"},
-    {"background", "false"},
-};
-
-struct namespace
+static const char *type_of(const json_t *item)
 {
-    struct answer *answer;
-    const char *name; /* NULL at the top */
-};
-
-/* Returns a JSON string. */
-static json_t *flat_name(const char *namespace, const char *name)
-{
-    if (!namespace || !*namespace)
-        return json_string(name);
-    return json_sprintf("%s%s%s", namespace, namespace[strlen(namespace) - 1] == '_' ? "" : "__", name);
+    const char *type = json_string_value(fields_get(item, "type"));
+    return type ? type : "message";
 }
 
-static bool add_custom_tool(struct conversation *conversation, const json_t *tool, const char *name, struct error *err)
+static bool read_message(struct reader *reader, json_t *item, struct error *err)
 {
-    const char *grammar = json_string_value(fields_get(fields_get(tool, "format"), "definition"));
-    json_t *about = json_sprintf("The tool's input as plain text%s%s", grammar ? ", in this grammar:\n" : ".",
-                                 grammar ? grammar : "");
-    json_t *function = json_pack("{s:O?, s:{s:s, s:{s:{s:s, s:o}}, s:[s]}}", "description",
-                                 fields_get(tool, "description"), "parameters", "type", "object", "properties",
-                                 CUSTOM_INPUT, "type", "string", "description", about, "required", CUSTOM_INPUT);
+    const char *role;
+    return fields_require_text(item, "role", &role, err) &&
+           content_add_message(reader, role, fields_get(item, "content"), err);
+}
+
+/* A task or a report from another of Codex's agents, to which this one answers as to a user. */
+static bool read_agent_message(struct reader *reader, json_t *item, struct error *err)
+{
+    const char *author, *recipient;
+    if (!fields_read_text(item, "author", &author, err) || !fields_read_text(item, "recipient", &recipient, err))
+        return false;
+    struct buffer text = {0};
+    if (author && recipient)
+        buffer_printf(&text, "From the agent %s to %s:", author, recipient);
     const bool ok =
-        function ? content_add_tool(conversation, function, name, "parameters", err) : error_no_memory(err, "a tool");
-    json_decref(function);
+        content_read(reader, fields_get(item, "content"), &text, err) && content_add_text(reader, "user", &text, err);
+    buffer_free(&text);
     return ok;
 }
 
-/* Tools of other types run on OpenAI's machines. */
-static bool read_tool(void *context, json_t *tool, struct error *err)
-{
-    const struct namespace *namespace = context;
-    struct answer *answer = namespace->answer;
-    const bool custom = fields_is(tool, "type", "custom"), group = fields_is(tool, "type", "namespace");
-    if (!custom && !group && !fields_is(tool, "type", "function"))
-        return true;
-    const char *name;
-    if (!fields_require_text(tool, "name", &name, err))
-        return false;
-    if (group)
-        return content_read_each(tool, "tools", read_tool, &(struct namespace){answer, name}, err);
-    json_t *note = json_pack("{s:o, s:s, s:s*, s:b}", "flat", flat_name(namespace->name, name), "name", name,
-                             "namespace", namespace->name, "custom", custom);
-    const char *flat = json_string_value(json_object_get(note, "flat"));
-    if (json_object_set_new(answer->notes, flat, note) != 0)
-        return error_no_memory(err, "a tool");
-    return custom ? add_custom_tool(&answer->conversation, tool, flat, err)
-                  : content_add_tool(&answer->conversation, tool, flat, "parameters", err);
-}
-
-static bool read_reasoning(struct conversation *conversation, const json_t *item, struct error *err)
+static bool read_reasoning(struct reader *reader, json_t *item, struct error *err)
 {
     const json_t *content = fields_get(item, "content"), *carried = fields_get(item, "encrypted_content");
     const size_t prefix = strlen(REASONING_PREFIX);
-    if (!json_is_string(carried) || strncmp(json_string_value(carried), REASONING_PREFIX, prefix) != 0)
-        return content_add_reasoning(conversation, json_array_size(content) ? content : fields_get(item, "summary"),
-                                     err);
-    conversation_add_reasoning(conversation, json_string_value(carried) + prefix, json_string_length(carried) - prefix);
-    return true;
+    if (json_is_string(carried) && strncmp(json_string_value(carried), REASONING_PREFIX, prefix) == 0) {
+        conversation_add_reasoning(reader->conversation, json_string_value(carried) + prefix,
+                                   json_string_length(carried) - prefix);
+        return true;
+    }
+    if (json_string_length(carried) && !json_array_size(content))
+        reader_leave_out(reader, "another server's", "encrypted_content");
+    return content_add_reasoning(reader, json_array_size(content) ? content : fields_get(item, "summary"), err);
 }
 
-static bool read_call(struct conversation *conversation, const json_t *item, bool custom, struct error *err)
+static bool read_call(struct reader *reader, json_t *item, struct error *err)
 {
     const char *id, *name, *namespace;
     if (!fields_read_text(item, "call_id", &id, err) || !fields_require_text(item, "name", &name, err) ||
         !fields_read_text(item, "namespace", &namespace, err))
         return false;
-    json_t *flat = flat_name(namespace, name);
-    if (custom)
-        conversation_add_call(conversation, id, json_string_value(flat),
+    json_t *flat = openai_flat_name(namespace, name);
+    if (fields_is(item, "type", "custom_tool_call"))
+        conversation_add_call(reader->conversation, id, json_string_value(flat),
                               json_pack("{s:O*}", CUSTOM_INPUT, fields_get(item, "input")));
     else
-        content_add_call(conversation, id, json_string_value(flat), fields_get(item, "arguments"));
+        content_add_call(reader, id, json_string_value(flat), fields_get(item, "arguments"));
     json_decref(flat);
     return true;
 }
 
-/* Items of other types come from tools that run on OpenAI's machines. */
-static bool read_item(void *conversation, json_t *item, struct error *err)
+static bool read_typed_call(struct reader *reader, json_t *item, struct error *err)
 {
-    const char *role, *id;
-    if (!fields_get(item, "type") || fields_is(item, "type", "message"))
-        return fields_require_text(item, "role", &role, err) &&
-               content_add_message(conversation, role, fields_get(item, "content"), err);
-    if (fields_is(item, "type", "reasoning"))
-        return read_reasoning(conversation, item, err);
-    if (fields_is(item, "type", "function_call") || fields_is(item, "type", "custom_tool_call"))
-        return read_call(conversation, item, fields_is(item, "type", "custom_tool_call"), err);
-    if (fields_is(item, "type", "function_call_output") || fields_is(item, "type", "custom_tool_call_output"))
-        return fields_read_text(item, "call_id", &id, err) &&
-               content_add_result(conversation, id, fields_get(item, "output"), err);
-    return !fields_is(item, "type", "item_reference") ||
-           error_set(err, ERROR_USAGE, "the server stores no items; send the item itself, as with \"store\": false");
+    const char *id, *tool;
+    const struct typed_call *call = openai_find_typed_call(type_of(item), &tool);
+    if (!fields_read_text(item, "call_id", &id, err))
+        return false;
+    content_add_call(reader, id, tool, fields_get(item, call->member));
+    return true;
 }
 
-static bool read_input(const json_t *body, struct conversation *conversation, struct error *err)
+/* The output of a local shell has its call's id as its own. */
+static bool read_call_id(const json_t *output, const char **id, struct error *err)
+{
+    return fields_read_text(output, fields_get(output, "call_id") ? "call_id" : "id", id, err);
+}
+
+static bool read_output(struct reader *reader, json_t *item, struct error *err)
+{
+    const char *id;
+    return read_call_id(item, &id, err) && content_add_result(reader, id, fields_get(item, "output"), err);
+}
+
+static bool read_output_as_json(struct reader *reader, json_t *item, struct error *err)
+{
+    const char *id;
+    if (!read_call_id(item, &id, err))
+        return false;
+    struct buffer text = {0};
+    content_read_as_json(reader, item, &text);
+    return content_add_result_text(reader, id, &text, err);
+}
+
+static bool read_note_as_json(struct reader *reader, json_t *item, struct error *err)
+{
+    struct buffer text = {0};
+    content_read_as_json(reader, item, &text);
+    return content_add_text(reader, "system", &text, err);
+}
+
+static bool read_tools(struct reader *reader, json_t *holder, struct error *err)
+{
+    return reader_each(reader, holder, "tools", openai_read_tool, err);
+}
+
+static bool read_found_tools(struct reader *reader, json_t *item, struct error *err)
+{
+    const char *id;
+    struct buffer text = {0};
+    reader->announcement = &text;
+    reader->offers_deferred = true;
+    bool ok = read_call_id(item, &id, err) && read_tools(reader, item, err);
+    reader->announcement = NULL;
+    reader->offers_deferred = false;
+    buffer_append_text(&text, text.length ? "" : "No tool was found.");
+    ok = ok && content_add_result_text(reader, id, &text, err);
+    buffer_free(&text);
+    return ok;
+}
+
+static bool read_additional_tools(struct reader *reader, json_t *item, struct error *err)
+{
+    return tools_read_change(reader, item, read_tools, err);
+}
+
+static bool read_added_tool(struct reader *reader, json_t *entry, struct error *err)
+{
+    json_t *definition = fields_get(entry, "definition");
+    return definition ? openai_read_tool(reader, definition, err)
+                      : openai_each_named(reader, fields_get(entry, "reference"), tools_offer, err);
+}
+
+static bool read_removed_tool(struct reader *reader, json_t *reference, struct error *err)
+{
+    return openai_each_named(reader, reference, tools_withdraw, err);
+}
+
+static bool read_tool_update(struct reader *reader, json_t *item, struct error *err)
+{
+    if (fields_get(item, "tools.replace"))
+        tools_withdraw_all(reader);
+    return reader_each(reader, item, "tools.remove", read_removed_tool, err) &&
+           reader_each(reader, item, "tools.replace", read_added_tool, err) &&
+           reader_each(reader, item, "tools.add", read_added_tool, err);
+}
+
+static bool read_configuration(struct reader *reader, json_t *item, struct error *err)
+{
+    return settings_read_thinking(item, reader->conversation, err) &&
+           (!fields_get(item, "text.format") || settings_read_schema(reader, item, err)) &&
+           tools_read_change(reader, item, read_tool_update, err);
+}
+
+/* Only the server that wrote such a summary can read it. */
+static bool read_compaction(struct reader *reader, json_t *item, struct error *err)
+{
+    struct buffer text = {0};
+    buffer_append_text(&text, "[The earlier part of this conversation was left out here, because it is encrypted.]");
+    reader_leave_out(reader, "the item", type_of(item));
+    return content_add_text(reader, "system", &text, err);
+}
+
+static bool refuse_reference(struct reader *reader, json_t *item, struct error *err)
+{
+    (void)reader, (void)item;
+    return error_set(
+        err, ERROR_USAGE,
+        "the server stores no items for an item_reference; send the item itself, as with \"store\": false");
+}
+
+static bool refuse_compacting(struct reader *reader, json_t *item, struct error *err)
+{
+    (void)reader, (void)item;
+    return error_set(err, ERROR_USAGE, "compaction_trigger is not supported; ask for a summary in a message");
+}
+
+static const struct item_type {
+    const char *name;
+    item_fn *read;
+} item_types[] = {
+    {"message", read_message},
+    {"agent_message", read_agent_message},
+    {"reasoning", read_reasoning},
+    {"function_call", read_call},
+    {"custom_tool_call", read_call},
+    {"tool_search_call", read_typed_call},
+    {"shell_call", read_typed_call},
+    {"local_shell_call", read_typed_call},
+    {"apply_patch_call", read_typed_call},
+    {"function_call_output", read_output},
+    {"custom_tool_call_output", read_output},
+    {"local_shell_call_output", read_output},
+    {"shell_call_output", read_output_as_json},
+    {"apply_patch_call_output", read_output_as_json},
+    {"tool_search_output", read_found_tools},
+    {"additional_tools", read_additional_tools},
+    {"configuration_update", read_configuration},
+    {"current_time_reminder", read_note_as_json},
+    {"reasoning_deadline", read_note_as_json},
+    {"compaction", read_compaction},
+    {"compaction_summary", read_compaction},
+    {"context_compaction", read_compaction},
+    {"compaction_trigger", refuse_compacting},
+    {"item_reference", refuse_reference},
+};
+
+/* Items of other types mostly tell what a hosted tool did, so they reach the model as the result of a tool. */
+static bool read_item(struct reader *reader, json_t *item, struct error *err)
+{
+    const char *type;
+    if (!fields_read_text(item, "type", &type, err))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(item_types); i++)
+        if (strcmp(type_of(item), item_types[i].name) == 0)
+            return item_types[i].read(reader, item, err);
+    reader_leave_out(reader, "all but the JSON of the item", type_of(item));
+    return read_output_as_json(reader, item, err);
+}
+
+static bool read_input(struct reader *reader, const json_t *body, struct error *err)
 {
     const json_t *input = fields_get(body, "input");
     if (json_is_string(input))
-        return content_add_message(conversation, "user", input, err);
+        return content_add_message(reader, "user", input, err);
     if (json_array_size(input) == 0)
         return error_set(err, ERROR_USAGE, "input is required, as a string or an array of at least one item");
-    return content_read_each(body, "input", read_item, conversation, err);
+    return reader_each(reader, body, "input", read_item, err);
 }
 
 bool responses_include(const struct answer *answer, const char *extra)
@@ -133,14 +248,15 @@ bool responses_include(const struct answer *answer, const char *extra)
 
 bool responses_read_request(struct answer *answer, struct error *err)
 {
-    struct conversation *conversation = &answer->conversation;
-    const json_t *body = answer->body;
-    answer->notes = json_object();
-    return openai_check_supported(body, unsupported, COUNT_OF(unsupported), err) &&
-           content_read_each(body, "tools", read_tool, &(struct namespace){answer, NULL}, err) &&
-           content_add_message(conversation, "system", fields_get(body, "instructions"), err) &&
-           read_input(body, conversation, err) && openai_read_choices(body, conversation, err) &&
-           openai_read_format(fields_get(fields_get(body, "text"), "format"), conversation, err) &&
-           (!responses_include(answer, "message.output_text.logprobs") ||
-            openai_want_logprobs(answer, "top_logprobs", err));
+    struct reader *reader = &answer->reader;
+    json_t *body = answer->body;
+    if (!read_tools(reader, body, err) ||
+        !content_add_message(reader, "system", fields_get(body, "instructions"), err) || !read_input(reader, body, err))
+        return false;
+    if (!reader->client_searches)
+        tools_list_deferred(reader);
+    const bool logprobs = responses_include(answer, "message.output_text.logprobs") ||
+                          json_number_value(fields_get(body, "top_logprobs")) != 0;
+    return openai_read_tool_choice(reader, body, err) &&
+           (!logprobs || openai_want_logprobs(answer, "top_logprobs", err));
 }

@@ -1,5 +1,6 @@
 #include "server/api/sampling.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,12 +9,15 @@
 #include "server/api/fields.h"
 
 #define LARGEST_BIAS 100
+#define MOST_STOP_TOKENS 256
 
 static const struct reply_field {
     const char *name, *option;
     const char *minus_one; /* what other servers mean by -1, as the option's value */
 } reply_fields[] = {
     {"max_tokens", "max-tokens", "auto"},
+    {"max_new_tokens", "max-tokens", "auto"},
+    {"n_predict", "max-tokens", "auto"},
     {"max_completion_tokens", "max-tokens", "auto"},
     {"max_output_tokens", "max-tokens", "auto"},
     {"stop", "stop", NULL},
@@ -78,11 +82,29 @@ static bool read_biases(const json_t *body, int vocabulary, struct generation *g
     return true;
 }
 
+static bool read_stop_tokens(const json_t *body, int vocabulary, struct token_list *ids, struct error *err)
+{
+    json_t *field;
+    if (!fields_read(body, "stop_token_ids", JSON_ARRAY, &field, err))
+        return false;
+    if (json_array_size(field) > MOST_STOP_TOKENS)
+        return error_set(err, ERROR_USAGE, "stop_token_ids takes at most %d ids", MOST_STOP_TOKENS);
+    if (!fields_read_ids(field, "stop_token_ids", ids, err))
+        return false;
+    if (token_list_check(ids, (size_t)vocabulary, err))
+        return true;
+    error_prefix(err, "stop_token_ids");
+    return false;
+}
+
 bool sampling_read(const json_t *body, const struct service *service, struct generation *generation,
                    struct logit_bias **biases, struct error *err)
 {
     generation->use_cache = true;
     return fields_read_bool(body, "cache_prompt", &generation->use_cache, err) &&
            read_reply_options(body, service->options, &generation->reply, err) &&
+           fields_read_integer(body, "min_tokens", 0, INT_MAX, &generation->min_tokens, err) &&
+           fields_read_integer(body, "min_new_tokens", 0, INT_MAX, &generation->min_tokens, err) &&
+           read_stop_tokens(body, service->info->vocabulary, &generation->stop_tokens, err) &&
            read_biases(body, service->info->vocabulary, generation, biases, err);
 }

@@ -3,7 +3,7 @@
 
 #include "server/service.h"
 
-/* Lays the request's fields over the server's defaults. Stop strings are borrowed from `body`. The generation borrows
- * `*biases`, which the caller frees whether or not this succeeds. */
+/* Lays the request's fields over the server's defaults. Stop strings are borrowed from `body`. The caller frees
+ * `*biases` and the generation's stop tokens, whether or not this succeeds. */
 bool sampling_read(const json_t *body, const struct service *service, struct generation *generation,
                    struct logit_bias **biases, struct error *err);
