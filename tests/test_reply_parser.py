@@ -1,49 +1,9 @@
 """The parser of replies, on what models write. However a reply is cut into tokens, it gives the same parts."""
 
-import itertools
 import json
-import re
 
-import numpy as np
 import pytest
-from fixtures.vocabulary import CONTROL, NORMAL, USER_DEFINED, byte_symbols, tokenizer_metadata
-from fixtures.writer import write_file
-from runner import Strata
-
-TAGS = {"<think>": USER_DEFINED, "</think>": USER_DEFINED, "<tool_call>": USER_DEFINED, "</tool_call>": USER_DEFINED}
-TAGS |= {"<|tool_call|>": CONTROL, "<|im_end|>": CONTROL}
-FORMS = {"xml": "<function=", "json": "<tool_call>", "list": "<|tool_call|>"}
-PROPERTIES = {
-    "text": {"type": "string"},
-    "path": {"enum": ["007", "a"]},
-    "count": {"type": "integer"},
-    "flag": {"type": "boolean"},
-    "items": {"$ref": "#/$defs/items"},
-    "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]},
-    "anything": {"anyOf": [{}, {"type": "null"}]},
-    "either": {"oneOf": [{"type": "string"}, {"description": "Any value."}]},
-    "branch": {"$ref": "#/properties/maybe/anyOf/0"},
-    "escaped": {"$ref": "#/$defs/a%20b~1c"},
-    "loop": {"$ref": "#/properties/loop"},
-}
-DEFINITIONS = {"items": {"type": ["array", "object"]}, "a b/c": {"type": "string"}}
-TOOLS = {"edit": {"properties": PROPERTIES, "$defs": DEFINITIONS}, "ping": {}}
-
-# In the replies below a tag is its token, unless it is broken by SPELLED. CUT stands for the limit on tokens.
-SPELLED, CUT = "¦", "✂"
-
-
-def function(name, **values):
-    parameters = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in values.items())
-    return f"<function={name}>\n{parameters}</function>"
-
-
-def xml(name, **values):
-    return f"<tool_call>\n{function(name, **values)}\n</tool_call>"
-
-
-def tagged(text):
-    return f"<tool_call>\n{text}\n</tool_call>"
+from replies import CUT, SPELLED, function, parse_replies, parts, tagged, xml
 
 
 def edit(arguments):
@@ -95,6 +55,7 @@ CASES = {
         xml("edit", count="many", maybe="12", text='"a"', items="[1,"),
         [("edit", {"count": "many", "maybe": "12", "text": '"a"', "items": "[1,"})],
     ),
+    "a NUL after a number": ("xml", xml("edit", count="1\0"), [("edit", {"count": "1\0"})]),
     "undeclared values": (
         "xml",
         xml("edit", a="1.5", b="007", c="{'k': None,}", loop=str(2**70)),
@@ -179,46 +140,7 @@ CASES = {
 
 @pytest.fixture
 def parse(build_dir, tmp_path):
-    def run(form, reply, stops=(), required=False):
-        """Returns the events for tokens of one byte, of a few, and of all between two tags."""
-        stretches = re.split(f"({'|'.join(map(re.escape, TAGS))})", reply.removesuffix(CUT))
-        cuttings = [[piece for text in stretches for piece in cut(text, size)] for size in (1, 2, 5, 1000)]
-        words = sorted({piece for piece in itertools.chain(*cuttings) if piece not in TAGS})
-        metadata = tokenizer_metadata(300, "qwen2")
-        spelled = ["".join(byte_symbols()[byte] for byte in word) for word in words]
-        texts, types = metadata["tokenizer.ggml.tokens"][:-3], metadata["tokenizer.ggml.token_type"][:-3]
-        ids = {piece: token for token, piece in enumerate([*TAGS, *words], len(texts))}
-        metadata |= {
-            "tokenizer.ggml.tokens": [*texts, *TAGS, *spelled],
-            "tokenizer.ggml.token_type": np.int32([*types, *TAGS.values(), *[NORMAL] * len(words)]),
-            "tokenizer.ggml.eos_token_id": ids["<|im_end|>"],
-            "tokenizer.chat_template": FORMS[form],
-        }
-        write_file(tmp_path / "vocabulary.gguf", metadata, [])
-        replies = [[ids[piece] for piece in pieces] for pieces in cuttings]
-        task = {"tools": TOOLS, "required": required, "stops": stops, "cut": reply.endswith(CUT), "replies": replies}
-        probe = Strata(build_dir / "tests" / "chat_probe")
-        return json.loads(probe("parse", tmp_path / "vocabulary.gguf", stdin=json.dumps(task)).stdout)
-
-    return run
-
-
-def cut(text, size):
-    data = text.replace(SPELLED, "").encode()
-    return [text] if text in TAGS else [data[i : i + size] for i in range(0, len(data), size)]
-
-
-def parts(events, cut_short=False):
-    joined = []
-    for kind, text in events:
-        assert text
-        if kind == "call":
-            joined.append([text, ""])
-        elif kind == "arguments" or (joined and joined[-1][0] == kind):
-            joined[-1][1] += text
-        else:
-            joined.append([kind, text])
-    return [(kind, text if cut_short or kind in ("reasoning", "text") else json.loads(text)) for kind, text in joined]
+    return lambda form, reply, *task, **named: parse_replies(build_dir, tmp_path, form, [reply], *task, **named)[0]
 
 
 @pytest.mark.parametrize("name", CASES)

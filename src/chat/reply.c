@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "chat/prompt.h"
+#include "chat/tool_rules.h"
 
 static bool check_tool_choice(const struct conversation *conversation, struct error *err)
 {
@@ -13,8 +14,12 @@ static bool check_tool_choice(const struct conversation *conversation, struct er
     if (conversation->required_tool && !conversation_find_tool(conversation, conversation->required_tool))
         return error_set(err, ERROR_USAGE, "tool_choice names '%.200s', which is not among the tools",
                          conversation->required_tool);
-    return conversation->required_tool || conversation->tools ||
-           error_set(err, ERROR_USAGE, "tool_choice requires a call, but there are no tools");
+    if (conversation->required_tool && !tools_allow(conversation, conversation->required_tool))
+        return error_set(err, ERROR_USAGE, "tool_choice names '%.200s', which is not among the allowed tools",
+                         conversation->required_tool);
+    return tools_take_calls(conversation) ||
+           error_set(err, ERROR_USAGE, "tool_choice requires a call, but there are no tools%s",
+                     conversation->functions ? " that it allows" : "");
 }
 
 static bool check_opening(const struct conversation *conversation, struct error *err)
@@ -28,7 +33,9 @@ static bool check_opening(const struct conversation *conversation, struct error 
 static bool forbid_calls(struct reply *reply, struct generation *request, struct error *err)
 {
     const int32_t opener = reply->parser.template->call_open;
-    if (reply->parser.conversation->tool_choice != TOOLS_NONE || opener < 0)
+    const struct conversation *conversation = reply->parser.conversation;
+    const bool restricted = conversation->tool_choice == TOOLS_NONE || conversation->allowed_tools;
+    if (!restricted || tools_take_calls(conversation) || opener < 0)
         return true;
     reply->biases = calloc(request->bias_count + 1, sizeof *reply->biases);
     if (!reply->biases)
@@ -40,20 +47,17 @@ static bool forbid_calls(struct reply *reply, struct generation *request, struct
     return true;
 }
 
-/* Returns how many there are. With a schema, the answer is either that or a call. */
-static size_t list_constrained_tools(const struct conversation *conversation, struct constraint_tool *tools)
+/* Those that the reply may call. Returns how many there are. */
+static size_t list_tools(const struct conversation *conversation, struct constraint_tool *tools)
 {
-    const bool required = conversation->tool_choice == TOOLS_REQUIRED;
-    if (!required && !(conversation->schema && conversation->tool_choice == TOOLS_AUTO))
-        return 0;
-    const char *named = required ? conversation->required_tool : NULL;
-    const size_t count = named ? 1 : json_array_size(conversation->tools);
-    for (size_t i = 0; i < count; i++) {
-        const json_t *tool = named ? conversation_find_tool(conversation, named)
-                                   : json_object_get(json_array_get(conversation->tools, i), "function");
-        const char *name = json_string_value(json_object_get(tool, "name"));
-        tools[i] = (struct constraint_tool){name, json_object_get(tool, "parameters"),
-                                            json_object_get(conversation->strict_tools, name) != NULL};
+    json_t *functions = tools_take_calls(conversation) ? conversation->functions : NULL;
+    const char *named = conversation->tool_choice == TOOLS_REQUIRED ? conversation->required_tool : NULL;
+    size_t count = 0;
+    for (void *item = json_object_iter(functions); item; item = json_object_iter_next(functions, item)) {
+        const char *name = json_object_iter_key(item);
+        const json_t *parameters = json_object_get(json_object_iter_value(item), "parameters");
+        if (tools_allow(conversation, name) && (!named || strcmp(name, named) == 0))
+            tools[count++] = (struct constraint_tool){name, parameters, tools_is_strict(conversation, name)};
     }
     return count;
 }
@@ -67,31 +71,69 @@ static enum constraint_reasoning expected_reasoning(const struct reply_parser *p
                : CONSTRAINT_REASONING_NONE;
 }
 
+/* With a schema, the answer is either that or a call. With neither a schema nor a required call, it is free. */
+static bool constrain_answer(struct reply *reply, const struct token_trie *trie, struct constraint_request wanted,
+                             struct generation *request, struct error *err)
+{
+    if (!conversation_is_constrained(reply->parser.conversation))
+        wanted.tool_count = 0;
+    if (!wanted.schema && !wanted.tool_count && wanted.reasoning_budget == OPTION_AUTO)
+        return true;
+    reply->constraint = constraint_create(trie, &wanted, err);
+    if (reply->constraint)
+        request->guide = constraint_guide(reply->constraint);
+    return reply->constraint != NULL;
+}
+
+static bool guard_calls(struct reply *reply, const struct token_trie *trie, const struct constraint_request *wanted,
+                        struct generation *request, struct error *err)
+{
+    const struct conversation *conversation = reply->parser.conversation;
+    if (conversation_is_constrained(conversation) || !wanted->tool_count ||
+        !(conversation->strict_tools || conversation->allowed_tools))
+        return true;
+    reply->guard = call_guard_create(&reply->parser, trie, wanted, request->guide, err);
+    if (reply->guard)
+        request->guide = call_guard_guide(reply->guard);
+    return reply->guard != NULL;
+}
+
 static bool constrain(struct reply *reply, const struct token_trie *trie, struct generation *request, struct error *err)
 {
     const struct conversation *conversation = reply->parser.conversation;
     const enum constraint_reasoning reasoning = expected_reasoning(&reply->parser);
-    const bool required = conversation->tool_choice == TOOLS_REQUIRED;
     const bool budget = conversation->limits_thinking && reasoning != CONSTRAINT_REASONING_NONE;
-    if (!conversation_is_constrained(conversation) && !budget)
-        return true;
-    struct constraint_tool *tools = calloc(json_array_size(conversation->tools) + 1, sizeof *tools);
+    struct constraint_tool *tools = calloc(json_object_size(conversation->functions) + 1, sizeof *tools);
     if (!tools)
         return error_no_memory(err, "the tools");
     const struct constraint_request wanted = {
-        .schema = required ? NULL : conversation->schema,
+        .schema = conversation->tool_choice == TOOLS_REQUIRED ? NULL : conversation->schema,
         .tools = tools,
-        .tool_count = list_constrained_tools(conversation, tools),
+        .tool_count = list_tools(conversation, tools),
         .form = reply->parser.template->call_form,
         .parallel = !conversation->one_call && !conversation->required_tool,
         .reasoning = reasoning,
         .reasoning_budget = budget ? conversation->thinking_budget : OPTION_AUTO,
     };
-    reply->constraint = constraint_create(trie, &wanted, err);
+    const bool ok =
+        constrain_answer(reply, trie, wanted, request, err) && guard_calls(reply, trie, &wanted, request, err);
     free(tools);
-    if (reply->constraint)
-        request->guide = constraint_guide(reply->constraint);
-    return reply->constraint != NULL;
+    return ok;
+}
+
+/* A fence that the assistant's last message opened is still open in the reply. */
+static bool follow_opening(struct reply_parser *parser, struct error *err)
+{
+    const json_t *opening = conversation_opening(parser->conversation);
+    const char *key = parser->reasoning ? "reasoning_content" : "content";
+    if (!json_object_get(opening, key))
+        return true;
+    json_t *text = message_text(opening, key);
+    if (!text)
+        return error_no_memory(err, "the conversation");
+    markdown_follow(&parser->markdown, json_string_value(text), json_string_length(text));
+    json_decref(text);
+    return true;
 }
 
 bool reply_open(struct reply *reply, const struct token_trie *trie, struct generation *request, struct error *err)
@@ -104,7 +146,7 @@ bool reply_open(struct reply *reply, const struct token_trie *trie, struct gener
     parser->reasoning = prompt_opens_reasoning(parser->template, &reply->prompt);
     parser->stops = request->reply.stops;
     request->reply.stops.count = 0;
-    return forbid_calls(reply, request, err) && constrain(reply, trie, request, err);
+    return follow_opening(parser, err) && forbid_calls(reply, request, err) && constrain(reply, trie, request, err);
 }
 
 bool reply_add_token(struct reply *reply, int32_t id)
@@ -128,4 +170,5 @@ void reply_close(struct reply *reply)
     token_list_free(&reply->prompt);
     free(reply->biases);
     constraint_destroy(reply->constraint);
+    call_guard_destroy(reply->guard);
 }

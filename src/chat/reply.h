@@ -3,8 +3,7 @@
  *     reply_open, then for each token of the generation reply_add_token, then reply_end and reply_close. */
 #pragma once
 
-#include "chat/constraint/constraint.h"
-#include "chat/reply_parser.h"
+#include "chat/call_guard.h"
 #include "engine/generate.h"
 
 /* Start from {.parser = {.template, .conversation, .on_event, .context}}, all of which must outlive the reply. */
@@ -15,10 +14,11 @@ struct reply {
     struct token_list prompt;
     struct logit_bias *biases;
     struct constraint *constraint;
+    struct call_guard *guard;
 };
 
 /* Gives `request`, whose reply options and biases are set, its prompt and its guide, and takes over its stop strings.
- * `trie` may be NULL unless the conversation has a schema, a required tool or a thinking budget. */
+ * `trie` may be NULL unless the conversation has a schema, tools or a thinking budget. */
 bool reply_open(struct reply *reply, const struct token_trie *trie, struct generation *request, struct error *err);
 
 /* For generation.on_token: returns false once the reply wants no more. */

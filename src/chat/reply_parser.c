@@ -1,205 +1,12 @@
 #include "chat/reply_parser.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "base/numbers.h"
-
-static void emit(struct reply_parser *p, enum reply_event event, const char *text, size_t length)
-{
-    if (length && !p->over)
-        p->on_event(p->context, event, text, length);
-}
-
-static void emit_text(struct reply_parser *p, const char *text, size_t length, bool last)
-{
-    struct error err;
-    p->answer.stops = &p->stops;
-    if (p->over || (p->failed |= !reply_text_add(&p->answer, text, length, last, &err)))
-        return;
-    emit(p, REPLY_TEXT, p->answer.text.data, p->answer.ready);
-    for (int i = 0; p->answer.stopped && !p->over && i < p->stops.count; i++) {
-        const char *stop = p->stops.items[i];
-        p->over = *stop && strncmp(p->answer.text.data + p->answer.ready, stop, strlen(stop)) == 0;
-        p->stop = p->over ? stop : NULL;
-    }
-}
-
-static bool takes_calls(const struct reply_parser *p)
-{
-    const struct conversation *c = p->conversation;
-    return c->functions && c->tool_choice != TOOLS_NONE;
-}
-
-static void follow_lines(struct reply_parser *p, const char *text, size_t length)
-{
-    for (size_t i = 0; i < length; i++) {
-        p->ticks = text[i] == '`' && (p->ticks || !p->mid_line) ? p->ticks + 1 : 0;
-        p->in_fence ^= p->ticks == 3;
-        p->mid_line = text[i] != '\n' && (p->mid_line || text[i] != ' ');
-        p->begun |= !isspace((unsigned char)text[i]);
-    }
-}
-
-/* Passes on reasoning or text, less the white space that a template puts around its tags. */
-static void say(struct reply_parser *p, const char *text, size_t length)
-{
-    const bool after_tag = !p->begun && !p->space.length && (p->reasoning || p->after_reasoning);
-    for (; length && after_tag && *text == '\n'; length--)
-        text++;
-    follow_lines(p, text, length);
-    size_t solid = length;
-    while (solid && (p->reasoning || !p->begun || takes_calls(p)) && isspace((unsigned char)text[solid - 1]))
-        solid--;
-    if (solid) {
-        buffer_append(&p->space, text, solid);
-        if (p->reasoning)
-            emit(p, REPLY_REASONING, p->space.data, p->space.length);
-        else
-            emit_text(p, p->space.data, p->space.length, false);
-        p->space.length = 0;
-    }
-    buffer_append(&p->space, text + solid, length - solid);
-}
-
-static void begin_stretch(struct reply_parser *p, bool reasoning)
-{
-    p->after_reasoning = p->reasoning;
-    p->reasoning = reasoning;
-    p->space.length = 0;
-    p->begun = p->mid_line = p->in_fence = false;
-}
-
-static void drop_pending(struct reply_parser *p, size_t count)
-{
-    p->pending.length -= count;
-    memmove(p->pending.data, p->pending.data + count, p->pending.length + 1);
-}
-
-static void begin_call(struct reply_parser *p, const char *opener, bool trusted)
-{
-    p->call = (struct call){.conversation = p->conversation};
-    p->opener = opener;
-    p->trusted = trusted;
-    p->announced = false;
-    p->arguments_sent = 0;
-}
-
-/* The call's source from `offset` on is read again, as what follows the call. */
-static void leave_call(struct reply_parser *p, size_t offset)
-{
-    if (offset < p->call.source.length)
-        buffer_append(&p->pending, p->call.source.data + offset, p->call.source.length - offset);
-    p->failed |= call_failed(&p->call);
-    call_free(&p->call);
-    p->opener = NULL;
-}
-
-static void abandon_call(struct reply_parser *p)
-{
-    /* Without an opener the first byte goes, or the same call would begin again. */
-    const size_t first = *p->opener ? 0 : MIN(p->call.source.length, 1);
-    p->after_call = false;
-    say(p, first ? p->call.source.data : p->opener, first ? first : strlen(p->opener));
-    leave_call(p, first);
-}
-
-static void announce_call(struct reply_parser *p)
-{
-    emit_text(p, "", 0, true);
-    begin_stretch(p, false);
-    emit(p, REPLY_CALL, p->call.name.data, p->call.name.length);
-    p->calls += !p->over;
-    p->announced = true;
-    p->in_list |= p->call.source.data[strspn(p->call.source.data, " \t\r\n")] == '[';
-}
-
-/* A call inside reasoning may be no more than a thought, so it counts only once it is complete. */
-static void follow_call(struct reply_parser *p)
-{
-    const struct call *call = &p->call;
-    if (call->status == CALL_UNNAMED || call_failed(call))
-        return;
-    if (call->status == CALL_INVALID || (!call->tool && !p->trusted)) {
-        abandon_call(p);
-        return;
-    }
-    if (!p->announced && (!p->reasoning || call->status == CALL_COMPLETE))
-        announce_call(p);
-    if (!p->announced)
-        return;
-    if (call->arguments.length)
-        emit(p, REPLY_ARGUMENTS, call->arguments.data + p->arguments_sent, call->arguments.length - p->arguments_sent);
-    p->arguments_sent = call->arguments.length;
-    if (call->status == CALL_COMPLETE) {
-        p->over |= p->conversation->one_call;
-        p->after_call = true;
-        leave_call(p, call->cursor);
-    }
-}
-
-/* Whether the pending text begins with `tag`. Sets `unsure` if it ends too soon to tell. */
-static bool pending_is(const struct reply_parser *p, const char *tag, bool *unsure)
-{
-    const size_t length = strlen(tag);
-    if (memcmp(p->pending.data, tag, MIN(length, p->pending.length)) != 0)
-        return false;
-    *unsure |= p->pending.length < length;
-    return p->pending.length >= length;
-}
-
-/* Skips what closes a call or separates it from the next. */
-static bool skip_after_call(struct reply_parser *p, bool *unsure)
-{
-    const char first = p->pending.data[0];
-    const size_t count = pending_is(p, CALL_CLOSE, unsure) ? strlen(CALL_CLOSE) : first && strchr(" \t\r\n,]}", first);
-    p->in_list &= first != ']';
-    drop_pending(p, count);
-    return count > 0;
-}
-
-/* Calls that begin with no token of their own. The model may be quoting one, so these need a tool of that name. */
-static bool begin_spelled_call(struct reply_parser *p, bool *unsure)
-{
-    static const char *const openers[] = {CALL_OPEN, CALL_LIST_OPEN};
-    if (!takes_calls(p) || p->reasoning || p->in_fence)
-        return false;
-    for (size_t i = 0; i < COUNT_OF(openers); i++) {
-        if (pending_is(p, openers[i], unsure)) {
-            drop_pending(p, strlen(openers[i]));
-            begin_call(p, openers[i], p->template->call_open < 0);
-            return true;
-        }
-    }
-    const bool json = p->pending.data[0] == '{' || p->pending.data[0] == '[';
-    const bool bare = p->template->call_form == CALLS_XML ? !p->mid_line && pending_is(p, FUNCTION_OPEN, unsure)
-                                                          : json && !p->begun && !p->conversation->schema;
-    if (bare || (json && p->in_list && p->after_call))
-        begin_call(p, "", p->in_list && p->after_call);
-    return p->opener != NULL;
-}
-
-/* Works through the pending text; if it is `last`, to its end. */
-static void scan(struct reply_parser *p, bool last)
-{
-    while (p->pending.length && !p->over && !p->pending.failed) {
-        if (p->opener) {
-            call_read(&p->call, p->pending.data, p->pending.length);
-            drop_pending(p, p->pending.length);
-            follow_call(p);
-            continue;
-        }
-        bool unsure = false;
-        if ((p->after_call && skip_after_call(p, &unsure)) || begin_spelled_call(p, &unsure))
-            continue;
-        if (unsure && !last)
-            return;
-        const size_t count = MIN(p->pending.length, 1 + strcspn(p->pending.data + 1, "<{["));
-        p->after_call = false;
-        say(p, p->pending.data, count);
-        drop_pending(p, count);
-    }
-}
+#include "chat/held_calls.h"
+#include "chat/reply_calls.h"
+#include "chat/reply_words.h"
+#include "chat/tool_rules.h"
 
 static void add_bytes(struct reply_parser *p, const char *bytes, size_t length, bool last)
 {
@@ -209,65 +16,155 @@ static void add_bytes(struct reply_parser *p, const char *bytes, size_t length, 
     p->failed |= !reply_text_add(&p->characters, bytes, length, last, &err);
     if (!p->failed)
         buffer_append(&p->pending, p->characters.text.data, p->characters.ready);
-    scan(p, last);
-}
-
-/* Before a real tag, and at the end: whatever is still in doubt was text. */
-static void settle(struct reply_parser *p)
-{
-    add_bytes(p, "", 0, true);
-    while (p->opener && !p->announced) {
-        abandon_call(p);
-        scan(p, true);
-    }
-}
-
-static void add_tag(struct reply_parser *p, int32_t id)
-{
-    const struct chat_template *template = p->template;
-    if (id == template->call_open)
-        begin_call(p, template->call_form == CALLS_LIST ? CALL_LIST_OPEN : CALL_OPEN, !p->reasoning);
-    else if (id == template->think_open ? !p->reasoning && !p->begun && !p->calls : p->reasoning)
-        begin_stretch(p, id == template->think_open);
+    calls_scan(p, last);
 }
 
 static void check_memory(struct reply_parser *p)
 {
-    p->failed |= p->pending.failed || p->space.failed || call_failed(&p->call);
+    p->failed |=
+        p->pending.failed || p->space.failed || p->held.text.failed || p->held.calls.failed || call_failed(&p->call);
+}
+
+/* A demand is raised only at the end of the text so far, so a token is taken apart wherever one may arise. */
+void reply_parser_add_text(struct reply_parser *p, const char *bytes, size_t length)
+{
+    for (size_t start = 0, end = 1; end <= length; end++) {
+        if (end < length && !(p->check && strchr(DEMAND_MARKS, bytes[end - 1])))
+            continue;
+        p->demand = DEMAND_NONE;
+        add_bytes(p, bytes + start, end - start, false);
+        start = end;
+    }
+    check_memory(p);
+}
+
+static bool is_in_reasoning(const struct reply_parser *p)
+{
+    return p->reasoning && !p->held.end_reasoning;
+}
+
+/* Returns whether a tag that comes now is outside any call, and so has its meaning. An argument may hold any tag,
+ * except the one that ends the reasoning around it. */
+static bool settle(struct reply_parser *p, int32_t id)
+{
+    const bool ends_reasoning = id == p->template->think_close && p->reasoning;
+    if (p->opener && (p->announced || (call_is_in_value(&p->call) && !ends_reasoning)))
+        return false;
+    add_bytes(p, "", 0, true);
+    calls_settle(p);
+    return !p->opener;
+}
+
+/* Calls that stand on their own lines at the end of the reasoning count, if no answer follows. */
+static void end_reasoning(struct reply_parser *p)
+{
+    if (p->held.text.length && !p->markdown.line.begun) {
+        p->held.end_reasoning = true;
+        return;
+    }
+    held_release_as_words(p);
+    words_begin_stretch(p, false);
+}
+
+static void add_reasoning_tag(struct reply_parser *p, int32_t id)
+{
+    if (id == p->template->think_close && is_in_reasoning(p))
+        end_reasoning(p);
+    else if (id == p->template->think_open && !p->reasoning && !p->begun && !p->calls && !p->held.text.length)
+        words_begin_stretch(p, true);
+}
+
+static void add_opener(struct reply_parser *p, struct gguf_string piece)
+{
+    /* A second opener at once replaces the first. */
+    const struct buffer *source = &p->call.source;
+    if (p->opener && p->trusted && p->quoting == QUOTING_NONE &&
+        (!source->length || !source->data[strspn(source->data, " \n")]))
+        return;
+    settle(p, p->template->call_open);
+    p->adding_opener = true;
+    reply_parser_add_text(p, piece.data, piece.length);
+    p->adding_opener = false;
+}
+
+static void add_ordinary(struct reply_parser *p, int32_t id, struct gguf_string piece)
+{
+    if (p->opener && gguf_string_equals(piece, CALL_CLOSE) &&
+        id == tokenizer_find_special(p->template->tokenizer, CALL_CLOSE))
+        p->call.closing_token = p->call.source.length;
+    reply_parser_add_text(p, piece.data, piece.length);
+}
+
+/* A token that is no text still ends the text if a stop string contains it. */
+static void try_stops(struct reply_parser *p, int32_t id, struct gguf_string piece, bool ends)
+{
+    const bool may_be_call = p->opener || p->held.text.length;
+    if (is_in_reasoning(p) || (ends && may_be_call) || !stops_contain(&p->stops, piece.data, piece.length) ||
+        !settle(p, id))
+        return;
+    held_release_as_words(p);
+    calls_scan(p, true);
+    words_add_markup(p, piece);
 }
 
 bool reply_parser_add(struct reply_parser *p, int32_t id)
 {
     const struct chat_template *template = p->template;
-    if (tokenizer_ends_reply(template->tokenizer, id))
+    const struct gguf_string piece = tokenizer_piece(template->tokenizer, id);
+    const bool ends = tokenizer_ends_reply(template->tokenizer, id);
+    const bool marks_reasoning = id == template->think_open || id == template->think_close;
+    const bool opens_call = id == template->call_open && tools_take_calls(p->conversation);
+    const bool control = tokenizer_is_control(template->tokenizer, id);
+    if (ends || marks_reasoning || opens_call || control)
+        try_stops(p, id, piece, ends);
+    if (ends)
         return false;
-    const bool tag =
-        id == template->think_open || id == template->think_close || (id == template->call_open && takes_calls(p));
-    const bool in_text = !p->reasoning && !p->opener && !p->after_call;
-    p->reasoning_tokens += p->reasoning;
-    if (tag)
-        settle(p);
-    if (tag && !p->opener) {
-        add_tag(p, id);
-    } else if (tag || !tokenizer_is_control(template->tokenizer, id)) {
-        const struct gguf_string piece = tokenizer_piece(template->tokenizer, id);
-        add_bytes(p, piece.data, piece.length, false);
-    }
+    const bool in_text = !is_in_reasoning(p) && !p->opener && (!p->after_call || p->held.end_reasoning);
+    p->reasoning_tokens += is_in_reasoning(p);
+    if (opens_call)
+        add_opener(p, piece);
+    else if (marks_reasoning && settle(p, id))
+        add_reasoning_tag(p, id);
+    else if (marks_reasoning || !control)
+        add_ordinary(p, id, piece);
     check_memory(p);
-    return in_text && !tag && !p->opener && (p->begun || p->space.length || !p->after_reasoning);
+    return in_text && !marks_reasoning && !opens_call && !p->opener && !p->reasoning &&
+           (p->begun || p->space.length || !p->after_reasoning);
 }
 
 void reply_parser_end(struct reply_parser *p, bool cut_short)
 {
-    settle(p);
-    while (p->opener && !cut_short && !p->over && !call_failed(&p->call)) {
-        call_end(&p->call);
-        follow_call(p);
-        settle(p);
-    }
+    p->ended = true;
+    p->cut = cut_short;
+    add_bytes(p, "", 0, true);
+    calls_end(p);
     if (!p->reasoning && !p->opener)
-        emit_text(p, p->space.data, p->space.length, true);
+        words_end_text(p, true);
     check_memory(p);
+}
+
+static struct buffer copy_buffer(const struct buffer *buffer)
+{
+    struct buffer copy = {0};
+    if (buffer->data)
+        buffer_append(&copy, buffer->data, buffer->length);
+    return copy;
+}
+
+struct reply_parser reply_parser_copy(const struct reply_parser *p)
+{
+    struct reply_parser copy = *p;
+    copy.on_event = NULL;
+    copy.stops.count = 0;
+    copy.answer = (struct reply_text){0};
+    copy.characters.text = (struct buffer){0};
+    copy.characters.ready = 0;
+    struct buffer *const buffers[] = {&copy.pending,     &copy.space,     &copy.held.text,     &copy.held.calls,
+                                      &copy.call.source, &copy.call.name, &copy.call.arguments};
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        *buffers[i] = copy_buffer(buffers[i]);
+    check_memory(&copy);
+    return copy;
 }
 
 void reply_parser_free(struct reply_parser *p)
@@ -276,5 +173,7 @@ void reply_parser_free(struct reply_parser *p)
     reply_text_free(&p->answer);
     buffer_free(&p->pending);
     buffer_free(&p->space);
+    buffer_free(&p->held.text);
+    buffer_free(&p->held.calls);
     call_free(&p->call);
 }

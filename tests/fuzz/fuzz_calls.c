@@ -2,7 +2,8 @@
  * parsed byte by byte, in pieces of random sizes and in the longest pieces, and must give the same events each time.
  *
  * The settings are letters: x or l for the XML or the list form, r to begin in reasoning, c for a reply that is cut
- * short, n for no tools, o for one call, s for stop strings, and p for a model that spells its calls out. */
+ * short, n for no tools, o for one call, s for stop strings, p for a model that spells its calls out, and t for a
+ * strict tool. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,7 +29,13 @@ static const char parameters_text[] =
     " [{\"type\": \"string\"}, {\"type\": \"null\"}]}, \"loop\": {\"$ref\": \"#/properties/loop\"}},"
     " \"$defs\": {\"items\": {\"type\": [\"array\", \"object\"]}}}";
 
-static const struct option_list stops = {{"END", "aab", "é\n"}, 3};
+static const struct option_list stops = {{"END", "aab", "é\n", "a</think>b"}, 4};
+
+static bool has_even_length(void *context, const struct call *call)
+{
+    (void)context;
+    return call->arguments.length % 2 == 0;
+}
 
 static void record(void *context, enum reply_event event, const char *text, size_t length)
 {
@@ -126,6 +133,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         json_t *parameters = json_loads(parameters_text, 0, NULL);
         conversation_add_tool(&with_tools, "edit", NULL, parameters, true);
         conversation_add_tool(&with_tools, "ping", NULL, NULL, true);
+        conversation_make_strict(&with_tools, "edit");
         json_decref(parameters);
     }
     struct gguf_string reply = {(const char *)data, size};
@@ -142,6 +150,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct reply_parser parser = {&template, &conversation, .on_event = record, .reasoning = has_letter(settings, 'r')};
     if (has_letter(settings, 's'))
         parser.stops = stops;
+    if (has_letter(settings, 't'))
+        parser.check = has_even_length;
 
     struct token_list ids = {0};
     CHECK(tokenizer_encode(made.tokenizer, reply.data, reply.length, ENCODE_SPECIAL, &ids, &err));

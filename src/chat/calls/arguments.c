@@ -71,9 +71,20 @@ static unsigned find_types(struct search *search, const json_t *schema, const ch
     return types | types_named(names) | type_of(json_object_get(schema, "const"));
 }
 
-bool arguments_declared(const struct call *call, const char *key, size_t length)
+/* Quotes within a string are escaped, so only a key can look like one. */
+static bool has_key(const struct buffer *json, const char *key, size_t length)
 {
-    return json_object_getn(json_object_get(json_object_get(call->tool, "parameters"), "properties"), key, length);
+    const char *end = json->data + json->length;
+    for (const char *at = json->data; at && (at = memmem(at, (size_t)(end - at), key, length)) && at < end; at++)
+        if (at > json->data && at[-1] == '"' && strncmp(at + length, "\":", 2) == 0)
+            return true;
+    return false;
+}
+
+bool arguments_expected(const struct call *call, const char *key, size_t length)
+{
+    const json_t *properties = json_object_get(json_object_get(call->tool, "parameters"), "properties");
+    return json_object_getn(properties, key, length) && !has_key(&call->arguments, key, length);
 }
 
 static void write_string(struct call *call, const char *text, size_t length)
@@ -95,6 +106,11 @@ void arguments_begin(struct call *call, const char *key, size_t length)
 bool arguments_expect_string(const struct call *call)
 {
     return call->value_types == TYPE_STRING;
+}
+
+bool arguments_may_be_string(const struct call *call)
+{
+    return !call->value_types || (call->value_types & TYPE_STRING);
 }
 
 static void write_repaired(struct call *call, struct buffer *json, bool wanted)

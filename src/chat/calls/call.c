@@ -66,12 +66,34 @@ void call_end(struct call *call)
 {
     call->ended = true;
     call_read(call, "", 0);
-    if (call->status == CALL_UNNAMED) {
+    if (call->status == CALL_UNNAMED || (call->status == CALL_NAMED && call->tentative)) {
         call->status = CALL_INVALID;
     } else if (call->status == CALL_NAMED) {
         call->cursor = call->source.length;
         call_complete(call);
     }
+}
+
+void call_cut(struct call *call)
+{
+    call->cut = true;
+    call_read(call, "", 0);
+}
+
+bool call_is_in_value(const struct call *call)
+{
+    if (call->step == STEP_XML_VALUE)
+        return true;
+    /* A line break shows that a string of JSON was never closed. */
+    const bool begun =
+        call->step == STEP_JSON_STRING || (call->step == STEP_JSON_ARGUMENT && call->value_start > call->cursor);
+    return begun && !strchr(call->source.data + call->value_start, '\n');
+}
+
+void call_forget_arguments(struct call *call)
+{
+    call->arguments.length = 0;
+    call->arguments_closed = false;
 }
 
 bool call_failed(const struct call *call)

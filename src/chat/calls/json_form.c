@@ -1,6 +1,7 @@
 /* {"name": NAME, "arguments": {...}}, with its members in any order, perhaps as the first item of a list. */
 #include <string.h>
 
+#include "base/numbers.h"
 #include "chat/calls/arguments.h"
 #include "chat/calls/reading.h"
 #include "chat/calls/repair.h"
@@ -16,6 +17,27 @@ static bool is_quote(char c)
     return c == '"' || c == '\'';
 }
 
+/* Whether the call's closing tag cuts a string or a bracket short here. A string may hold that tag, but not at the end
+ * of the reply, nor after a raw line break and before the next call. */
+static enum match match_call_close(const struct call *call, size_t offset, bool in_string)
+{
+    const char *source = call->source.data;
+    const char first = source[offset];
+    if (call->exact || (first != '\n' && first != '<' && !(in_string && first == '}')))
+        return MATCH_NO;
+    size_t tag = offset;
+    while (in_string && tag < offset + 2 && source[tag] == '}')
+        tag++;
+    tag = call_skip_space(call, tag);
+    const enum match closes = call_match(call, tag, CALL_CLOSE);
+    if (closes != MATCH_YES || !in_string)
+        return closes;
+    const size_t next = call_skip_space(call, tag + strlen(CALL_CLOSE));
+    if (next == call->source.length)
+        return call->ended ? MATCH_YES : MATCH_MAYBE;
+    return source[tag - 1] == '\n' ? call_match(call, next, CALL_OPEN) : MATCH_NO;
+}
+
 /* Where the value at `offset` ends, or 0 if it may go on. */
 static size_t find_value_end(const struct call *call, size_t offset)
 {
@@ -23,6 +45,9 @@ static size_t find_value_end(const struct call *call, size_t offset)
     int depth = 0;
     char quote = 0;
     for (size_t i = offset; i < call->source.length; i++) {
+        const enum match cut_off = i > offset ? match_call_close(call, i, quote) : MATCH_NO;
+        if (cut_off != MATCH_NO)
+            return cut_off == MATCH_YES ? i : 0;
         if (quote) {
             if (source[i] == '\\')
                 i++;
@@ -43,23 +68,33 @@ static size_t find_value_end(const struct call *call, size_t offset)
     return call->ended ? call->source.length : 0;
 }
 
-/* Moves the cursor up to the next member, or to whatever stands in its place. */
-static enum match match_member(struct call *call, struct member *member)
+static size_t skip_separators(const struct call *call, size_t offset)
+{
+    return offset + strspn(call->source.data + offset, " \t\r\n,");
+}
+
+static enum match match_member_at(const struct call *call, size_t offset, struct member *member)
 {
     const char *source = call->source.data;
-    call->cursor += strspn(source + call->cursor, " \t\r\n,");
-    if (call->cursor == call->source.length)
+    if (offset == call->source.length)
         return MATCH_MAYBE;
-    if (!is_quote(source[call->cursor]))
+    if (!is_quote(source[offset]))
         return MATCH_NO;
-    const size_t key_end = find_value_end(call, call->cursor);
+    const size_t key_end = find_value_end(call, offset);
     const size_t colon = call_skip_space(call, key_end);
     if (key_end == 0 || colon == call->source.length)
         return MATCH_MAYBE;
     if (source[colon] != ':')
         return MATCH_NO;
-    *member = (struct member){source + call->cursor + 1, key_end - call->cursor - 2, call_skip_space(call, colon + 1)};
+    *member = (struct member){source + offset + 1, key_end - offset - 2, call_skip_space(call, colon + 1)};
     return member->value < call->source.length ? MATCH_YES : MATCH_MAYBE;
+}
+
+/* Moves the cursor up to the next member, or to whatever stands in its place. */
+static enum match match_member(struct call *call, struct member *member)
+{
+    call->cursor = skip_separators(call, call->cursor);
+    return match_member_at(call, call->cursor, member);
 }
 
 static bool has_key(const struct member *member, const char *key)
@@ -118,15 +153,21 @@ static bool read_member(struct call *call)
         return false;
     const bool named = call->status == CALL_NAMED;
     if (found == MATCH_NO) {
-        call->cursor += call->source.data[call->cursor] == '}';
-        if (named)
+        const char next = call->source.data[call->cursor];
+        call->cursor += next == '}';
+        if (named && (!call->tentative || next == '}' || next == '<'))
             call_complete(call);
         else
             call->status = CALL_INVALID;
         return true;
     }
     const char *value = call->source.data + member.value;
-    const bool arguments = (has_key(&member, "arguments") || has_key(&member, "parameters")) && !call->arguments_closed;
+    const bool gives_name = has_key(&member, "name");
+    const bool gives_arguments = has_key(&member, "arguments") || has_key(&member, "parameters");
+    const bool arguments = gives_arguments && !call->arguments_closed;
+    call->has_other_members |= !gives_name && !gives_arguments && !has_key(&member, "type") && !has_key(&member, "id");
+    if (gives_name && *value == '"')
+        call->name_start = member.value + 1;
     if (arguments && named && *value == '{') {
         call->cursor = member.value + 1;
         call->step = STEP_JSON_ARGUMENT;
@@ -140,9 +181,9 @@ static bool read_member(struct call *call)
         read_quoted_arguments(call, value, end - member.value);
     else if (arguments)
         call->early_arguments = start;
-    else if (!named && has_key(&member, "name"))
+    else if (!named && gives_name)
         read_name(call, value, end - member.value);
-    else if (!named && !has_key(&member, "type") && !has_key(&member, "id"))
+    else if (!named && call->has_other_members)
         call->status = CALL_INVALID;
     return true;
 }
@@ -186,20 +227,37 @@ static bool read_argument(struct call *call)
     return true;
 }
 
+/* Models forget to escape a quote, so one ends the string only if the rest of the call can follow it. */
+static enum match match_string_end(const struct call *call, size_t offset)
+{
+    const char *source = call->source.data;
+    if (source[offset] != source[call->value_start])
+        return match_call_close(call, offset, true);
+    const size_t next = skip_separators(call, offset + 1);
+    if (call->exact || source[next] == '}' || memchr(source + offset, '\n', next - offset))
+        return MATCH_YES;
+    if (next == call->source.length)
+        return call->ended ? MATCH_YES : MATCH_MAYBE;
+    struct member member;
+    const enum match goes_on = MAX(match_member_at(call, next, &member), call_match(call, next, CALL_CLOSE));
+    return goes_on == MATCH_MAYBE && call->ended ? MATCH_NO : goes_on;
+}
+
 static bool read_string(struct call *call)
 {
     const char *source = call->source.data;
-    while (call->cursor < call->source.length && source[call->cursor] != source[call->value_start]) {
+    enum match ends = MATCH_NO;
+    while (call->cursor < call->source.length && (ends = match_string_end(call, call->cursor)) == MATCH_NO) {
         const size_t taken =
             repair_character(&call->arguments, source + call->cursor, call->source.length - call->cursor, call->ended);
         if (taken == 0)
             return false;
         call->cursor += taken;
     }
-    if (call->cursor == call->source.length && !call->ended)
+    if (ends != MATCH_YES && !call->ended)
         return false;
     buffer_append_text(&call->arguments, "\"");
-    call->cursor += call->cursor < call->source.length;
+    call->cursor += source[call->cursor] == source[call->value_start];
     call->step = STEP_JSON_ARGUMENT;
     return true;
 }

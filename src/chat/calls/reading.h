@@ -12,6 +12,9 @@ size_t call_skip_space(const struct call *call, size_t offset);
 void call_set_name(struct call *call, const char *name, size_t length);
 void call_complete(struct call *call);
 
+/* Moves the cursor to the end of an XML value, or else as far as the value is certain. */
+enum match call_find_value_end(struct call *call);
+
 /* Each takes one step, and returns false if it has to wait for more source. */
 bool call_step_xml(struct call *call);
 bool call_step_json(struct call *call);

@@ -103,5 +103,8 @@ json_t *repair_parse(const char *text, size_t length, struct buffer *json)
         i++;
     while (i < length)
         i += (text[i] == '"' || text[i] == '\'' ? repair_string : repair_word)(json, text + i, length - i);
+    /* Jansson would overlook a NUL after a number. */
+    if (json->length && memchr(json->data, '\0', json->length))
+        return NULL;
     return json_loadb(json->data, json->length, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
 }

@@ -9,6 +9,9 @@
 #include "chat/constraint/schema.h"
 #include "chat/constraint/token_trie.h"
 
+/* Of the members of a call that is written over several lines. */
+#define DEEPEST_INDENT 16
+
 struct answer {
     struct grammar *grammar;
     const struct token_trie *trie;
@@ -86,6 +89,17 @@ static bool check_possible(struct arena *arena, const struct rule *rule)
                       MAX_DEPTH);
 }
 
+static bool check_tools(const struct answer *a)
+{
+    for (size_t i = 0; i < a->request->tool_count; i++) {
+        if (a->arguments[i] && !check_possible(&a->grammar->arena, a->arguments[i])) {
+            blame_tool(&a->grammar->arena, &a->request->tools[i]);
+            return false;
+        }
+    }
+    return true;
+}
+
 static const struct rule *compile(struct answer *a)
 {
     static const char *const leads[] = {"", " ", "\n", "\n\n"};
@@ -103,13 +117,7 @@ static const struct rule *compile(struct answer *a)
         grammar_add(a->grammar, start, &(struct shape){SHAPE_PAIR, .pair = {lead, compile_calls(a)}});
     if (!grammar_finish(a->grammar) || (a->value && !check_possible(arena, a->value)))
         return NULL;
-    for (size_t i = 0; i < request->tool_count; i++) {
-        if (!check_possible(arena, a->arguments[i])) {
-            blame_tool(arena, &request->tools[i]);
-            return NULL;
-        }
-    }
-    return start;
+    return check_tools(a) ? start : NULL;
 }
 
 const struct rule *answer_compile(struct grammar *grammar, const struct token_trie *trie,
@@ -119,4 +127,80 @@ const struct rule *answer_compile(struct grammar *grammar, const struct token_tr
     if (!start)
         *err = grammar->arena.failure;
     return start;
+}
+
+static void add_part(struct grammar *grammar, struct rule *parts, enum call_part part, const char *tool,
+                     const struct rule *rule)
+{
+    struct buffer text = {0};
+    buffer_printf(&text, "%c%s\n", part, tool);
+    add_text(grammar, parts, &text, rule);
+}
+
+static const struct rule *compile_names(const struct answer *a, const char *end)
+{
+    struct rule *names = grammar_rule(a->grammar);
+    const struct rule *ending = grammar_literal(a->grammar, end, NULL);
+    for (size_t i = 0; i < a->request->tool_count; i++)
+        grammar_add_literal(a->grammar, names, a->request->tools[i].name, ending);
+    return names;
+}
+
+/* The model chose to call, so it keeps its own layout. */
+static const struct rule *compile_space(struct grammar *grammar)
+{
+    struct rule *space = grammar_add_literal(grammar, grammar_literal(grammar, "", NULL), " ", NULL);
+    for (int indent = 0; indent <= DEEPEST_INDENT; indent++) {
+        struct buffer text = {0};
+        buffer_printf(&text, "\n%*s", indent, "");
+        add_text(grammar, space, &text, NULL);
+    }
+    return space;
+}
+
+static const struct rule *enclose_json(struct grammar *g, const struct rule *space, const struct rule *arguments)
+{
+    const struct rule *ending = grammar_pair(g, space, grammar_literal(g, "}", NULL));
+    const struct rule *value = grammar_pair(g, space, grammar_pair(g, arguments, ending));
+    struct rule *key = grammar_add_literal(g, grammar_literal(g, "\"arguments\":", value), "\"parameters\":", value);
+    return grammar_literal(g, ",", grammar_pair(g, space, key));
+}
+
+static const struct rule *enclose_xml(struct grammar *g, const struct rule *space, const struct rule *arguments)
+{
+    return grammar_pair(g, space, grammar_pair(g, arguments, grammar_literal(g, FUNCTION_CLOSE, NULL)));
+}
+
+static const struct rule *compile_parts(struct answer *a)
+{
+    struct grammar *g = a->grammar;
+    a->arguments = ARENA_NEW(&g->arena, const struct rule *, a->request->tool_count);
+    struct rule *parts = grammar_rule(g);
+    const struct rule *space = compile_space(g);
+    add_part(g, parts, PART_XML_NAME, "", compile_names(a, ">"));
+    add_part(g, parts, PART_JSON_NAME, "", compile_names(a, "\""));
+    for (size_t i = 0; i < a->request->tool_count && !g->arena.failed; i++) {
+        const struct constraint_tool *tool = &a->request->tools[i];
+        if (!tool->strict)
+            continue;
+        a->arguments[i] = schema_compile(g, tool->parameters, SCHEMA_JSON_ARGUMENTS, NULL);
+        add_part(g, parts, PART_ARGUMENTS_ALONE, tool->name, a->arguments[i]);
+        add_part(g, parts, PART_JSON_ARGUMENTS, tool->name, enclose_json(g, space, a->arguments[i]));
+        if (a->request->form == CALLS_XML && !g->arena.failed) {
+            a->arguments[i] = schema_compile(g, tool->parameters, SCHEMA_XML_ARGUMENTS, NULL);
+            add_part(g, parts, PART_XML_ARGUMENTS, tool->name, enclose_xml(g, space, a->arguments[i]));
+        }
+        if (g->arena.failed)
+            blame_tool(&g->arena, tool);
+    }
+    return grammar_finish(g) && check_tools(a) ? parts : NULL;
+}
+
+const struct rule *answer_compile_parts(struct grammar *grammar, const struct constraint_request *request,
+                                        struct error *err)
+{
+    const struct rule *parts = compile_parts(&(struct answer){grammar, .request = request});
+    if (!parts)
+        *err = grammar->arena.failure;
+    return parts;
 }

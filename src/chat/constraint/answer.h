@@ -7,3 +7,17 @@
 /* The request must have a schema or a tool. The grammar's arena is to be freed even after a failure. */
 const struct rule *answer_compile(struct grammar *grammar, const struct token_trie *trie,
                                   const struct constraint_request *request, struct error *err);
+
+/* The parts of a call that can be constrained in a reply which is otherwise free. */
+enum call_part {
+    PART_XML_NAME = 1, /* of any of the request's tools, with the mark that ends it */
+    PART_JSON_NAME,
+    PART_XML_ARGUMENTS, /* from the end of a strict tool's name to the end of its call */
+    PART_JSON_ARGUMENTS,
+    PART_ARGUMENTS_ALONE, /* a strict tool's, as a JSON object */
+};
+
+/* One rule for all parts. Its text selects one first: by the part as a byte, the tool's name if it is about arguments,
+ * and a line break. */
+const struct rule *answer_compile_parts(struct grammar *grammar, const struct constraint_request *request,
+                                        struct error *err);

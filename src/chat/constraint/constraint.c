@@ -7,10 +7,6 @@
 #include "chat/constraint/matcher.h"
 #include "chat/constraint/token_trie.h"
 
-/* A list that takes more of the matcher's work than this ends early. Only very ambiguous schemas get there. */
-#define MAX_LIST_WORK 4000000
-#define HASTY_LIST_WORK 8000
-
 /* A spent budget waits for this many tokens at most, for a character to end. */
 #define BUDGET_GRACE 3
 
@@ -18,6 +14,9 @@ _Static_assert(LONGEST_TOKEN <= MAX_TRIAL, "a whole token must fit on trial");
 
 /* ANSWERING begins with the first token that is not white space. */
 enum phase { MAY_REASON, REASONING, HAS_REASONED, ANSWERING };
+
+/* A model may make a call without closing its reasoning, and a tag forced into the call would spoil it. */
+enum thought_call { NO_CALL, CALL_MAY_FOLLOW, IN_CALL, AFTER_CALL };
 
 struct constraint {
     const struct token_trie *trie;
@@ -27,7 +26,7 @@ struct constraint {
     int budget;
     int64_t thought;   /* tokens of reasoning */
     int missing_bytes; /* of its last character */
-    bool may_call;     /* only white space has come since the token that opens a call */
+    enum thought_call call;
 };
 
 static bool is_marker(const struct constraint *c, int32_t id, enum marker marker)
@@ -45,7 +44,23 @@ static bool is_ending(const struct constraint *c, int32_t id)
 
 static bool is_spent(const struct constraint *c)
 {
-    return c->budget != OPTION_AUTO && !c->may_call && c->thought - (c->missing_bytes ? BUDGET_GRACE : 0) >= c->budget;
+    return c->budget != OPTION_AUTO && c->thought - (c->missing_bytes ? BUDGET_GRACE : 0) >= c->budget;
+}
+
+/* The first byte that is not white space, or -1. */
+static int first_mark(struct gguf_string text)
+{
+    for (size_t i = 0; i < text.length; i++)
+        if (text.data[i] != ' ' && text.data[i] != '\n')
+            return (uint8_t)text.data[i];
+    return -1;
+}
+
+static bool goes_on_calling(const struct constraint *c, int32_t id)
+{
+    if (c->call == AFTER_CALL)
+        return first_mark(c->trie->texts[id]) < 0 || is_marker(c, id, MARKER_CALL);
+    return c->call != NO_CALL;
 }
 
 /* Before a constrained answer, the only way out of the reasoning is its closing tag. */
@@ -54,7 +69,8 @@ static bool may_think(const struct constraint *c, int32_t id)
     if (is_marker(c, id, MARKER_THINK_END))
         return true;
     const struct gguf_string text = c->trie->texts[id];
-    return !is_spent(c) && (!c->matcher || (text.length && (uint8_t)text.data[0] < FIRST_MARKER_BYTE));
+    return (!is_spent(c) || goes_on_calling(c, id)) &&
+           (!c->matcher || (text.length && (uint8_t)text.data[0] < FIRST_MARKER_BYTE));
 }
 
 /* Leaves the token on trial if it fits. */
@@ -87,67 +103,40 @@ static bool allows(void *context, int32_t id)
     return true;
 }
 
-struct walk {
-    const struct trie_node *nodes;
-    struct matcher *matcher;
-    uint64_t last_work;
-    int32_t *ids;
-    int count;
-};
-
-static void list_below(struct walk *walk, const struct trie_node *node)
-{
-    const struct trie_node *child = walk->nodes + node->first_child, *end = child + node->child_count;
-    for (; child < end && (!walk->count || matcher_work(walk->matcher) < walk->last_work); child++) {
-        if (!matcher_push(walk->matcher, child->byte))
-            continue;
-        if (child->token >= 0)
-            walk->ids[walk->count++] = child->token;
-        list_below(walk, child);
-        matcher_pop(walk->matcher, 1);
-    }
-}
-
-static int list_by_asking(struct constraint *c, int32_t *ids)
-{
-    int count = 0;
-    for (int32_t id = 0; id < c->trie->vocabulary; id++)
-        if (allows(c, id))
-            ids[count++] = id;
-    return count;
-}
-
 static int list(void *context, bool hasty, int32_t *ids)
 {
     struct constraint *c = context;
     if (c->phase == REASONING || !c->matcher)
-        return hasty ? 0 : list_by_asking(c, ids);
-    const uint64_t last_work = matcher_work(c->matcher) + (hasty ? HASTY_LIST_WORK : MAX_LIST_WORK);
-    struct walk walk = {c->trie->nodes, c->matcher, last_work, .ids = ids};
+        return hasty ? 0 : token_trie_list_by_asking(c->trie, allows, c, ids);
+    int count = token_trie_list_matching(c->trie, c->matcher, hasty, ids);
+    if (count < 0)
+        return 0;
     if (c->phase == MAY_REASON)
-        ids[walk.count++] = c->trie->markers[MARKER_THINK];
+        ids[count++] = c->trie->markers[MARKER_THINK];
     for (size_t i = 0; i < c->trie->endings.count && matcher_is_complete(c->matcher); i++)
-        ids[walk.count++] = c->trie->endings.ids[i];
-    list_below(&walk, walk.nodes);
-    return hasty && matcher_work(c->matcher) >= last_work ? 0 : walk.count;
+        ids[count++] = c->trie->endings.ids[i];
+    return count;
 }
 
 static void begin(struct constraint *c, enum phase phase)
 {
     c->phase = phase;
     c->thought = c->missing_bytes = 0;
-    c->may_call = false;
+    c->call = NO_CALL;
     if (c->matcher)
         matcher_reset(c->matcher);
 }
 
-/* The first byte that is not white space, or -1. */
-static int first_mark(struct gguf_string text)
+static enum thought_call follow_call(const struct constraint *c, int32_t id)
 {
-    for (size_t i = 0; i < text.length; i++)
-        if (text.data[i] != ' ' && text.data[i] != '\n')
-            return (uint8_t)text.data[i];
-    return -1;
+    const int mark = first_mark(c->trie->texts[id]);
+    if (c->call == IN_CALL)
+        return is_marker(c, id, MARKER_CALL_END) ? AFTER_CALL : IN_CALL;
+    if (mark < 0)
+        return c->call;
+    if (c->call == CALL_MAY_FOLLOW)
+        return mark == '<' || mark == '{' || mark == '[' ? IN_CALL : NO_CALL;
+    return is_marker(c, id, MARKER_CALL) ? CALL_MAY_FOLLOW : NO_CALL;
 }
 
 static void think(struct constraint *c, int32_t id)
@@ -159,11 +148,9 @@ static void think(struct constraint *c, int32_t id)
         const int after_lead = byte >= FIRST_MARKER_BYTE ? 0 : (byte >= 0xC0) + (byte >= 0xE0) + (byte >= 0xF0);
         c->missing_bytes = byte >> 6 == 2 && c->missing_bytes ? c->missing_bytes - 1 : after_lead;
     }
-    /* A model may begin a call without closing its reasoning, and a tag forced into the call would spoil it. */
-    const int mark = first_mark(text);
-    if (is_marker(c, id, MARKER_THINK_END) || (c->may_call && (mark == '<' || mark == '{' || mark == '[')))
+    if (is_marker(c, id, MARKER_THINK_END))
         c->phase = HAS_REASONED;
-    c->may_call = c->may_call ? mark < 0 : is_marker(c, id, MARKER_CALL);
+    c->call = follow_call(c, id);
 }
 
 static bool write_answer(struct constraint *c, int32_t id, struct error *err)

@@ -5,6 +5,10 @@
 
 #include "base/numbers.h"
 
+/* A list that takes more of the matcher's work than this ends early. Only very ambiguous schemas get there. */
+#define MAX_LIST_WORK 4000000
+#define HASTY_LIST_WORK 8000
+
 static const struct {
     const char *spelling, *byte;
 } markers[MARKER_COUNT] = {
@@ -120,4 +124,43 @@ void token_trie_close(struct token_trie *trie)
     free(trie->nodes);
     token_list_free(&trie->endings);
     free(trie);
+}
+
+struct walk {
+    const struct trie_node *nodes;
+    struct matcher *matcher;
+    uint64_t last_work;
+    int32_t *ids;
+    int count;
+};
+
+static void list_below(struct walk *walk, const struct trie_node *node)
+{
+    const struct trie_node *child = walk->nodes + node->first_child, *end = child + node->child_count;
+    for (; child < end && (!walk->count || matcher_work(walk->matcher) < walk->last_work); child++) {
+        if (!matcher_push(walk->matcher, child->byte))
+            continue;
+        if (child->token >= 0)
+            walk->ids[walk->count++] = child->token;
+        list_below(walk, child);
+        matcher_pop(walk->matcher, 1);
+    }
+}
+
+int token_trie_list_matching(const struct token_trie *trie, struct matcher *matcher, bool hasty, int32_t *ids)
+{
+    const uint64_t last_work = matcher_work(matcher) + (hasty ? HASTY_LIST_WORK : MAX_LIST_WORK);
+    struct walk walk = {trie->nodes, matcher, last_work, .ids = ids};
+    list_below(&walk, walk.nodes);
+    return hasty && matcher_work(matcher) >= last_work ? -1 : walk.count;
+}
+
+int token_trie_list_by_asking(const struct token_trie *trie, bool (*allows)(void *context, int32_t id), void *context,
+                              int32_t *ids)
+{
+    int count = 0;
+    for (int32_t id = 0; id < trie->vocabulary; id++)
+        if (allows(context, id))
+            ids[count++] = id;
+    return count;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "chat/constraint/constraint.h"
+#include "chat/constraint/matcher.h"
 
 /* It bounds the depth of a walk. Longer tokens are runs of one character, which shorter ones can spell. */
 #define LONGEST_TOKEN 128
@@ -30,3 +31,9 @@ struct token_trie {
 
 /* How a grammar writes the marker: as its byte, or spelt out. */
 const char *token_trie_marker(const struct token_trie *trie, enum marker marker);
+
+/* Each writes ids and returns their number. The first lists the tokens whose bytes the matcher takes; if `hasty`, it
+ * returns -1 rather than take long. */
+int token_trie_list_matching(const struct token_trie *trie, struct matcher *matcher, bool hasty, int32_t *ids);
+int token_trie_list_by_asking(const struct token_trie *trie, bool (*allows)(void *context, int32_t id), void *context,
+                              int32_t *ids);
