@@ -186,6 +186,42 @@ def test_a_strict_tool_that_cannot_be_enforced_is_refused_by_name(acting):
             assert "tool 'twice': the schema keyword 'pattern'" in server.ask(body, 400, path=path)["error"]["message"]
 
 
+def allowing(mode, *names):
+    tools = [{"type": "function", "function": {"name": name}} for name in names]
+    return {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": tools}}
+
+
+@pytest.mark.parametrize("mode", ["auto", "required"])
+@pytest.mark.parametrize("form", ["xml", "json", "list"])
+def test_only_allowed_tools_are_called(acting, form, mode):
+    choice = ("shell", "weather")
+    tools = (SHELL, WEATHER, {"name": "other"})
+    with acting(form, *call(form, choice, last=False), *call(form, choice, first=False)) as server:
+        assert [name for name, _ in calls_of(ask(server, *tools))] == ["shell", "shell"]
+        assert calls_of(ask(server, *tools, tool_choice=allowing(mode, "weather", "other"))) == [KELVIN, KELVIN]
+
+
+def test_an_allowed_name_is_spelt_out_if_the_model_has_no_wish_for_it(acting):
+    with acting("xml", "<tool_call>\n<function=", "shell") as server:
+        reply = ask(server, SHELL, WEATHER, tool_choice=allowing("auto", "weather"), parallel_tool_calls=False)
+    assert calls_of(reply) == [KELVIN]
+
+
+def test_arguments_for_one_tool_do_not_go_to_another_that_is_allowed(acting):
+    members = ('"arguments": {"unit": "kelvin"}, "name": "shell"', '"name": "shell", "arguments": {"command": "ls"}')
+    with acting("list", "<|tool_call|>[{", members, "}]") as server:
+        reply = ask(server, SHELL, WEATHER, tool_choice=allowing("auto", "shell"))
+    assert calls_of(reply) == [("shell", {"command": "ls"})]
+
+
+def test_a_tool_that_is_not_allowed_may_be_talked_about(acting):
+    with acting("xml", f"<think>{THOUGHT}</think>{FENCED}\n```\n#\n{shell('ls')}") as server:
+        reply = ask(server, SHELL, WEATHER, tool_choice=allowing("auto", "weather"))
+    message = reply["choices"][0]["message"]
+    assert (message["reasoning_content"], calls_of(reply)) == (THOUGHT, [])
+    assert message["content"] == f"{FENCED}\n```\n#\n{shell('ls')}"
+
+
 def test_a_call_that_is_only_thought_of_does_not_lift_the_budget(acting):
     with acting("xml", "<think>", shell("ls"), ("\nMore", "</think>"), "Done.") as server:
         reply = ask(server, SHELL, thinking_budget_tokens=2)

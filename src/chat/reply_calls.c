@@ -162,7 +162,7 @@ static void follow_call(struct reply_parser *p)
     if (call_failed(call))
         return;
     if (call->status == CALL_UNNAMED) {
-        const bool name_is_next = call->name_start && call->name_start == call->source.length;
+        const bool name_is_next = call->opening_end && call->opening_end == call->source.length;
         if (name_is_next && p->conversation->allowed_tools && may_demand(p))
             p->demand = DEMAND_ALLOWED_NAME;
         return;

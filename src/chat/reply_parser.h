@@ -12,7 +12,7 @@
 enum call_demand { DEMAND_NONE, DEMAND_ALLOWED_NAME, DEMAND_STRICT_ARGUMENTS };
 
 /* A demand follows one of these bytes, which stand before and after a tool's name. */
-#define DEMAND_MARKS "=>\"'"
+#define DEMAND_MARKS "={>\"'"
 
 /* Whether a call of a strict tool, which is whole, obeys its schema. */
 typedef bool call_check_fn(void *context, const struct call *call);

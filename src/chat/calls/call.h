@@ -43,7 +43,7 @@ struct call {
     const json_t *tool;      /* NULL if no tool has that name */
     struct buffer arguments; /* grows as they are read */
     bool is_xml;
-    size_t name_start;      /* in `source`, or 0 until that is known */
+    size_t opening_end;     /* of FUNCTION_OPEN or the first brace in `source`, or 0 before it */
     bool has_other_members; /* JSON with more than a name and arguments, such as a tool's definition */
 
     /* For the readers */

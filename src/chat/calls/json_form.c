@@ -112,7 +112,7 @@ static bool read_start(struct call *call)
         call->status = CALL_INVALID;
     if (opens != MATCH_YES)
         return false;
-    call->cursor = start + 1;
+    call->cursor = call->opening_end = start + 1;
     call->step = STEP_JSON_MEMBER;
     return true;
 }
@@ -166,8 +166,6 @@ static bool read_member(struct call *call)
     const bool gives_arguments = has_key(&member, "arguments") || has_key(&member, "parameters");
     const bool arguments = gives_arguments && !call->arguments_closed;
     call->has_other_members |= !gives_name && !gives_arguments && !has_key(&member, "type") && !has_key(&member, "id");
-    if (gives_name && *value == '"')
-        call->name_start = member.value + 1;
     if (arguments && named && *value == '{') {
         call->cursor = member.value + 1;
         call->step = STEP_JSON_ARGUMENT;

@@ -13,7 +13,7 @@ static bool read_header(struct call *call)
     const enum match opens = call_match(call, start, FUNCTION_OPEN);
     call->is_xml = true;
     if (opens == MATCH_YES)
-        call->name_start = start + strlen(FUNCTION_OPEN);
+        call->opening_end = start + strlen(FUNCTION_OPEN);
     if (tag.kind != TAG_OPENS_FUNCTION) {
         call->status = tag.kind == TAG_UNSURE && opens != MATCH_NO ? CALL_UNNAMED : CALL_INVALID;
         return false;

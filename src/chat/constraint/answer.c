@@ -178,7 +178,8 @@ static const struct rule *compile_parts(struct answer *a)
     struct rule *parts = grammar_rule(g);
     const struct rule *space = compile_space(g);
     add_part(g, parts, PART_XML_NAME, "", compile_names(a, ">"));
-    add_part(g, parts, PART_JSON_NAME, "", compile_names(a, "\""));
+    const struct rule *name = grammar_pair(g, space, grammar_literal(g, "\"", compile_names(a, "\"")));
+    add_part(g, parts, PART_JSON_NAME, "", grammar_pair(g, space, grammar_literal(g, "\"name\":", name)));
     for (size_t i = 0; i < a->request->tool_count && !g->arena.failed; i++) {
         const struct constraint_tool *tool = &a->request->tools[i];
         if (!tool->strict)

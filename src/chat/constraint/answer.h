@@ -10,8 +10,8 @@ const struct rule *answer_compile(struct grammar *grammar, const struct token_tr
 
 /* The parts of a call that can be constrained in a reply which is otherwise free. */
 enum call_part {
-    PART_XML_NAME = 1, /* of any of the request's tools, with the mark that ends it */
-    PART_JSON_NAME,
+    PART_XML_NAME = 1,  /* of any of the request's tools, with the mark that ends it */
+    PART_JSON_NAME,     /* as the first member, so that the arguments are written for that tool */
     PART_XML_ARGUMENTS, /* from the end of a strict tool's name to the end of its call */
     PART_JSON_ARGUMENTS,
     PART_ARGUMENTS_ALONE, /* a strict tool's, as a JSON object */
