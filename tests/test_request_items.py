@@ -304,18 +304,23 @@ def test_a_removed_tool_cannot_be_called(agent):
     assert agent.server.ask(body | {"parallel_tool_calls": False}, path=RESPONSES)["output"][-1]["name"] == "other"
 
 
-@pytest.mark.parametrize("mode", ["auto", "required"])
-def test_allowed_tools(agent, mode):
+@pytest.mark.parametrize(
+    ("mode", "name", "calls"),
+    [("auto", "get_weather", ["get_weather"]), ("auto", "other", []), ("required", "other", ["other"])],
+)
+def test_allowed_tools(agent, mode, name, calls):
+    """The model wants get_weather, and left to itself it writes no other call."""
     names, fields = ["get_weather", "other"], {"model": "any", "parallel_tool_calls": False, "temperature": 0}
-    fields["extra_body"] = expecting(listed=names)
+    fields["extra_body"] = expecting(listed=names) | {"max_tokens": 60}
     with openai_client(agent.server) as client:
-        allowed = {"mode": mode, "tools": [{"type": "function", "function": {"name": "other"}}]}
-        choice, tools = {"type": "allowed_tools", "allowed_tools": allowed}, [tool(CHAT, name) for name in names]
+        allowed = {"mode": mode, "tools": [{"type": "function", "function": {"name": name}}]}
+        choice, tools = {"type": "allowed_tools", "allowed_tools": allowed}, [tool(CHAT, each) for each in names]
         chat = client.chat.completions.create(**fields, messages=[QUESTION], tools=tools, tool_choice=choice)
-        assert [call.function.name for call in chat.choices[0].message.tool_calls] == ["other"]
-        choice = {"type": "allowed_tools", "mode": mode, "tools": [{"type": "function", "name": "other"}]}
-        fields |= {"input": "Weather?", "tools": [tool(RESPONSES, name) for name in names]}
-        assert client.responses.create(**fields, tool_choice=choice).output[-1].name == "other"
+        assert [call.function.name for call in chat.choices[0].message.tool_calls or []] == calls
+        choice = {"type": "allowed_tools", "mode": mode, "tools": [{"type": "function", "name": name}]}
+        fields |= {"input": "Weather?", "tools": [tool(RESPONSES, each) for each in names]}
+        output = client.responses.create(**fields, tool_choice=choice).output
+        assert [item.name for item in output if item.type == "function_call"] == calls
         for wrong, phrase in [({"type": "function", "name": "absent"}, "'absent'"), ({"type": "mcp"}, "'mcp'")]:
             with pytest.raises(openai.BadRequestError, match=phrase):
                 client.responses.create(**fields, tool_choice=choice | {"tools": [wrong]})

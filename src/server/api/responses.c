@@ -82,13 +82,14 @@ static json_t *call_fields(const struct answer *answer, const struct part *part)
     if (typed_call_of(answer, part))
         return typed_call_fields(answer, part, typed_call_of(answer, part));
     const bool custom = is_custom(answer, part);
+    json_t *arguments = custom ? openai_custom_input(&part->text) : answer_text(&part->text);
     // clang-format off
     return json_pack("{s:s, s:o, s:o, s:O*, s:o}",
                      "type", custom ? "custom_tool_call" : "function_call",
                      "call_id", answer_id(answer, "call_", part),
                      "name", call_name(answer, part),
                      "namespace", json_object_get(tool_of(answer, part), "namespace"),
-                     custom ? "input" : "arguments", custom ? openai_custom_input(&part->text) : answer_text(&part->text));
+                     custom ? "input" : "arguments", arguments);
     // clang-format on
 }
 
