@@ -1,5 +1,8 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
+# cmocka 2 deprecates assertions whose replacements cmocka 1 lacks.
+target_compile_definitions(PkgConfig::CMOCKA INTERFACE CMOCKA_DISABLE_DEPRECATION_WARNINGS)
+
 set(probe_kernels ${CMAKE_CURRENT_SOURCE_DIR}/unit/probes.cu)
 add_subdirectory(cuda_emu)
 add_subdirectory(faults)
