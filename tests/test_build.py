@@ -223,6 +223,15 @@ def test_cpu_build_lasts_until_it_is_revoked(machine, command):
     assert machine.embedded() == ("86, 0", 13)
 
 
+def test_cpu_build_that_nobody_asked_for_does_not_last(machine):
+    """Release 0.1.0 left a folder like this where it found no compiler."""
+    machine.driver("8.6, 550.163.01")
+    machine.run("cmake", "-B", "build", "-GNinja", CPU_ONLY)
+    (machine.checkout / "build/cuda-seen.txt").write_text("nothing fit\n")
+    machine.start()
+    assert machine.embedded() == ("86, 0", 12)
+
+
 def test_named_compiler_is_kept(machine):
     machine.driver("8.6, 550.163.01")
     named = machine.compiler("mine/nvcc", "12.4")
