@@ -33,6 +33,8 @@ GROUPS = {"reasoning", "thinking", "text", "output_config", "prompt_cache_option
 SCHEMA = {"type": "object", "properties": {"a": {"const": 1}}, "required": ["a"], "additionalProperties": False}
 MIB = 1 << 20
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
 
 @pytest.fixture(scope="module")
 def agent(strata, tmp_path_factory):
