@@ -4,17 +4,22 @@ The model has random weights and little more than bytes for tokens, so it tries 
 """
 
 import contextlib
+import decimal
 import functools
 import json
 import subprocess
 import sys
+from pathlib import Path
+from typing import Annotated
 
 import caller
 import drive
 import gguf_files
 import jsonschema
 import numpy as np
+import pydantic
 import pytest
+import referencing
 from fixtures.vocabulary import TEMPLATE
 from serving import serve
 
@@ -77,6 +82,63 @@ SCHEMAS = {
             {"properties": {"n": {"type": "integer", "maximum": 45}, "s": text(maxLength=2)}, "required": ["s"]},
         ]
     },
+    "notes": record(a=text(format="colour", javaType="Colour", minItems="many"), b={"type": "null", "id": "b"}),
+    "more formats": record(
+        **{name: text(format=name, maxLength=12) for name in ("uri-reference", "regex", "idn-email", "idn-hostname")}
+    ),
+    "unique words": several(text(pattern="^[ab]{1,2}$"), 5, 9) | {"uniqueItems": True},
+    "unique numbers": several({"type": "number", "minimum": 0, "maximum": 1, "multipleOf": 0.25}, 4, 9)
+    | {"uniqueItems": True},
+    "unique records": several(record(optional="b", a={"type": "boolean"}, b={"const": [1]}), 3, 9)
+    | {"uniqueItems": True},
+    "contains": several({"enum": [1, 2, 3]}, 0, 4) | {"contains": {"const": 2}, "minContains": 2, "maxContains": 3},
+    "cents": several({"type": "number", "multipleOf": 0.01, "minimum": -50, "maximum": 50}),
+    "pattern members": record(xa={"minimum": 3, "maximum": 5})
+    | {"patternProperties": {"^x[ab]$": {"type": "integer"}, "^[xy]b$": {"enum": [1, None]}}, "minProperties": 2},
+    "counted members": record(optional="abcd", **dict.fromkeys("abcd", {"const": 0}))
+    | {"minProperties": 2, "maxProperties": 3},
+    "full map": {
+        "type": "object",
+        "propertyNames": {"pattern": "^[xyz]$"},
+        "additionalProperties": {"type": "null"},
+        "minProperties": 3,
+    },
+    "dependents": record(optional="abcd", **dict.fromkeys("abcd", {"type": "boolean"}))
+    | {
+        "dependentRequired": {"a": ["c"], "d": ["b"]},
+        "dependentSchemas": {"b": {"properties": {"c": {"const": True}}}},
+    },
+    "one member of two": record(optional="ab", a={"type": "null"}, b={"type": "null"})
+    | {"oneOf": [{"required": ["a"]}, {"required": ["b"]}]},
+    "one range of two": several({"oneOf": [{"type": "integer"}, {"type": "number"}], "minimum": 0, "maximum": 3}),
+    "not": several(text(pattern="^[abc]$") | {"not": {"enum": ["b"]}}),
+    "if": record(kind={"enum": ["a", "b"]}, size={"enum": [1, 2, 3]})
+    | {
+        "if": {"properties": {"kind": {"const": "a"}}},
+        "then": {"properties": {"size": {"maximum": 1}}},
+        "else": {"properties": {"size": {"minimum": 2}}},
+    },
+    "unevaluated": {
+        "type": "object",
+        "allOf": [{"properties": {"a": {"type": "boolean"}}, "required": ["a"]}],
+        "unevaluatedProperties": {"type": "array", "prefixItems": [{"const": 1}], "unevaluatedItems": False},
+    },
+    "draft 3": {
+        "$schema": "http://json-schema.org/draft-03/schema#",
+        "type": "object",
+        "properties": {"n": {"type": "integer", "divisibleBy": 3, "required": True}, "m": {"type": "null"}},
+        "extends": {"properties": {"n": {"minimum": 1, "maximum": 20}}},
+        "dependencies": {"n": "m"},
+    },
+    "draft 4": {
+        "$schema": "http://json-schema.org/draft-04/schema#",
+        "id": "urn:example:sizes",
+        "definitions": {
+            "size": {"id": "#size", "type": "integer", "minimum": 0, "maximum": 3, "exclusiveMaximum": True}
+        },
+        **record(optional="ab", a={"$ref": "#size"}, b={"$ref": "#/definitions/size"}),
+        "dependencies": {"b": ["a"]},
+    },
 }
 
 TOOLS = {
@@ -91,8 +153,16 @@ CALLING = ASKING | {
 
 
 def validate(value, schema):
-    validator = jsonschema.Draft202012Validator
-    validator(schema, format_checker=validator.FORMAT_CHECKER).validate(value)
+    """In doubles, 0.07 would not be a multiple of 0.01."""
+
+    def multiple_of(validator, factor, number, _):
+        if validator.is_type(number, "number") and decimal.Decimal(str(number)) % decimal.Decimal(str(factor)):
+            yield jsonschema.ValidationError(f"{number} is not a multiple of {factor}")
+
+    latest = jsonschema.Draft202012Validator
+    draft = jsonschema.validators.validator_for(schema, default=latest)
+    validator = jsonschema.validators.extend(draft, {"multipleOf": multiple_of})
+    validator(schema, format_checker=latest.FORMAT_CHECKER, registry=referencing.Registry()).validate(value)
 
 
 @pytest.fixture(scope="module")
@@ -126,6 +196,26 @@ def test_every_reply_is_valid(servers, name):
         validate(json.loads(choice["text"]), SCHEMAS[name])
         texts.add(choice["text"])
     assert len(texts) > 1
+
+
+class Order(pydantic.BaseModel):
+    tags: Annotated[set[Annotated[str, pydantic.Field(pattern="^[ab]$")]], pydantic.Field(min_length=2)]
+    words: set[str]
+    file: Path
+    key: pydantic.UUID4
+    blob: bytes
+    packed: pydantic.Base64Bytes = pydantic.Field(max_length=8)
+    host: pydantic.IPvAnyAddress
+    price: float = pydantic.Field(multiple_of=0.01)
+    sizes: dict[Annotated[str, pydantic.Field(pattern="^[SML]$")], bool]
+
+
+def test_pydantic_accepts_the_replies_to_its_own_schema(servers):
+    schema = Order.model_json_schema()
+    for seed in range(SEEDS):
+        reply = complete(servers("json"), schema, seed)["choices"][0]["text"]
+        validate(json.loads(reply), schema)
+        Order.model_validate_json(reply)
 
 
 def test_drafts_do_not_change_a_constrained_reply(servers):
@@ -200,8 +290,8 @@ def test_json_object(servers):
 
 
 def test_an_unsupported_keyword_is_named_unless_a_tool_is_lenient(servers):
-    schema = record(tags={"type": "array", "items": {"const": 1}, "uniqueItems": True})
-    named = "'uniqueItems' at #/properties/tags"
+    schema = record(tags=text(pattern=r"(a)\1", maxLength=2))
+    named = "'pattern' at #/properties/tags"
     format_ = {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}
     assert named in chat(servers("json"), ASKING | {"response_format": format_}, status=400)["error"]["message"]
 

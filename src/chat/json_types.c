@@ -5,6 +5,8 @@
 
 #include "base/numbers.h"
 
+const unsigned json_kinds[6] = {TYPE_NULL, TYPE_BOOLEAN, TYPE_NUMBER, TYPE_STRING, TYPE_ARRAY, TYPE_OBJECT};
+
 unsigned types_named(const json_t *name)
 {
     static const struct {

@@ -15,6 +15,9 @@ enum json_types {
     TYPE_ANY = (1 << 7) - 1,
 };
 
+/* The six kinds of JSON value. Whole numbers and fractions are one kind. */
+extern const unsigned json_kinds[6];
+
 /* 0 for anything but the name of a type. */
 unsigned types_named(const json_t *name);
 

@@ -55,7 +55,7 @@ static void check_xml(json_t *schema, struct gguf_string text)
     static const char opening[] = FUNCTION_OPEN "f>\n", closing[] = "</function>\n</tool_call>";
     struct conversation conversation = {0};
     conversation_add_tool(&conversation, "f", NULL, schema, true);
-    struct call call = {.conversation = &conversation};
+    struct call call = {.conversation = &conversation, .exact = true};
     call_read(&call, opening, strlen(opening));
     call_read(&call, text.data, text.length);
     call_read(&call, closing, strlen(closing));
@@ -67,7 +67,8 @@ static void check_xml(json_t *schema, struct gguf_string text)
 static void check_json(const json_t *schema, struct gguf_string text, bool is_strict)
 {
     json_error_t problem;
-    json_t *value = json_loadb(text.data, text.length, JSON_DECODE_ANY | JSON_ALLOW_NUL, &problem);
+    json_t *value =
+        json_loadb(text.data, text.length, JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &problem);
     if (!value)
         fail("no JSON (%s): %s", problem.text, text.data);
     if (is_strict && validator_refuses(schema, value))

@@ -1,100 +1,5 @@
-/* Schemas through the compiler and the matcher. Here ' stands for a quote, and in a text ` precedes the byte that must
- * be refused. test_constraints.py checks sampled replies with a validator. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include <cmocka.h>
-
-#include "base/buffer.h"
-#include "base/numbers.h"
-#include "chat/constraint/matcher.h"
-#include "chat/constraint/schema.h"
-
-#define WALKS 20
-#define WALK_BYTES 200
-
-struct example {
-    const char *schema;
-    const char *texts[16]; /* each is complete, or has a refused byte, or ends in ` if it may not end there */
-};
-
-static uint8_t unquote(char c)
-{
-    return c == '\'' ? '"' : (uint8_t)c;
-}
-
-static const struct rule *compile(struct grammar *grammar, const char *source, enum schema_use use, const char *lenient)
-{
-    char *text = strdup(source);
-    for (char *at = text; *at; at++)
-        *at = (char)unquote(*at);
-    json_t *schema = json_loads(text, JSON_DECODE_ANY, NULL);
-    if (!schema)
-        fail_msg("not JSON: %s", text);
-    const struct rule *rule = schema_compile(grammar, schema, use, lenient);
-    json_decref(schema);
-    free(text);
-    return grammar_finish(grammar) ? rule : NULL;
-}
-
-static void check_text(struct matcher *matcher, const char *schema, const char *text)
-{
-    matcher_reset(matcher);
-    const char *at = text;
-    for (; *at && *at != '`'; at++) {
-        if (!matcher_push(matcher, unquote(*at)))
-            fail_msg("%s refuses byte %td of %s", schema, at - text, text);
-        matcher_commit(matcher);
-    }
-    const bool right = !*at ? matcher_is_complete(matcher)
-                            : !(at[1] ? matcher_push(matcher, unquote(at[1])) : matcher_is_complete(matcher));
-    if (!right)
-        fail_msg("%s is wrong about %s", schema, text);
-}
-
-static bool push_any(struct matcher *matcher, unsigned *seed)
-{
-    const int first = rand_r(seed), stride = rand_r(seed) % 128 * 2 + 1;
-    for (int i = 0; i < 256; i++)
-        if (matcher_push(matcher, (uint8_t)(first % 256 + i * stride)))
-            return true;
-    return false;
-}
-
-static void check_no_dead_end(struct matcher *matcher, const char *schema)
-{
-    for (unsigned walk = 0, seed = 1; walk < WALKS; walk++) {
-        matcher_reset(matcher);
-        int length = 0;
-        for (; length < WALK_BYTES && push_any(matcher, &seed); length++)
-            matcher_commit(matcher);
-        if (length < WALK_BYTES && !matcher_is_complete(matcher))
-            fail_msg("%s has a dead end after %d bytes", schema, length);
-    }
-}
-
-static void check_examples(const struct example *examples, size_t count, enum schema_use use, const char *lenient)
-{
-    for (const struct example *e = examples; e < examples + count; e++) {
-        struct grammar grammar = {0};
-        struct error err;
-        const struct rule *rule = compile(&grammar, e->schema, use, lenient);
-        if (!rule)
-            fail_msg("%s: %s", e->schema, grammar.arena.failure.message);
-        struct matcher *matcher = matcher_create(rule, &err);
-        for (const char *const *text = e->texts; *text; text++)
-            check_text(matcher, e->schema, *text);
-        check_no_dead_end(matcher, e->schema);
-        matcher_destroy(matcher);
-        arena_free(&grammar.arena);
-    }
-}
-
-#define CHECK(examples) check_examples(examples, COUNT_OF(examples), SCHEMA_ANSWER, NULL)
+/* The basic keywords of each type, and the forms in which a value is written. */
+#include "schema_examples.h"
 
 static void numbers(void **state)
 {
@@ -242,30 +147,19 @@ static void a_lenient_schema_keeps_what_it_can(void **state)
 {
     (void)state;
     const struct example example = {
-        "{'properties': {'a': {'type': 'string', 'pattern': '\\\\b', 'maxLength': 1, 'required': true}}, 'if': {}}",
+        "{'properties': {'a': {'type': 'string', 'pattern': '\\\\b', 'maxLength': 1, 'required': 1}}, 'not': 1}",
         {"{'a':'-'}", "{'a':'-`-"}};
     check_examples(&example, 1, SCHEMA_JSON_ARGUMENTS, "lenient");
-}
-
-static void check_refusal(const char *schema, const char *message)
-{
-    struct grammar grammar = {0};
-    if (compile(&grammar, schema, SCHEMA_ANSWER, NULL) || !strstr(grammar.arena.failure.message, message))
-        fail_msg("%.200s gave \"%s\"", schema, grammar.arena.failure.message);
-    assert_int_equal(grammar.arena.failure.code, ERROR_USAGE);
-    arena_free(&grammar.arena);
 }
 
 static void what_cannot_be_enforced_is_named(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
-        {"{'properties': {'a': {'anyOf': [{}, {'contains': {}}]}}}", "'contains' at #/properties/a/anyOf/1 is not"},
-        {"{'$ref': '#/$defs/a', '$defs': {'a': {'uniqueItems': true}}}",
-         "'uniqueItems' at #/$defs/a is supported only"},
+        {"{'properties': {'a': {'anyOf': [{}, {'$dynamicRef': '#a'}]}}}", "'$dynamicRef' at #/properties/a/anyOf/1 is"},
+        {"{'$ref': '#/$defs/a', '$defs': {'a': {'uniqueItems': 1}}}", "'uniqueItems' at #/$defs/a is supported only"},
         {"{'type': 'text'}", "'type' at # "},
-        {"{'multipleOf': 0.5}", "'multipleOf'"},
-        {"{'format': 'colour'}", "'format' at # is 'colour'"},
+        {"{'multipleOf': 1e-20}", "'multipleOf'"},
         {"{'$ref': 'other.json#/a'}", "points to 'other.json#/a'"},
         {"{'properties': {'a': 1}}", "gives 'a' no schema"},
         {"{'pattern': '(a)\\\\1'}", "a back-reference"},
@@ -277,11 +171,7 @@ static void what_cannot_be_enforced_is_named(void **state)
         {"{'pattern': '^[ab]*a[ab]{20}$'}", "'pattern' at # is too complex"},
         {"{'pattern': '(((){9999}){9999}){9999}'}", "too complex"},
         {"{'pattern': '^a*$', 'minLength': 4000000000}", "too complex"},
-        {"{'items': {'oneOf': [{'type': 'integer'}, {'type': 'number'}]}}", "'oneOf' at #/items"},
-        {"{'type': 'object', 'properties': {'a': {}, 'b': {}}, 'oneOf': [{'required': ['a']}, {'required': ['b']}]}",
-         "'oneOf'"},
-        {"{'oneOf': [{'const': 1e20}, {'type': 'number', 'minimum': 1e19}]}", "'const' at #/oneOf/0"},
-        {"{'enum': [[1]], 'minItems': 2}", "'minItems'"},
+        {"{'oneOf': [{'const': 1e20}, {'type': 'number', 'minimum': 1e19}]}", "at #/oneOf/1 cannot be checked"},
         {"[]", "must be a JSON object"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)

@@ -28,7 +28,7 @@ struct builder {
 
     struct place places[MAX_PLACES];
     int place_count;
-    uint32_t wanted; /* a bit for each condition that must match */
+    const struct condition *conditions;
 
     uint32_t starts[MAX_CLASSES + 1];
     int classes;
@@ -143,7 +143,6 @@ static int emit_conditions(struct builder *b, const struct condition *conditions
         b->too_large |= number == MAX_CONDITIONS;
         if (b->too_large)
             return 0;
-        b->wanted |= (uint32_t)!conditions->forbidden << number;
         const int after = emit_loop(b, &anything, add_place(b, PLACE_MATCH, 0, number));
         const int own = emit(b, conditions->expression, after);
         first = first < 0 ? own : add_place(b, PLACE_FORK, own, first);
@@ -236,7 +235,14 @@ static bool accepts(struct builder *b, int state)
     for (size_t i = 0; i < b->found_count; i++)
         if (b->places[b->found[i]].kind == PLACE_MATCH)
             matched |= (uint32_t)1 << b->places[b->found[i]].other;
-    return matched == b->wanted;
+    bool met = false;
+    for (const struct condition *condition = b->conditions; condition; condition = condition->next, matched >>= 1) {
+        met |= (matched & 1) != condition->forbidden;
+        if (!met && !condition->or_next)
+            return false;
+        met &= condition->or_next;
+    }
+    return true;
 }
 
 static const void *keep(struct builder *b, const void *items, size_t bytes)
@@ -284,7 +290,8 @@ const struct automaton *automaton_build(struct arena *arena, const struct condit
     b->arena = arena;
     b->too_large = false;
     b->place_count = b->classes = b->state_count = 0;
-    b->wanted = b->visit = 0;
+    b->conditions = conditions;
+    b->visit = 0;
     memset(b->slots, 0, sizeof b->slots);
     const struct automaton *automaton = arena_spend(arena, COUNT_OF(b->slots)) ? build(b, conditions) : NULL;
     free(b);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "chat/constraint/variety.h"
 
 struct rule *grammar_rule(struct grammar *grammar)
 {
@@ -21,6 +22,7 @@ struct rule *grammar_add(struct grammar *grammar, struct rule *rule, const struc
     if (!copy)
         return NULL;
     *copy = *shape;
+    copy->depth = shape->kind == SHAPE_LITERALS ? 0 : IMPOSSIBLE;
     copy->next = rule->shapes;
     rule->shapes = copy;
     return rule;
@@ -93,41 +95,82 @@ static bool tidy(struct grammar *grammar, struct rule *rule)
     return !grammar->arena.failed;
 }
 
-static int depth_of(struct grammar *grammar, const struct shape *shape)
+/* Of the items after the leading ones that an array needs. */
+static int depth_of_rest(const struct array_rule *array)
 {
-    int inner = 0;
-    arena_spend(&grammar->arena, 1);
+    const uint32_t count = array->fewest - MIN(array->fewest, array->positions);
+    const int plain = array->items[array->positions]->depth;
+    if (!array->wanted)
+        return count ? plain : 0;
+    const int wanted = array->wanted->depth;
+    const int either = count > array->most_wanted ? plain : count ? MIN(plain, wanted) : 0;
+    return MAX(either, array->fewest_wanted ? wanted : 0);
+}
+
+static int depth_of_items(struct arena *arena, const struct array_rule *array)
+{
+    int depth = depth_of_rest(array);
+    arena_spend(arena, array->positions);
+    for (uint32_t i = 0; i < MIN(array->fewest, array->positions); i++)
+        depth = MAX(depth, array->items[i]->depth);
+    while (array->unique && depth < MAX_DEPTH && !variety_fills_array(arena, array, depth))
+        depth++;
+    return depth;
+}
+
+static int depth_of_members(struct arena *arena, struct object_rule *object)
+{
+    int depth = 0;
+    arena_spend(arena, object->members.count);
+    for (uint32_t i = 0; i < object->members.count; i++)
+        if (object->members.items[i].required)
+            depth = MAX(depth, object->members.items[i].then->depth);
+    if (!object->fewest)
+        return depth;
+    variety_count_supplies(arena, object);
+    while (depth < MAX_DEPTH && !variety_fills_object(arena, object, depth))
+        depth++;
+    return depth;
+}
+
+static int depth_of(struct arena *arena, struct shape *shape)
+{
+    arena_spend(arena, 1);
     switch (shape->kind) {
     case SHAPE_PAIR:
         return MAX(shape->pair[0]->depth, shape->pair[1]->depth);
     case SHAPE_ARRAY:
-        arena_spend(&grammar->arena, shape->array.positions);
-        for (uint32_t i = 0; i < MIN(shape->array.fewest, shape->array.positions + 1); i++)
-            inner = MAX(inner, shape->array.items[i]->depth);
-        return inner + 1;
+        return depth_of_items(arena, &shape->array) + 1;
     case SHAPE_OBJECT:
-        arena_spend(&grammar->arena, shape->object.members.count);
-        for (uint32_t i = 0; i < shape->object.members.count; i++)
-            if (shape->object.members.items[i].required)
-                inner = MAX(inner, shape->object.members.items[i].then->depth);
-        return inner + 1;
+        return depth_of_members(arena, &shape->object) + 1;
     default:
         return 0;
     }
 }
 
 /* Depths fall from IMPOSSIBLE until they settle. What no finite value fits stays there, and is never begun. */
-static bool lower_depths(struct grammar *grammar)
+static bool lower_depths(struct grammar *grammar, const struct rule *older)
 {
     bool changed = false;
-    for (struct rule *rule = grammar->rules; rule; rule = rule->next_in_grammar) {
-        for (struct shape *shape = rule->shapes; shape; shape = shape->next) {
-            shape->depth = depth_of(grammar, shape);
-            changed |= shape->depth < rule->depth;
-            rule->depth = MIN(rule->depth, shape->depth);
+    for (struct rule *rule = grammar->rules; rule != older; rule = rule->next_in_grammar) {
+        for (struct shape *shape = rule->shapes; shape && !rule->settled; shape = shape->next) {
+            const int depth = depth_of(&grammar->arena, shape);
+            changed |= depth < shape->depth || depth < rule->depth;
+            shape->depth = MIN(shape->depth, depth);
+            rule->depth = MIN(rule->depth, depth);
         }
     }
     return changed;
+}
+
+void grammar_settle(struct grammar *grammar, const struct rule *older)
+{
+    for (struct rule *rule = grammar->rules; rule != older; rule = rule->next_in_grammar)
+        rule->settled = false;
+    while (!grammar->arena.failed && lower_depths(grammar, older))
+        continue;
+    for (struct rule *rule = grammar->rules; rule != older; rule = rule->next_in_grammar)
+        rule->settled = true;
 }
 
 bool grammar_finish(struct grammar *grammar)
@@ -135,7 +178,7 @@ bool grammar_finish(struct grammar *grammar)
     for (struct rule *rule = grammar->rules; rule; rule = rule->next_in_grammar)
         if (grammar->arena.failed || !tidy(grammar, rule))
             return false;
-    while (!grammar->arena.failed && lower_depths(grammar))
+    while (!grammar->arena.failed && lower_depths(grammar, NULL))
         continue;
     return !grammar->arena.failed;
 }

@@ -1,44 +1,30 @@
 /* Each reading of the text so far is a frame, for the innermost shape, with a chain of callers. Callers never change,
  * so readings share them and a trial is undone by forgetting. Every reading can be completed on its own, so dropping
- * one for lack of room only narrows the choice. */
+ * one for lack of room only narrows the choice. The exception is a reading within a key or a unique item that still
+ * looks like an earlier one: a byte is then taken only if a search finds a way on to a new one. */
 #include "chat/constraint/matcher.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/buffer.h"
 #include "base/numbers.h"
+#include "chat/constraint/frame.h"
+
+/* The readings of one text that are followed at once. Alternatives within alternatives multiply. */
+#define MAX_BREADTH (4 * MAX_ALTERNATIVES)
 
 #define MAX_CALLERS 32768
-#define NO_CALLER (-1)
 #define END_OF_TEXT 256
 
 /* Between JSON's tokens may come one space, or a newline with this much indentation. */
 #define MAX_INDENT 40
 
-/* The literals that begin with the `offset` bytes read. */
-struct literal_cursor {
-    uint32_t first, end, offset;
-};
+/* The most bytes that a search for a new key or item tries out. */
+#define MAX_SEARCH 16384
 
-/* Of an array or an object, by what it expects. */
-enum phase { OPENING, FIRST_ITEM, ITEM, REST_OF_KEY, COLON, VALUE, SEPARATOR, CLOSED };
-
-struct frame {
-    const struct shape *shape;
-    int32_t caller;
-    uint8_t depth; /* of the arrays and objects around it */
-    uint8_t phase, space;
-    union {
-        struct {
-            struct literal_cursor literal;
-            uint32_t position;        /* items written, or the first place that is still open */
-            uint64_t written;         /* a bit for each place */
-            const struct rule *value; /* of the member whose key was read */
-        };
-        struct number_cursor number;
-        struct text_cursor text;
-    };
-};
+#define MAX_LEVELS (MAX_TRIAL + MAX_SEARCH + 4)
+#define MAX_READINGS ((MAX_TRIAL + 3) * MAX_BREADTH + 4 * MAX_SEARCH)
 
 struct caller {
     struct frame frame;
@@ -47,18 +33,20 @@ struct caller {
 
 struct level {
     size_t readings, callers; /* how many there are, up to and with this level */
+    bool may_repeat;          /* some reading is within a key or a unique item that may turn out to be an old one */
 };
 
 struct matcher {
     const struct rule *start;
     uint64_t step, work;
     int byte;
-    bool complete;
+    bool complete, searching;
+    struct buffer text; /* with the bytes on trial */
 
     /* Level 1 is the committed text, and each byte on trial adds one. */
     size_t top;
-    struct level levels[MAX_TRIAL + 3];
-    struct frame readings[(MAX_TRIAL + 2) * MAX_ALTERNATIVES];
+    struct level levels[MAX_LEVELS];
+    struct frame readings[MAX_READINGS];
     struct caller callers[MAX_CALLERS];
     int32_t moved[MAX_CALLERS];
 };
@@ -70,7 +58,7 @@ static struct level *next_level(struct matcher *m)
 
 static bool is_full(struct matcher *m)
 {
-    return next_level(m)->readings - m->levels[m->top].readings == MAX_ALTERNATIVES;
+    return next_level(m)->readings == MIN(m->levels[m->top].readings + MAX_BREADTH, MAX_READINGS);
 }
 
 /* The frame has taken the byte. */
@@ -105,10 +93,19 @@ static void call(struct matcher *m, struct frame frame, enum phase phase, const 
         return;
     frame.phase = (uint8_t)phase;
     frame.space = 0;
+    frame.start = (uint32_t)m->text.length;
     m->callers[level->callers++] = (struct caller){frame, 0};
     enter(m, rule, (int32_t)before.callers, frame.depth + (frame.shape->kind != SHAPE_PAIR));
     if (level->readings == before.readings)
         level->callers = before.callers;
+    else
+        level->may_repeat |= frame_forbids_repeats(&frame);
+}
+
+/* Whether the key or item that the frame waits for equals an earlier one; or still may, unless it has `ended`. */
+static bool repeats(struct matcher *m, const struct frame *frame, bool ended)
+{
+    return frame_forbids_repeats(frame) && frame_repeats(frame, &m->text, ended, &m->work);
 }
 
 /* Gives the byte to the caller. Readings that end together merge here, or overlapping choices would multiply. */
@@ -119,10 +116,14 @@ static void leave(struct matcher *m, const struct frame *frame)
         return;
     }
     struct caller *caller = &m->callers[frame->caller];
-    if (caller->resumed != m->step) {
-        caller->resumed = m->step;
-        feed(m, &caller->frame);
-    }
+    if (caller->resumed == m->step)
+        return;
+    caller->resumed = m->step;
+    const struct level before = *next_level(m);
+    feed(m, &caller->frame);
+    /* Checked last, since it reads all the earlier keys or items and few bytes get this far. */
+    if (m->levels[m->top].may_repeat && next_level(m)->readings > before.readings && repeats(m, &caller->frame, true))
+        *next_level(m) = before;
 }
 
 static uint32_t first_with_byte(const struct literals *literals, struct literal_cursor cursor, int byte)
@@ -167,8 +168,22 @@ static void punctuate(struct matcher *m, struct frame frame, int mark, enum phas
         keep(m, &frame);
 }
 
+/* An item may be read in several ways, which would pile up from item to item. */
+static void separate(struct matcher *m, struct frame frame)
+{
+    for (size_t i = m->levels[m->top].readings; i < next_level(m)->readings; i++)
+        if (m->readings[i].phase == ITEM && frames_are_level(&m->readings[i], &frame))
+            return;
+    frame.phase = ITEM;
+    frame.space = 0;
+    next_level(m)->may_repeat |= frame_forbids_repeats(&frame);
+    keep(m, &frame);
+}
+
 static void feed_space(struct matcher *m, struct frame frame)
 {
+    if (m->searching)
+        return;
     const bool indents = frame.space && frame.space <= MAX_INDENT && (m->byte == ' ' || m->byte == '\t');
     if (indents || (!frame.space && m->byte == '\n'))
         frame.space++;
@@ -179,60 +194,30 @@ static void feed_space(struct matcher *m, struct frame frame)
     keep(m, &frame);
 }
 
-static bool fits_inside(const struct frame *frame, const struct rule *rule)
-{
-    return frame->depth + 1 + rule->depth <= MAX_DEPTH;
-}
-
 static void feed_array(struct matcher *m, struct frame frame)
 {
-    const struct array_rule *array = &frame.shape->array;
-    const struct rule *item = array->items[MIN(frame.position, array->positions)];
-    const bool has_room = frame.position < array->most && fits_inside(&frame, item);
+    const struct rule *plain = frame_plain_item(&frame), *wanted = frame_wanted_item(&frame);
     feed_space(m, frame);
-    if (frame.phase != ITEM && frame.position >= array->fewest)
+    if (frame.phase != ITEM && frame_may_close(&frame))
         punctuate(m, frame, ']', CLOSED);
-    if (has_room && frame.phase == SEPARATOR) {
-        punctuate(m, frame, ',', ITEM);
-    } else if (has_room) {
-        frame.position++;
-        call(m, frame, SEPARATOR, item);
+    if (frame.phase == SEPARATOR) {
+        if (m->byte == ',' && (plain || wanted))
+            separate(m, frame);
+        return;
     }
-}
-
-static bool has_required(const struct frame *frame)
-{
-    const struct object_rule *object = &frame->shape->object;
-    return object->any_order ? !(object->required & ~frame->written)
-                             : object->next_required[frame->position] == object->members.count;
-}
-
-static bool offers_member(struct matcher *m, const struct frame *frame, uint32_t first, uint32_t end)
-{
-    const struct object_rule *object = &frame->shape->object;
-    for (uint32_t i = first; i < end; i++, m->work++) {
-        const uint32_t place = object->members.items[i].place;
-        const bool open = object->any_order
-                              ? !(frame->written >> place & 1)
-                              : place >= frame->position && place <= object->next_required[frame->position];
-        if (open && fits_inside(frame, object->members.items[i].then))
-            return true;
-    }
-    return false;
-}
-
-static bool offers_other(const struct frame *frame)
-{
-    const struct object_rule *object = &frame->shape->object;
-    return object->other_key && has_required(frame) && fits_inside(frame, object->other_key) &&
-           fits_inside(frame, object->other_value);
+    frame.count++;
+    if (plain)
+        call(m, frame, SEPARATOR, plain);
+    frame.found++;
+    if (wanted)
+        call(m, frame, SEPARATOR, wanted);
 }
 
 static void feed_key(struct matcher *m, struct frame frame)
 {
     const struct object_rule *object = &frame.shape->object;
     if (!narrow(&object->members, &frame.literal, m->byte) ||
-        !offers_member(m, &frame, frame.literal.first, frame.literal.end))
+        !frame_offers_member(&frame, frame.literal.first, frame.literal.end, &m->work))
         return;
     const struct literal *member = &object->members.items[frame.literal.first];
     frame.phase = REST_OF_KEY;
@@ -242,7 +227,8 @@ static void feed_key(struct matcher *m, struct frame frame)
         frame.value = member->then;
         frame.literal.offset = 0;
         frame.position = member->place + 1;
-        frame.written |= object->any_order ? (uint64_t)1 << member->place : 0;
+        frame.count++;
+        frame.written |= object->any_order || object->needs ? (uint64_t)1 << member->place : 0;
     }
     keep(m, &frame);
 }
@@ -250,9 +236,15 @@ static void feed_key(struct matcher *m, struct frame frame)
 static void begin_member(struct matcher *m, struct frame frame)
 {
     feed_key(m, frame);
-    if (offers_other(&frame)) {
-        frame.value = frame.shape->object.other_value;
-        call(m, frame, COLON, frame.shape->object.other_key);
+    for (const struct other_members *others = frame.shape->object.others; others; others = others->next) {
+        if (!frame_offers_other(&frame, others))
+            continue;
+        struct frame next = frame;
+        next.value = others->value;
+        next.count++;
+        next.unlisted++;
+        next.found |= others->wanted;
+        call(m, next, COLON, others->key);
     }
 }
 
@@ -263,7 +255,7 @@ static void feed_object(struct matcher *m, const struct frame *frame)
         return;
     }
     feed_space(m, *frame);
-    if ((frame->phase == FIRST_ITEM || frame->phase == SEPARATOR) && has_required(frame))
+    if ((frame->phase == FIRST_ITEM || frame->phase == SEPARATOR) && frame_may_close(frame))
         punctuate(m, *frame, '}', CLOSED);
     if (frame->phase == FIRST_ITEM || frame->phase == ITEM)
         begin_member(m, *frame);
@@ -271,8 +263,8 @@ static void feed_object(struct matcher *m, const struct frame *frame)
         punctuate(m, *frame, ':', VALUE);
     else if (frame->phase == VALUE)
         call(m, *frame, SEPARATOR, frame->value);
-    else if (m->byte == ',' && (offers_other(frame) || offers_member(m, frame, 0, frame->shape->object.members.count)))
-        punctuate(m, *frame, ',', ITEM);
+    else if (m->byte == ',' && frame_offers_any(frame, &m->work))
+        separate(m, *frame);
 }
 
 static void feed_bare_object(struct matcher *m, const struct frame *frame)
@@ -283,24 +275,26 @@ static void feed_bare_object(struct matcher *m, const struct frame *frame)
         call(m, *frame, ITEM, frame->value);
     } else {
         begin_member(m, *frame);
-        if (has_required(frame))
+        if (frame_may_close(frame))
             leave(m, frame);
     }
 }
 
-static void feed_container(struct matcher *m, const struct frame *frame)
+static void feed_container(struct matcher *m, struct frame frame)
 {
-    const bool is_array = frame->shape->kind == SHAPE_ARRAY;
-    if (!is_array && frame->shape->object.bare)
-        feed_bare_object(m, frame);
-    else if (frame->phase == OPENING)
-        punctuate(m, *frame, is_array ? '[' : '{', FIRST_ITEM);
-    else if (frame->phase == CLOSED)
-        leave(m, frame);
+    const bool is_array = frame.shape->kind == SHAPE_ARRAY;
+    if (frame.phase == OPENING)
+        frame.opening = (uint32_t)m->text.length;
+    if (!is_array && frame.shape->object.bare)
+        feed_bare_object(m, &frame);
+    else if (frame.phase == OPENING)
+        punctuate(m, frame, is_array ? '[' : '{', FIRST_ITEM);
+    else if (frame.phase == CLOSED)
+        leave(m, &frame);
     else if (is_array)
-        feed_array(m, *frame);
+        feed_array(m, frame);
     else
-        feed_object(m, frame);
+        feed_object(m, &frame);
 }
 
 static void feed_scalar(struct matcher *m, struct frame frame)
@@ -332,7 +326,7 @@ static void feed(struct matcher *m, const struct frame *frame)
         break;
     case SHAPE_ARRAY:
     case SHAPE_OBJECT:
-        feed_container(m, frame);
+        feed_container(m, *frame);
         break;
     }
 }
@@ -351,6 +345,85 @@ static bool take_step(struct matcher *m, int byte)
     return next_level(m)->readings > level.readings;
 }
 
+static bool push(struct matcher *m, uint8_t byte)
+{
+    if (!take_step(m, byte))
+        return false;
+    buffer_append(&m->text, &byte, 1);
+    m->top += !m->text.failed;
+    return !m->text.failed;
+}
+
+static bool is_within_repeat(struct matcher *m, const struct frame *reading, bool ended)
+{
+    if (reading->phase == ITEM && frame_forbids_repeats(reading))
+        return true;
+    for (int32_t at = reading->caller; at != NO_CALLER; at = m->callers[at].frame.caller, ended = false)
+        if (repeats(m, &m->callers[at].frame, ended))
+            return true;
+    return false;
+}
+
+/* Whether some reading can end without a repeat, whatever follows or by ending its number here. */
+static bool is_clear(struct matcher *m)
+{
+    struct level *level = &m->levels[m->top];
+    if (!level->may_repeat)
+        return true;
+    bool clear = false;
+    level->may_repeat = false;
+    for (size_t i = m->levels[m->top - 1].readings; i < level->readings && !(clear && level->may_repeat); i++) {
+        const struct frame *reading = &m->readings[i];
+        const struct shape *shape = reading->shape;
+        const bool within = is_within_repeat(m, reading, false);
+        level->may_repeat |= within;
+        clear |= !within || (shape->kind == SHAPE_NUMBER && number_may_end(&shape->number, &reading->number) &&
+                             !is_within_repeat(m, reading, true));
+    }
+    return clear;
+}
+
+/* A search first tries the bytes that soonest make a difference. It leaves out the escapes that only spell a character
+ * again. The byte before the first, and after the last, is 0. */
+static int next_to_try(const struct matcher *m, size_t base, int byte)
+{
+    static const char favourites[] = "\"]}123456789";
+    const char *favourite = byte ? strchr(favourites, byte) : NULL;
+    if (!byte || (favourite && favourite[1]))
+        return byte ? favourite[1] : favourites[0];
+    const struct frame *reading = &m->readings[m->levels[m->top - 1].readings];
+    const bool escaping = m->top > base && reading->shape->kind == SHAPE_TEXT && text_is_escaping(&reading->text);
+    for (byte = favourite ? '\n' : byte + 1; byte <= UINT8_MAX; byte++)
+        if (!strchr(favourites, byte) && !(escaping && strchr("u/", byte)))
+            return byte;
+    return 0;
+}
+
+/* Whether the text can go on to a key or an item that is new. The search is depth first and in a fixed order, so after
+ * the first byte of a way that it has found, it finds the rest again: the reply cannot get stuck on the way. */
+static bool can_get_clear(struct matcher *m)
+{
+    const size_t base = m->top;
+    bool clear = is_clear(m);
+    m->searching = true;
+    for (int byte = 0, tries = 0; !clear && tries < MAX_SEARCH;) {
+        byte = next_to_try(m, base, byte);
+        if (byte && push(m, (uint8_t)byte)) {
+            clear = is_clear(m);
+            byte = 0;
+            tries++;
+        } else if (!byte && m->top > base) {
+            byte = (uint8_t)m->text.data[m->text.length - 1];
+            matcher_pop(m, 1);
+        } else if (!byte) {
+            break;
+        }
+    }
+    m->searching = false;
+    matcher_pop(m, m->top - base);
+    return clear;
+}
+
 struct matcher *matcher_create(const struct rule *start, struct error *err)
 {
     struct matcher *m = malloc(sizeof *m);
@@ -360,32 +433,39 @@ struct matcher *matcher_create(const struct rule *start, struct error *err)
     }
     m->start = start;
     m->step = m->work = 0;
-    m->complete = false;
+    m->complete = m->searching = false;
+    m->text = (struct buffer){0};
     matcher_reset(m);
     return m;
 }
 
 void matcher_destroy(struct matcher *matcher)
 {
+    if (matcher)
+        buffer_free(&matcher->text);
     free(matcher);
 }
 
 void matcher_reset(struct matcher *matcher)
 {
     matcher->top = 1;
+    matcher->text.length = 0;
     matcher->levels[0] = matcher->levels[1] = (struct level){0};
 }
 
 bool matcher_push(struct matcher *matcher, uint8_t byte)
 {
-    const bool taken = matcher->top <= MAX_TRIAL && take_step(matcher, byte);
-    matcher->top += taken;
-    return taken;
+    if (matcher->top > MAX_TRIAL || !push(matcher, byte))
+        return false;
+    const bool clear = can_get_clear(matcher);
+    matcher_pop(matcher, !clear);
+    return clear;
 }
 
 void matcher_pop(struct matcher *matcher, size_t count)
 {
     matcher->top -= count;
+    matcher->text.length -= count;
 }
 
 bool matcher_is_complete(struct matcher *matcher)
@@ -426,7 +506,7 @@ void matcher_commit(struct matcher *matcher)
     const struct level last = matcher->levels[matcher->top];
     const size_t first = matcher->levels[matcher->top - 1].readings, count = last.readings - first;
     memmove(matcher->readings, matcher->readings + first, count * sizeof *matcher->readings);
-    matcher->levels[1] = (struct level){count, compact_callers(matcher, count, last.callers)};
+    matcher->levels[1] = (struct level){count, compact_callers(matcher, count, last.callers), last.may_repeat};
     matcher->top = 1;
 }
 

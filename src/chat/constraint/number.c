@@ -1,5 +1,6 @@
 #include "chat/constraint/number.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,6 +14,15 @@
 
 /* From here on a reader may round a fraction across a whole number, so none is written. */
 #define WHOLE_FROM 1000000000000000
+
+/* How far from a multiple a number may seem to a reader that computes in doubles. pydantic allows this much. */
+#define MULTIPLE_TOLERANCE 1e-9
+
+/* Below this, rounding stays within that tolerance. */
+#define PRECISE_BELOW 1000000
+
+/* A search for a number that suits such a reader gives up on a step size after this many in a row. */
+#define SEARCH_TRIES 24
 
 enum phase { START, SIGNED, WHOLE, FRACTION, EXPONENT_SIGN, EXPONENT };
 
@@ -64,18 +74,82 @@ void number_lower_maximum(struct number_rule *rule, const json_t *bound, bool ex
     rule->bounded = true;
 }
 
-void number_require_multiple(struct number_rule *rule, int64_t factor)
+void number_ban(struct number_rule *rule, struct number_ban *ban)
 {
-    const decimal old = MAX(rule->step / ONE, 1);
-    decimal divisor = old;
-    for (decimal other = factor; other;) {
+    ban->factor = ban->multiples ? round_up(ban->value) : 0;
+    ban->next = rule->bans;
+    rule->bans = ban;
+    rule->ban_count++;
+    rule->bounded = true;
+}
+
+bool number_is_factor(const json_t *factor)
+{
+    const double value = json_number_value(factor);
+    return value > 0 && value <= WHOLE_FROM && round_up(value) == -round_up(-value);
+}
+
+/* Beyond the largest number, only zero is a multiple of any step. */
+static decimal common_multiple(decimal a, decimal b)
+{
+    decimal divisor = a;
+    for (decimal other = b; other;) {
         const decimal rest = divisor % other;
         divisor = other;
         other = rest;
     }
-    /* Beyond the largest number, only zero is a multiple of any step. */
-    rule->step = MIN(old / divisor * factor, (decimal)INT64_MAX + 1) * ONE;
+    return a / divisor > LARGEST / b ? LARGEST + ONE : a / divisor * b;
+}
+
+void number_require_multiple(struct number_rule *rule, const json_t *factor)
+{
+    rule->step = common_multiple(rule->step, round_up(json_number_value(factor)));
     rule->bounded = true;
+}
+
+/* The double that a reader gets. */
+static double read_back(decimal number)
+{
+    char text[48];
+    const decimal size = number < 0 ? -number : number;
+    snprintf(text, sizeof text, "%s%" PRIu64 "%018" PRIu64 "e-18", number < 0 ? "-" : "", (uint64_t)(size / ONE),
+             (uint64_t)(size % ONE));
+    return strtod(text, NULL);
+}
+
+static bool seems_multiple(double value, double factor)
+{
+    return fabs(value - round(value / factor) * factor) <= MULTIPLE_TOLERANCE;
+}
+
+static bool has_fractional_factor(const struct number_rule *rule)
+{
+    return rule->step > 1 && rule->step % ONE;
+}
+
+/* Whether a multiple of the step is still right once it has been read as a double. */
+static bool survives_reading(const struct number_rule *rule, decimal number)
+{
+    if (number % ONE && (number < 0 ? -number : number) >= WHOLE_FROM * ONE)
+        return false;
+    const double value = read_back(number);
+    for (const struct number_ban *ban = rule->bans; ban; ban = ban->next)
+        if (ban->multiples ? seems_multiple(value, ban->value) || number % ban->factor == 0 : value == ban->value)
+            return false;
+    return !has_fractional_factor(rule) || seems_multiple(value, read_back(rule->step));
+}
+
+/* Tries the numbers with the fewest decimals first. What it finds, it also finds in any narrower range around it. */
+static bool search(const struct number_rule *rule, int sign, decimal first, decimal last)
+{
+    for (decimal grain = ONE, step = 0; step != rule->step; grain /= 10) {
+        step = common_multiple(rule->step, grain);
+        decimal size = ROUND_UP(first, step);
+        for (uint32_t i = 0; size <= last && i < SEARCH_TRIES + rule->ban_count; i++, size += step)
+            if (survives_reading(rule, sign * size))
+                return true;
+    }
+    return false;
 }
 
 /* Whether a number of this sign is allowed whose size is at least `from`, and less than `from + span`. */
@@ -83,7 +157,10 @@ static bool reaches(const struct number_rule *rule, bool negative, decimal from,
 {
     const decimal least = negative ? MAX(-rule->high, 1) : rule->low, most = negative ? -rule->low : rule->high;
     const decimal first = MAX(from, least), last = MIN(from + span - 1, most);
-    return first <= last && (rule->step == 1 || ROUND_UP(first, rule->step) <= last);
+    if (first > last || (rule->step > 1 && ROUND_UP(first, rule->step) > last))
+        return false;
+    const bool is_imprecise = has_fractional_factor(rule) && ROUND_UP(first, rule->step) >= PRECISE_BELOW * ONE;
+    return (!rule->bans && !is_imprecise) || search(rule, negative ? -1 : 1, first, last);
 }
 
 bool number_is_possible(const struct number_rule *rule)
@@ -97,6 +174,33 @@ bool number_admits(const struct number_rule *rule, const json_t *value)
     if (rule->step > 1 && (above != below || above % rule->step))
         return false;
     return !rule->bounded || (below >= rule->low && above <= rule->high);
+}
+
+/* Counts the multiples of `step` near zero, where doubles lie closest together. */
+static uint32_t count_multiples(const struct number_rule *rule, decimal step, uint32_t enough)
+{
+    const decimal tries = 2 * (decimal)enough + SEARCH_TRIES + rule->ban_count;
+    const decimal last = MIN(rule->high / step, MAX(rule->low / step, 0) + tries);
+    uint32_t count = 0;
+    double previous = NAN;
+    for (decimal i = MAX(rule->low / step, last - 2 * tries); i <= last && count < enough; i++) {
+        const decimal number = i * step;
+        if (number < rule->low || number > rule->high || !survives_reading(rule, number))
+            continue;
+        count += step % ONE == 0 || read_back(number) != previous;
+        previous = read_back(number);
+    }
+    return count;
+}
+
+uint32_t number_variety(const struct number_rule *rule, uint32_t enough)
+{
+    uint32_t most = 1;
+    for (decimal grain = ONE; grain && most < enough; grain /= 10) {
+        const uint32_t count = count_multiples(rule, common_multiple(rule->step, grain), enough);
+        most = MAX(most, count);
+    }
+    return most;
 }
 
 static bool feed_whole(const struct number_rule *rule, struct number_cursor *cursor, int digit)
@@ -150,7 +254,7 @@ bool number_feed(const struct number_rule *rule, struct number_cursor *cursor, i
     }
     if (byte == '.' && cursor->phase == WHOLE) {
         cursor->phase = FRACTION;
-        return rule->step == 1 && cursor->whole < WHOLE_FROM && reaches(rule, cursor->negative, size_of(cursor), ONE);
+        return rule->step % ONE && cursor->whole < WHOLE_FROM && reaches(rule, cursor->negative, size_of(cursor), ONE);
     }
     if ((byte == 'e' || byte == 'E') && cursor->phase <= FRACTION && number_may_end(rule, cursor)) {
         cursor->phase = EXPONENT_SIGN;

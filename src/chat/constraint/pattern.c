@@ -8,6 +8,8 @@
 
 #define MAX_NESTING 32
 #define MAX_REPEAT 100000
+#define MAX_DIGIT_RUNS 128
+#define AFTER_DIGITS 0x20000
 
 #define SYNTAX "a syntax error"
 
@@ -15,6 +17,8 @@ struct parser {
     struct arena *arena;
     const char *at, *end;
     int nesting;
+    bool negated;   /* the string must not match the pattern */
+    bool forbidden; /* nor the part that is being read */
     const char *problem;
     struct expression spare; /* handed out once the arena has failed */
 };
@@ -26,6 +30,16 @@ static const uint32_t line_ends[] = {'\n', '\n', '\r', '\r', 0x2028, 0x2029, 0};
 static const uint32_t spaces[] = {'\t',   '\r',   ' ',    ' ',    0xA0,   0xA0,   0x1680,
                                   0x1680, 0x2000, 0x200A, 0x2028, 0x2029, 0x202F, 0x202F,
                                   0x205F, 0x205F, 0x3000, 0x3000, 0xFEFF, 0xFEFF, 0};
+
+/* Python's and Rust's classes hold more than ECMA-262's. Where a string must stay out of a class, it stays out of all
+ * that these cover, so that every validator agrees. */
+static const uint32_t any_word[] = {'0',    '9',    'A',    'Z',     '_',     '_',      'a',    'z',
+                                    0xAA,   0x1FFF, 0x2070, 0x218F,  0x2460,  0x24FF,   0x2776, 0x2793,
+                                    0x2C00, 0x2FFF, 0x3005, 0x1F10F, 0x1FBF0, 0x10FFFE, 0};
+static const uint32_t any_spaces[] = {'\t',   '\r',   0x1C,   ' ',    0x85,   0x85,   0xA0,   0xA0,
+                                      0x1680, 0x1680, 0x2000, 0x200A, 0x2028, 0x2029, 0x202F, 0x202F,
+                                      0x205F, 0x205F, 0x3000, 0x3000, 0xFEFF, 0xFEFF, 0};
+static const uint32_t newline[] = {'\n', '\n', 0};
 
 /* Skips the rest, which ends every loop. */
 static void give_up(struct parser *p, const char *problem)
@@ -93,17 +107,44 @@ static void add_class(struct parser *p, struct expression *set, const uint32_t *
         add_span(p, set, after, LAST_CHARACTER);
 }
 
-static bool take_class_escape(struct parser *p, struct expression *set)
+static bool is_digit(uint32_t character)
 {
-    if (p->end - p->at < 2 || p->at[0] != '\\')
-        return false;
-    const int letter = (unsigned char)p->at[1], lower = tolower(letter);
-    const uint32_t *pairs = lower == 'd' ? digits : lower == 'w' ? word : lower == 's' ? spaces : NULL;
-    if (pairs) {
-        add_class(p, set, pairs, letter != lower);
-        p->at += 2;
+    return utf8proc_category((utf8proc_int32_t)character) == UTF8PROC_CATEGORY_ND;
+}
+
+/* The digits of all scripts come in runs of ten or more, so a look at every tenth character finds them. */
+static void add_any_digits(struct parser *p, struct expression *set, bool negated)
+{
+    uint32_t pairs[2 * MAX_DIGIT_RUNS + 1] = {0};
+    arena_spend(p->arena, AFTER_DIGITS / 10);
+    for (uint32_t at = 0, *pair = pairs; at < AFTER_DIGITS && pair < pairs + 2 * MAX_DIGIT_RUNS; at += 10) {
+        if (!is_digit(at))
+            continue;
+        for (pair[0] = at; is_digit(pair[0] - 1);)
+            pair[0]--;
+        while (is_digit(at + 1))
+            at++;
+        pair[1] = at;
+        pair += 2;
     }
-    return pairs;
+    add_class(p, set, pairs, negated);
+}
+
+/* Returns a bit for the class, or 0 if there is none. The bit of its opposite is three places higher. */
+static unsigned take_class_escape(struct parser *p, struct expression *set)
+{
+    if (p->end - p->at < 2 || p->at[0] != '\\' || !strchr("dwsDWS", p->at[1]))
+        return 0;
+    const int letter = (unsigned char)p->at[1], lower = tolower(letter);
+    const bool opposite = letter != lower, avoided = p->forbidden ^ set->negated ^ opposite;
+    if (avoided && lower == 'd')
+        add_any_digits(p, set, opposite);
+    else if (avoided)
+        add_class(p, set, lower == 'w' ? any_word : any_spaces, opposite);
+    else
+        add_class(p, set, lower == 'd' ? digits : lower == 'w' ? word : spaces, opposite);
+    p->at += 2;
+    return (lower == 'd' ? 1U : lower == 'w' ? 2U : 4U) << 3 * opposite;
 }
 
 static uint32_t take_hex(struct parser *p, int count)
@@ -138,8 +179,11 @@ static uint32_t take_literal(struct parser *p)
 static void parse_brackets(struct parser *p, struct expression *set)
 {
     set->negated = take(p, "^");
+    unsigned classes = 0;
     while (!p->problem && !take(p, "]")) {
-        if (take_class_escape(p, set))
+        const unsigned class = take_class_escape(p, set);
+        classes |= class;
+        if (class)
             continue;
         const uint32_t first = take_literal(p);
         uint32_t last = first;
@@ -153,6 +197,8 @@ static void parse_brackets(struct parser *p, struct expression *set)
             give_up(p, SYNTAX);
         add_span(p, set, first, last);
     }
+    if (classes & classes >> 3) /* as in [\s\S] */
+        add_span(p, set, 0, LAST_CHARACTER);
 }
 
 static struct expression *parse_choice(struct parser *p);
@@ -207,6 +253,21 @@ static bool take_quantifier(struct parser *p, uint32_t *least, uint32_t *most)
     return false;
 }
 
+/* Python's $ also matches before a last newline. */
+static struct expression *create_end(struct parser *p)
+{
+    if (!p->forbidden)
+        return create(p, EXPRESSION_END);
+    struct expression *series = create(p, EXPRESSION_SERIES), *maybe = create(p, EXPRESSION_REPEAT);
+    struct expression *set = create(p, EXPRESSION_SET);
+    add_class(p, set, newline, false);
+    maybe->most = 1;
+    adopt(maybe, set);
+    adopt(series, maybe);
+    adopt(series, create(p, EXPRESSION_END));
+    return series;
+}
+
 static struct expression *parse_atom(struct parser *p)
 {
     if (take(p, "(")) {
@@ -216,7 +277,7 @@ static struct expression *parse_atom(struct parser *p)
     if (take(p, "^"))
         return create(p, EXPRESSION_START);
     if (take(p, "$"))
-        return create(p, EXPRESSION_END);
+        return create_end(p);
     struct expression *set = create(p, EXPRESSION_SET);
     uint32_t least, most;
     if (take_quantifier(p, &least, &most)) { /* with nothing to repeat */
@@ -224,7 +285,7 @@ static struct expression *parse_atom(struct parser *p)
     } else if (take(p, "[")) {
         parse_brackets(p, set);
     } else if (take(p, ".")) {
-        add_class(p, set, line_ends, true);
+        add_class(p, set, p->forbidden ? newline : line_ends, true);
     } else if (!take_class_escape(p, set)) {
         const uint32_t character = take_literal(p);
         add_span(p, set, character, character);
@@ -261,7 +322,7 @@ static struct expression *parse_choice(struct parser *p)
 }
 
 static const struct condition *add_condition(struct parser *p, struct expression *expression, bool anchored,
-                                             bool forbidden, const struct condition *next)
+                                             bool is_first, const struct condition *next)
 {
     struct expression *series = create(p, EXPRESSION_SERIES);
     if (anchored)
@@ -269,27 +330,28 @@ static const struct condition *add_condition(struct parser *p, struct expression
     adopt(series, expression);
     struct condition *condition = ARENA_NEW(p->arena, struct condition, 1);
     if (condition)
-        *condition = (struct condition){series, forbidden, next};
+        *condition = (struct condition){series, p->forbidden, p->negated && !is_first, next};
     else
         give_up(p, "too many parts");
     return condition;
 }
 
-const char *pattern_parse(struct arena *arena, const char *text, size_t length, const struct condition **conditions)
+const char *pattern_parse(struct arena *arena, const char *text, bool negated, const struct condition **conditions)
 {
-    struct parser p = {arena, text, .end = text + length};
+    struct parser p = {arena, text, text + strlen(text), .negated = negated};
     const struct condition *list = *conditions;
     const bool looks_ahead = (sees(&p, "^(?=") || sees(&p, "^(?!")) && take(&p, "^");
     while (looks_ahead && (take(&p, "(?=") || take(&p, "(?!"))) {
-        const bool forbidden = p.at[-1] == '!';
-        list = add_condition(&p, parse_group(&p), true, forbidden, list);
+        p.forbidden = (p.at[-1] == '!') != negated;
+        list = add_condition(&p, parse_group(&p), true, list == *conditions, list);
     }
+    p.forbidden = negated;
     struct expression *choice = parse_choice(&p);
     if (p.at < p.end)
         give_up(&p, SYNTAX);
     if (looks_ahead && choice->children->sibling)
         give_up(&p, "a lookahead in only one of its alternatives");
-    list = add_condition(&p, choice, looks_ahead, false, list);
+    list = add_condition(&p, choice, looks_ahead, list == *conditions, list);
     if (!p.problem)
         *conditions = list;
     return p.problem;

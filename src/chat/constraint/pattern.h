@@ -36,12 +36,11 @@ struct expression {
 struct condition {
     const struct expression *expression;
     bool forbidden;
+    bool or_next; /* it is enough that the next condition is met */
     const struct condition *next;
 };
 
-/* Puts the pattern's conditions before those in the list: one for itself, and one for each lookahead that follows its
- * opening ^. Returns NULL, or else what stands in the way, and then leaves the list alone. */
-const char *pattern_parse(struct arena *arena, const char *text, size_t length, const struct condition **conditions);
-
-/* The pattern for a `format`, or NULL; and the most characters that the format allows. */
-const char *pattern_of_format(const char *format, uint32_t *longest);
+/* Puts the conditions for a string that matches the pattern, or that does not if `negated`, before those in the list:
+ * one for the pattern, and one for each lookahead that follows its opening ^. Returns NULL, or else what stands in the
+ * way, and then leaves the list alone. */
+const char *pattern_parse(struct arena *arena, const char *text, bool negated, const struct condition **conditions);

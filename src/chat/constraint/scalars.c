@@ -1,19 +1,27 @@
 /* The shapes of a clause's numbers, strings and listed values. */
-#include <math.h>
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "base/buffer.h"
 #include "base/numbers.h"
 #include "chat/constraint/compiler.h"
+#include "chat/constraint/formats.h"
 
-/* Converting a number to decimals, in the arena's steps. */
-#define STEPS_PER_NUMBER 500
+/* Schemas repeat their formats and patterns, and an automaton is dear. */
+struct known_text {
+    const char *patterns;
+    size_t bytes;
+    struct text_rule rule;
+    bool possible;
+    struct known_text *next;
+};
 
-/* What a clause demands of values that are not containers. */
-struct demands {
-    unsigned types;
-    struct number_rule number;
-    struct text_rule text;
+/* The patterns that a string must match or must not, each after a + or a - and before a NUL. */
+struct text_demands {
+    struct buffer patterns;
+    struct count_range length;
+    struct place_of_keyword cause; /* of the first pattern */
 };
 
 static void read_bound(struct compiler *c, struct number_rule *rule, const json_t *schema, const char *name,
@@ -26,64 +34,188 @@ static void read_bound(struct compiler *c, struct number_rule *rule, const json_
         narrow(rule, exclusive, true);
 }
 
-static bool read_numbers(struct compiler *c, const struct clause *clause, struct number_rule *rule)
+static void ban_number(struct compiler *c, struct number_rule *rule, double value, bool multiples)
 {
+    struct number_ban *ban = ARENA_NEW(c->arena, struct number_ban, 1);
+    if (ban) {
+        *ban = (struct number_ban){value, .multiples = multiples};
+        number_ban(rule, ban);
+    }
+}
+
+static void break_bound(struct compiler *c, struct number_rule *rule, const json_t *schema, const char *name)
+{
+    const bool is_minimum = strstr(name, "inimum");
+    const bool was_exclusive =
+        name[0] == 'e' || json_is_true(keyword(c, schema, is_minimum ? "exclusiveMinimum" : "exclusiveMaximum"));
+    (is_minimum ? number_lower_maximum : number_raise_minimum)(rule, keyword(c, schema, name), !was_exclusive);
+}
+
+/* The values of a FACT_UNLISTED, as a list. */
+static const json_t *unlisted_value(struct compiler *c, const struct fact *fact, size_t index)
+{
+    const json_t *list = keyword(c, fact->schema, fact->name);
+    return strcmp(fact->name, "enum") == 0 ? json_array_get(list, index) : index ? NULL : list;
+}
+
+static void read_number_fact(struct compiler *c, const struct fact *fact, struct number_rule *rule)
+{
+    const json_t *value;
+    if (fact->kind == FACT_FRACTION)
+        ban_number(c, rule, 1, true);
+    else if (fact->kind == FACT_BREAKS && strcmp(fact->name, "multipleOf") == 0)
+        ban_number(c, rule, json_number_value(keyword_factor(c, fact->schema)), true);
+    else if (fact->kind == FACT_BREAKS && fact->schema)
+        break_bound(c, rule, fact->schema, fact->name);
+    for (size_t i = 0; fact->kind == FACT_UNLISTED && (value = unlisted_value(c, fact, i)); i++)
+        if (json_is_number(value))
+            ban_number(c, rule, json_number_value(value), false);
+}
+
+bool scalars_read_numbers(struct compiler *c, const struct clause *clause, struct number_rule *rule)
+{
+    const unsigned types = clause_types(c, clause);
+    *rule = number_rule(!(types & TYPE_FRACTION));
+    if (!(types & TYPE_INTEGER))
+        ban_number(c, rule, 1, true);
     for (size_t i = 0; i < clause->count; i++) {
-        const json_t *schema = clause->schemas[i], *factor = keyword(c, schema, "multipleOf");
+        const json_t *schema = clause->schemas[i], *factor = keyword_factor(c, schema);
         read_bound(c, rule, schema, "minimum", "exclusiveMinimum", number_raise_minimum);
         read_bound(c, rule, schema, "maximum", "exclusiveMaximum", number_lower_maximum);
         if (factor)
-            number_require_multiple(rule, (int64_t)json_number_value(factor));
+            number_require_multiple(rule, factor);
     }
-    return number_is_possible(rule);
+    for (size_t i = 0; i < clause->fact_count; i++)
+        read_number_fact(c, &clause->facts[i], rule);
+    const size_t numbers = rule->bounded ? 2 * clause->count + 16 * (size_t)rule->ban_count : 0;
+    return arena_spend(c->arena, STEPS_PER_NUMBER * numbers) && number_is_possible(rule);
 }
 
-static void read_format(struct compiler *c, const json_t *schema, struct text_rule *rule,
-                        const struct condition **conditions)
+static const struct known_text *find_text(struct compiler *c, const struct text_demands *demands)
 {
-    const char *format = json_string_value(keyword(c, schema, "format"));
-    uint32_t longest = UNLIMITED;
-    const char *pattern = format ? pattern_of_format(format, &longest) : NULL;
-    if (pattern)
-        pattern_parse(c->arena, pattern, strlen(pattern), conditions);
-    else if (format)
-        keyword_report(c, schema, "format", "is '%.100s', which is not supported", format);
-    rule->longest = MIN(rule->longest, longest);
+    const size_t bytes = demands->patterns.length;
+    for (const struct known_text *known = c->known_texts; known && arena_spend(c->arena, 1); known = known->next)
+        if (known->bytes == bytes && known->rule.shortest == demands->length.fewest &&
+            known->rule.longest == demands->length.most &&
+            (!bytes || memcmp(known->patterns, demands->patterns.data, bytes) == 0))
+            return known;
+    return NULL;
 }
 
-static bool read_strings(struct compiler *c, const struct clause *clause, struct text_rule *rule)
+/* Frees the demands. Patterns that are too complex together are reported, and leave the rule without an automaton. */
+static const struct known_text *compile_text(struct compiler *c, struct text_demands *demands)
 {
-    const struct condition *conditions = NULL;
-    const json_t *patterned = NULL;
+    const struct buffer *patterns = &demands->patterns;
+    if (patterns->failed)
+        arena_fail_for_memory(c->arena);
+    const struct known_text *known = find_text(c, demands);
+    struct known_text *new = known ? NULL : ARENA_NEW(c->arena, struct known_text, 1);
+    if (new) {
+        *new = (struct known_text){patterns->length ? arena_copy(c->arena, patterns->data, patterns->length) : NULL,
+                                   patterns->length,
+                                   {.shortest = demands->length.fewest, .longest = demands->length.most},
+                                   .next = c->known_texts};
+        const struct condition *conditions = NULL;
+        for (size_t at = 0; at < patterns->length; at += strlen(patterns->data + at) + 1) {
+            const char *problem =
+                pattern_parse(c->arena, patterns->data + at + 1, patterns->data[at] == '-', &conditions);
+            if (problem)
+                keyword_report(c, demands->cause.schema, demands->cause.keyword, "has %s", problem);
+        }
+        if (conditions && !(new->rule.automaton = automaton_build(c->arena, conditions)))
+            keyword_report(c, demands->cause.schema, demands->cause.keyword, "is too complex");
+        new->possible = text_prepare(&new->rule, c->arena);
+        known = c->known_texts = new;
+    }
+    buffer_free(&demands->patterns);
+    return c->arena->failed ? NULL : known;
+}
+
+static const char *keyword_of_pattern(const json_t *schema, const char *pattern)
+{
+    if (json_object_get(json_object_get(schema, "patternProperties"), pattern))
+        return "patternProperties";
+    return json_object_get(schema, "pattern") ? "pattern" : "format";
+}
+
+static void demand_pattern(struct text_demands *demands, const json_t *schema, const char *pattern, bool negated)
+{
+    buffer_append_text(&demands->patterns, negated ? "-" : "+");
+    buffer_append(&demands->patterns, pattern, strlen(pattern) + 1);
+    if (!demands->cause.schema)
+        demands->cause = (struct place_of_keyword){schema, keyword_of_pattern(schema, pattern)};
+}
+
+/* NULL if the pattern cannot be enforced, which is reported. */
+static const struct text_rule *compile_pattern(struct compiler *c, const json_t *schema, const char *pattern)
+{
+    struct text_demands demands = {.length = {0, UNLIMITED}};
+    demand_pattern(&demands, schema, pattern, false);
+    const struct known_text *known = arena_spend(c->arena, strlen(pattern) / 8) ? compile_text(c, &demands) : NULL;
+    buffer_free(&demands.patterns);
+    return known && known->rule.automaton ? &known->rule : NULL;
+}
+
+enum verdict scalars_match(struct compiler *c, const json_t *schema, const char *pattern, const char *text)
+{
+    const struct text_rule *rule = compile_pattern(c, schema, pattern);
+    if (!rule || !arena_spend(c->arena, 4 * strlen(text)))
+        return UNCERTAIN;
+    return text_admits(rule, text, strlen(text)) ? VALID : INVALID;
+}
+
+/* A pattern is tried alone first, so that a report names the right one and the others stay enforced. */
+static void read_pattern(struct compiler *c, struct text_demands *demands, const json_t *schema, const char *pattern,
+                         bool negated)
+{
+    if (pattern && compile_pattern(c, schema, pattern))
+        demand_pattern(demands, schema, pattern, negated);
+}
+
+static void append_alternative(struct buffer *pattern, const char *text)
+{
+    buffer_append_text(pattern, "|");
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++)
+        buffer_printf(pattern, *at < 0x80 && !isalnum(*at) ? "\\x%02x" : "%c", *at);
+}
+
+/* Forbids the strings of a FACT_UNLISTED or a FACT_UNNAMED. */
+static void read_exclusion(struct compiler *c, struct text_demands *demands, const struct fact *fact)
+{
+    buffer_append_text(&demands->patterns, "-^([]");
+    const json_t *value;
+    for (size_t i = 0; fact->kind == FACT_UNLISTED && (value = unlisted_value(c, fact, i)); i++)
+        if (json_is_string(value))
+            append_alternative(&demands->patterns, json_string_value(value));
+    json_t *properties = fact->kind == FACT_UNNAMED ? (json_t *)keyword(c, fact->schema, "properties") : NULL;
+    for (void *at = json_object_iter(properties); at; at = json_object_iter_next(properties, at))
+        append_alternative(&demands->patterns, json_object_iter_key(at));
+    buffer_append(&demands->patterns, ")$", sizeof ")$");
+    arena_spend(c->arena, 4 * demands->patterns.length);
+    if (!demands->cause.schema)
+        demands->cause = (struct place_of_keyword){fact->schema, properties ? "properties" : fact->name};
+}
+
+const struct text_rule *scalars_read_strings(struct compiler *c, const struct clause *clause, bool outline)
+{
+    struct text_demands demands = {.length = clause_counts(c, clause, "minLength", "maxLength")};
     for (size_t i = 0; i < clause->count; i++) {
         const json_t *schema = clause->schemas[i];
-        rule->shortest = MAX(rule->shortest, keyword_count(c, schema, "minLength", 0));
-        rule->longest = MIN(rule->longest, keyword_count(c, schema, "maxLength", UNLIMITED));
-        read_format(c, schema, rule, &conditions);
-        const char *pattern = json_string_value(keyword(c, schema, "pattern"));
-        const char *problem = pattern ? pattern_parse(c->arena, pattern, strlen(pattern), &conditions) : NULL;
-        if (problem)
-            keyword_report(c, schema, "pattern", "has %s", problem);
-        patterned = pattern && !patterned ? schema : patterned;
+        read_pattern(c, &demands, schema, json_string_value(keyword(c, schema, "pattern")), false);
+        const struct format *format = format_find(json_string_value(keyword(c, schema, "format")));
+        if (format)
+            demand_pattern(&demands, schema, outline ? format->outline : format->usual, false);
+        if (format && format->longest)
+            demands.length.most = MIN(demands.length.most, format->longest);
     }
-    if (conditions && !(rule->automaton = automaton_build(c->arena, conditions)))
-        keyword_report(c, patterned, "pattern", "is too complex");
-    return text_prepare(rule, c->arena);
-}
-
-static struct demands read_demands(struct compiler *c, const struct clause *clause, enum form form)
-{
-    struct demands demands = {TYPE_ANY, .text = {.longest = UNLIMITED, .raw = form == FORM_RAW}};
-    for (size_t i = 0; i < clause->count; i++)
-        demands.types &= types_of_schema(c, clause->schemas[i]);
-    demands.number = number_rule(!(demands.types & TYPE_FRACTION));
-    if (demands.types & TYPE_INTEGER && !read_numbers(c, clause, &demands.number))
-        demands.types &= ~(unsigned)(TYPE_INTEGER | TYPE_FRACTION);
-    if (demands.number.bounded)
-        arena_spend(c->arena, 4 * STEPS_PER_NUMBER * clause->count);
-    if (demands.types & TYPE_STRING && !read_strings(c, clause, &demands.text))
-        demands.types &= ~(unsigned)TYPE_STRING;
-    return demands;
+    for (const struct fact *fact = clause->facts; fact < clause->facts + clause->fact_count; fact++) {
+        if (fact->kind == FACT_MATCHES || fact->kind == FACT_MISMATCHES)
+            read_pattern(c, &demands, fact->schema, fact->name, fact->kind == FACT_MISMATCHES);
+        else if (fact->kind == FACT_UNLISTED || fact->kind == FACT_UNNAMED)
+            read_exclusion(c, &demands, fact);
+    }
+    const struct known_text *known = compile_text(c, &demands);
+    return known && known->possible ? &known->rule : NULL;
 }
 
 const char *shapes_spell(struct compiler *c, const json_t *value)
@@ -104,15 +236,16 @@ const char *shapes_spell(struct compiler *c, const json_t *value)
 
 static void add_spelling(struct compiler *c, struct target target, const json_t *value, const char *text)
 {
-    if (!text || !grammar_add_literal(c->grammar, target.rule, text, NULL))
-        return;
-    target.rule->shapes->branch = target.branch;
-    target.rule->shapes->literals.items->value = value;
+    if (text && grammar_add_literal(c->grammar, target.rule, text, NULL))
+        target.rule->shapes->literals.items->value = value;
 }
 
-static void add_value(struct compiler *c, struct target target, const json_t *value)
+void shapes_add_value(struct compiler *c, const json_t *value, struct target target)
 {
     const bool raw = target.form == FORM_RAW;
+    const struct text_rule any_text = {.longest = UNLIMITED, .raw = raw};
+    if (json_is_string(value) && !text_admits(&any_text, json_string_value(value), json_string_length(value)))
+        return;
     const char *text = raw && json_is_string(value) ? json_string_value(value) : shapes_spell(c, value);
     add_spelling(c, target, value, text);
     /* Qwen3.5's template teaches Python's constants. */
@@ -120,96 +253,15 @@ static void add_value(struct compiler *c, struct target target, const json_t *va
         add_spelling(c, target, value, json_is_null(value) ? "None" : json_is_true(value) ? "True" : "False");
 }
 
-bool values_equal(struct arena *arena, const json_t *a, const json_t *b)
+void shapes_add_scalars(struct compiler *c, const struct clause *clause, unsigned types, struct target target)
 {
-    const bool nested = json_is_array(a) || json_is_object(a);
-    arena_spend(arena, 4 + (nested ? 4 * json_dumpb(a, NULL, 0, 0) : json_string_length(a) / 16));
-    const bool mixed = json_is_number(a) && json_is_number(b) && json_typeof(a) != json_typeof(b);
-    return mixed ? json_number_value(a) == json_number_value(b) : json_equal(a, b);
-}
-
-static bool is_listed(struct compiler *c, const json_t *schema, const json_t *value, const json_t *source)
-{
-    const json_t *constant = keyword(c, schema, "const"), *list = keyword(c, schema, "enum");
-    bool found = !list || list == source;
-    for (size_t i = 0; !found && i < json_array_size(list) && !c->arena->failed; i++)
-        found = values_equal(c->arena, value, json_array_get(list, i));
-    return found && (!constant || values_equal(c->arena, value, constant));
-}
-
-/* A listed array or object is written as it stands, so nothing else may have a say about its parts. */
-static void check_container_keywords(struct compiler *c, const json_t *schema)
-{
-    static const char *const names[] = {"items",      "prefixItems", "minItems",      "maxItems",
-                                        "properties", "required",    "propertyNames", "additionalProperties"};
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (keyword(c, schema, names[i]))
-            keyword_report(c, schema, names[i], "is not supported beside an enum or const of arrays or objects");
-}
-
-static bool admits(struct compiler *c, const struct clause *clause, const struct demands *demands, const json_t *value,
-                   const json_t *source)
-{
-    const size_t steps = json_is_number(value) ? 3 * STEPS_PER_NUMBER : json_string_length(value);
-    if (!arena_spend(c->arena, steps) || !(type_of_value(value) & demands->types))
-        return false;
-    for (size_t i = 0; i < clause->count; i++) {
-        if (!is_listed(c, clause->schemas[i], value, source))
-            return false;
-        if (type_of_value(value) & (TYPE_ARRAY | TYPE_OBJECT))
-            check_container_keywords(c, clause->schemas[i]);
+    struct shape number = {.kind = SHAPE_NUMBER};
+    if (types & TYPE_NUMBER && scalars_read_numbers(c, clause, &number.number))
+        grammar_add(c->grammar, target.rule, &number);
+    const struct text_rule *rule = types & TYPE_STRING ? scalars_read_strings(c, clause, false) : NULL;
+    if (rule) {
+        struct shape text = {SHAPE_TEXT, .text = *rule};
+        text.text.raw = target.form == FORM_RAW;
+        grammar_add(c->grammar, target.rule, &text);
     }
-    if (json_is_string(value))
-        return text_admits(&demands->text, json_string_value(value), json_string_length(value));
-    return !json_is_number(value) || number_admits(&demands->number, value);
-}
-
-/* False if the clause lists no values. */
-static bool add_listed_values(struct compiler *c, const struct clause *clause, const struct demands *demands,
-                              struct target target)
-{
-    for (size_t i = 0; i < clause->count; i++) {
-        const json_t *constant = keyword(c, clause->schemas[i], "const"),
-                     *list = keyword(c, clause->schemas[i], "enum");
-        if (!constant && !list)
-            continue;
-        if (target.form == FORM_PARAMETERS) {
-            keyword_report(c, clause->schemas[i], constant ? "const" : "enum", "must be inside a parameter");
-            continue;
-        }
-        for (size_t j = 0; j < (constant ? 1 : json_array_size(list)) && !c->arena->failed; j++) {
-            const json_t *value = constant ? constant : json_array_get(list, j);
-            /* Bounds are not exact out there, so another branch might be thought to exclude it. */
-            if (target.branch && fabs(json_number_value(value)) >= 0x1p63)
-                keyword_report(c, clause->schemas[i], constant ? "const" : "enum",
-                               "has too large a number for a oneOf");
-            if (admits(c, clause, demands, value, constant ? NULL : list))
-                add_value(c, target, value);
-        }
-        return true;
-    }
-    return false;
-}
-
-void shapes_add(struct compiler *c, const struct clause *clause, struct target target)
-{
-    const struct demands demands = read_demands(c, clause, target.form);
-    if (add_listed_values(c, clause, &demands, target))
-        return;
-    if (demands.types & TYPE_NULL)
-        add_value(c, target, json_null());
-    if (demands.types & TYPE_BOOLEAN) {
-        add_value(c, target, json_true());
-        add_value(c, target, json_false());
-    }
-    if (demands.types & TYPE_INTEGER)
-        grammar_add(c->grammar, target.rule,
-                    &(struct shape){SHAPE_NUMBER, .branch = target.branch, .number = demands.number});
-    if (demands.types & TYPE_STRING)
-        grammar_add(c->grammar, target.rule,
-                    &(struct shape){SHAPE_TEXT, .branch = target.branch, .text = demands.text});
-    if (demands.types & TYPE_ARRAY)
-        shapes_add_array(c, clause, target);
-    if (demands.types & TYPE_OBJECT)
-        shapes_add_object(c, clause, target);
 }

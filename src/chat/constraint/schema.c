@@ -1,133 +1,149 @@
 #include "chat/constraint/schema.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/numbers.h"
 #include "chat/constraint/compiler.h"
 
 /* A rule that has been asked for. */
 struct job {
-    struct rule *rule;
-    enum form form;
+    struct target target;
+    struct mark mark;
     const json_t **schemas;
-    size_t count;
-    const json_t *one_of; /* the first schema with a oneOf that it met */
-    size_t branches;
+    struct fact *facts;
+    struct place_of_keyword cause;
     struct job *next, *next_in_bucket;
 };
 
-static bool holds(const struct clause *clause, const json_t *schema)
-{
-    for (size_t i = 0; i < clause->count; i++)
-        if (clause->schemas[i] == schema)
-            return true;
-    return false;
-}
+struct count_check {
+    const json_t *schema;
+    struct shape *shape;
+    struct count_check *next;
+};
 
-void clause_append(struct compiler *c, struct clause *clause, const json_t *schema)
+const json_t *compiler_own(struct compiler *c, json_t *value)
 {
-    if (!schema || holds(clause, schema))
-        return;
-    if (clause->count == MAX_CLAUSE)
-        arena_fail(c->arena, "more than %d schemas apply to one value; use fewer allOf, anyOf and $ref", MAX_CLAUSE);
-    else
-        clause->schemas[clause->count++] = schema;
-}
-
-const json_t *compiler_own(struct compiler *c, json_t *schema)
-{
-    if (json_array_append_new(c->made, schema) == 0)
-        return schema;
+    if (json_array_append_new(c->made, value) == 0)
+        return value;
     arena_fail_for_memory(c->arena);
     return NULL;
 }
 
-const struct rule *compiler_rule(struct compiler *c, const struct clause *schemas, enum form form)
+const json_t *compiler_remember(struct compiler *c, json_t *table, const json_t *schema, json_t *value)
 {
-    const size_t bytes = schemas->count * sizeof(json_t *);
-    struct job **bucket = &c->buckets[XXH3_64bits(schemas->schemas, bytes) % JOB_BUCKETS];
+    if (json_object_setn_new_nocheck(table, (const char *)&schema, sizeof(json_t *), value) == 0)
+        return value;
+    arena_fail_for_memory(c->arena);
+    return NULL;
+}
+
+const json_t *compiler_recall(const json_t *table, const json_t *schema)
+{
+    return json_object_getn(table, (const char *)&schema, sizeof(json_t *));
+}
+
+static bool is_for(const struct job *job, const struct clause *clause, enum form form)
+{
+    return job->target.form == form && job->mark.excluded == clause->excluded && job->mark.count == clause->count &&
+           job->mark.fact_count == clause->fact_count &&
+           memcmp(job->schemas, clause->schemas, clause->count * sizeof(json_t *)) == 0 &&
+           memcmp(job->facts, clause->facts, clause->fact_count * sizeof *job->facts) == 0;
+}
+
+const struct rule *compiler_rule(struct compiler *c, const struct clause *clause, enum form form)
+{
+    const size_t schema_bytes = clause->count * sizeof(json_t *), fact_bytes = clause->fact_count * sizeof(struct fact);
+    const uint64_t hash = XXH3_64bits_withSeed(clause->facts, fact_bytes, XXH3_64bits(clause->schemas, schema_bytes));
+    struct job **bucket = &c->buckets[hash % JOB_BUCKETS];
     for (const struct job *job = *bucket; job; job = job->next_in_bucket)
-        if (job->form == form && job->count == schemas->count && memcmp(job->schemas, schemas->schemas, bytes) == 0)
-            return job->rule;
+        if (is_for(job, clause, form))
+            return job->target.rule;
     struct rule *rule = grammar_rule(c->grammar);
-    const json_t **copy = ARENA_NEW(c->arena, const json_t *, schemas->count);
+    const json_t **schemas = ARENA_NEW(c->arena, const json_t *, clause->count);
+    struct fact *facts = ARENA_NEW(c->arena, struct fact, clause->fact_count);
     struct job *job = ARENA_NEW(c->arena, struct job, 1);
     if (!job)
         return NULL;
-    *job = (struct job){rule, form, memcpy(copy, schemas->schemas, bytes), schemas->count, .next_in_bucket = *bucket};
+    memcpy(schemas, clause->schemas, schema_bytes);
+    memcpy(facts, clause->facts, fact_bytes);
+    *job = (struct job){{rule, form}, clause->mark, schemas, facts, .next_in_bucket = *bucket};
+    if (clause->fact_count)
+        job->cause = c->cause;
     *bucket = *c->end_of_jobs = job;
     c->end_of_jobs = &job->next;
     return rule;
 }
 
-/* Adds a schema with those that it brings along. False if that leaves no valid value. */
-static bool include(struct compiler *c, struct clause *clause, const json_t *schema)
+void compiler_check_count(struct compiler *c, const json_t *schema, struct rule *rule)
 {
-    if (!arena_spend(c->arena, 1 + clause->count) || json_is_false(schema))
-        return false;
-    if (!json_is_object(schema) || holds(clause, schema))
-        return true;
-    clause_append(c, clause, schema);
-    keywords_check(c, schema);
-    if (keyword(c, schema, "not") || !include(c, clause, keyword_follow_reference(c, schema)))
-        return false;
-    const json_t *parts = keyword(c, schema, "allOf");
-    for (size_t i = 0; i < json_array_size(parts); i++)
-        if (!include(c, clause, json_array_get(parts, i)))
-            return false;
-    return true;
+    struct count_check *check = ARENA_NEW(c->arena, struct count_check, 1);
+    if (check) {
+        *check = (struct count_check){schema, rule->shapes, c->checks};
+        c->checks = check;
+    }
 }
 
-/* Takes each branch of each choice in turn. Choice 2i is the anyOf of the clause's schema i, and 2i + 1 its oneOf. */
-static void expand(struct compiler *c, struct job *job, struct clause *clause, size_t choice, bool exclusive)
+static void run(struct compiler *c, const struct job *job)
 {
-    const json_t *branches = NULL;
-    for (; !branches && choice < 2 * clause->count; choice++)
-        branches = keyword(c, clause->schemas[choice / 2], choice % 2 ? "oneOf" : "anyOf");
-    if (!branches) {
-        shapes_add(c, clause, (struct target){job->rule, job->form, exclusive ? ++job->branches : 0});
+    struct clause source = {.mark = job->mark};
+    memcpy(source.schemas, job->schemas, source.count * sizeof(json_t *));
+    memcpy(source.facts, job->facts, source.fact_count * sizeof *job->facts);
+    c->cause = job->cause;
+    if (cases_add(c, &source, job->target, false))
         return;
-    }
-    const bool is_one_of = choice % 2 == 0;
-    if (is_one_of && !job->one_of)
-        job->one_of = clause->schemas[choice / 2 - 1];
-    for (size_t i = 0, count = clause->count; i < json_array_size(branches) && !c->arena->failed; i++) {
-        if (include(c, clause, json_array_get(branches, i)))
-            expand(c, job, clause, choice, exclusive || is_one_of);
-        clause->count = count;
-    }
+    keyword_report(c, c->cause.schema, c->cause.keyword, "leaves too many cases to tell apart");
+    job->target.rule->shapes = NULL;
+    cases_add(c, &source, job->target, true);
 }
 
-static void run(struct compiler *c, struct job *job)
+/* Too few different items may only be too few that could be counted, so the array is not just left out. */
+static bool check_counts(struct compiler *c)
 {
-    struct clause clause = {0};
-    for (size_t i = 0; i < job->count; i++)
-        if (!include(c, &clause, job->schemas[i]))
-            return;
-    expand(c, job, &clause, 0, false);
+    bool passed = true;
+    for (const struct count_check *check = c->checks; check && !c->arena->failed; check = check->next) {
+        struct array_rule *array = &check->shape->array;
+        if (check->shape->depth < IMPOSSIBLE || array->items[0]->depth == IMPOSSIBLE)
+            continue;
+        keyword_report(c, check->schema, "uniqueItems", "needs more different items than are known to exist");
+        array->unique = passed = false;
+    }
+    return passed;
 }
 
 static const struct rule *compile(struct compiler *c, enum schema_use use)
 {
     if (c->root && !json_is_object(c->root) && !json_is_boolean(c->root))
         arena_fail(c->arena, "a schema must be a JSON object");
-    struct clause start = {0};
-    clause_append(c, &start, c->root ? c->root : compiler_own(c, json_pack("{s:{}}", "properties")));
-    if (use != SCHEMA_ANSWER)
-        clause_append(c, &start, compiler_own(c, json_pack("{s:s}", "type", "object")));
+    const struct rule *older = c->grammar->rules;
+    struct clause start = {.excluded = use == SCHEMA_ANSWER ? 0 : TYPE_ANY & ~TYPE_OBJECT};
+    clause_append(c, &start, c->root ? c->root : compiler_own(c, json_pack("{s:b}", "additionalProperties", false)));
     const struct rule *rule = compiler_rule(c, &start, use == SCHEMA_XML_ARGUMENTS ? FORM_PARAMETERS : FORM_JSON);
-    for (struct job *job = c->first_job; job && !c->arena->failed; job = job->next)
-        run(c, job);
     for (const struct job *job = c->first_job; job && !c->arena->failed; job = job->next)
-        if (job->one_of && !branches_are_exclusive(c->arena, job->rule))
-            keyword_report(c, job->one_of, "oneOf", "has branches that may overlap, which only anyOf allows");
+        run(c, job);
+    grammar_settle(c->grammar, older);
+    if (!check_counts(c))
+        grammar_settle(c->grammar, older);
     return rule;
+}
+
+/* As in "http://json-schema.org/draft-04/schema#" and "https://json-schema.org/draft/2020-12/schema". */
+static int draft_of(const json_t *schema)
+{
+    const char *uri = json_string_value(json_object_get(schema, "$schema"));
+    const char *word = uri ? strstr(uri, "/draft") : NULL;
+    return word && word[strlen("/draft")] ? (int)strtol(word + strlen("/draft-"), NULL, 10) : 0;
 }
 
 const struct rule *schema_compile(struct grammar *grammar, const json_t *schema, enum schema_use use,
                                   const char *lenient_name)
 {
-    struct compiler c = {grammar, &grammar->arena, schema, lenient_name, use != SCHEMA_ANSWER, .made = json_array()};
+    struct compiler c = {grammar,          &grammar->arena,     schema, lenient_name, use != SCHEMA_ANSWER,
+                         draft_of(schema), .made = json_array()};
+    json_t **const tables[] = {&c.required, &c.targets, &c.bases, &c.named};
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        *tables[i] = (json_t *)compiler_own(&c, json_object());
     c.end_of_jobs = &c.first_job;
     const struct rule *rule = compile(&c, use);
     json_decref(c.made);

@@ -62,6 +62,47 @@ bool text_prepare(struct text_rule *rule, struct arena *arena)
            can_finish(rule, 0, 0);
 }
 
+/* From the number of strings of `length` that lead to each state, the same for one character more. */
+static bool count_longer(const struct text_rule *rule, const uint32_t *before, uint32_t *after, uint32_t length,
+                         uint32_t enough)
+{
+    const struct automaton *automaton = rule->automaton;
+    bool any = false;
+    memset(after, 0, (size_t)automaton->states * sizeof *after);
+    for (int state = 0; state < automaton->states; state++) {
+        for (int c = automaton_class(automaton, ' '); before[state] && c < automaton->classes; c++) {
+            const uint16_t next = automaton->next[state * automaton->classes + c];
+            const uint64_t characters = automaton->starts[c + 1] - MAX(automaton->starts[c], ' ');
+            if (can_finish(rule, next, length + 1)) {
+                after[next] = (uint32_t)MIN(after[next] + characters * before[state], enough);
+                any = true;
+            }
+        }
+    }
+    return any;
+}
+
+uint32_t text_variety(const struct text_rule *rule, struct arena *arena, uint32_t enough)
+{
+    const struct automaton *automaton = rule->automaton;
+    if (!automaton)
+        return rule->longest ? enough : 1;
+    const size_t states = (size_t)automaton->states;
+    uint32_t *rows = ARENA_NEW(arena, uint32_t, 2 * states), total = 0;
+    if (rows)
+        rows[0] = 1;
+    for (uint32_t length = 0; rows && total < enough && arena_spend(arena, states); length++) {
+        const uint32_t *row = rows + length % 2 * states;
+        for (size_t state = 0; state < states; state++) {
+            total += length >= rule->shortest && automaton->accepts[state] ? row[state] : 0;
+            arena_spend(arena, row[state] ? (size_t)automaton->classes : 0);
+        }
+        if (!count_longer(rule, row, rows + (length + 1) % 2 * states, length, enough))
+            break;
+    }
+    return MIN(total, enough);
+}
+
 static bool is_complete(const struct text_rule *rule, const struct text_cursor *cursor)
 {
     return cursor->length >= rule->shortest && (!rule->automaton || rule->automaton->accepts[cursor->state]);
@@ -216,6 +257,11 @@ bool text_feed(const struct text_rule *rule, struct text_cursor *cursor, int byt
 bool text_may_end(const struct text_rule *rule, const struct text_cursor *cursor)
 {
     return rule->raw ? cursor->phase != IN_UTF8 && is_complete(rule, cursor) : cursor->phase == CLOSED;
+}
+
+bool text_is_escaping(const struct text_cursor *cursor)
+{
+    return cursor->phase == ESCAPE;
 }
 
 bool text_admits(const struct text_rule *rule, const char *text, size_t length)

@@ -19,6 +19,9 @@ bool text_prepare(struct text_rule *rule, struct arena *arena);
 
 bool text_admits(const struct text_rule *rule, const char *text, size_t length);
 
+/* There are at least this many different strings without control characters. Counting stops at `enough`. */
+uint32_t text_variety(const struct text_rule *rule, struct arena *arena, uint32_t enough);
+
 /* Start from {0}. */
 struct text_cursor {
     uint32_t length;
@@ -32,3 +35,6 @@ struct text_cursor {
 /* After false the cursor is spoilt. */
 bool text_feed(const struct text_rule *rule, struct text_cursor *cursor, int byte);
 bool text_may_end(const struct text_rule *rule, const struct text_cursor *cursor);
+
+/* Whether the last byte was the backslash that opens an escape. */
+bool text_is_escaping(const struct text_cursor *cursor);

@@ -1,0 +1,9 @@
+/* Equality as JSON Schema defines it. */
+#pragma once
+
+#include <jansson.h>
+
+#include "chat/constraint/arena.h"
+
+/* As json_equal, but 1 equals 1.0. */
+bool values_equal(struct arena *arena, const json_t *a, const json_t *b);
