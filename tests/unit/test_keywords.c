@@ -43,6 +43,8 @@ static void formats(void **state)
         {"{'format': 'uri-template'}", {"'/a/{id}{?q,n}'", "'{a`'"}},
         {"{'format': 'json-pointer'}", {"'/a~1b/0'", "'`a", "'/~`2"}},
         {"{'format': 'regex'}", {"'^([a-z0-9_-]+|\\\\d{2,4})\\\\.c$'", "'(a`'", "'`*"}},
+        {"{'type': 'string', 'oneOf': [{'format': 'ipv6'}, {'format': 'host-name'}]}", {"'a.org'", "'`:"}},
+        {"{'pattern': '^\\\\s$'}", {"' '", "'\\u`f"}},
         {"{'format': 'ipvanyinterface'}", {"'10.0.0.1/8'", "'::1/128'", "'10.0.0.1/3`3"}},
     };
     CHECK(examples);
@@ -72,6 +74,15 @@ static void unique_items(void **state)
         {"{'anyOf': [{'uniqueItems': true}, {'maxItems': 2}], 'type': 'array'}", {"[1,1]", "[1,2,3]", "[1,1`,"}},
     };
     CHECK(examples);
+
+    /* Trying the fixed members in every order would use up the search before it got to `true`. */
+    const struct example unordered = {
+        "{'properties': {'list': {'uniqueItems': true, 'minItems': 2, 'items': {'type': 'object', 'properties':"
+        " {'a': {'type': 'boolean'}}, 'required': ['a', 'b', 'c', 'd', 'e', 'f', 'g', 'h', 'i'], 'maxProperties': 9,"
+        " 'additionalProperties': {'const': 1}}}}}",
+        {"{'list':[{'a':false,'b':1,'c':1,'d':1,'e':1,'f':1,'g':1,'h':1,'i':1},"
+         "{'i':1,'h':1,'g':1,'f':1,'e':1,'d':1,'c':1,'b':1,'a':true}]}"}};
+    check_examples(&unordered, 1, SCHEMA_JSON_ARGUMENTS, NULL);
 }
 
 static void contained_items(void **state)

@@ -46,7 +46,6 @@
 
 #define EMAIL MAILBOX "@" LABEL "(\\." LABEL ")+"
 #define HOSTNAME NO_PUNYCODE LABEL "(\\." LABEL ")*"
-#define ANY_UUID "^[\\w{}:-]{32,}$"
 #define UUID(version) "^" HEX "{8}-" HEX "{4}-" #version HEX "{3}-[89abAB]" HEX "{3}-" HEX "{12}$"
 #define BASE64(digit) "^(" digit "{4})*(" digit "[AQgw]==|" digit "{2}[AEIMQUYcgkosw048]=)?$"
 #define IPV4_INTERFACE IPV4 "(/(3[0-2]|[12]?\\d))?"
@@ -69,17 +68,10 @@ static const struct format formats[] = {
     {"duration", "^" DURATION "$", "^[+-]?P[\\dT.,+-]", 0},
     {"email", "^" EMAIL "$", "@", 254},
     {"idn-email", "^" EMAIL "$", "@", 254},
-    {"name-email", "^(\\w+( \\w+)* <" EMAIL ">|" EMAIL ")$", "@", 254},
     {"hostname", "^" HOSTNAME "$", "^[^ /:@]+$", 253},
-    {"host-name", "^" HOSTNAME "$", "^[^ /:@]+$", 253},
     {"idn-hostname", "^(?!(.*\\.)?..--)" HOSTNAME "$", "^[^ /:@]+$", 253},
     {"ipv4", "^" IPV4 "$", "^\\d+(\\.\\d+){3}$", 0},
-    {"ip-address", "^" IPV4 "$", "^\\d+(\\.\\d+){3}$", 0},
     {"ipv6", "^" IPV6 "$", "^" HEX "*:" HEX "*:", 0},
-    {"ipvanyaddress", "^(" IPV4 "|" IPV6 ")$", "[.:]", 0},
-    {"ipv4interface", "^" IPV4_INTERFACE "$", "\\.", 0},
-    {"ipv6interface", "^" IPV6_INTERFACE "$", ":", 0},
-    {"ipvanyinterface", "^(" IPV4_INTERFACE "|" IPV6_INTERFACE ")$", "[.:]", 0},
     {"uri", "^" URI "$", "^[A-Za-z][A-Za-z0-9+.-]*:[^ ]*$", 0},
     {"iri", "^" URI "$", "^[A-Za-z][A-Za-z0-9+.-]*:[^ ]*$", 0},
     {"uri-reference", "^(" URI "|" RELATIVE ")$", "^[^ ]*$", 0},
@@ -88,17 +80,26 @@ static const struct format formats[] = {
     {"json-pointer", "^" POINTER "$", "^(/|$)", 0},
     {"relative-json-pointer", "^(0|[1-9]{1,9})(#|" POINTER ")$", "^\\d", 0},
     {"regex", "^" REGEX "$", "", 0},
-    {"uuid", "^" HEX "{8}(-" HEX "{4}){3}-" HEX "{12}$", ANY_UUID, 0},
-    {"uuid1", UUID(1), ANY_UUID, 0},
-    {"uuid3", UUID(3), ANY_UUID, 0},
-    {"uuid4", UUID(4), ANY_UUID, 0},
-    {"uuid5", UUID(5), ANY_UUID, 0},
-    {"uuid6", UUID(6), ANY_UUID, 0},
-    {"uuid7", UUID(7), ANY_UUID, 0},
-    {"uuid8", UUID(8), ANY_UUID, 0},
-    {"byte", BASE64("[A-Za-z0-9+/]"), "^[\\w\\s+/=]*$", 0},
-    {"base64", BASE64("[A-Za-z0-9+/]"), "^[\\w\\s+/=]*$", 0},
-    {"base64url", BASE64("[\\w-]"), "^[\\w=-]*$", 0},
+    {"uuid", "^" HEX "{8}(-" HEX "{4}){3}-" HEX "{12}$", "^[\\w{}:-]{32,}$", 0},
+
+    /* Most validators do not know these, and take any string for one. */
+    {"name-email", "^(\\w+( \\w+)* <" EMAIL ">|" EMAIL ")$", "", 254},
+    {"host-name", "^" HOSTNAME "$", "", 253},
+    {"ip-address", "^" IPV4 "$", "", 0},
+    {"ipvanyaddress", "^(" IPV4 "|" IPV6 ")$", "", 0},
+    {"ipv4interface", "^" IPV4_INTERFACE "$", "", 0},
+    {"ipv6interface", "^" IPV6_INTERFACE "$", "", 0},
+    {"ipvanyinterface", "^(" IPV4_INTERFACE "|" IPV6_INTERFACE ")$", "", 0},
+    {"uuid1", UUID(1), "", 0},
+    {"uuid3", UUID(3), "", 0},
+    {"uuid4", UUID(4), "", 0},
+    {"uuid5", UUID(5), "", 0},
+    {"uuid6", UUID(6), "", 0},
+    {"uuid7", UUID(7), "", 0},
+    {"uuid8", UUID(8), "", 0},
+    {"byte", BASE64("[A-Za-z0-9+/]"), "", 0},
+    {"base64", BASE64("[A-Za-z0-9+/]"), "", 0},
+    {"base64url", BASE64("[\\w-]"), "", 0},
 };
 
 const struct format *format_find(const char *name)

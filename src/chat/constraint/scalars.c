@@ -91,41 +91,52 @@ bool scalars_read_numbers(struct compiler *c, const struct clause *clause, struc
     return arena_spend(c->arena, STEPS_PER_NUMBER * numbers) && number_is_possible(rule);
 }
 
-static const struct known_text *find_text(struct compiler *c, const struct text_demands *demands)
+/* One with the same patterns, and with the same lengths too if `exact`. */
+static const struct known_text *find_text(struct compiler *c, const struct text_demands *demands, bool exact)
 {
     const size_t bytes = demands->patterns.length;
     for (const struct known_text *known = c->known_texts; known && arena_spend(c->arena, 1); known = known->next)
-        if (known->bytes == bytes && known->rule.shortest == demands->length.fewest &&
-            known->rule.longest == demands->length.most &&
-            (!bytes || memcmp(known->patterns, demands->patterns.data, bytes) == 0))
+        if (known->bytes == bytes && (!bytes || memcmp(known->patterns, demands->patterns.data, bytes) == 0) &&
+            (!exact || (known->rule.shortest == demands->length.fewest && known->rule.longest == demands->length.most)))
             return known;
     return NULL;
 }
 
-/* Frees the demands. Patterns that are too complex together are reported, and leave the rule without an automaton. */
+/* NULL without patterns, or after a report. */
+static const struct automaton *build_automaton(struct compiler *c, const struct text_demands *demands)
+{
+    const struct known_text *similar = find_text(c, demands, false);
+    if (similar)
+        return similar->rule.automaton;
+    const struct buffer *patterns = &demands->patterns;
+    const struct condition *conditions = NULL;
+    for (size_t at = 0; at < patterns->length; at += strlen(patterns->data + at) + 1) {
+        const char *problem = pattern_parse(c->arena, patterns->data + at + 1, patterns->data[at] == '-', &conditions);
+        if (problem)
+            keyword_report(c, demands->cause.schema, demands->cause.keyword, "has %s", problem);
+    }
+    const struct automaton *automaton = conditions ? automaton_build(c->arena, conditions) : NULL;
+    if (conditions && !automaton)
+        keyword_report(c, demands->cause.schema, demands->cause.keyword, "is too complex");
+    return automaton;
+}
+
+/* Frees the demands. */
 static const struct known_text *compile_text(struct compiler *c, struct text_demands *demands)
 {
     const struct buffer *patterns = &demands->patterns;
     if (patterns->failed)
         arena_fail_for_memory(c->arena);
-    const struct known_text *known = find_text(c, demands);
-    struct known_text *new = known ? NULL : ARENA_NEW(c->arena, struct known_text, 1);
-    if (new) {
-        *new = (struct known_text){patterns->length ? arena_copy(c->arena, patterns->data, patterns->length) : NULL,
-                                   patterns->length,
-                                   {.shortest = demands->length.fewest, .longest = demands->length.most},
-                                   .next = c->known_texts};
-        const struct condition *conditions = NULL;
-        for (size_t at = 0; at < patterns->length; at += strlen(patterns->data + at) + 1) {
-            const char *problem =
-                pattern_parse(c->arena, patterns->data + at + 1, patterns->data[at] == '-', &conditions);
-            if (problem)
-                keyword_report(c, demands->cause.schema, demands->cause.keyword, "has %s", problem);
-        }
-        if (conditions && !(new->rule.automaton = automaton_build(c->arena, conditions)))
-            keyword_report(c, demands->cause.schema, demands->cause.keyword, "is too complex");
-        new->possible = text_prepare(&new->rule, c->arena);
-        known = c->known_texts = new;
+    const struct known_text *known = find_text(c, demands, true);
+    struct known_text *made = known ? NULL : ARENA_NEW(c->arena, struct known_text, 1);
+    if (made) {
+        made->patterns = patterns->length ? arena_copy(c->arena, patterns->data, patterns->length) : NULL;
+        made->bytes = patterns->length;
+        made->rule =
+            (struct text_rule){demands->length.fewest, demands->length.most, .automaton = build_automaton(c, demands)};
+        made->possible = text_prepare(&made->rule, c->arena);
+        made->next = c->known_texts;
+        known = c->known_texts = made;
     }
     buffer_free(&demands->patterns);
     return c->arena->failed ? NULL : known;
