@@ -297,7 +297,7 @@ def test_a_raw_prompt_is_counted_only_so_far(plain, token):
         (CHAT, {"n": 2}, "'n'"),
         (CHAT, {"logprobs": True, "top_logprobs": 21}, "top_logprobs"),
         (CHAT, {"response_format": {"type": "json_schema"}}, "with a schema"),
-        (CHAT, {"response_format": {"type": "json_schema", "schema": {"not": {"type": "null"}}}}, "'not'"),
+        (CHAT, {"response_format": {"type": "json_schema", "schema": {"$dynamicRef": "#a"}}}, "'$dynamicRef'"),
         (RESPONSES, {"input": None}, "input is required"),
         (RESPONSES, {"previous_response_id": "resp_1"}, "previous_response_id"),
         (RESPONSES, {"input": [{"type": "item_reference"}]}, "stores no items"),

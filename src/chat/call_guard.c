@@ -103,6 +103,12 @@ static struct trial try_token(struct call_guard *guard, int32_t id)
     return trial;
 }
 
+static bool lacked_memory(const struct call_guard *guard)
+{
+    return matcher_lacked_memory(guard->current) || matcher_lacked_memory(guard->next) ||
+           matcher_lacked_memory(guard->checker);
+}
+
 static bool allows(void *context, int32_t id)
 {
     struct call_guard *guard = context;
@@ -110,7 +116,7 @@ static bool allows(void *context, int32_t id)
         return false;
     const struct trial trial = try_token(guard, id);
     matcher_pop(guard->current, trial.pushed);
-    return trial.fits;
+    return trial.fits || lacked_memory(guard); /* which `advance` reports */
 }
 
 static int list(void *context, bool hasty, int32_t *ids)
@@ -119,6 +125,8 @@ static int list(void *context, bool hasty, int32_t *ids)
     if (!guard->constrains)
         return hasty ? 0 : token_trie_list_by_asking(guard->trie, allows, guard, ids);
     const int count = token_trie_list_matching(guard->trie, guard->current, hasty, ids);
+    if (lacked_memory(guard))
+        return token_trie_list_by_asking(guard->trie, allows, guard, ids);
     return count < 0 ? 0 : count;
 }
 
@@ -126,7 +134,7 @@ static bool advance(void *context, int32_t id, struct error *err)
 {
     struct call_guard *guard = context;
     const struct trial trial = try_token(guard, id);
-    if (trial.failed)
+    if (trial.failed || lacked_memory(guard))
         return error_no_memory(err, "the reply");
     if (!trial.fits)
         return error_set(err, ERROR_USAGE, "token %d does not continue the call", id);

@@ -98,7 +98,7 @@ static bool allows(void *context, int32_t id)
     if (is_ending(c, id))
         return matcher_is_complete(c->matcher);
     if (!try_token(c, id))
-        return false;
+        return matcher_lacked_memory(c->matcher); /* which `advance` reports */
     matcher_pop(c->matcher, c->trie->texts[id].length);
     return true;
 }
@@ -109,6 +109,8 @@ static int list(void *context, bool hasty, int32_t *ids)
     if (c->phase == REASONING || !c->matcher)
         return hasty ? 0 : token_trie_list_by_asking(c->trie, allows, c, ids);
     int count = token_trie_list_matching(c->trie, c->matcher, hasty, ids);
+    if (matcher_lacked_memory(c->matcher))
+        return token_trie_list_by_asking(c->trie, allows, c, ids);
     if (count < 0)
         return 0;
     if (c->phase == MAY_REASON)
@@ -153,6 +155,11 @@ static void think(struct constraint *c, int32_t id)
     c->call = follow_call(c, id);
 }
 
+static bool check_memory(const struct constraint *c, struct error *err)
+{
+    return !c->matcher || !matcher_lacked_memory(c->matcher) || error_no_memory(err, "the constraint");
+}
+
 static bool write_answer(struct constraint *c, int32_t id, struct error *err)
 {
     if (first_mark(c->trie->texts[id]) >= 0)
@@ -160,7 +167,8 @@ static bool write_answer(struct constraint *c, int32_t id, struct error *err)
     if (!c->matcher)
         return true;
     if (!try_token(c, id))
-        return error_set(err, ERROR_USAGE, "token %d does not continue the required format", id);
+        return check_memory(c, err) &&
+               error_set(err, ERROR_USAGE, "token %d does not continue the required format", id);
     matcher_commit(c->matcher);
     return true;
 }
@@ -176,7 +184,7 @@ static bool advance(void *context, int32_t id, struct error *err)
         begin(c, REASONING);
     else
         return write_answer(c, id, err);
-    return true;
+    return check_memory(c, err);
 }
 
 static bool prepare(struct constraint *c, const struct constraint_request *request, struct error *err)

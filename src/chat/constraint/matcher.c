@@ -130,6 +130,11 @@ void matcher_pop(struct matcher *matcher, size_t count)
     matcher->text.length -= count;
 }
 
+bool matcher_lacked_memory(const struct matcher *matcher)
+{
+    return matcher->text.failed;
+}
+
 bool matcher_is_complete(struct matcher *matcher)
 {
     matcher->complete = false;

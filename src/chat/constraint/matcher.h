@@ -21,6 +21,9 @@ bool matcher_push(struct matcher *matcher, uint8_t byte);
 void matcher_pop(struct matcher *matcher, size_t count);
 void matcher_commit(struct matcher *matcher);
 
+/* From then on it refuses every byte. */
+bool matcher_lacked_memory(const struct matcher *matcher);
+
 bool matcher_is_complete(struct matcher *matcher);
 
 /* A count that grows with the time spent, by one for about ten nanoseconds. */
