@@ -1,6 +1,8 @@
 """The conversation cache: a random walk against fresh reads, and what users see of it."""
 
+import fcntl
 import json
+import os
 import shutil
 import stat
 from dataclasses import replace
@@ -17,11 +19,11 @@ AMPLE, TINY = 1000, 2  # room in RAM, counted in short conversations
 @pytest.fixture
 def walk(models):
     def run(device, name, seed, requests, room, *options):
-        options = ("--exact", "--threads=1", "--ctx=512", *options)
+        options = ("--threads=1", "--ctx=512", *options)
         result = device.program("conversation_walk", models(name), seed, requests, room, options=options)
         counts = json.loads(result.stdout)
         assert result.stderr == ""
-        assert counts["worst"] <= 1e-4
+        assert counts["worst"] <= (1e-4 if "--exact" in options else 0)
         assert counts["compared"] >= requests / 3
         return counts
 
@@ -60,10 +62,17 @@ def test_a_walk_through_a_pipeline(walk, cpu, tmp_path, room, prefill):
 
 
 @pytest.mark.parametrize(
-    ("device", "name"), [("gpu_split", "qwen4exp"), ("gpu", "qwen35moe"), ("gpu", "qwen3")], indirect=["device"]
+    ("device", "name", "options"),
+    [
+        ("gpu_split", "qwen4exp", ("--exact",)),
+        ("gpu", "qwen35moe", ()),
+        ("gpu", "qwen3", ()),
+        pytest.param("gpu_split", "qwen4exp", (), marks=pytest.mark.full),
+    ],
+    indirect=["device"],
 )
-def test_a_walk_on_the_gpu(walk, device, tmp_path, name):
-    counts = walk(device, name, 5, 14, TINY, "--batch=2", "--prefill=64", "--cache-dir", tmp_path)
+def test_a_walk_on_the_gpu(walk, device, tmp_path, name, options):
+    counts = walk(device, name, 5, 14, TINY, "--batch=2", "--prefill=70", "--cache-dir", tmp_path, *options)
     assert min(counts["restored"], counts["recalled"]) > 0
 
 
@@ -168,6 +177,52 @@ def test_the_log_explains_a_miss_that_spares_most_of_the_conversation(strata, mo
         cached = ask(server, system + turn(model, 3, 280) + opening)[1]
     assert cached > len(system)
     assert f"cache: reusing {cached} of 583 tokens; the prompt differs" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["qwen35moe", "qwen3"])
+def test_a_key_reuses_only_its_own_state(strata, models, tmp_path, name):
+    model = models(name)
+    secret = turn(model, 1, 300) + turn(model, 0, 3)
+    (tmp_path / "keys").write_text("first\nsecond\nthird\n")
+    options = ("--api-key-file", tmp_path / "keys", "--cache-dir", tmp_path / "cache", "--batch=2")
+
+    def cached(server, key, **fields):
+        body = {"prompt": secret, "max_tokens": 2} | fields
+        return (
+            server.ask(body, headers={"Authorization": f"Bearer {key}"})["usage"]["prompt_tokens_details"][
+                "cached_tokens"
+            ]
+            > 0
+        )
+
+    with serve(strata, model, *options) as server:
+        assert [cached(server, key) for key in ("first", "second", "first", "second")] == [False, False, True, True]
+        assert [cached(server, "first", cache_salt=salt) for salt in "aba"] == [False, False, True]
+    with serve(strata, model, *options) as server:
+        assert [cached(server, key) for key in ("first", "third")] == [True, False]
+
+
+def test_short_requests_do_not_push_a_conversation_off_the_disk(strata, models, tmp_path):
+    model = models("qwen4exp-odd")
+    long = turn(model, 1, 3500) + turn(model, 0, 3)
+    with serve(strata, model, "--cache-dir", tmp_path) as server:
+        ask(server, long)
+        for seed in range(2, 272):
+            ask(server, turn(model, seed, 20))
+    with serve(strata, model, "--cache-dir", tmp_path) as server:
+        assert ask(server, long)[1] == len(long) - 2
+
+
+def test_a_process_that_holds_the_folder_holds_up_nobody(strata, models, tmp_path):
+    """The first release locks it while it writes, and may be stopped then."""
+    model = models("qwen35moe")
+    descriptor = os.open(tmp_path, os.O_RDONLY)
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    with serve(strata, model, "--cache-dir", tmp_path, "--cache-ram=2M") as server:
+        for seed in range(12):
+            ask(server, turn(model, seed, 40))
+    os.close(descriptor)
+    assert len(list(tmp_path.glob("*.strata-checkpoint"))) >= 12
 
 
 class TestFolder:

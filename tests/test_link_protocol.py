@@ -11,7 +11,7 @@ HELLO, WELCOME, PULSE, READY, DATA, HANG_UP = range(1, 7)
 RUN, COMMIT, TRUNCATE, SAVE, HOLDS, RESTORE, CPU_SHARE, ECHO, REPORT = range(1, 10)
 HEADER = struct.Struct("<4sIIIQ")
 TERMS = struct.Struct("<8s6i")
-CONTEXT, CHUNK = 64, 32
+VERSION, CONTEXT, CHUNK = 2, 64, 32
 
 
 @pytest.fixture
@@ -22,12 +22,12 @@ def sockets():
     context.destroy(linger=0)
 
 
-def request(verb, *parts, count=None, tentative=0, upcoming=0, snapshots=(), snapshot_count=None, share=0.0):
+def request(verb, *parts, count=None, prefill=0, tentative=0, upcoming=0, snapshots=(), snapshot_count=None, share=0.0):
     """A part is a sequence, a position and a number of rows."""
     numbers = [number for part in (*parts, *[(0, 0, 0)] * (8 - len(parts))) for number in part]
-    numbers += [tentative, upcoming, len(snapshots) if snapshot_count is None else snapshot_count]
+    numbers += [prefill, tentative, upcoming, len(snapshots) if snapshot_count is None else snapshot_count]
     numbers += [*snapshots, *[0] * (8 - len(snapshots))]
-    return struct.pack("<Ii35if", verb, len(parts) if count is None else count, *numbers, share)
+    return struct.pack("<Ii36if", verb, len(parts) if count is None else count, *numbers, share)
 
 
 class MockDriver:
@@ -46,7 +46,7 @@ class MockDriver:
                 continue
             return packet[HEADER.size :]
 
-    def send(self, kind, body, version=1):
+    def send(self, kind, body, version=VERSION):
         self.socket.send_multipart([self.peer, HEADER.pack(b"SLNK", version, kind, self.serial, self.session) + body])
         self.serial += kind != WELCOME
 
@@ -70,13 +70,16 @@ WRONG_REQUESTS = [
     (request(RUN, (2, 0, 1)), "sequence"),
     (request(RUN, (0, 0, 1), (0, 0, 1)), "sequence"),
     (request(RUN, (0, 5, 1)), "position"),
-    (request(RUN, (0, 0, CHUNK + 1)), "number of rows"),
+    (request(RUN, (0, 0, CHUNK + 1), prefill=1), "number of rows"),
+    (request(RUN, (0, 0, 9)), "number of rows"),
+    (request(RUN, (0, 0, 1), (1, 0, 1), prefill=1), "kind of step"),
     (request(RUN, (0, 0, 5), (1, 0, 5), tentative=1), "number of rows"),
     (request(RUN, (0, 0, 2**31 - 1)), "number of tokens"),
-    (request(RUN, (0, 0, 9), upcoming=CONTEXT - 8), "number of upcoming tokens"),
-    (request(RUN, (0, 0, 30), snapshots=[31]), "snapshot"),
-    (request(RUN, (0, 0, 30), snapshots=[3]), "snapshot"),
-    (request(RUN, (0, 0, 30), snapshot_count=9), "snapshot"),
+    (request(RUN, (0, 0, 9), prefill=1, upcoming=CONTEXT - 8), "number of upcoming tokens"),
+    (request(RUN, (0, 0, 30), prefill=1, snapshots=[31]), "snapshot"),
+    (request(RUN, (0, 0, 30), prefill=1, snapshots=[3, 3]), "snapshot"),
+    (request(RUN, (0, 0, 5), snapshots=[3]), "snapshot"),
+    (request(RUN, (0, 0, 30), prefill=1, snapshot_count=9), "snapshot"),
     (request(COMMIT, (0, 0, 1)), "number of rows to keep"),
     (request(TRUNCATE, (-1, 0, 0)), "sequence"),
     (request(HOLDS, (0, 0, 0)), "number of tokens"),
@@ -117,9 +120,9 @@ def test_a_stage_refuses_impossible_terms(mocked, terms, reason):
 def test_a_stage_stops_at_another_version(mocked):
     driver, stage = mocked
     driver.receive(HELLO)
-    driver.send(WELCOME, b"", version=2)
+    driver.send(WELCOME, b"", version=1)
     assert stage.status() == 1
-    assert "version is 2 on the driver and 1 on the stage" in stage.log
+    assert f"version is 1 on the driver and {VERSION} on the stage" in stage.log
 
 
 def test_a_driver_admits_only_the_holder_of_the_secret_key(lab, cpu, models, sockets):
@@ -146,9 +149,9 @@ def test_a_driver_admits_only_the_holder_of_the_secret_key(lab, cpu, models, soc
         [b""],
         [b"SLNK"],
         [b"a", b"b"],
-        *([HEADER.pack(b"SLNK", 1, kind, 0, 1)] for kind in (HELLO, DATA, 99)),
+        *([HEADER.pack(b"SLNK", VERSION, kind, 0, 1)] for kind in (HELLO, DATA, 99)),
     ):
         socket.send_multipart(junk)
-    socket.send(HEADER.pack(b"SLNK", 2, HELLO, 0, 1))
-    assert HEADER.unpack(socket.recv())[:3] == (b"SLNK", 1, WELCOME)
-    driver.await_line("version is 1 on the driver and 2 on the stage")
+    socket.send(HEADER.pack(b"SLNK", 1, HELLO, 0, 1))
+    assert HEADER.unpack(socket.recv())[:3] == (b"SLNK", VERSION, WELCOME)
+    driver.await_line(f"version is {VERSION} on the driver and 1 on the stage")

@@ -42,6 +42,14 @@ class Variant:
             self.add(layer + whole, np.concatenate(values, axis))
         return len(layers)
 
+    def retrain(self, experts):
+        """Changes some experts, far from the bytes by which version 1 of the cache knew a model."""
+        for tensor in [tensor for tensor in self.tensors.values() if "down_exps" in tensor.name]:
+            rows = np.frombuffer(tensor.data, np.uint8).reshape(*tensor.shape[:2], -1).copy()
+            rows[experts] = rows[experts, ::-1]
+            self.tensors[tensor.name] = replace(tensor, data=rows.tobytes())
+        return self
+
     def move_table(self, path):
         """Writes the n-gram table to a file of its own."""
         path.parent.mkdir(exist_ok=True)

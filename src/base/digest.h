@@ -1,22 +1,21 @@
 /* SHA-256, and the SHA-1 by which git names small files. */
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
+#include <nettle/nettle-meta.h>
+#include <nettle/sha1.h>
+#include <nettle/sha2.h>
 
-#define DIGEST_BLOCK_BYTES 64
 #define SHA1_DIGITS 40
 #define SHA256_DIGITS 64
 
-/* DIGEST_SHA256 uses the CPU's SHA instructions where it has them. */
-enum digest_kind { DIGEST_SHA1, DIGEST_SHA256, DIGEST_SHA256_PORTABLE };
+enum digest_kind { DIGEST_SHA1, DIGEST_SHA256 };
 
 struct digest {
-    void (*compress)(uint32_t *state, const uint8_t *block);
-    uint32_t state[8];
-    int words;
-    uint64_t length;
-    uint8_t pending[DIGEST_BLOCK_BYTES];
+    const struct nettle_hash *hash;
+    union {
+        struct sha1_ctx sha1;
+        struct sha256_ctx sha256;
+    } context;
 };
 
 struct digest_text {
@@ -26,3 +25,6 @@ struct digest_text {
 struct digest digest_start(enum digest_kind kind);
 void digest_add(struct digest *digest, const void *bytes, size_t length);
 struct digest_text digest_finish(struct digest digest);
+
+/* Its first `length` bytes. */
+void digest_finish_bytes(struct digest digest, uint8_t *bytes, size_t length);

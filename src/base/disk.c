@@ -1,5 +1,6 @@
 #include "base/disk.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
@@ -10,6 +11,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/activity.h"
@@ -61,6 +63,46 @@ bool disk_has_file(const char *path, size_t *bytes)
     if (bytes)
         *bytes = (size_t)status.st_size;
     return true;
+}
+
+struct path path_resolve(const char *path)
+{
+    struct path resolved;
+    return realpath(path, resolved.text) ? resolved : path_format("%s", path);
+}
+
+bool disk_list(const char *folder, void (*visit)(void *context, const char *name), void *context)
+{
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return false;
+    for (const struct dirent *item; (item = readdir(listing));)
+        visit(context, item->d_name);
+    closedir(listing);
+    return true;
+}
+
+bool disk_delete(const char *path)
+{
+    return unlink(path) == 0;
+}
+
+bool disk_set_time(const char *path, int64_t time)
+{
+    const struct timespec when = {time / 1000000000, time % 1000000000};
+    return utimensat(AT_FDCWD, path, (struct timespec[]){when, when}, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+int64_t disk_time_now(void)
+{
+    struct timespec now;
+    timespec_get(&now, TIME_UTC);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+bool disk_make_private_folder(const char *path)
+{
+    return mkdir(path, S_IRWXU) == 0 || errno == EEXIST;
 }
 
 bool disk_make_parents(const char *path, struct error *err)

@@ -3,6 +3,7 @@
 
 #include <limits.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "base/error.h"
 
@@ -22,6 +23,21 @@ bool path_ends_with(const char *path, const char *ending);
 
 /* Whether a regular file is there, perhaps behind a link. `bytes` may be NULL. */
 bool disk_has_file(const char *path, size_t *bytes);
+
+/* The path without links or dots; as it is, if it leads nowhere. */
+struct path path_resolve(const char *path);
+
+/* Calls `visit` with each name in a folder. */
+bool disk_list(const char *folder, void (*visit)(void *context, const char *name), void *context);
+
+bool disk_delete(const char *path);
+
+/* Sets the time of a file's last write, in nanoseconds since 1970. Fails if there is no such file. */
+bool disk_set_time(const char *path, int64_t time);
+int64_t disk_time_now(void);
+
+/* Makes a folder that only its owner may open, unless it is there. errno has the cause of a failure. */
+bool disk_make_private_folder(const char *path);
 
 /* Makes every missing folder above `path`. */
 bool disk_make_parents(const char *path, struct error *err);

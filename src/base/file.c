@@ -8,11 +8,48 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/activity.h"
+#include "base/clock.h"
 
 #define STAT_BLOCK_BYTES 512
+
+#define NANOSECONDS 1000000000
+
+/* Of a file system's clock. FAT's is the coarsest, and has no fractions. */
+#define FINE_TICK_SECONDS 0.02
+#define COARSE_TICK_SECONDS 2.0
+
+static int64_t nanoseconds_of(struct timespec time)
+{
+    return (int64_t)((uint64_t)time.tv_sec * NANOSECONDS + (uint64_t)time.tv_nsec);
+}
+
+static struct file_stamp stamp_of(const struct stat *status)
+{
+    return (struct file_stamp){status->st_ino, (uint64_t)status->st_size, nanoseconds_of(status->st_mtim),
+                               nanoseconds_of(status->st_ctim)};
+}
+
+bool file_stamp_of_path(const char *path, struct file_stamp *stamp)
+{
+    struct stat status;
+    if (lstat(path, &status) != 0 || !S_ISREG(status.st_mode))
+        return false;
+    *stamp = stamp_of(&status);
+    return true;
+}
+
+void file_await_tick(const struct file_stamp *stamp)
+{
+    struct timespec now;
+    timespec_get(&now, TIME_UTC);
+    const double tick = stamp->changed % NANOSECONDS ? FINE_TICK_SECONDS : COARSE_TICK_SECONDS;
+    if ((double)nanoseconds_of(now) - (double)stamp->changed < tick * NANOSECONDS)
+        clock_sleep(tick);
+}
 
 static bool map_open_file(struct mapped_file *file, struct error *err)
 {
@@ -20,6 +57,7 @@ static bool map_open_file(struct mapped_file *file, struct error *err)
     if (fstat(file->descriptor, &status) != 0 || !S_ISREG(status.st_mode))
         return error_set(err, ERROR_IO, "%s is not a regular file; give the path of the file itself", file->path);
     file->size = (size_t)status.st_size;
+    file->opened = stamp_of(&status);
     struct statfs system;
     file->in_ram = fstatfs(file->descriptor, &system) == 0 && system.f_type == TMPFS_MAGIC &&
                    (size_t)status.st_blocks * STAT_BLOCK_BYTES >= file->size;
@@ -60,14 +98,13 @@ void file_unmap(struct mapped_file *file)
     *file = (struct mapped_file){0};
 }
 
-bool file_check_size(const struct mapped_file *file, struct error *err)
+bool file_stamp_now(const struct mapped_file *file, struct file_stamp *stamp, struct error *err)
 {
     struct stat status;
     if (fstat(file->descriptor, &status) != 0)
         return error_set(err, ERROR_IO, "cannot read %s: %s", file->path, strerror(errno));
-    return (size_t)status.st_size == file->size ||
-           error_set(err, ERROR_IO, "%s changed from %zu to %zu bytes while it was in use; restore it, or start again",
-                     file->path, file->size, (size_t)status.st_size);
+    *stamp = stamp_of(&status);
+    return true;
 }
 
 bool file_read(const struct mapped_file *file, const uint8_t *source, size_t bytes, void *destination,

@@ -170,8 +170,7 @@ const struct option_row option_table[] = {
      .group = OPTIONS_LOGITS, .kind = OPTION_NAME, .required = true},
     {"out", "FILE", FIELD(out), "Receives little-endian f32 [token][vocabulary]; - is standard output.",
      .group = OPTIONS_LOGITS, .kind = OPTION_NAME, .required = true},
-    {"step", "N|auto", FIELD(step), "Tokens fed at a time, but never more than a given --prefill. auto is one prompt "
-     "chunk.",
+    {"step", "N|auto", FIELD(step), "Tokens fed at a time, but never more than a given --prefill. Up to 8 are decode steps; auto is one prompt chunk.",
      .group = OPTIONS_LOGITS, .kind = OPTION_AUTO_INT, .initial = "auto", .low = 1, .high = MAX_TOKENS},
     {"draft", NULL, FIELD(draft), "Write the draft layer's logits instead: row i is for the state after token i, and "
      "token i + 1.",

@@ -15,6 +15,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the results are writt
 struct dump {
     struct engine *engine;
     struct token_list tokens;
+    enum step_kind kind;
     bool draft;
     struct output logits_file, sublayers_file;
     float *sublayers; /* [step][sublayer][width]; NULL unless they are wanted */
@@ -39,8 +40,11 @@ static bool write_step(struct dump *dump, size_t first, size_t count, struct pro
 {
     const struct engine_info *info = engine_info(dump->engine);
     const int32_t *ids = dump->tokens.ids + first;
-    const struct feed feed = {
-        .tokens = ids, .count = (int)count, .upcoming = dump->tokens.count - first - count, .every_row = true};
+    const struct feed feed = {.tokens = ids,
+                              .count = (int)count,
+                              dump->kind,
+                              .upcoming = dump->tokens.count - first - count,
+                              .every_row = true};
     if (!engine_step(dump->engine, &feed, err))
         return false;
     for (size_t row = 0; row < count; row++) {
@@ -63,17 +67,20 @@ static bool write_all(struct dump *dump, int wanted_step, struct error *err)
                          "--draft needs a draft layer, and none is loaded for %s; name a side-car with --mtp",
                          gguf_path(info->gguf));
     const size_t total = dump->tokens.count - dump->draft;
-    const size_t step = MIN(total, (size_t)(wanted_step == OPTION_AUTO ? info->chunk : MIN(wanted_step, info->chunk)));
+    const size_t step = wanted_step == OPTION_AUTO ? total : (size_t)wanted_step;
+    dump->kind = wanted_step != OPTION_AUTO && wanted_step <= WINDOW_ROWS ? STEP_DECODE : STEP_PREFILL;
     if (dump->sublayers_file.path) {
-        dump->sublayers = malloc(sublayer_bytes(info, step));
+        dump->sublayers = malloc(sublayer_bytes(info, MIN(step, (size_t)MAX(info->chunk, LEAST_STEP_ROWS))));
         if (!dump->sublayers)
             return error_no_memory(err, "the sublayers' outputs");
         engine_watch_sublayers(dump->engine, keep_sublayer, dump);
     }
     struct progress progress = progress_start("computing logits", "tokens", 0, total);
     bool ok = true;
-    for (size_t done = 0; ok && done < total; done += step)
-        ok = write_step(dump, done, MIN(step, total - done), &progress, err);
+    for (size_t done = 0, end; ok && done < total; done = end) {
+        end = MIN(done + step, engine_chunk_end(dump->engine, done, total));
+        ok = write_step(dump, done, end - done, &progress, err);
+    }
     progress_finish(&progress);
     return ok;
 }

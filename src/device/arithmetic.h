@@ -11,10 +11,10 @@
  * A span's value is term(sum of I, sum of M) for types with blocks of 256 (the sums fit in 32 bits), and
  * tree(term(I[g], M[g])) for the others. From total = 0, spans in order: total = fma(value, span's scale, total).
  *
- * Float weights, and dequantised weights under --exact, times f32 activations, for up to WINDOW_ROWS rows:
+ * Float weights, and dequantised weights under --exact, times f32 activations:
  *     a[j] = 0, then for s = 0..3: a[j] = fma(w[64s + j], x[64s + j], a[j])       j = 0..63
  * A span's value is the tree of the 8 trees of a[8l .. 8l + 7]. From total = 0, spans in order: total += value.
- * With more rows a float product may add in any order that depends on the shapes alone.
+ * Only a GPU's prefill departs from this: it multiplies float weights on the f16 tensor cores.
  *
  * An expert is down * (silu(gate * x) . (up * x)), its hidden row quantised like any other. */
 #pragma once
@@ -36,7 +36,7 @@
 #define SPAN_MAX_STEP 16
 #define FLOAT_CHAINS 64 /* the a[j] above */
 
-/* A step of at most this many rows is a window: its rows have the same bits however they are divided into steps. */
+/* The most rows of a decode step. */
 #define WINDOW_ROWS 8
 
 /* 256 activations in int8: value i is scale * steps[i / 32] * codes[i]. The integer steps give nearly the accuracy of

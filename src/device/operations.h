@@ -62,9 +62,13 @@ ANY_DEVICE size_t kv_page_bytes(enum kv_format format, int heads, int head_width
                                : quantized);
 }
 
-/* The rows that run together: a window of up to WINDOW_ROWS rows, described by its cursor, or a chunk of one segment.
- * A window is recorded and replayed, so a GPU must shape its launches by this struct alone. */
+/* A decode step is a window of up to WINDOW_ROWS rows, described by its cursor. It is recorded and replayed, so a GPU
+ * must shape its launches by struct step alone. A prefill step is a chunk: one segment, of any length. */
+enum step_kind { STEP_DECODE, STEP_PREFILL };
+
+/* The rows that run together. */
 struct step {
+    enum step_kind kind;
     int rows;
     struct segment chunk; /* with first_row 0; not for a window */
     const struct cursor *cursor;
@@ -80,12 +84,12 @@ struct step {
 /* These read the cursor, so only code on the step's device may call them for a window. */
 ANY_DEVICE int step_segment_count(const struct step *step)
 {
-    return step->rows > WINDOW_ROWS ? 1 : step->cursor->segment_count;
+    return step->kind == STEP_PREFILL ? 1 : step->cursor->segment_count;
 }
 
 ANY_DEVICE struct segment step_segment(const struct step *step, int index)
 {
-    return step->rows > WINDOW_ROWS ? step->chunk : step->cursor->segments[index];
+    return step->kind == STEP_PREFILL ? step->chunk : step->cursor->segments[index];
 }
 
 ANY_DEVICE struct segment step_segment_of_row(const struct step *step, int row)
@@ -205,8 +209,16 @@ struct convolve_op {
     int channels, taps, dilation;
 };
 
-/* A GPU takes a chunk through the delta rule in tiles of this many rows, with operands in f16. */
+/* A GPU takes a chunk through the delta rule in tiles of rows, with operands in f16, if the heads have these widths. So
+ * its bits are those of an uncut prompt only if the chunk begins at a multiple of DELTA_TILE_ROWS. */
 #define DELTA_TILE_ROWS 16
+#define DELTA_TILE_WIDTH 128  /* of keys */
+#define DELTA_TILE_COLUMNS 64 /* of values, in one block */
+
+ANY_DEVICE bool delta_has_tiles(int key_width, int value_width)
+{
+    return key_width == DELTA_TILE_WIDTH && value_width % DELTA_TILE_COLUMNS == 0;
+}
 
 /* The gated delta rule. Value head j takes q and k from head j % key_heads, and for each row in order:
  *     k /= sqrt(sum(k^2) + 1e-6);   q /= sqrt(sum(q^2) + 1e-6) * sqrt(key_width)

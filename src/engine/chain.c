@@ -1,5 +1,7 @@
 #include "engine/chain.h"
 
+#include "base/numbers.h"
+
 static struct stage *stage_at(const struct chain *chain, int index)
 {
     return chain->setup.stages[index].stage;
@@ -7,6 +9,7 @@ static struct stage *stage_at(const struct chain *chain, int index)
 
 void chain_add(struct chain *chain, struct stage *stage, int piece)
 {
+    piece = MAX(piece, LEAST_STEP_ROWS);
     chain->setup.stages[chain->setup.count++] =
         (struct pipeline_stage){stage, piece, chain->state_bytes, chain->page_bytes};
     chain->state_bytes += stage->state_bytes;
@@ -24,6 +27,16 @@ void chain_close(struct chain *chain)
     pipeline_close(chain->pipeline);
     for (int i = chain->setup.count; i-- > 0;)
         stage_at(chain, i)->ops->close(stage_at(chain, i));
+}
+
+struct rounding chain_rounding(const struct chain *chain)
+{
+    struct rounding any = {0};
+    for (int i = 0; i < chain->setup.count; i++) {
+        any.decode_differs |= stage_at(chain, i)->rounding.decode_differs;
+        any.has_tiles |= stage_at(chain, i)->rounding.has_tiles;
+    }
+    return any;
 }
 
 bool chain_commit(struct chain *chain, const int *kept, struct error *err)

@@ -17,6 +17,8 @@ void chain_add(struct chain *chain, struct stage *stage, int piece);
 bool chain_start(struct chain *chain, struct error *err);
 void chain_close(struct chain *chain);
 
+struct rounding chain_rounding(const struct chain *chain);
+
 bool chain_commit(struct chain *chain, const int *kept, struct error *err);
 void chain_truncate(struct chain *chain, int sequence, int count);
 bool chain_save(struct chain *chain, const struct stage_saving *saving, struct error *err);

@@ -16,7 +16,8 @@ struct conversations {
     struct tree *tree;
     struct archive *archive; /* NULL without --cache-dir */
     struct turn_marks marks;
-    void **pages; /* one checkpoint's, for the engine */
+    void **pages;                           /* one checkpoint's, for the engine */
+    struct fingerprint owners[WINDOW_ROWS]; /* of what each sequence holds */
 
     /* The checkpoints of steps that later stages may still be reading. */
     struct checkpoint *pending[MAX_CHECKPOINTS];
@@ -30,11 +31,7 @@ static bool open_archive(struct conversations *cache, const struct options *opti
         log_warning("--cache-dir has no effect, since checkpoints pass through RAM and --cache-ram gives them none");
         return true;
     }
-    struct folder folder = {options->cache_dir, options->cache_disk, .state_bytes = info->state_bytes,
-                            .page_bytes = info->page_bytes};
-    if (!entry_identify_model(info->gguf, info->state_layout, &folder.model, err))
-        return false;
-    cache->archive = archive_open(&folder, err);
+    cache->archive = archive_open(cache->engine, options->cache_dir, options->cache_disk, err);
     return cache->archive != NULL;
 }
 
@@ -75,22 +72,21 @@ static void mark_used(struct conversations *cache, struct checkpoint *checkpoint
 {
     tree_touch(cache->tree, checkpoint);
     if (cache->archive)
-        archive_store(cache->archive, checkpoint);
+        store_queue_add(cache->archive->queue, checkpoint);
 }
 
 /* NULL if there is such a checkpoint already, or no room for it. */
-static struct checkpoint *reserve(struct conversations *cache, const int32_t *tokens, size_t length)
+static struct checkpoint *reserve(struct conversations *cache, struct prefix prefix)
 {
-    struct checkpoint *checkpoint = tree_find_exact(cache->tree, tokens, length);
+    struct checkpoint *checkpoint = tree_find_exact(cache->tree, prefix);
     if (checkpoint) {
         mark_used(cache, checkpoint);
         return NULL;
     }
-    checkpoint = tree_reserve(cache->tree, tokens, length);
-    if (checkpoint || !cache->archive)
-        return checkpoint;
-    archive_flush(cache->archive); /* What waits to be written cannot be evicted. */
-    return tree_reserve(cache->tree, tokens, length);
+    checkpoint = tree_reserve(cache->tree, prefix);
+    /* What waits to be written cannot be evicted. */
+    return !checkpoint && cache->archive && archive_try_flush(cache->archive) ? tree_reserve(cache->tree, prefix)
+                                                                              : checkpoint;
 }
 
 /* Copies from the sequence the pages that no other checkpoint had, and the state unless a snapshot gave it. */
@@ -103,8 +99,9 @@ static bool fill(struct conversations *cache, int sequence, struct checkpoint *c
     for (int i = 0; i < count; i++)
         cache->pages[i] = checkpoint->pages[first + i]->data;
     struct error err;
-    if (!engine_save(cache->engine, sequence, with_state ? checkpoint->state : NULL, first, count, cache->pages,
-                     &err)) {
+    const struct stage_saving saving = {sequence, (int)checkpoint->length, with_state ? checkpoint->state : NULL, first,
+                                        count,    .pages = cache->pages};
+    if (!engine_save(cache->engine, &saving, &err)) {
         log_warning("a checkpoint was skipped: %s", err.message);
         return false;
     }
@@ -123,34 +120,75 @@ static void settle(struct conversations *cache, struct checkpoint *checkpoint, b
     mark_used(cache, checkpoint);
 }
 
+/* Whether a sequence can go on after its first `count` tokens. */
+static bool can_stop_at(const struct conversations *cache, int sequence, size_t count)
+{
+    const size_t held = engine_tokens(cache->engine, sequence)->count;
+    return count && (cache->info->state_bytes ? count == held : count <= held);
+}
+
+static void keep(struct conversations *cache, int sequence, size_t count)
+{
+    const struct prefix prefix = {cache->owners[sequence], engine_tokens(cache->engine, sequence)->ids, count};
+    struct checkpoint *checkpoint = can_stop_at(cache, sequence, count) ? reserve(cache, prefix) : NULL;
+    if (checkpoint)
+        settle(cache, checkpoint, fill(cache, sequence, checkpoint, true));
+}
+
 void conversations_keep(struct conversations *cache, const struct reading *reading)
 {
-    const struct token_list *held = engine_tokens(cache->engine, reading->sequence);
-    const bool keeps = reading->use_cache && held->count && !engine_is_lost(cache->engine, reading->sequence);
-    struct checkpoint *checkpoint = keeps ? reserve(cache, held->ids, held->count) : NULL;
-    if (checkpoint)
-        settle(cache, checkpoint, fill(cache, reading->sequence, checkpoint, true));
+    if (reading->use_cache)
+        keep(cache, reading->sequence, engine_reusable(cache->engine, reading->sequence));
+}
+
+static unsigned sequences_of(const struct conversations *cache, const struct fingerprint *owner)
+{
+    unsigned mask = 0;
+    for (int sequence = 0; sequence < cache->info->sequences; sequence++)
+        mask |= (unsigned)fingerprints_equal(&cache->owners[sequence], owner) << sequence;
+    return mask;
 }
 
 /* The idle sequence that can go on with the most of the prompt; failing that, the one whose tokens the prompt would
  * displace the fewest of. */
 static int choose_sequence(const struct conversations *cache, unsigned idle, struct match *match)
 {
+    const unsigned own = sequences_of(cache, &match->owner.id);
     int best = -1, cheapest = 0;
     size_t least = SIZE_MAX;
     for (int sequence = 0; sequence < cache->info->sequences; sequence++) {
         if (!(idle >> sequence & 1))
             continue;
         const struct token_list *held = engine_tokens(cache->engine, sequence);
-        const size_t common = match_common_prefix(held->ids, held->count, match->prompt.ids, match->prompt.count);
-        if (match_consider(match, held->ids, held->count))
+        const size_t visible = own >> sequence & 1 ? held->count : 0,
+                     reusable = MIN(engine_reusable(cache->engine, sequence), visible);
+        const size_t common = match_common_prefix(held->ids, visible, match->prompt.ids, match->prompt.count);
+        if (can_stop_at(cache, sequence, reusable) && match_consider(match, held->ids, reusable))
             best = sequence;
+        match_note(match, held->ids, visible);
         if (held->count - common < least) {
             least = held->count - common;
             cheapest = sequence;
         }
     }
     return best >= 0 ? best : cheapest;
+}
+
+/* A GPU's recurrent state after a reply is not that of reading it, so the next turn goes back to a checkpoint. Where
+ * the RAM could not keep that, rounding is a smaller price than reading the whole conversation at every turn. Returns
+ * the sequence to go on with as it is, or -1. */
+static int find_last_resort(const struct conversations *cache, unsigned idle, const struct match *match)
+{
+    const unsigned candidates = match->rewinds ? 0 : idle & sequences_of(cache, &match->owner.id);
+    const size_t slack = CHECKPOINT_SPACING + engine_chunk_unit(cache->engine);
+    for (int sequence = 0; candidates >> sequence; sequence++) {
+        const struct token_list *held = engine_tokens(cache->engine, sequence);
+        struct match whole = *match;
+        if (candidates >> sequence & 1 && match->usable + slack < engine_reusable(cache->engine, sequence) &&
+            match_consider(&whole, held->ids, held->count))
+            return sequence;
+    }
+    return -1;
 }
 
 /* Brings a checkpoint into RAM if the disk has a better one. Afterwards `match` knows of the disk's conversations, but
@@ -160,13 +198,32 @@ static void recall(struct conversations *cache, struct match *match)
     for (bool searching = true; searching;) {
         struct match found = *match;
         tree_find(cache->tree, &found);
+        const struct entry *stored = catalogue_find(&cache->archive->catalogue, &found);
         struct checkpoint *checkpoint =
-            archive_find(cache->archive, &found) ? reserve(cache, found.prompt.ids, found.usable) : NULL;
-        searching = checkpoint && !archive_load(cache->archive, checkpoint);
+            stored ? reserve(cache, (struct prefix){match->owner.id, found.prompt.ids, found.usable}) : NULL;
+        searching = checkpoint && !archive_load(cache->archive, stored, checkpoint);
         if (checkpoint)
             settle(cache, checkpoint, !searching);
         match->common = found.common;
         match->length = found.length;
+    }
+}
+
+/* Checks the checkpoints of version 1 that would serve a prompt better than any other. */
+static bool check_old_entries(struct conversations *cache, const struct reading *reading, unsigned idle,
+                              struct error *err)
+{
+    for (;;) {
+        struct match match = {reading->prompt, !cache->info->state_bytes, .owner = reading->owner};
+        const int sequence = choose_sequence(cache, idle, &match);
+        tree_find(cache->tree, &match);
+        struct entry page;
+        if (!catalogue_find_unchecked(&cache->archive->catalogue, match, &page))
+            return true;
+        cache->owners[sequence] = reading->owner.id;
+        if (!archive_check_page(cache->archive, sequence, &page, err))
+            return false;
+        engine_truncate(cache->engine, sequence, 0);
     }
 }
 
@@ -176,8 +233,9 @@ static bool restore(struct conversations *cache, int sequence, struct checkpoint
     for (int i = 0; i < checkpoint->page_count && (size_t)i * PAGE_TOKENS < length; i++)
         cache->pages[i] = checkpoint->pages[i]->data;
     mark_used(cache, checkpoint);
-    return engine_restore(cache->engine, sequence, checkpoint->tokens, length, checkpoint->state,
-                          (const void *const *)cache->pages, err);
+    const struct stage_restoration saved = {sequence, (int)length, checkpoint->tokens, .state = checkpoint->state,
+                                            .pages = (const void *const *)cache->pages};
+    return engine_restore(cache->engine, saved, sequences_of(cache, &checkpoint->owner), err);
 }
 
 static void explain_loss(const struct conversations *cache, const struct match *match)
@@ -199,11 +257,15 @@ static void explain_loss(const struct conversations *cache, const struct match *
 static void forget(struct conversations *cache, struct checkpoint *checkpoint, const struct match *match)
 {
     if (cache->archive)
-        archive_flush(cache->archive);
+        store_queue_flush(cache->archive->queue);
     tree_remove(cache->tree, checkpoint);
-    struct match stored = {match->prompt, match->rewinds, .usable = match->usable - 1};
-    if (cache->archive && archive_find(cache->archive, &stored))
-        archive_discard(cache->archive);
+    while (cache->archive) { /* It may be there in both versions. */
+        struct match same = {match->prompt, match->rewinds, match->owner, .usable = match->usable - 1};
+        const struct entry *stored = catalogue_find(&cache->archive->catalogue, &same);
+        if (!stored)
+            return;
+        catalogue_discard(&cache->archive->catalogue, stored);
+    }
 }
 
 /* The best checkpoint that raises match->usable and that every stage can restore, or NULL. */
@@ -224,6 +286,15 @@ static bool find_whole(struct conversations *cache, struct match *match, struct 
     }
 }
 
+/* Has a sequence go on from its first `count` tokens, for the reading's owner. */
+static bool take_sequence(struct conversations *cache, struct reading *reading, int sequence, size_t count)
+{
+    reading->sequence = sequence;
+    reading->done = engine_truncate(cache->engine, sequence, count);
+    cache->owners[sequence] = reading->owner.id;
+    return true;
+}
+
 bool conversations_resume(struct conversations *cache, struct reading *reading, unsigned idle, struct error *err)
 {
     if (!engine_rejoin(cache->engine, err))
@@ -231,36 +302,38 @@ bool conversations_resume(struct conversations *cache, struct reading *reading, 
     for (int sequence = 0; sequence < cache->info->sequences; sequence++)
         if (idle >> sequence & 1 && engine_is_lost(cache->engine, sequence))
             engine_truncate(cache->engine, sequence, 0);
-    struct match match = {reading->prompt, .rewinds = !cache->info->state_bytes};
-    reading->sequence = choose_sequence(cache, idle, &match);
-    if (!reading->use_cache) {
-        reading->departure = reading->done = engine_truncate(cache->engine, reading->sequence, 0);
-        return true;
-    }
+    if (reading->use_cache && cache->archive && !check_old_entries(cache, reading, idle, err))
+        return false;
+    struct match match = {reading->prompt, !cache->info->state_bytes, .owner = reading->owner};
+    const int sequence = choose_sequence(cache, idle, &match);
+    reading->departure = 0;
+    if (!reading->use_cache)
+        return take_sequence(cache, reading, sequence, 0);
     tree_begin_request(cache->tree);
     struct checkpoint *checkpoint;
     if (!find_whole(cache, &match, &checkpoint, err))
         return false;
-    explain_loss(cache, &match);
     reading->departure = match.common;
-    if (checkpoint) {
-        reading->done = match.usable;
-        return restore(cache, reading->sequence, checkpoint, match.usable, err);
-    }
-    reading->done = engine_truncate(cache->engine, reading->sequence, match.usable);
-    return true;
+    const int last_resort = find_last_resort(cache, idle, &match);
+    if (last_resort >= 0)
+        return take_sequence(cache, reading, last_resort, SIZE_MAX);
+    explain_loss(cache, &match);
+    if (checkpoint && !restore(cache, sequence, checkpoint, match.usable, err))
+        return false;
+    return take_sequence(cache, reading, sequence, match.usable);
 }
 
-static struct planned_step plan_step(const struct conversations *cache, const struct reading *reading)
+/* Without recurrent state, one checkpoint at the prompt's end serves every position. */
+static struct checkpoint_places place_checkpoints(const struct conversations *cache, const struct reading *reading,
+                                                  size_t end)
 {
     const struct engine_info *info = cache->info;
-    const bool keeps = reading->use_cache && info->cache_ram;
-    if (keeps && info->state_bytes) {
-        const struct placement placement = {reading->prompt, &cache->marks, (size_t)info->chunk, reading->departure};
-        return placement_plan(&placement, reading->done);
-    }
-    const size_t end = MIN(reading->prompt.count, reading->done + (size_t)info->chunk);
-    return (struct planned_step){.end = end, .keep_end = keeps && end == reading->prompt.count};
+    const bool is_reusable = engine_reusable(cache->engine, reading->sequence) == reading->done;
+    if (!reading->use_cache || !info->cache_ram || !info->state_bytes || !is_reusable)
+        return (struct checkpoint_places){0};
+    const struct placement placement = {reading->prompt, &cache->marks, engine_chunk_unit(cache->engine),
+                                        reading->departure};
+    return placement_plan(&placement, reading->done, end);
 }
 
 /* Gives the pending checkpoints their pages, or drops them if their steps failed. */
@@ -280,14 +353,14 @@ bool conversations_settle(struct conversations *cache, struct error *err)
 
 /* Returns how many of the step's positions got a checkpoint, whose states are to be its snapshots. */
 static int reserve_snapshots(struct conversations *cache, const struct reading *reading,
-                             const struct planned_step *step, struct snapshot *snapshots)
+                             const struct checkpoint_places *places, struct snapshot *snapshots)
 {
     struct checkpoint *reserved[MAX_SNAPSHOTS];
     /* From the last one back, so that the others can share its pages. */
-    for (int i = step->snapshot_count; i-- > 0;)
-        reserved[i] = reserve(cache, reading->prompt.ids, step->snapshots[i]);
+    for (int i = places->count; i-- > 0;)
+        reserved[i] = reserve(cache, (struct prefix){reading->owner.id, reading->prompt.ids, places->positions[i]});
     int count = 0;
-    for (int i = 0; i < step->snapshot_count; i++) {
+    for (int i = 0; i < places->count; i++) {
         if (!reserved[i])
             continue;
         snapshots[count++] = (struct snapshot){(int)(reserved[i]->length - reading->done), reserved[i]->state};
@@ -307,21 +380,20 @@ static bool pending_is_full(const struct conversations *cache, size_t tokens)
 
 int conversations_read(struct conversations *cache, struct reading *reading, bool may_lag, struct error *err)
 {
-    struct planned_step step = plan_step(cache, reading);
-    if (pending_is_full(cache, step.end) && !conversations_settle(cache, err))
+    const size_t end = engine_chunk_end(cache->engine, reading->done, reading->prompt.count);
+    if (pending_is_full(cache, end) && !conversations_settle(cache, err))
         return 0;
-    const bool lags = may_lag && cache->info->stages > 1 && reading->prompt.count - step.end > WINDOW_ROWS &&
-                      step.snapshot_count + step.keep_end <= MAX_SNAPSHOTS;
-    if (lags && step.keep_end)
-        step.snapshots[step.snapshot_count++] = step.end;
+    const bool is_last = end == reading->prompt.count, lags = may_lag && cache->info->stages > 1 && !is_last;
+    const struct checkpoint_places places = place_checkpoints(cache, reading, end);
     struct snapshot snapshots[MAX_SNAPSHOTS];
     const struct feed feed = {
         .sequence = reading->sequence,
         .tokens = reading->prompt.ids + reading->done,
-        .count = (int)(step.end - reading->done),
-        .upcoming = reading->prompt.count - step.end,
+        .count = (int)(end - reading->done),
+        .kind = STEP_PREFILL,
+        .upcoming = reading->prompt.count - end,
         .snapshots = snapshots,
-        .snapshot_count = reserve_snapshots(cache, reading, &step, snapshots),
+        .snapshot_count = reserve_snapshots(cache, reading, &places, snapshots),
         .may_lag = lags,
     };
     const bool read = engine_step(cache->engine, &feed, err);
@@ -333,8 +405,8 @@ int conversations_read(struct conversations *cache, struct reading *reading, boo
         settle_pending(cache, read);
     if (!read)
         return 0;
-    reading->done = step.end;
-    if (step.keep_end && !lags)
+    reading->done = end;
+    if (is_last && !cache->info->state_bytes)
         conversations_keep(cache, reading);
     return feed.count;
 }
@@ -344,9 +416,9 @@ size_t conversations_bytes(const struct conversations *cache)
     return tree_bytes(cache->tree);
 }
 
-void conversations_save(struct conversations *cache, int sequence)
+void conversations_save(struct conversations *cache, int sequence, size_t count)
 {
-    conversations_keep(cache, &(struct reading){.use_cache = true, .sequence = sequence});
+    keep(cache, sequence, count);
     tree_begin_request(cache->tree);
 }
 
@@ -356,14 +428,16 @@ bool conversations_step(struct conversations *cache, struct feed feed, const int
 {
     const size_t done = engine_tokens(cache->engine, feed.sequence)->count;
     const struct reading reading = {{.ids = (int32_t *)feed.tokens - done}, .sequence = feed.sequence, .done = done};
-    struct planned_step step = {.snapshot_count = cache->info->state_bytes ? count : 0};
-    for (int i = 0; i < step.snapshot_count; i++)
-        step.snapshots[i] = done + (size_t)rows[i];
+    struct checkpoint_places places = {.count = cache->info->state_bytes ? count : 0};
+    for (int i = 0; i < places.count; i++)
+        places.positions[i] = done + (size_t)rows[i];
     struct snapshot snapshots[MAX_SNAPSHOTS];
     feed.snapshots = snapshots;
-    feed.snapshot_count = reserve_snapshots(cache, &reading, &step, snapshots);
+    feed.snapshot_count = reserve_snapshots(cache, &reading, &places, snapshots);
     const bool read = engine_step(cache->engine, &feed, err);
     settle_pending(cache, read);
+    if (read && cache->archive && done < PAGE_TOKENS)
+        archive_check_against(cache->archive, feed.sequence);
     return read;
 }
 
@@ -373,13 +447,13 @@ bool conversations_holds(struct conversations *cache, const int32_t *tokens, siz
     struct match match = {{(int32_t *)tokens, .count = count + 1}, !cache->info->state_bytes, .usable = count - 1};
     if (cache->archive)
         recall(cache, &match);
-    return tree_find_exact(cache->tree, tokens, count);
+    return tree_find_exact(cache->tree, (struct prefix){.tokens = tokens, count});
 }
 
 bool conversations_restore(struct conversations *cache, int sequence, const int32_t *tokens, size_t count,
                            struct error *err)
 {
-    struct checkpoint *checkpoint = tree_find_exact(cache->tree, tokens, count);
+    struct checkpoint *checkpoint = tree_find_exact(cache->tree, (struct prefix){.tokens = tokens, count});
     return checkpoint ? restore(cache, sequence, checkpoint, count, err)
                       : error_set(err, ERROR_USAGE, "there is no checkpoint of these %zu tokens", count);
 }

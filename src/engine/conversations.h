@@ -2,6 +2,7 @@
  * prompts with its help. One thread at a time calls it. */
 #pragma once
 
+#include "engine/cache/match.h"
 #include "engine/engine.h"
 
 struct conversations;
@@ -19,6 +20,7 @@ size_t conversations_bytes(const struct conversations *cache);
 struct reading {
     struct token_list prompt; /* borrowed */
     bool use_cache;           /* if false it is read from its start, and gets no checkpoints */
+    struct owner owner;
     int sequence;
     size_t done;      /* tokens that the sequence holds */
     size_t departure; /* where the prompt leaves the nearest conversation that was held */
@@ -36,16 +38,16 @@ bool conversations_resume(struct conversations *cache, struct reading *reading, 
 int conversations_read(struct conversations *cache, struct reading *reading, bool may_lag, struct error *err);
 bool conversations_settle(struct conversations *cache, struct error *err);
 
-/* Keeps a checkpoint of all that the sequence holds: after a reply, a cancelled prompt, or while a long reply goes on.
- * What does not fit is skipped. */
+/* Keeps a checkpoint of what the sequence holds, as far as that is reusable: after a reply, a cancelled prompt, or
+ * while a long reply goes on. What does not fit is skipped. */
 void conversations_keep(struct conversations *cache, const struct reading *reading);
 
 /* The rest is for a stage in another process, where the driver decides which checkpoints to take and to restore. */
 
-/* As conversations_keep. It also ages the other checkpoints. */
-void conversations_save(struct conversations *cache, int sequence);
+/* Keeps a checkpoint of the sequence's first `count` tokens, if it can go on from there. It also ages the others. */
+void conversations_save(struct conversations *cache, int sequence, size_t count);
 
-/* Runs a step, and keeps a checkpoint after each of these numbers of its rows, which are spaced as snapshots must be.
+/* Runs a step, and keeps a checkpoint after each of these numbers of its rows, which rise.
  * `feed->tokens` must have all of the sequence's tokens before it. */
 bool conversations_step(struct conversations *cache, struct feed feed, const int32_t *rows, int count,
                         struct error *err);

@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "engine/generate.h"
 #include "engine/remote/links.h"
+#include "model/state.h"
 
 /* An engine that has everything but its stages. */
 static struct engine *prepare(const struct options *options, int driver_chunk, struct error *err)
@@ -21,8 +22,9 @@ static struct engine *prepare(const struct options *options, int driver_chunk, s
     const bool drafts = options->spec != 1 && !options->stage_layers.count;
     engine->model = model_open(options->model, drafts ? options->mtp : "off", err);
     log_phase("reading the model's tables");
+    engine->identity = engine->model ? identity_open(engine->model, err) : NULL;
     engine->rig.elsewhere.driver_chunk = driver_chunk;
-    if (engine->model && rig_open(&engine->rig, engine->model, options, err)) {
+    if (engine->identity && rig_open(&engine->rig, engine->model, options, err)) {
         log_phase("planning the memory");
         plan_warn(&engine->rig.plan, options);
         return engine;
@@ -138,6 +140,19 @@ static bool open_chain(struct engine *engine, struct error *err)
            (engine->is_guest || stages_load(engine->stages, rig->count, err));
 }
 
+static void measure_draft_indexer(const struct model_config *config, enum kv_format kv, struct engine_info *info)
+{
+    if (!info->has_draft_layer)
+        return;
+    struct model_config without = *config;
+    without.layer[config->layers].block_tokens = 0;
+    struct sequence_state whole, rest;
+    state_lay_out(&whole, config, 1, kv, &(struct layout){0});
+    state_lay_out(&rest, &without, 1, kv, &(struct layout){0});
+    info->draft_indexer_state_bytes = whole.recurrent_bytes - rest.recurrent_bytes;
+    info->draft_indexer_page_bytes = whole.page_bytes - rest.page_bytes;
+}
+
 static bool load(struct engine *engine, struct error *err)
 {
     const struct model_config *config = &engine->model->config;
@@ -148,7 +163,7 @@ static bool load(struct engine *engine, struct error *err)
     name_layout(engine);
     engine->info = (struct engine_info){
         .gguf = engine->model->gguf,
-        .sidecar = engine->model->sidecar,
+        .identity = engine->identity,
         .device = engine->device,
         .vocabulary = config->vocabulary,
         .context = plan->context,
@@ -165,6 +180,7 @@ static bool load(struct engine *engine, struct error *err)
         .state_layout = engine->state_layout,
         .cache_ram = engine->rig.plan.cache_ram,
     };
+    measure_draft_indexer(config, plan->kv, &engine->info);
     for (int i = 0; i < plan->sequences; i++) {
         engine->tokens[i] =
             (struct token_list){.ids = calloc(plan->context, sizeof(int32_t)), .capacity = plan->context};
@@ -215,6 +231,7 @@ struct engine *engine_open_guest(const struct engine *driver, int site, struct e
     }
     engine->is_guest = true;
     engine->model = driver->model;
+    engine->identity = driver->identity;
     engine->rig = rig_view(&driver->rig, site);
     return keep_if(load(engine, err), engine);
 }
@@ -232,6 +249,7 @@ void engine_close(struct engine *engine)
         token_list_free(&engine->tokens[i]);
     if (!engine->is_guest) {
         rig_close(&engine->rig);
+        identity_close(engine->identity);
         model_close(engine->model);
     }
     free(engine);
@@ -244,7 +262,7 @@ const struct engine_info *engine_info(const struct engine *engine)
 
 bool engine_check_files(const struct engine_info *info, struct error *err)
 {
-    return gguf_check_sizes(info->gguf, err) && (!info->sidecar || gguf_check_sizes(info->sidecar, err));
+    return identity_check(info->identity, IDENTITY_PATIENCE_SECONDS, err);
 }
 
 const struct tokenizer *engine_tokenizer(const struct engine *engine, struct error *err)

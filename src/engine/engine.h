@@ -6,7 +6,8 @@
 #include "device/operations.h"
 #include "experts/counts.h"
 #include "format/tokenizer.h"
-#include "model/snapshot.h"
+#include "model/identity.h"
+#include "stage/stage.h"
 
 /* The context that `auto` gives where the model and the memory allow it. */
 #define PREFERRED_CONTEXT 32768
@@ -24,11 +25,11 @@ void engine_close(struct engine *engine);
 
 struct engine_info {
     const struct gguf *gguf;
-    const struct gguf *sidecar; /* NULL unless the draft layer has a file of its own */
-    const char *device;         /* for people */
+    struct identity *identity;
+    const char *device; /* for people */
     int vocabulary;
     int context;
-    int chunk; /* the most tokens in one step */
+    int chunk; /* as planned; see engine_chunk_end */
     int stages;
     int width, sublayers;
     bool has_expert_cache;
@@ -40,12 +41,13 @@ struct engine_info {
     /* Saved state. It fits another engine only if that has the same model and the same `state_layout`. */
     size_t page_bytes;  /* of PAGE_TOKENS positions; may be 0 */
     size_t state_bytes; /* of a sequence's recurrent state; 0 if it has none, and can be cut at any position */
+    size_t draft_indexer_state_bytes, draft_indexer_page_bytes; /* at the end of each */
     const char *state_layout;
     size_t cache_ram; /* what the plan gives the conversation cache */
 };
 const struct engine_info *engine_info(const struct engine *engine);
 
-/* Fails if one of the model's files has changed its size, so that a step might read past its end. For any thread. */
+/* Fails while one of the model's files is not what was loaded. For any thread. */
 bool engine_check_files(const struct engine_info *info, struct error *err);
 
 /* Fails for a model whose tokenizer is missing or unsupported; such a model still runs on token ids. */
@@ -53,6 +55,16 @@ const struct tokenizer *engine_tokenizer(const struct engine *engine, struct err
 
 /* The tokens that a sequence holds, which include those of a window that awaits its commit. */
 const struct token_list *engine_tokens(const struct engine *engine, int sequence);
+
+/* How many of them have the bits that reading them as a prompt gives, and end where a chunk may begin. A later prompt
+ * that goes on from there gets the answer that it would get with nothing cached. */
+size_t engine_reusable(const struct engine *engine, int sequence);
+
+/* Chunks must begin at multiples of this for their cuts to change no bit. */
+size_t engine_chunk_unit(const struct engine *engine);
+
+/* Where the chunk should end that follows `done` of a prompt's `total` tokens. */
+size_t engine_chunk_end(const struct engine *engine, size_t done, size_t total);
 
 /* Keeps at most the first `count` tokens, and returns how many were kept. Recurrent state cannot be rewound, so a
  * model that has it keeps all or none. Pages that are no longer needed go back to the expert cache. */
@@ -73,13 +85,13 @@ struct feed {
     const int32_t *tokens;
     int count;
 
-    /* The rest is only for engine_step. If `tokens` goes on with `upcoming` tokens for later steps, their rows of the
-     * n-gram table are read from disk meanwhile. */
+    /* The rest is only for engine_step. */
+    enum step_kind kind;
+
+    /* If `tokens` goes on with so many for later steps, their rows of the n-gram table are read from disk meanwhile. */
     size_t upcoming;
 
-    /* A chunk can copy out its recurrent state on the way, which costs far less than ending there. Each stretch between
-     * the chunk's start, the snapshots and its end must be longer than WINDOW_ROWS, but the last snapshot may lie at
-     * the end. */
+    /* A chunk can copy out its recurrent state on the way, which costs far less than ending there. Their rows rise. */
     const struct snapshot *snapshots;
     int snapshot_count;
 
@@ -90,7 +102,7 @@ struct feed {
     bool every_row; /* the logits of more than its last row will be asked for, in rising order */
 };
 
-/* Appends 1 to MAX(`chunk`, WINDOW_ROWS) tokens in one step. An id outside the vocabulary or a full context is
+/* Appends a chunk, or a window of up to WINDOW_ROWS tokens. An id outside the vocabulary or a full context is
  * ERROR_USAGE and changes nothing. After ERROR_AWAY a step's sequences are lost, and after any other failure empty. */
 bool engine_step(struct engine *engine, const struct feed *feed, struct error *err);
 
@@ -126,19 +138,19 @@ bool engine_draft(struct engine *engine, struct draft *drafts, struct error *err
  * the token that follows that row. */
 const float *engine_draft_logits(struct engine *engine, int row, int32_t next, struct error *err);
 
-/* Copies out a sequence's recurrent state, if `state` is not NULL, and `count` of its pages from number `first` on.
- * Page i has positions [i * PAGE_TOKENS, (i + 1) * PAGE_TOKENS); what it says of those held depends on no later token.
- */
-bool engine_save(struct engine *engine, int sequence, void *state, int first, int count, void *const *pages,
-                 struct error *err);
+/* Copies out a sequence's recurrent state and some of its pages. Page i has positions [i * PAGE_TOKENS, (i + 1) *
+ * PAGE_TOKENS); what it says of those held depends on no later token. */
+bool engine_save(struct engine *engine, const struct stage_saving *saving, struct error *err);
+
+/* Whether the same weights may have made these two first pages, if in other steps or in another release. */
+bool engine_pages_agree(const struct engine *engine, const void *fresh, const void *stored, int positions);
 
 /* Stages on other machines keep their part of what is saved, for as long as they can. Ask before restoring. */
 bool engine_can_restore(struct engine *engine, const int32_t *tokens, size_t count, bool *possible, struct error *err);
 
-/* Makes a sequence hold these tokens, given the state after them and their pages. It shares those that a sequence
- * has already. The last page may have been saved with more tokens in it. */
-bool engine_restore(struct engine *engine, int sequence, const int32_t *tokens, size_t count, const void *state,
-                    const void *const *pages, struct error *err);
+/* Makes a sequence hold these tokens, given the state after them and their pages. It shares the pages that one of
+ * the sequences in the mask `sources` has already. The last page may have been saved with more tokens in it. */
+bool engine_restore(struct engine *engine, struct stage_restoration saved, unsigned sources, struct error *err);
 
 /* For checking one device against another: later steps report each sublayer's output, [rows][width]. NULL ends it. */
 typedef void sublayer_fn(void *context, int sublayer, const float *output, int rows);

@@ -1,6 +1,7 @@
 /* From a prompt to a reply: what run, bench, the server and the library ask of the scheduler, and what they get. */
 #pragma once
 
+#include "engine/cache/owner.h"
 #include "engine/engine.h"
 #include "engine/sampler.h"
 
@@ -25,6 +26,8 @@ struct generation {
     /* May be NULL. Comes just before each on_token, with the same context. */
     void (*on_logprobs)(void *context, const struct logprobs *logprobs);
     int top_logprobs; /* up to MAX_TOP_LOGPROBS */
+
+    struct owner owner; /* of what it finds in the cache, and leaves there */
 };
 
 enum finish { FINISH_END_TOKEN, FINISH_STOP_STRING, FINISH_MAX_TOKENS, FINISH_CONTEXT_FULL, FINISH_CANCELLED };

@@ -16,6 +16,8 @@ struct engine {
     float *incoming, *outgoing; /* the residual before and after a step, if it is a driver's stage */
     struct engine_status status;
     bool warned_of_vram;
+    struct identity *identity;
+    double files_checked_at;
     struct engine_info info;
     char device[256], state_layout[256];
 
@@ -23,7 +25,8 @@ struct engine {
     struct error tokenizer_error;
 
     struct token_list tokens[WINDOW_ROWS]; /* by sequence, with room for the whole context */
-    struct stage_input last;               /* the last step; without parts once it has failed */
+    size_t reusable[WINDOW_ROWS];
+    struct stage_input last; /* the last step; without parts once it has failed */
     bool uncommitted;
     bool head_is_sound; /* a whole row of logits has been seen without a NaN */
     bool lost[WINDOW_ROWS];
@@ -37,6 +40,12 @@ struct engine *engine_open_stage(const struct options *options, int chunk, struc
 
 /* The same over one of the sites of a driver in this process, which must outlive it. */
 struct engine *engine_open_guest(const struct engine *driver, int site, struct error *err);
+
+/* The most rows of a chunk. */
+static inline int engine_most_rows(const struct engine *engine)
+{
+    return engine->info.chunk > LEAST_STEP_ROWS ? engine->info.chunk : LEAST_STEP_ROWS;
+}
 
 /* Empties the sequences of the last step, which then needs no commit. */
 void engine_drop_step(struct engine *engine);

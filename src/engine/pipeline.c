@@ -45,7 +45,7 @@ struct pipeline {
 
 static size_t hand_off_values(int chunk, size_t row_values)
 {
-    return MAX(chunk, WINDOW_ROWS) * row_values;
+    return MAX(chunk, LEAST_STEP_ROWS) * row_values;
 }
 
 size_t pipeline_host_bytes(int stages, int chunk, size_t row_values)
@@ -79,23 +79,16 @@ static float *hand_off(const struct pipeline *pipeline, int hop, size_t job)
            ((size_t)hop * HAND_OFFS + job % HAND_OFFS) * hand_off_values(setup->chunk, setup->row_values);
 }
 
-/* A stage cannot take a snapshot near either end of a piece, so there the piece ends at the snapshot. */
-static int piece_end(const struct job *job, int first, int piece)
+static int piece_end(const struct job *job, int first, const struct pipeline_stage *member)
 {
-    const int end = MIN(first + MAX(piece, WINDOW_ROWS), job->rows);
-    for (int i = 0; i < job->input.snapshot_count; i++) {
-        const int at = job->snapshots[i].rows;
-        if (at > first && at <= end && (at - first <= WINDOW_ROWS || end - at <= WINDOW_ROWS))
-            return at;
-    }
-    return end;
+    const bool takes_rest = job->rows - first <= member->piece;
+    return takes_rest ? job->rows : first + rounding_chunk(member->stage->rounding, member->piece);
 }
 
 /* Rows [first, end) of a job, as one stage takes them. */
 struct piece {
     struct stage_input input;
     struct snapshot snapshots[MAX_SNAPSHOTS];
-    void *final_state; /* of a snapshot at its end, which the stage cannot take itself */
 };
 
 static void cut_piece(const struct pipeline *pipeline, int index, size_t number, int first, int end, struct piece *cut)
@@ -115,14 +108,11 @@ static void cut_piece(const struct pipeline *pipeline, int index, size_t number,
     piece.incoming = incoming ? incoming + first * setup->row_values : NULL;
     piece.outgoing = outgoing ? outgoing + first * setup->row_values : NULL;
 
-    cut->final_state = NULL;
     piece.snapshots = cut->snapshots;
     piece.snapshot_count = 0;
     for (int i = 0; i < job->input.snapshot_count; i++) {
         void *state = (uint8_t *)job->snapshots[i].state + member->state_offset;
-        if (job->snapshots[i].rows == end && !member->stage->ops->post)
-            cut->final_state = state;
-        else if (job->snapshots[i].rows > first && job->snapshots[i].rows <= end)
+        if (job->snapshots[i].rows > first && job->snapshots[i].rows <= end)
             cut->snapshots[piece.snapshot_count++] = (struct snapshot){job->snapshots[i].rows - first, state};
     }
     cut->input = piece;
@@ -146,8 +136,7 @@ static bool run_piece(struct pipeline *pipeline, int index, size_t number, int f
     struct stage *stage = pipeline->setup.stages[index].stage;
     struct piece piece;
     cut_piece(pipeline, index, number, first, end, &piece);
-    const struct stage_saving at_end = {piece.input.parts[0].sequence, .state = piece.final_state};
-    if (!stage->ops->run(stage, &piece.input, err) || (at_end.state && !stage->ops->save(stage, &at_end, err)))
+    if (!stage->ops->run(stage, &piece.input, err))
         return false;
     if (end == pipeline->jobs[number % JOBS_IN_FLIGHT].rows)
         post_to_next(pipeline, index, number);
@@ -166,8 +155,7 @@ static int find_work(const struct pipeline *pipeline, int index)
     const size_t job = worker->jobs_done;
     if (job == pipeline->job_count)
         return 0;
-    const int end =
-        piece_end(&pipeline->jobs[job % JOBS_IN_FLIGHT], worker->rows_done, pipeline->setup.stages[index].piece);
+    const int end = piece_end(&pipeline->jobs[job % JOBS_IN_FLIGHT], worker->rows_done, &pipeline->setup.stages[index]);
     const bool has_input = index == 0 || has_done(worker - 1, job, end);
     const bool has_room = index + 1 < pipeline->setup.count ? worker[1].jobs_done + HAND_OFFS > job
                                                             : worker->rows_done <= pipeline->asked_row;
@@ -254,7 +242,7 @@ bool pipeline_reach(struct pipeline *pipeline, int *row, struct error *err)
 static bool fits_whole(const struct pipeline_setup *setup, int rows)
 {
     for (int i = 0; i < setup->count; i++)
-        if (rows > MAX(setup->stages[i].piece, WINDOW_ROWS))
+        if (rows > setup->stages[i].piece)
             return false;
     return true;
 }
@@ -281,7 +269,7 @@ static bool run_here(struct pipeline *pipeline, const struct stage_input *input,
 bool pipeline_run(struct pipeline *pipeline, const struct stage_input *input, enum run_until until, struct error *err)
 {
     const int rows = stage_input_rows(input);
-    const bool is_window = rows <= WINDOW_ROWS;
+    const bool is_window = input->kind == STEP_DECODE;
     const bool lags = until == UNTIL_HANDED_ON && !is_window && pipeline->setup.count > 1;
     if ((is_window || until == UNTIL_ASKED || pipeline->asked_row < INT_MAX) && !pipeline_settle(pipeline, err))
         return false;

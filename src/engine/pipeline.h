@@ -37,7 +37,6 @@ enum run_until {
     UNTIL_ASKED,     /* the last stage takes a piece only when pipeline_reach asks for one of its rows */
 };
 
-/* A snapshot may also lie at the step's very end. */
 bool pipeline_run(struct pipeline *pipeline, const struct stage_input *input, enum run_until until, struct error *err);
 
 /* Has the last stage run the piece with this row of the last step, and makes `row` relative to that piece. Rows of

@@ -157,11 +157,17 @@ bool scheduler_busy(const struct scheduler *scheduler)
     return scheduler->waiting || busy_sequences(scheduler);
 }
 
+static struct reading reading_of(const struct generation *request)
+{
+    return (struct reading){request->prompt, request->use_cache, .owner = request->owner};
+}
+
 static bool should_wait(const struct scheduler *scheduler, const struct generation *request)
 {
-    for (int sequence = 0; request->use_cache && sequence < WINDOW_ROWS; sequence++)
+    const struct reading reading = reading_of(request);
+    for (int sequence = 0; sequence < WINDOW_ROWS; sequence++)
         if (scheduler->turns.sequences[sequence] == READING &&
-            turns_should_follow(&scheduler->slots[sequence].reading, &request->prompt))
+            turns_should_follow(&scheduler->slots[sequence].reading, &reading))
             return true;
     return false;
 }
@@ -170,7 +176,7 @@ static void start(struct scheduler *scheduler, struct task *task, unsigned idle)
 {
     settle(scheduler);
     const struct meter meter = meter_start(scheduler->engine);
-    struct reading reading = {task->request.prompt, .use_cache = task->request.use_cache};
+    struct reading reading = reading_of(&task->request);
     if (!conversations_resume(scheduler->cache, &reading, idle, &task->failure)) {
         task->state = TASK_FAILED;
         return;
@@ -220,7 +226,8 @@ static int replay_window(struct scheduler *scheduler, struct slot *slot, struct 
 {
     struct reading *reading = &slot->reading;
     const size_t left = slot->replay.count - reading->done, rows = MIN(left, WINDOW_ROWS);
-    const struct feed feed = {reading->sequence, slot->replay.ids + reading->done, (int)rows, .upcoming = left - rows};
+    const struct feed feed = {reading->sequence, slot->replay.ids + reading->done, (int)rows, STEP_DECODE,
+                              .upcoming = left - rows};
     if (!engine_step(scheduler->engine, &feed, err))
         return 0;
     reading->done += rows;
@@ -263,6 +270,14 @@ static double read_chunk(struct scheduler *scheduler, struct slot *slot)
     cost.tokens = (size_t)rows;
     phase_add(&writer->task->result.prompt, &cost);
     return cost.seconds;
+}
+
+static void prefill(struct scheduler *scheduler, int sequence)
+{
+    const double seconds = read_chunk(scheduler, &scheduler->slots[sequence]);
+    if (scheduler->slots[sequence].decoder.writer.over)
+        retire(scheduler, sequence);
+    turns_record_chunk(&scheduler->turns, sequence, seconds);
 }
 
 static void decode(struct scheduler *scheduler)
@@ -326,12 +341,10 @@ void scheduler_step(struct scheduler *scheduler)
     recover(scheduler);
     admit(scheduler);
     const int reader = turns_next_reader(&scheduler->turns);
-    if (reader < 0) {
+    identity_pause(scheduler->info->identity, true);
+    if (reader < 0)
         decode(scheduler);
-        return;
-    }
-    const double seconds = read_chunk(scheduler, &scheduler->slots[reader]);
-    if (scheduler->slots[reader].decoder.writer.over)
-        retire(scheduler, reader);
-    turns_record_chunk(&scheduler->turns, reader, seconds);
+    else
+        prefill(scheduler, reader);
+    identity_pause(scheduler->info->identity, false);
 }

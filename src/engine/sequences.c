@@ -2,13 +2,44 @@
 
 #include <math.h>
 
+#include "base/clock.h"
 #include "base/numbers.h"
 #include "device/peaks.h"
 #include "engine/cache/match.h"
 
+/* Asking takes a good part of a decode step on some network file systems. */
+#define FILE_CHECK_SECONDS 0.1
+
 const struct token_list *engine_tokens(const struct engine *engine, int sequence)
 {
     return &engine->tokens[sequence];
+}
+
+size_t engine_reusable(const struct engine *engine, int sequence)
+{
+    return engine->reusable[sequence];
+}
+
+size_t engine_chunk_unit(const struct engine *engine)
+{
+    return (size_t)rounding_unit(chain_rounding(&engine->chain));
+}
+
+size_t engine_chunk_end(const struct engine *engine, size_t done, size_t total)
+{
+    const size_t end = done + (size_t)rounding_chunk(chain_rounding(&engine->chain), engine->info.chunk);
+    return total <= MAX(end, done + (size_t)engine->info.chunk) ? total : end - end % engine_chunk_unit(engine);
+}
+
+/* Once a part's rows are kept. An engine that is a stage cannot tell how the stages before it round a window. */
+static void extend_reusable(struct engine *engine, const struct stage_part *part)
+{
+    const bool differs =
+        engine->last.kind == STEP_DECODE && (engine->incoming || chain_rounding(&engine->chain).decode_differs);
+    const size_t count = engine->tokens[part->sequence].count;
+    size_t *reusable = &engine->reusable[part->sequence];
+    if (!differs && *reusable == (size_t)part->position)
+        *reusable = MAX(*reusable, count - count % engine_chunk_unit(engine));
 }
 
 bool engine_is_lost(const struct engine *engine, int sequence)
@@ -24,6 +55,7 @@ size_t engine_truncate(struct engine *engine, int sequence, size_t count)
         engine_settle(engine, &shown_by_its_empty_sequence);
     if (count < held->count || engine->lost[sequence]) {
         held->count = engine->info.state_bytes || engine->lost[sequence] ? 0 : count;
+        engine->reusable[sequence] = MIN(engine->reusable[sequence], held->count);
         engine->lost[sequence] = false;
         chain_truncate(&engine->chain, sequence, (int)held->count);
     }
@@ -44,6 +76,7 @@ static bool abandon_step(struct engine *engine, const struct error *cause)
     for (; cause->code == ERROR_AWAY && engine->last.count; engine->last.count--) {
         const struct stage_part *part = &engine->last.parts[engine->last.count - 1];
         engine->tokens[part->sequence].count = (size_t)part->position;
+        engine->reusable[part->sequence] = 0;
         engine->lost[part->sequence] = true;
     }
     engine_drop_step(engine);
@@ -59,9 +92,10 @@ bool engine_rejoin(struct engine *engine, struct error *err)
 {
     bool is_new = false;
     const bool joined = engine_settle(engine, err) && chain_rejoin(&engine->chain, &is_new, err);
-    for (int sequence = 0; is_new && sequence < engine->info.sequences; sequence++)
-        if (engine->tokens[sequence].count)
-            engine->lost[sequence] = true;
+    for (int sequence = 0; is_new && sequence < engine->info.sequences; sequence++) {
+        engine->lost[sequence] |= engine->tokens[sequence].count > 0;
+        engine->reusable[sequence] = 0;
+    }
     return joined;
 }
 
@@ -151,9 +185,21 @@ static void show_sublayers(const struct engine *engine, int rows)
     }
 }
 
+/* A file that was written to may have given the step other weights. */
+static bool run_last(struct engine *engine, enum run_until until, struct error *err)
+{
+    if (!pipeline_run(engine->chain.pipeline, &engine->last, until, err))
+        return abandon_step(engine, err);
+    const double now = clock_seconds();
+    if (engine->last.kind == STEP_DECODE && now - engine->files_checked_at < FILE_CHECK_SECONDS)
+        return true;
+    engine->files_checked_at = now;
+    return identity_check(engine->identity, 0, err) || abandon_step(engine, err);
+}
+
 bool engine_step(struct engine *engine, const struct feed *feed, struct error *err)
 {
-    if (!check_feed(engine, feed, MAX(engine->info.chunk, WINDOW_ROWS), err))
+    if (!check_feed(engine, feed, feed->kind == STEP_PREFILL ? engine_most_rows(engine) : WINDOW_ROWS, err))
         return false;
     if (!engine->tokens[feed->sequence].count && !engine_rejoin(engine, err))
         return false;
@@ -161,7 +207,8 @@ bool engine_step(struct engine *engine, const struct feed *feed, struct error *e
     const int known = engine->watcher ? 0 : count_announced(engine, feed, feed->count + upcoming);
     if ((!known && !engine_settle(engine, err)) || (engine->watcher && !start_watching(engine, feed->count, err)))
         return false;
-    engine->last = (struct stage_input){.upcoming = upcoming,
+    engine->last = (struct stage_input){.kind = feed->kind,
+                                        .upcoming = upcoming,
                                         .snapshots = feed->snapshots,
                                         .snapshot_count = feed->snapshot_count,
                                         .incoming = engine->incoming,
@@ -169,8 +216,9 @@ bool engine_step(struct engine *engine, const struct feed *feed, struct error *e
     append_feed(engine, feed, known, upcoming);
     const bool lags = feed->may_lag && !engine->watcher;
     const enum run_until until = feed->every_row ? UNTIL_ASKED : lags ? UNTIL_HANDED_ON : UNTIL_FINISHED;
-    if (!pipeline_run(engine->chain.pipeline, &engine->last, until, err))
-        return abandon_step(engine, err);
+    if (!run_last(engine, until, err))
+        return false;
+    extend_reusable(engine, engine->last.parts);
     if (engine->watcher)
         show_sublayers(engine, feed->count);
     return true;
@@ -189,7 +237,7 @@ bool engine_verify(struct engine *engine, const struct feed *feeds, int count, s
     for (int i = 0; i < count; i++)
         append_feed(engine, &feeds[i], 0, 0);
     engine->uncommitted = true;
-    return pipeline_run(engine->chain.pipeline, &engine->last, UNTIL_FINISHED, err) || abandon_step(engine, err);
+    return run_last(engine, UNTIL_FINISHED, err);
 }
 
 bool engine_commit(struct engine *engine, const int *kept, struct error *err)
@@ -197,8 +245,11 @@ bool engine_commit(struct engine *engine, const int *kept, struct error *err)
     if (!engine->uncommitted)
         return error_set(err, ERROR_USAGE, "there is no window to commit");
     engine->uncommitted = false;
-    for (int i = 0; i < engine->last.count; i++)
-        engine->tokens[engine->last.parts[i].sequence].count = engine->last.parts[i].position + kept[i];
+    for (int i = 0; i < engine->last.count; i++) {
+        const struct stage_part *part = &engine->last.parts[i];
+        engine->tokens[part->sequence].count = part->position + kept[i];
+        extend_reusable(engine, part);
+    }
     return !engine->last.tentative || chain_commit(&engine->chain, kept, err) || abandon_step(engine, err);
 }
 
@@ -289,28 +340,31 @@ const float *engine_draft_logits(struct engine *engine, int row, int32_t next, s
     return NULL;
 }
 
-bool engine_save(struct engine *engine, int sequence, void *state, int first, int count, void *const *pages,
-                 struct error *err)
+bool engine_save(struct engine *engine, const struct stage_saving *saving, struct error *err)
 {
-    const struct stage_saving saving = {sequence, state, first, count, .pages = pages};
-    return engine_settle(engine, err) && chain_save(&engine->chain, &saving, err);
+    if (!engine_settle(engine, err))
+        return false;
+    if (identity_check(engine->identity, 0, err))
+        return chain_save(&engine->chain, saving, err);
+    engine->reusable[saving->sequence] = 0;
+    return false;
 }
 
-/* The sequence that has the most of these tokens' whole pages; `preferred` wins a tie. */
-static int find_holder(const struct engine *engine, const int32_t *tokens, size_t count, int preferred, int *pages)
+/* Names the sequence that has the most of the tokens' whole pages. The one that is restored wins a tie. */
+static void find_holder(const struct engine *engine, struct stage_restoration *saved, unsigned sources)
 {
-    int best = preferred;
-    *pages = 0;
+    saved->source = saved->sequence;
+    saved->shared_pages = 0;
     for (int sequence = 0; sequence < engine->info.sequences; sequence++) {
-        const struct token_list *held = &engine->tokens[sequence];
-        const size_t equal = engine->lost[sequence] ? 0 : match_common_prefix(held->ids, held->count, tokens, count);
-        const int whole = (int)(equal / PAGE_TOKENS);
-        if (whole > *pages || (whole == *pages && sequence == preferred)) {
-            *pages = whole;
-            best = sequence;
+        const size_t offered = sources >> sequence & 1 ? engine->reusable[sequence] : 0;
+        const int whole =
+            (int)(match_common_prefix(engine->tokens[sequence].ids, offered, saved->tokens, saved->count) /
+                  PAGE_TOKENS);
+        if (whole > saved->shared_pages || (whole == saved->shared_pages && sequence == saved->sequence)) {
+            saved->shared_pages = whole;
+            saved->source = sequence;
         }
     }
-    return best;
 }
 
 bool engine_can_restore(struct engine *engine, const int32_t *tokens, size_t count, bool *possible, struct error *err)
@@ -318,20 +372,18 @@ bool engine_can_restore(struct engine *engine, const int32_t *tokens, size_t cou
     return engine_settle(engine, err) && chain_holds(&engine->chain, tokens, (int)count, possible, err);
 }
 
-bool engine_restore(struct engine *engine, int sequence, const int32_t *tokens, size_t count, const void *state,
-                    const void *const *pages, struct error *err)
+bool engine_restore(struct engine *engine, struct stage_restoration saved, unsigned sources, struct error *err)
 {
+    const size_t count = (size_t)saved.count;
     if (!check_length(engine, count, err) || !engine_settle(engine, err))
         return false;
-    struct stage_restoration saved = {
-        .sequence = sequence, .count = (int)count, .tokens = tokens, .state = state, .pages = pages};
-    saved.source = find_holder(engine, tokens, count, sequence, &saved.shared_pages);
+    find_holder(engine, &saved, sources);
     const bool restored = chain_restore(&engine->chain, &saved, err);
-    memmove(engine->tokens[sequence].ids, tokens, count * sizeof *tokens);
-    engine->tokens[sequence].count = count;
-    engine->lost[sequence] = false;
+    memmove(engine->tokens[saved.sequence].ids, saved.tokens, count * sizeof *saved.tokens);
+    engine->tokens[saved.sequence].count = engine->reusable[saved.sequence] = count;
+    engine->lost[saved.sequence] = false;
     if (!restored)
-        engine_truncate(engine, sequence, 0);
+        engine_truncate(engine, saved.sequence, 0);
     return restored;
 }
 

@@ -41,9 +41,11 @@ void turns_record_window(struct turns *turns, double seconds)
     turns->owed_seconds = seconds < turns->owed_seconds ? turns->owed_seconds - seconds : 0;
 }
 
-bool turns_should_follow(const struct reading *leader, const struct token_list *prompt)
+bool turns_should_follow(const struct reading *leader, const struct reading *follower)
 {
+    const struct token_list *prompt = &follower->prompt;
     const size_t shared = leader->done + WORTH_FOLLOWING;
-    return leader->use_cache && shared <= leader->prompt.count && shared <= prompt->count &&
+    return leader->use_cache && follower->use_cache && fingerprints_equal(&leader->owner.id, &follower->owner.id) &&
+           shared <= leader->prompt.count && shared <= prompt->count &&
            memcmp(leader->prompt.ids, prompt->ids, shared * sizeof *prompt->ids) == 0;
 }

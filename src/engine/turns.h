@@ -23,4 +23,4 @@ void turns_record_chunk(struct turns *turns, int sequence, double seconds);
 void turns_record_window(struct turns *turns, double seconds);
 
 /* Whether a prompt had better wait for one that is being read, which is about to cache a start that they share. */
-bool turns_should_follow(const struct reading *leader, const struct token_list *prompt);
+bool turns_should_follow(const struct reading *leader, const struct reading *follower);

@@ -231,14 +231,6 @@ void gguf_close(struct gguf *gguf)
     free(gguf);
 }
 
-bool gguf_check_sizes(const struct gguf *gguf, struct error *err)
-{
-    for (int i = 0; i < gguf->shard_count; i++)
-        if (!file_check_size(&gguf->shards[i].file, err))
-            return false;
-    return true;
-}
-
 const char *gguf_path(const struct gguf *gguf)
 {
     return gguf->shards[0].file.path;

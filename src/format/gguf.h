@@ -62,9 +62,6 @@ struct gguf *gguf_open_with(const char *path, const char *supplement, struct err
 
 void gguf_close(struct gguf *gguf);
 
-/* Fails if a shard has been cut short or overwritten with one of another size. */
-bool gguf_check_sizes(const struct gguf *gguf, struct error *err);
-
 /* The first shard's path. */
 const char *gguf_path(const struct gguf *gguf);
 

@@ -195,10 +195,11 @@ enum strata_status strata_feed(struct strata *model, const int32_t *ids, size_t 
     if (!generate_check_prompt(info, &tokens, &api_error))
         return api_status(false);
     model->fed_rows = 0;
+    const enum step_kind kind = count <= WINDOW_ROWS ? STEP_DECODE : STEP_PREFILL;
     int rows = 0;
     for (size_t done = 0; done < count; done += (size_t)rows) {
-        rows = (int)MIN(count - done, (size_t)info->chunk);
-        const struct feed feed = {model->sequence, ids + done, rows, .upcoming = count - done - rows};
+        rows = (int)(engine_chunk_end(model->engine, held + done, held + count) - held - done);
+        const struct feed feed = {model->sequence, ids + done, rows, kind, .upcoming = count - done - rows};
         if (!engine_step(model->engine, &feed, &api_error))
             return api_status(false);
     }

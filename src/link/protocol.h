@@ -5,7 +5,7 @@
 #include "stage/stage.h"
 
 #define LINK_MAGIC "SLNK"
-#define LINK_VERSION 1
+#define LINK_VERSION 2
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are sent as they lie in memory");
 
@@ -52,7 +52,7 @@ enum verb {
     VERB_RUN = 1,   /* each part's tokens and the residual follow; the reply is a summary and the residual */
     VERB_COMMIT,    /* of each part's `rows` */
     VERB_TRUNCATE,  /* to the part's `rows` */
-    VERB_SAVE,      /* keeps a checkpoint of all that the part's sequence holds */
+    VERB_SAVE,      /* keeps a checkpoint of the first `rows` that the part's sequence holds */
     VERB_HOLDS,     /* the part's tokens follow; the reply is an int32_t, 1 if it has a checkpoint of them */
     VERB_RESTORE,   /* the part's tokens follow */
     VERB_CPU_SHARE, /* sets it */
@@ -69,7 +69,7 @@ struct request {
     struct request_part {
         int32_t sequence, position, rows;
     } parts[WINDOW_ROWS];
-    int32_t tentative;
+    int32_t is_prefill, tentative;
     int32_t upcoming; /* tokens that are sent after the only part's */
     int32_t snapshot_count, snapshots[MAX_SNAPSHOTS];
     float cpu_share;
@@ -77,9 +77,10 @@ struct request {
 
 struct summary {
     struct expert_counts counts;
-    uint64_t has_report; /* then a struct stage_report follows, and the heat of each expert */
+    uint16_t decode_differs, has_tiles; /* as in struct rounding */
+    uint32_t has_report;                /* then a struct stage_report follows, and the heat of each expert */
 };
 
-_Static_assert(sizeof(struct packet_header) == 24 && sizeof(struct greeting) == 184 && sizeof(struct request) == 152 &&
+_Static_assert(sizeof(struct packet_header) == 24 && sizeof(struct greeting) == 184 && sizeof(struct request) == 156 &&
                    sizeof(struct summary) == 56 && sizeof(struct stage_report) == 72,
                "a change of these needs a new LINK_VERSION");

@@ -46,7 +46,11 @@ static void clear_placeholder(const struct stage *verbs, void *state)
 
 static void post(struct stage *verbs, const struct stage_input *input)
 {
-    struct request request = {VERB_RUN, input->count, .tentative = input->tentative, .upcoming = input->upcoming,
+    struct request request = {VERB_RUN,
+                              input->count,
+                              .is_prefill = input->kind == STEP_PREFILL,
+                              .tentative = input->tentative,
+                              .upcoming = input->upcoming,
                               .snapshot_count = input->snapshot_count};
     struct bytes pieces[WINDOW_ROWS + 2] = {{&request, sizeof request}};
     for (int i = 0; i < input->count; i++) {
@@ -62,21 +66,22 @@ static void post(struct stage *verbs, const struct stage_input *input)
     line_write(remote_of(verbs)->line, pieces, input->count + 2);
 }
 
-static bool read_summary(struct remote *remote, struct error *err)
+static bool read_summary(struct remote *remote, struct summary *summary, struct error *err)
 {
-    struct summary summary;
-    if (!line_read(remote->line, &summary, sizeof summary, err))
+    if (!line_read(remote->line, summary, sizeof *summary, err))
         return false;
-    remote->counts = summary.counts;
-    return !summary.has_report || (line_read(remote->line, &remote->report, sizeof remote->report, err) &&
-                                   line_read(remote->line, remote->heat, remote->setup.experts, err));
+    remote->counts = summary->counts;
+    return !summary->has_report || (line_read(remote->line, &remote->report, sizeof remote->report, err) &&
+                                    line_read(remote->line, remote->heat, remote->setup.experts, err));
 }
 
 static bool run(struct stage *verbs, const struct stage_input *input, struct error *err)
 {
     struct remote *remote = remote_of(verbs);
     remote->window_parts = input->count;
-    return read_summary(remote, err) && line_read(remote->line, input->outgoing, residual_bytes(remote, input), err);
+    struct summary summary;
+    return read_summary(remote, &summary, err) &&
+           line_read(remote->line, input->outgoing, residual_bytes(remote, input), err);
 }
 
 /* If one of the verbs without a reply is lost, so is the session, and the next step fails. */
@@ -106,8 +111,8 @@ static bool save(struct stage *verbs, const struct stage_saving *saving, struct 
 {
     (void)err;
     clear_placeholder(verbs, saving->state);
-    const struct request request = about(VERB_SAVE, saving->sequence, 0);
-    if (saving->state || !remote_of(verbs)->setup.is_recurrent)
+    const struct request request = about(VERB_SAVE, saving->sequence, saving->count);
+    if (saving->count && (saving->state || !remote_of(verbs)->setup.is_recurrent))
         tell(remote_of(verbs), &request, NULL, 0);
     return true;
 }
@@ -164,7 +169,11 @@ static bool rejoin(struct stage *verbs, bool *is_new, struct error *err)
     remote->counts_before = count_experts(verbs);
     remote->counts = (struct expert_counts){0};
     tell(remote, &(struct request){.verb = VERB_REPORT}, NULL, 0);
-    return read_summary(remote, err);
+    struct summary summary;
+    if (!read_summary(remote, &summary, err))
+        return false;
+    verbs->rounding = (struct rounding){summary.decode_differs, summary.has_tiles};
+    return true;
 }
 
 static void close_remote(struct stage *verbs)

@@ -1,4 +1,4 @@
-/* The operations that move recurrent state. A chunk runs them in stretches, with a snapshot after each but the last. */
+/* The operations that move recurrent state. A chunk runs them in stretches, which end at its snapshots. */
 #include "model/sublayers.h"
 
 /* Rows [first, first + step.rows) of the pass. */
@@ -6,6 +6,12 @@ struct stretch {
     struct step step;
     size_t first;
 };
+
+static int count_stretches(const struct pass *pass)
+{
+    const int snapshots = pass->snapshot_count;
+    return snapshots && pass->snapshots[snapshots - 1].rows == pass->step.rows ? snapshots : snapshots + 1;
+}
 
 static struct stretch find_stretch(const struct pass *pass, int index)
 {
@@ -27,7 +33,7 @@ static void copy_to_snapshot(const struct pass *pass, int index, const float *pi
 
 static void convolve(const struct pass *pass, const struct convolve_op *whole)
 {
-    for (int i = 0; i <= pass->snapshot_count; i++) {
+    for (int i = 0; i < count_stretches(pass); i++) {
         const struct stretch stretch = find_stretch(pass, i);
         struct convolve_op op = *whole;
         op.input += stretch.first * op.channels;
@@ -55,7 +61,7 @@ void recurrence_delta(const struct pass *pass, int layer)
     const size_t values = (size_t)delta->value_heads * delta->value_width;
     convolve(pass, &(struct convolve_op){inputs.projected, weights->kernel, state->convolution, space->mixed,
                                          .channels = delta->channels, .taps = delta->taps, .dilation = 1});
-    for (int i = 0; i <= pass->snapshot_count; i++) {
+    for (int i = 0; i < count_stretches(pass); i++) {
         const struct stretch stretch = find_stretch(pass, i);
         const struct delta_op op = {
             .mixed = space->mixed + stretch.first * delta->channels,
@@ -82,7 +88,7 @@ struct selection recurrence_indexer(const struct pass *pass, int layer, int32_t 
     const struct attention_config *attention = &config->attention;
     const struct attention_space *space = &pass->space->attention;
     const int block_tokens = config->layer[layer].block_tokens, budget = attention->indexer_tokens / block_tokens;
-    for (int i = 0; i <= pass->snapshot_count; i++) {
+    for (int i = 0; i < count_stretches(pass); i++) {
         const struct stretch stretch = find_stretch(pass, i);
         const struct select_op op = {
             .queries = space->indexer_queries + stretch.first * attention->indexer_heads * attention->indexer_width,

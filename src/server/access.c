@@ -87,12 +87,13 @@ static bool is_key(const char *guess, const char *key)
     return difference == 0;
 }
 
-static bool knows_key(const struct access *access, const char *guess)
+/* The key that was guessed, or NULL. */
+static const char *find_key(const struct access *access, const char *guess)
 {
-    bool known = false;
+    const char *found = NULL;
     for (size_t at = 0; guess && at < access->keys.length; at += strlen(access->keys.data + at) + 1)
-        known |= is_key(guess, access->keys.data + at);
-    return known;
+        found = is_key(guess, access->keys.data + at) ? access->keys.data + at : found;
+    return found;
 }
 
 /* A message may quote only the beginning of a long value, so this much of a key is hidden too. */
@@ -127,13 +128,26 @@ static const char *bearer_token(const struct http_request *request)
 }
 
 /* Agents often send a placeholder in one header and the key in the other. */
+static const char *key_of(const struct access *access, const struct http_request *request)
+{
+    const char *key = find_key(access, bearer_token(request));
+    return key ? key : find_key(access, http_header(request, "x-api-key"));
+}
+
 static bool check_key(const struct access *access, const struct http_request *request, struct error *err)
 {
-    const char *bearer = bearer_token(request), *plain = http_header(request, "x-api-key");
-    if (knows_key(access, bearer) || knows_key(access, plain))
-        return true;
-    return error_set(err, ERROR_USAGE, "the API key is %s; send the server's as 'Authorization: Bearer' or 'x-api-key'",
-                     bearer || plain ? "wrong" : "missing");
+    return key_of(access, request) ||
+           error_set(err, ERROR_USAGE, "the API key is %s; send the server's as 'Authorization: Bearer' or 'x-api-key'",
+                     bearer_token(request) || http_header(request, "x-api-key") ? "wrong" : "missing");
+}
+
+struct owner access_owner(const struct access *access, const struct http_request *request)
+{
+    const char *key = key_of(access, request);
+    bool has_rivals = false;
+    for (size_t at = 0; key && at < access->keys.length; at += strlen(access->keys.data + at) + 1)
+        has_rivals |= strcmp(key, access->keys.data + at) != 0;
+    return key ? owner_by_secret((struct owner){0}, key, strlen(key), has_rivals) : (struct owner){0};
 }
 
 static bool is_listed(const struct option_list *list, const char *item)

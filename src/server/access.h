@@ -20,6 +20,9 @@ void access_warn_if_open(const struct access *access, const struct listener *lis
 enum http_status access_check(const struct access *access, const struct http_request *request, bool needs_key,
                               struct error *err);
 
+/* Of a request that has passed. */
+struct owner access_owner(const struct access *access, const struct http_request *request);
+
 /* Writes stars over every key in a text, which may quote a request. */
 void access_hide_keys(const struct access *access, char *text);
 

@@ -7,6 +7,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/http_status.h"
+#include "engine/cache/owner.h"
 
 #define HTTP_BODY_LIMIT ((size_t)32 << 20)
 #define HTTP_CONNECTION_LIMIT 256
@@ -16,6 +17,7 @@ struct http_request {
     struct buffer body;        /* it may have failed */
     bool too_large;            /* the body exceeded HTTP_BODY_LIMIT, and is incomplete */
     bool crowded;              /* its connection is beyond HTTP_CONNECTION_LIMIT, and closes after the answer */
+    struct owner owner;        /* by its API key */
 
     /* For the log. The status is 0 unless refusal_send has answered. */
     enum http_status refusal_status;

@@ -148,6 +148,7 @@ static void route_request(void *context, struct http_request *request)
     access_share_answer(&server->access, request);
     struct error err;
     enum http_status status = check_access(server, route, request, &err);
+    request->owner = access_owner(&server->access, request);
     if (status == HTTP_OK)
         status = check_form(route, request, &err);
     if (status != HTTP_OK)

@@ -13,6 +13,7 @@ bool service_attach(struct service *service, struct engine *engine, struct error
         return false;
     chat_template_open(&service->template, info->gguf, service->tokenizer, &service->template_failure);
     service->loaded = time(NULL);
+    identity_start(info->identity);
     const char *name = basename(gguf_path(info->gguf));
     service->model_name = fields_any_text(name, strlen(name));
     return service->model_name || error_no_memory(err, "the model's name");

@@ -62,7 +62,7 @@ static bool follow_window(struct local_stage *stage, const struct draft_window *
 {
     return embed(stage, window->tokens, window->rows, err) &&
            window_start(stage, WINDOW_FOLLOW, &window->cursor, window->rows, err) &&
-           (stage->rows <= WINDOW_ROWS || window_finish(stage, err));
+           (stage->input.kind == STEP_DECODE || window_finish(stage, err));
 }
 
 /* All of a chunk's rows but the last, which then goes the way of a window's. */
@@ -70,7 +70,7 @@ static bool follow_chunk(struct local_stage *stage, struct error *err)
 {
     const struct stage_part *part = &stage->input.parts[0];
     const int first = stage->followed, rows = stage->rows - 1 - first;
-    if (stage->rows <= WINDOW_ROWS || rows <= 0)
+    if (stage->input.kind == STEP_DECODE || rows <= 0)
         return true;
     stage->followed += rows;
     const int32_t *tokens = part->tokens + part->position + first + 1;
@@ -81,8 +81,7 @@ static bool follow_chunk(struct local_stage *stage, struct error *err)
     }
     if (!embed(stage, tokens, rows, err))
         return false;
-    struct pass pass = stage_make_pass(stage, stage->space, rows);
-    pass.step.chunk = (struct segment){part->sequence, part->position + first, 0, rows};
+    const struct pass pass = stage_chunk_pass(stage, (struct segment){part->sequence, part->position + first, 0, rows});
     profile_count_step(stage, WINDOW_FOLLOW, &(struct cursor){.segment_count = 1, .segments = {pass.step.chunk}}, rows);
     device_mark(stage->device, PART_DRAFT);
     stage_upload_draft_embeddings(stage, &pass);

@@ -7,15 +7,15 @@ static int ngram_width(const struct local_stage *stage)
     return stage->model->config.ngram.heads * stage->model->config.ngram.head_width;
 }
 
-static bool reads_ngrams_late(const struct local_stage *stage, int rows)
+static bool reads_ngrams_late(const struct local_stage *stage, enum step_kind kind)
 {
-    return rows > WINDOW_ROWS && stage->model->config.ngram.layer > 0;
+    return kind == STEP_PREFILL && stage->model->config.ngram.layer > 0;
 }
 
 static bool was_announced(const struct local_stage *stage, const struct stage_part *part)
 {
     const struct stage_part *last = &stage->input.parts[0];
-    return last->rows > WINDOW_ROWS && last->sequence == part->sequence &&
+    return stage->input.kind == STEP_PREFILL && last->sequence == part->sequence &&
            last->position + last->rows == part->position && stage->input.upcoming >= part->rows;
 }
 
@@ -25,7 +25,8 @@ static void request_ngrams(const struct local_stage *stage, const struct stage_p
         lookup_prefetch(stage->model, stage->devices.pool, part->tokens, part->position, part->rows);
 }
 
-bool inputs_read(struct local_stage *stage, const struct stage_part *part, size_t first_row, struct error *err)
+bool inputs_read(struct local_stage *stage, enum step_kind kind, const struct stage_part *part, size_t first_row,
+                 struct error *err)
 {
     const struct model *model = stage->model;
     const bool embeds = model->config.span.has_embedding;
@@ -33,7 +34,7 @@ bool inputs_read(struct local_stage *stage, const struct stage_part *part, size_
                             .embeddings = stage->host.embeddings + first_row * model->config.width};
     stage->announced = was_announced(stage, part);
     stage->read_failure.code = ERROR_NONE;
-    if (!reads_ngrams_late(stage, part->rows)) {
+    if (!reads_ngrams_late(stage, kind)) {
         request_ngrams(stage, part);
         lookup.ngram_rows = stage->host.ngram_rows + first_row * ngram_width(stage);
     }
@@ -52,7 +53,7 @@ void inputs_upload(struct local_stage *stage, const struct pass *pass)
     if (stage->model->config.span.has_embedding)
         stage->device->ops->upload(stage->device, pass->space->branch, stage->host.embeddings,
                                    row_bytes(pass->step.rows, stage->model->config.width));
-    if (ngram_width(stage) && !reads_ngrams_late(stage, pass->step.rows))
+    if (ngram_width(stage) && !reads_ngrams_late(stage, pass->step.kind))
         upload_ngrams(stage, pass);
 }
 
@@ -81,7 +82,7 @@ static void announce_ngrams(const struct local_stage *stage, int layer)
 
 void inputs_follow_sublayer(struct local_stage *stage, const struct pass *pass, int sublayer)
 {
-    if (reads_ngrams_late(stage, pass->step.rows))
+    if (reads_ngrams_late(stage, pass->step.kind))
         read_ngrams_late(stage, pass, sublayer);
     if (sublayer % 2 && stage->input.upcoming)
         announce_ngrams(stage, sublayer / 2);

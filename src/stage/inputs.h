@@ -5,7 +5,8 @@
 #include "stage/parts.h"
 
 /* For each part, while stage->input still is the last step's. */
-bool inputs_read(struct local_stage *stage, const struct stage_part *part, size_t first_row, struct error *err);
+bool inputs_read(struct local_stage *stage, enum step_kind kind, const struct stage_part *part, size_t first_row,
+                 struct error *err);
 
 /* Before the pass's first layer, and once each of its sublayers is queued. */
 void inputs_upload(struct local_stage *stage, const struct pass *pass);

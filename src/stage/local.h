@@ -60,7 +60,7 @@ bool stages_load(struct local_stage *const *stages, int count, struct error *err
 /* Of any step. */
 static inline int stage_most_rows(const struct stage_plan *plan)
 {
-    return plan->chunk > WINDOW_ROWS ? plan->chunk : WINDOW_ROWS;
+    return plan->chunk > LEAST_STEP_ROWS ? plan->chunk : LEAST_STEP_ROWS;
 }
 
 /* Whether the last step's results are still there; truncating and restoring end that. */

@@ -116,7 +116,8 @@ static inline size_t row_bytes(int rows, int width)
     return sizeof(float) * rows * width;
 }
 
-struct pass stage_make_pass(struct local_stage *stage, const struct workspace *space, int rows);
+struct pass stage_window_pass(struct local_stage *stage, int rows);
+struct pass stage_chunk_pass(struct local_stage *stage, struct segment chunk); /* in the loan */
 void stage_upload_draft_embeddings(struct local_stage *stage, const struct pass *pass);
 void stage_queue_trunk(struct local_stage *stage, const struct pass *pass);
 

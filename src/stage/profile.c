@@ -77,7 +77,7 @@ static void count_trunk(struct local_stage *stage, const struct cursor *cursor, 
         profiler->routed.operations +=
             rows * set->layers[layer].shape.used * expert_pick_operations(&set->layers[layer].shape);
     counted->rows += rows;
-    if (rows > WINDOW_ROWS)
+    if (stage->input.kind == STEP_PREFILL)
         return;
     profiler->unread = (struct layer_range){0, stage->model->config.layers};
     profiler->unread_rows = rows;
@@ -109,7 +109,7 @@ void profile_count_step(struct local_stage *stage, enum window_kind kind, const 
 void profile_fetch_routing(const struct local_stage *stage, const struct pass *pass, int layer)
 {
     const int rows = pass->step.rows, used = stage->model->config.ffn.used;
-    if (stage->profiler && used && rows > 1 && rows <= WINDOW_ROWS)
+    if (stage->profiler && used && rows > 1 && pass->step.kind == STEP_DECODE)
         stage->device->ops->download(stage->device, stage->profiler->chosen[layer], pass->space->ffn.chosen,
                                      sizeof(int32_t) * rows * used);
 }

@@ -78,14 +78,14 @@ size_t loan_lay_out(struct loan *loan, const struct model *model, const struct s
 size_t stage_loan_bytes(const struct model *model, const struct stage_plan *plan)
 {
     struct loan loan;
-    const int rows = plan->chunk;
-    return rows > WINDOW_ROWS ? loan_lay_out(&loan, model, plan, rows, chunk_plain_way(rows), NULL) : 0;
+    const int rows = stage_most_rows(plan);
+    return loan_lay_out(&loan, model, plan, rows, chunk_plain_way(rows), NULL);
 }
 
 int stage_shared_rows(const struct model *model, const struct stage_plan *plan)
 {
     const bool shares = has_offload(model, plan) && !plan->resident && !plan->exact && plan->cpu_share != SHARE_OFF;
-    return shares ? MIN(plan->chunk, plan->share_limit - 1) : 0;
+    return shares ? MIN(stage_most_rows(plan), plan->share_limit - 1) : 0;
 }
 
 struct stage_sizes stage_sizes(const struct model *model, const struct stage_plan *plan)
@@ -105,7 +105,7 @@ struct stage_sizes stage_sizes(const struct model *model, const struct stage_pla
     if (has_offload(model, plan)) {
         const struct expert_set *experts = &model->weights.experts;
         sizes.buffers += window_service_device_bytes(experts) + ROUND_UP(sizeof(struct link_timer), LAYOUT_ALIGNMENT);
-        sizes.host_buffers += chunk_service_host_bytes(experts, plan->chunk, stage_shared_rows(model, plan));
+        sizes.host_buffers += chunk_service_host_bytes(experts, stage_most_rows(plan), stage_shared_rows(model, plan));
     }
     return sizes;
 }
@@ -187,7 +187,7 @@ static bool open_experts(struct local_stage *stage, struct error *err)
         .slots = plan->slots,
         .resident = plan->resident,
         .store = plan->store,
-        .chunk = plan->chunk,
+        .chunk = stage_most_rows(plan),
         .cpu_share = plan->cpu_share,
         .shared_rows = stage_shared_rows(stage->model, plan),
         .exact = plan->exact,
@@ -249,6 +249,15 @@ static const struct stage_ops local_ops = {
     .close = stage_close,
 };
 
+static struct rounding find_rounding(const struct model_config *config, const struct stage_plan *plan)
+{
+    struct rounding rounding = {.decode_differs = plan->on_gpu && !plan->exact};
+    for (int i = 0; rounding.decode_differs && i < config->layers; i++)
+        if (config->layer[i].recurrent)
+            rounding.has_tiles = delta_has_tiles(config->delta.key_width, config->delta.value_width);
+    return rounding;
+}
+
 struct local_stage *stage_open(struct model *model, const struct stage_plan *plan, struct stage_devices devices,
                                struct error *err)
 {
@@ -267,7 +276,8 @@ struct local_stage *stage_open(struct model *model, const struct stage_plan *pla
         return NULL;
     }
     log_phase("allocating a stage's memory");
-    stage->verbs = (struct stage){&local_ops, stage->state.recurrent_bytes, stage->state.page_bytes};
+    stage->verbs = (struct stage){&local_ops, stage->state.recurrent_bytes, stage->state.page_bytes,
+                                  find_rounding(&model->config, plan)};
     return stage;
 }
 

@@ -14,8 +14,13 @@ struct stage_part {
     int position, rows;
 };
 
+/* Whatever its plan says, a stage takes a step of this many rows: a window, or a tile of the delta rule. */
+#define LEAST_STEP_ROWS DELTA_TILE_ROWS
+_Static_assert(LEAST_STEP_ROWS >= WINDOW_ROWS, "a window always fits");
+
 /* A window, or a chunk of one part. */
 struct stage_input {
+    enum step_kind kind;
     struct stage_part parts[WINDOW_ROWS];
     int count;
     bool tentative; /* a commit must follow */
@@ -39,6 +44,7 @@ static inline int stage_input_rows(const struct stage_input *input)
 /* Saved state is that of all stages, one after another. A stage's part of a page begins at `page_offset`. */
 struct stage_saving {
     int sequence;
+    int count;   /* of its tokens that the checkpoint has; 0 if the pages are only looked at */
     void *state; /* or NULL */
     int first_page, page_count;
     void *const *pages;
@@ -99,7 +105,27 @@ struct stage_ops {
     void (*close)(struct stage *stage);
 };
 
+/* Where a stage's bits depend on how a sequence is cut into steps. On the CPU, and under --exact, they never do. */
+struct rounding {
+    bool decode_differs; /* from prefill */
+    bool has_tiles;      /* a chunk must begin at a multiple of DELTA_TILE_ROWS to have the bits of an uncut prompt */
+};
+
+/* The multiple at which chunks must begin. */
+static inline int rounding_unit(struct rounding rounding)
+{
+    return rounding.has_tiles ? DELTA_TILE_ROWS : 1;
+}
+
+/* The longest chunk of at most `rows` that keeps the next one in step, or the shortest that does. */
+static inline int rounding_chunk(struct rounding rounding, int rows)
+{
+    const int unit = rounding_unit(rounding);
+    return rows < unit ? unit : rows - rows % unit;
+}
+
 struct stage {
     const struct stage_ops *ops;
     size_t state_bytes, page_bytes; /* its part of a sequence's recurrent state, and of a page */
+    struct rounding rounding;       /* may change when it rejoins */
 };

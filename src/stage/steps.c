@@ -25,16 +25,17 @@ static void after_sublayer(void *context, const struct pass *pass, int sublayer)
     inputs_follow_sublayer(stage, pass, sublayer);
 }
 
-struct pass stage_make_pass(struct local_stage *stage, const struct workspace *space, int rows)
+static struct pass make_pass(struct local_stage *stage, const struct workspace *space, enum step_kind kind, int rows)
 {
     const struct stage_plan *plan = &stage->plan;
     const size_t page_bytes = stage->state.page_bytes;
     return (struct pass){
         .model = stage->model,
         .device = stage->device,
-        .step = {.rows = rows,
+        .step = {.kind = kind,
+                 .rows = rows,
                  .cursor = stage->window.cursor,
-                 .most_segments = rows > WINDOW_ROWS ? 1 : MIN(rows, plan->sequences),
+                 .most_segments = kind == STEP_PREFILL ? 1 : MIN(rows, plan->sequences),
                  .exact = plan->exact,
                  .state_stride = stage->state.recurrent_bytes / sizeof(float),
                  .pages = {stage->arena + plan->arena_bytes - page_bytes, page_bytes, stage->window.page_numbers,
@@ -45,6 +46,18 @@ struct pass stage_make_pass(struct local_stage *stage, const struct workspace *s
         .observe = after_sublayer,
         .observer = stage,
     };
+}
+
+struct pass stage_window_pass(struct local_stage *stage, int rows)
+{
+    return make_pass(stage, &stage->window.workspace, STEP_DECODE, rows);
+}
+
+struct pass stage_chunk_pass(struct local_stage *stage, struct segment chunk)
+{
+    struct pass pass = make_pass(stage, &stage->loan.workspace, STEP_PREFILL, chunk.rows);
+    pass.step.chunk = chunk;
+    return pass;
 }
 
 void stage_queue_trunk(struct local_stage *stage, const struct pass *pass)
@@ -141,8 +154,7 @@ static bool run_chunk(struct local_stage *stage, int rows, struct error *err)
     loan_lay_out(loan, stage->model, &stage->plan, rows, way, stage->arena + kept);
     stage->space = &loan->workspace;
 
-    struct pass pass = stage_make_pass(stage, stage->space, rows);
-    pass.step.chunk = stage->step.segments[0];
+    struct pass pass = stage_chunk_pass(stage, stage->step.segments[0]);
     pass.snapshots = stage->input.snapshots;
     pass.snapshot_count = stage->input.snapshot_count;
     clear_draft_state(stage);
@@ -178,14 +190,14 @@ bool stage_run(struct stage *verbs, const struct stage_input *input, struct erro
     int rows = 0;
     for (int i = 0; i < input->count; rows += input->parts[i++].rows) {
         const struct stage_part *part = &input->parts[i];
-        if (!inputs_read(stage, part, rows, err))
+        if (!inputs_read(stage, input->kind, part, rows, err))
             return false;
         stage_reserve_pages(stage, part);
         stage->step.segments[i] = (struct segment){part->sequence, part->position, rows, part->rows};
     }
     stage_upload_page_table(stage);
     stage->input = *input;
-    if (!(rows <= WINDOW_ROWS ? run_window(stage, rows, err) : run_chunk(stage, rows, err)))
+    if (!(input->kind == STEP_DECODE ? run_window(stage, rows, err) : run_chunk(stage, rows, err)))
         return false;
     stage->rows = rows;
     return true;
@@ -214,7 +226,7 @@ const float *stage_logits(struct local_stage *stage, int row, struct error *err)
     }
     if (row < stage->logits_first || row >= stage->logits_first + stage->logits_count) {
         const int count = MIN(stage->rows - row, WINDOW_ROWS);
-        const struct pass pass = stage_make_pass(stage, &stage->window.workspace, count);
+        const struct pass pass = stage_window_pass(stage, count);
         stage->logits_count = 0;
         profile_count_head(stage, count);
         device_mark(stage->device, PART_DENSE);

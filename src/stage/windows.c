@@ -13,7 +13,7 @@ static void queue_trunk_window(struct local_stage *stage, struct pass *pass)
 static void queue_window(struct local_stage *stage, enum window_kind kind, int rows)
 {
     struct window_space *window = &stage->window;
-    struct pass pass = stage_make_pass(stage, &window->workspace, rows);
+    struct pass pass = stage_window_pass(stage, rows);
     if (stage->offload)
         pass.experts = window_runner(stage->offload->windows);
     pass.step.tentative = kind == WINDOW_VERIFY;

@@ -8,9 +8,8 @@ if(STRATA_FUZZ)
     foreach(function gpu_allocate_host gpu_free_host stage_sublayer stage_watch)
         add_link_options(LINKER:--defsym=${function}=0)
     endforeach()
-    strata_sources(parser_sources base format chat hub/convert server/api engine)
-    set(other_sources experts/expert_set.c hub/convert.c link/greeting.c link/keeper.c link/line.c model/binder.c
-                      model/config.c model/metadata.c model/model.c model/sidecar.c model/weights.c server/queue.c
+    strata_sources(parser_sources base format chat hub/convert server/api engine model)
+    set(other_sources experts/expert_set.c hub/convert.c link/greeting.c link/keeper.c link/line.c server/queue.c
                       server/shortage.c)
     list(TRANSFORM other_sources PREPEND ${PROJECT_SOURCE_DIR}/src/)
     add_library(fuzzed STATIC ${parser_sources} ${other_sources})

@@ -16,7 +16,7 @@
 #include "base/numbers.h"
 #include "base/text_file.h"
 #include "device/operations.h"
-#include "engine/cache/archive.h"
+#include "engine/cache/catalogue.h"
 #include "support.h"
 
 #define MOST_STEPS 12
@@ -24,11 +24,21 @@
 #define LIMIT (8 * KIB)
 
 /* Of the stored format. */
-enum { VERSION_AT = 8, MODEL_AT = 16, COUNT_AT = 48, PAYLOAD_AT = 56, TOKENS_AT = 64 };
+enum {
+    VERSION_AT = 8,
+    MODEL_AT = 16,
+    COUNT_AT = 48,
+    PAYLOAD_AT = 56,
+    OWNER_AT = 64,
+    PAGE_BYTES_AT = 80,
+    TOKENS_AT = 88
+};
+
+static const struct fingerprint model = {"a model to fuzz"};
 
 struct scene {
     struct folder folder;
-    struct archive *archive;
+    struct catalogue catalogue;
     struct token_list last_stored;
     bool forged; /* a checkpoint may be valid, and yet have another's state */
     bool newer;  /* a file may look like a later release's, which is left alone */
@@ -48,28 +58,31 @@ static struct token_list conversation(size_t kind, size_t length)
 static void store(struct scene *scene, struct token_list tokens)
 {
     struct tree *tree = tree_open(MIB, scene->folder.state_bytes, scene->folder.page_bytes);
-    struct checkpoint *checkpoint = tree_reserve(tree, tokens.ids, tokens.count);
+    struct checkpoint *checkpoint = tree_reserve(tree, (struct prefix){.tokens = tokens.ids, tokens.count});
     if (checkpoint->state)
         memcpy(checkpoint->state, &tokens.ids[tokens.count - 1], sizeof(int32_t));
     for (int i = 0; i < checkpoint->page_count; i++)
         memcpy(checkpoint->pages[i]->data, &tokens.ids[i * PAGE_TOKENS], sizeof(int32_t));
     struct error err;
-    if (!folder_store(&scene->folder, checkpoint, &err))
+    if (!folder_store(&scene->folder, &model, checkpoint, &err))
         fail("%s", err.message);
     tree_close(tree);
     scene->last_stored = tokens;
 }
 
 /* Returns how many of the tokens it got. */
-static size_t load(const struct scene *scene, struct token_list tokens)
+static size_t load(struct scene *scene, struct token_list tokens)
 {
     struct match match = {{tokens.ids, .count = tokens.count + 1}, .rewinds = !scene->folder.state_bytes};
-    if (!archive_find(scene->archive, &match))
+    const struct entry *stored = catalogue_find(&scene->catalogue, &match);
+    if (!stored)
         return 0;
     CHECK(match.usable > 0 && match.usable <= tokens.count);
     struct tree *tree = tree_open(MIB, scene->folder.state_bytes, scene->folder.page_bytes);
-    struct checkpoint *checkpoint = tree_reserve(tree, tokens.ids, match.usable);
-    const bool loaded = archive_load(scene->archive, checkpoint);
+    struct checkpoint *checkpoint = tree_reserve(tree, (struct prefix){.tokens = tokens.ids, match.usable});
+    const bool loaded = folder_load(&scene->folder, stored, checkpoint, &(struct error){0});
+    if (!loaded)
+        catalogue_discard(&scene->catalogue, stored);
     if (loaded && checkpoint->state && !scene->forged)
         CHECK(memcmp(checkpoint->state, &tokens.ids[match.usable - 1], sizeof(int32_t)) == 0);
     for (int i = 0; loaded && i < checkpoint->page_count; i++)
@@ -107,10 +120,12 @@ static void overwrite(const char *path, int flags, size_t offset, struct gguf_st
 
 static void forge_name(const struct scene *scene, const char *path, const struct buffer *file)
 {
-    struct entry entry = {.kind = ENTRY_CHECKPOINT};
+    struct entry entry = {ENTRY_CHECKPOINT, .origin.version = ENTRY_VERSION};
     if (file->length < TOKENS_AT)
         return;
-    memcpy(&entry.model, file->data + MODEL_AT, sizeof entry.model);
+    memcpy(&entry.origin.model, file->data + MODEL_AT, sizeof entry.origin.model);
+    memcpy(&entry.origin.owner, file->data + OWNER_AT, sizeof entry.origin.owner);
+    memcpy(&entry.origin.page_bytes, file->data + PAGE_BYTES_AT, sizeof entry.origin.page_bytes);
     memcpy(&entry.count, file->data + COUNT_AT, sizeof entry.count);
     memcpy(&entry.payload_bytes, file->data + PAYLOAD_AT, sizeof entry.payload_bytes);
     entry.tokens = (const int32_t *)(file->data + TOKENS_AT);
@@ -150,14 +165,27 @@ static void check_healing(struct scene *scene)
     fail("a conversation of %zu tokens cannot be saved again", scene->last_stored.count);
 }
 
+static bool name_by_samples(void *context, struct fingerprint *name, struct error *err)
+{
+    (void)context, (void)err;
+    *name = model;
+    return true;
+}
+
+static bool name_wholly(void *context, double seconds, struct fingerprint *name, struct error *err)
+{
+    (void)seconds;
+    return name_by_samples(context, name, err);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct gguf_string steps = {(const char *)data, size};
     const struct path path = scratch_path("cache");
     const size_t state_bytes = has_letter(take_until(&steps, "\n"), 'r') ? sizeof(int32_t) : 0;
-    struct scene scene = {.folder = {path.text, LIMIT, {"a model to fuzz."}, state_bytes, sizeof(int32_t)}};
-    scene.archive = archive_open(&scene.folder, &(struct error){0});
-    CHECK(scene.archive);
+    struct scene scene = {.folder = {path.text, LIMIT, state_bytes, .page_bytes = sizeof(int32_t)}};
+    scene.catalogue = (struct catalogue){&scene.folder, .names = {name_wholly, name_by_samples}};
+    CHECK(folder_prepare(&scene.folder, &(struct error){0}));
     for (int i = 0; i < MOST_STEPS && steps.length; i++) {
         struct gguf_string line = take_until(&steps, "\n");
         const int verb = take_byte(&line);
@@ -171,7 +199,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     if (scene.last_stored.count && !scene.newer)
         check_healing(&scene);
-    archive_close(scene.archive);
+    catalogue_free(&scene.catalogue);
     scene.folder.limit = 0;
     CHECK(folder_prepare(&scene.folder, &(struct error){0}));
     for (struct path empty; *(empty = file_at(&scene, 0)).text; unlink(empty.text)) {

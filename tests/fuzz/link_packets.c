@@ -11,7 +11,7 @@
 #include "fuzz_link.h"
 #include "link/session.h"
 
-static const struct greeting greeting = {"a model to fuzz.", "a.gguf", 1, 2, {"f16", 512, 2, 4, 256, 1, 2000}};
+static const struct greeting greeting = {"a model to fuzz", "a.gguf", 1, 2, {"f16", 512, 2, 4, 256, 1, 2000}};
 
 static struct script {
     struct transport transport;
@@ -108,7 +108,8 @@ static struct packet *copy_packet(uint64_t peer, const void *bytes, size_t lengt
 
 static struct packet *read_packet(struct gguf_string text)
 {
-    struct packet_header header = {LINK_MAGIC, .kind = (uint32_t)take_number(&text)};
+    struct packet_header header = {.kind = (uint32_t)take_number(&text)};
+    memcpy(header.magic, LINK_MAGIC, sizeof header.magic);
     header.serial = (uint32_t)take_number(&text);
     header.session = (uint64_t)take_number(&text);
     const uint64_t peer = (uint64_t)take_number(&text);
@@ -153,7 +154,7 @@ static void send_packet(struct transport *transport, struct packet *packet)
 void fuzz_packets(enum line_role role, struct gguf_string lines)
 {
     static const struct transport_ops ops = {.send = send_packet, .receive = receive_packet};
-    const struct greeting open = {"a model to fuzz.", "b.gguf", greeting.first_layer, greeting.end_layer, {.kv = ""}};
+    const struct greeting open = {"a model to fuzz", "b.gguf", greeting.first_layer, greeting.end_layer, {.kv = ""}};
     script = (struct script){{&ops, "the script"}, lines, .now = 1};
     script.line = (struct line){&script.transport,
                                 role,

@@ -1,6 +1,6 @@
-/* Each line is a request, as "VERB TOKEN TENTATIVE UPCOMING SHARE COUNT (SEQUENCE POSITION ROWS)... SNAPSHOT...", and
- * all the tokens that go with it are TOKEN. The engine is the real one, over a stage that computes nothing but holds
- * it to every rule of stage.h. */
+/* Each line is a request, as "VERB TOKEN KIND UPCOMING SHARE COUNT (SEQUENCE POSITION ROWS)... SNAPSHOT...", and
+ * all the tokens that go with it are TOKEN. KIND adds 1 for a tentative step and 2 for a prefill. The engine is the
+ * real one, over a stage that computes nothing but holds it to every rule of stage.h. */
 #include <string.h>
 
 #include "base/numbers.h"
@@ -45,7 +45,8 @@ static bool run(struct stage *stage, const struct stage_input *input, struct err
 {
     (void)stage, (void)err;
     const int rows = stage_input_rows(input);
-    CHECK(input->count >= 1 && rows <= (input->count == 1 && !input->tentative ? CHUNK : WINDOW_ROWS));
+    CHECK(input->count >= 1 && rows <= (input->kind == STEP_PREFILL ? CHUNK : WINDOW_ROWS));
+    CHECK(input->kind == STEP_PREFILL ? input->count == 1 && !input->tentative : !input->snapshot_count);
     for (const struct stage_part *part = input->parts; part < input->parts + input->count; part++) {
         const struct token_list *held = &mock.held[part->sequence];
         CHECK(part->rows >= 1 && (size_t)part->position == held->count);
@@ -55,7 +56,7 @@ static bool run(struct stage *stage, const struct stage_input *input, struct err
     }
     for (int i = 0, before = 0; i < input->snapshot_count; before = input->snapshots[i++].rows) {
         const int at = input->snapshots[i].rows;
-        CHECK(at - before > WINDOW_ROWS && rows - at > WINDOW_ROWS);
+        CHECK(at > before && at <= rows);
         const uint64_t state = state_after(input->parts->tokens, input->parts->position + at);
         memcpy(input->snapshots[i].state, &state, sizeof state);
     }
@@ -142,6 +143,13 @@ static void close_mock(struct stage *stage)
 
 WRAP(line_write);
 WRAP(line_hang_up);
+WRAP(identity_check);
+
+bool wrapped_identity_check(struct identity *identity, double seconds, struct error *err)
+{
+    (void)identity, (void)seconds, (void)err;
+    return true;
+}
 
 void wrapped_line_accept(struct line *line)
 {
@@ -177,7 +185,9 @@ static void append_request(struct buffer *bytes, struct gguf_string text)
 {
     struct request request = {.verb = (uint32_t)take_number(&text)};
     const int32_t token = (int32_t)take_number(&text);
-    request.tentative = (int32_t)take_number(&text);
+    const int64_t kind = take_number(&text);
+    request.tentative = kind & 1;
+    request.is_prefill = kind >> 1 & 1;
     request.upcoming = (int32_t)take_number(&text);
     request.cpu_share = (float)take_number(&text) / 2;
     request.count = (int32_t)take_number(&text);
@@ -227,7 +237,7 @@ void fuzz_requests(bool is_recurrent, struct gguf_string lines)
                                          .count_experts = count_experts,
                                          .report = give_report,
                                          .close = close_mock};
-    mock = (struct mock){.stage = {&ops, is_recurrent ? sizeof(uint64_t) : 0, sizeof(int32_t)}};
+    mock = (struct mock){.stage = {&ops, is_recurrent ? sizeof(uint64_t) : 0, .page_bytes = sizeof(int32_t)}};
     float incoming[CHUNK], outgoing[CHUNK];
     struct engine engine = {
         .chain = {.setup = {.chunk = CHUNK, .row_values = 1}},

@@ -89,8 +89,7 @@ static void expect_right_product(struct harness *harness, struct product_case *p
              product->count);
     quantize_inputs(product);
     const float *got = results_of(harness, product->kernels, product);
-    if (product->kind != F32_CHUNK)
-        harness_expect_same(harness, what, got, results_of(harness, product->reference, product), count);
+    harness_expect_same(harness, what, got, results_of(harness, product->reference, product), count);
     if (product->kind != Q8_PRODUCT)
         harness_expect_close(harness, what, got, results_in_f64(harness, product), count, 1e-5);
     else if (count >= ENOUGH_RESULTS || product->is_lossless)

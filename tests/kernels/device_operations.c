@@ -21,20 +21,20 @@ struct subject {
     struct gpu *gpu;
 };
 
-enum step_kind { STEPS_WINDOWS, STEPS_CHUNKS, STEPS_EXACT, STEPS_SHARED, STEPS_SHARED_EXACT, STEP_KINDS };
-static const char *const step_kind_names[STEP_KINDS] = {"windows", "chunks", "exact", "shared", "shared-exact"};
+enum trial_kind { STEPS_WINDOWS, STEPS_CHUNKS, STEPS_EXACT, STEPS_SHARED, STEPS_SHARED_EXACT, TRIAL_KINDS };
+static const char *const trial_kind_names[TRIAL_KINDS] = {"windows", "chunks", "exact", "shared", "shared-exact"};
 
-static bool is_exact(enum step_kind kind)
+static bool is_exact(enum trial_kind kind)
 {
     return kind == STEPS_EXACT || kind == STEPS_SHARED_EXACT;
 }
 
-static bool is_shared(enum step_kind kind)
+static bool is_shared(enum trial_kind kind)
 {
     return kind == STEPS_SHARED || kind == STEPS_SHARED_EXACT;
 }
 
-static bool is_checked(const struct scenario *scenario, enum step_kind kind)
+static bool is_checked(const struct scenario *scenario, enum trial_kind kind)
 {
     return !scenario->only_timed && (scenario->shared || !is_shared(kind)) &&
            (scenario->format == KV_F16 || !is_exact(kind));
@@ -52,17 +52,17 @@ static struct trial run_trial(struct trial trial, const struct scenario *scenari
     return trial;
 }
 
-static void check_steps(struct harness *harness, const struct scenario *scenario, enum step_kind kind,
+static void check_steps(struct harness *harness, const struct scenario *scenario, enum trial_kind kind,
                         const struct subject *subject, const struct subject *reference)
 {
     const int chunk_rows = scenario->chunk_rows ? scenario->chunk_rows : CHECKED_CHUNK_ROWS;
-    const int divisions[STEP_KINDS][4] = {
+    const int divisions[TRIAL_KINDS][4] = {
         {1, 3, WINDOW_ROWS}, {chunk_rows, 1, SHORT_CHUNK_ROWS}, {SHORT_CHUNK_ROWS, 1, 4}};
-    const struct trial blank = {.harness = harness,
-                                .noise = harness_floats(harness, TRIAL_NOISE, 1),
-                                .position = scenario->position,
-                                .rows = kind == STEPS_CHUNKS ? chunk_rows + 1 + SHORT_CHUNK_ROWS : CHECKED_WINDOW_ROWS,
-                                .step.exact = kind == STEPS_EXACT};
+    struct trial blank = {.harness = harness,
+                          .noise = harness_floats(harness, TRIAL_NOISE, 1),
+                          .position = scenario->position,
+                          .rows = kind == STEPS_CHUNKS ? chunk_rows + 1 + SHORT_CHUNK_ROWS : CHECKED_WINDOW_ROWS,
+                          .step.exact = kind == STEPS_EXACT};
     const struct trial got = run_trial(blank, scenario, subject, divisions[kind]);
     const struct trial want = run_trial(blank, scenario, reference, (const int[]){1, 0});
     const bool rounds = scenario->rounds || (scenario->gpu_rounds && subject->gpu && kind == STEPS_CHUNKS);
@@ -71,13 +71,18 @@ static void check_steps(struct harness *harness, const struct scenario *scenario
         const struct trial divided_otherwise = run_trial(blank, scenario, subject, (const int[]){7, 2, 5, 0});
         trial_compare(&divided_otherwise, &got, 0);
     } else if (kind == STEPS_CHUNKS && subject->gpu) {
-        const struct trial repeated = run_trial(blank, scenario, subject, divisions[kind]);
-        trial_compare(&repeated, &got, 0);
+        blank.only_chunks = true;
+        const struct trial whole = run_trial(blank, scenario, subject, (const int[]){blank.rows, 0});
+        const int *cuts = scenario->gpu_rounds ? (const int[]){DELTA_TILE_ROWS, 0} : (const int[]){2, 1, 29, 0};
+        const struct trial cut = run_trial(blank, scenario, subject, cuts);
+        trial_compare(&cut, &whole, 0);
+    } else if (!subject->gpu) {
+        trial_compare(&got, &want, 0);
     }
 }
 
 /* Neither the other segments of a window nor rejected drafts may change a row's bits. */
-static void check_sharing(struct harness *harness, const struct scenario *scenario, enum step_kind kind,
+static void check_sharing(struct harness *harness, const struct scenario *scenario, enum trial_kind kind,
                           const struct subject *subject, const struct subject *reference)
 {
     struct trial blank = {.harness = harness,
@@ -153,9 +158,9 @@ static void check_scenarios(struct harness *harness, const struct scenario *scen
                             const struct subject *reference)
 {
     for (const struct scenario *scenario = scenarios; scenario->name; scenario++) {
-        for (enum step_kind kind = 0; kind < STEP_KINDS; kind++) {
+        for (enum trial_kind kind = 0; kind < TRIAL_KINDS; kind++) {
             if (is_checked(scenario, kind) &&
-                harness_begin(harness, "%s/%s/%s", subject->name, scenario->name, step_kind_names[kind])) {
+                harness_begin(harness, "%s/%s/%s", subject->name, scenario->name, trial_kind_names[kind])) {
                 (is_shared(kind) ? check_sharing : check_steps)(harness, scenario, kind, subject, reference);
                 harness_end(harness);
             }

@@ -12,16 +12,16 @@
 /* Few inputs are enough for the comparison with f64, since all are compared with the CPU. */
 #define F64_INPUTS 8
 
-/* Only a product in the f32 order, with more rows than a window, is free to differ from the CPU. */
+/* Only a chunk times float weights is free to differ from the CPU. */
 static void expect_like_cpu(struct harness *harness, const char *kind, const struct step *step, bool has_floats,
                             const float *got, const float *want, size_t count)
 {
     char what[64];
     snprintf(what, sizeof what, "%s of %d rows%s", kind, step->rows, step->exact ? ", exact" : "");
-    if (step->rows <= WINDOW_ROWS || !(has_floats || step->exact))
+    if (step->kind == STEP_DECODE || step->exact || !has_floats)
         harness_expect_same(harness, what, got, want, count);
     else
-        harness_expect_close(harness, what, got, want, count, step->exact ? F32_TOLERANCE : F16_TOLERANCE);
+        harness_expect_close(harness, what, got, want, count, F16_TOLERANCE);
 }
 
 /* A row more than the step has, which must stay as it is. */
@@ -48,6 +48,21 @@ static void check_product(struct bench *bench, const struct step *step, const st
                          step->exact ? F32_TOLERANCE : PRODUCT_TOLERANCE);
 }
 
+/* Fewer rows may be spread over the card in another way, but must keep their bits. */
+static void check_shorter_chunk(struct bench *bench, struct step step, const struct multiply_op *op)
+{
+    const float *before[MAX_PRODUCTS];
+    step.rows = 3;
+    for (int i = 0; i < op->count; i++)
+        before[i] = bench_download(bench, op->products[i].output, (size_t)step.rows * op->products[i].weights.rows);
+    bench->device->ops->multiply(bench->device, &step, op);
+    for (int i = 0; i < op->count; i++) {
+        const size_t count = (size_t)step.rows * op->products[i].weights.rows;
+        harness_expect_same(bench->harness, "a shorter chunk", bench_download(bench, op->products[i].output, count),
+                            before[i], count);
+    }
+}
+
 /* Every second matrix has a bias. */
 void check_gpu_multiply(struct bench *bench, const struct dense_sizes *sizes, struct step step)
 {
@@ -68,6 +83,8 @@ void check_gpu_multiply(struct bench *bench, const struct dense_sizes *sizes, st
     bench->device->ops->multiply(bench->device, &step, &gpu);
     for (int i = 0; i < host.count; i++)
         check_product(bench, &step, &host.input, &host.products[i], gpu.products[i].output);
+    if (step.kind == STEP_PREFILL)
+        check_shorter_chunk(bench, step, &gpu);
 }
 
 static const float *round_to_spans(struct bench *bench, const float *values, int width)
@@ -218,7 +235,7 @@ void check_gpu_experts(struct bench *bench, const struct expert_sizes *sizes, st
     const float *hidden = gpu.hidden.values + (size_t)gpu.first * sizes->inner;
     expect_like_f64(bench, &step, &host, bench_download(bench, hidden, sizes->inner), got);
     static const size_t skews[] = {0, 32, 2};
-    for (size_t i = 0; step.rows <= WINDOW_ROWS && i < COUNT_OF(skews); i++) {
+    for (size_t i = 0; step.kind == STEP_DECODE && i < COUNT_OF(skews); i++) {
         struct window_experts_op window = {
             .shape = shape,
             .fetches = i > 0,
@@ -233,7 +250,13 @@ void check_gpu_experts(struct bench *bench, const struct expert_sizes *sizes, st
 }
 
 static const struct step steps[] = {
-    {.rows = 1}, {.rows = 3}, {.rows = 8}, {.rows = 75}, {.rows = 2, .exact = true}, {.rows = 11, .exact = true},
+    {.rows = 1},
+    {.rows = 3},
+    {.rows = 8},
+    {STEP_PREFILL, .rows = 5},
+    {STEP_PREFILL, .rows = 75},
+    {.rows = 2, .exact = true},
+    {STEP_PREFILL, .rows = 11, .exact = true},
 };
 
 static void check_dense_steps(struct bench *bench, const char *name, const struct dense_sizes *sizes)
@@ -243,7 +266,7 @@ static void check_dense_steps(struct bench *bench, const char *name, const struc
             check_gpu_multiply(bench, sizes, steps[i]);
             bench_end(bench);
         }
-        if (steps[i].rows <= WINDOW_ROWS && harness_begin(bench->harness, "gpu/activated/%s/%d", name, steps[i].rows)) {
+        if (steps[i].kind == STEP_DECODE && harness_begin(bench->harness, "gpu/activated/%s/%d", name, steps[i].rows)) {
             check_gpu_activated(bench, sizes, steps[i]);
             bench_end(bench);
         }
@@ -312,8 +335,15 @@ static void check_shapes(struct bench *bench)
 
     if (harness_begin(bench->harness, "gpu/multiply/many_batches")) {
         const struct dense_sizes sizes = {64, {{QUANT_Q4_0, 20}, {QUANT_F16, 9}}};
-        check_gpu_multiply(bench, &sizes, (struct step){.rows = 1060});
+        check_gpu_multiply(bench, &sizes, (struct step){STEP_PREFILL, .rows = 1060});
         bench_end(bench);
+    }
+    for (int rows = 200; rows <= 1800; rows *= 3) {
+        if (harness_begin(bench->harness, "gpu/multiply/stretches/%d", rows)) {
+            const struct dense_sizes sizes = {4160, {{QUANT_F16, 9}, {QUANT_F16, 3}}};
+            check_gpu_multiply(bench, &sizes, (struct step){STEP_PREFILL, .rows = rows});
+            bench_end(bench);
+        }
     }
     if (harness_begin(bench->harness, "gpu/multiply/several_sweeps")) {
         const struct dense_sizes sizes = {768, {{QUANT_Q4_K, 1201}, {QUANT_F16, 203}}};

@@ -53,7 +53,7 @@ static void time_recording(struct bench *bench, int calls, size_t bytes, double 
 
 static int calls_for(const struct step *step, size_t bytes)
 {
-    return step->rows > WINDOW_ROWS ? CHUNK_CALLS : (int)MIN(DIVIDE_UP(COLD_BYTES, bytes), MAX_WINDOW_CALLS);
+    return step->kind == STEP_PREFILL ? CHUNK_CALLS : (int)MIN(DIVIDE_UP(COLD_BYTES, bytes), MAX_WINDOW_CALLS);
 }
 
 static uint8_t *upload_repeated(struct bench *bench, const uint8_t *pattern, size_t pattern_bytes, size_t bytes)
@@ -167,14 +167,14 @@ static void time_dense_sizes(struct bench *bench, const struct dense_sizes *size
     static const int row_counts[] = {1, 4, 64, 512, 2048};
     const int rows = sizes->matrices[0].rows;
     for (size_t i = 0; i < COUNT_OF(row_counts); i++) {
-        const struct step step = {.rows = row_counts[i]};
+        const struct step step = {row_counts[i] > WINDOW_ROWS ? STEP_PREFILL : STEP_DECODE, .rows = row_counts[i]};
         const bool is_head = rows > DISTINCT_ROWS;
         if ((is_head && step.rows > WINDOW_ROWS) ||
             !harness_begin(bench->harness, "gpu/real/%s/%dx%d/%d", quant_traits(sizes->matrices[0].type)->name, rows,
                            sizes->cols, step.rows))
             continue;
         if (!is_head)
-            check_gpu_multiply(bench, sizes, (struct step){.rows = MIN(step.rows, TASK_PICKS + 1)});
+            check_gpu_multiply(bench, sizes, (struct step){step.kind, .rows = MIN(step.rows, TASK_PICKS + 1)});
         time_multiply(bench, sizes, step);
         bench_end(bench);
     }
@@ -184,11 +184,11 @@ static void time_expert_sizes(struct bench *bench, const struct expert_sizes *si
 {
     static const int row_counts[] = {1, 64, 512, 2048, 8192};
     for (size_t i = 0; i < COUNT_OF(row_counts); i++) {
-        const struct step step = {.rows = row_counts[i]};
+        const struct step step = {row_counts[i] > WINDOW_ROWS ? STEP_PREFILL : STEP_DECODE, .rows = row_counts[i]};
         if (!harness_begin(bench->harness, "gpu/real/experts/%s+%s/%d", quant_traits(sizes->types[EXPERT_GATE])->name,
                            quant_traits(sizes->types[EXPERT_DOWN])->name, step.rows))
             continue;
-        check_gpu_experts(bench, sizes, (struct step){.rows = MIN(step.rows, 2 * WINDOW_ROWS)});
+        check_gpu_experts(bench, sizes, (struct step){step.kind, .rows = MIN(step.rows, 2 * WINDOW_ROWS)});
         if (step.rows <= WINDOW_ROWS)
             time_window_experts(bench, sizes, step);
         else

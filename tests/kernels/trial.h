@@ -49,6 +49,7 @@ struct trial {
     int rows, sequences;  /* of all the steps together; each sequence has an equal share of the rows */
     const int *divisions; /* the rows of each segment, used in turn; ends with 0 */
     enum schedule schedule;
+    bool only_chunks; /* otherwise a segment that fits a window is one */
     bool timing;      /* steps are timed, and their results are not kept */
     struct step step; /* `exact` and the format are set by the caller */
 

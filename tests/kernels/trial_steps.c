@@ -44,7 +44,7 @@ static void wait_for_timed(void *context)
 static void time_step(struct trial *trial, trial_call_fn *call, const void *op)
 {
     struct timed_call timed = {.trial = trial, .call = call, .op = op};
-    if (trial->gpu && trial->step.rows <= WINDOW_ROWS) {
+    if (trial->gpu && trial->step.kind == STEP_DECODE) {
         struct error err;
         gpu_record_begin(trial->gpu);
         for (int i = 0; i < GRAPH_CALLS; i++)
@@ -101,10 +101,12 @@ static struct step_plan plan_step(const struct trial *trial, struct progress *pr
 static void describe_step(struct trial *trial, const struct cursor *cursor, int rows)
 {
     wait_for_device(trial);
+    const bool is_chunk = rows > WINDOW_ROWS || trial->only_chunks;
+    trial->step.kind = is_chunk ? STEP_PREFILL : STEP_DECODE;
     trial->step.rows = rows;
     trial->step.most_segments = trial->schedule == SCHEDULE_ALONE ? 1 : TRIAL_SEQUENCES;
-    trial->step.chunk = rows > WINDOW_ROWS ? cursor->segments[0] : (struct segment){0};
-    trial->now = rows > WINDOW_ROWS ? (struct cursor){0} : *cursor;
+    trial->step.chunk = is_chunk ? cursor->segments[0] : (struct segment){0};
+    trial->now = is_chunk ? (struct cursor){0} : *cursor;
     trial->device->ops->upload(trial->device, (void *)trial->step.cursor, &trial->now, sizeof trial->now);
 }
 

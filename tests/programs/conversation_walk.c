@@ -1,7 +1,7 @@
 /* A random walk through conversations, for test_conversations.py. It compares the logits after every prompt with those
- * of a second engine, on the CPU, that reads the prompt from its start, and prints what it counted as JSON.
+ * of a second engine that reads the prompt from its start, and prints what it counted as JSON.
  *     conversation_walk SEED REQUESTS ROOM [OPTION...]
- * ROOM sets --cache-ram, in short conversations. */
+ * ROOM sets --cache-ram, in short conversations. The second engine has no split, and under --exact runs on the CPU. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -83,7 +83,7 @@ static size_t change(struct walk *w, struct chat *chat)
         break;
     case 1: /* The same prompt again. */
         chat->count = chat->prompt;
-        return chat->replied ? chat->count - WINDOW_ROWS : MIN(chat->kept, chat->count - 1);
+        return chat->replied ? chat->count - CHECKPOINT_SPACING : MIN(chat->kept, chat->count - 1);
     case 2: /* One token edited, and all else as it was. */
         chat->ids[1 + below(w, chat->count - 1)] ^= 1;
         return 0;
@@ -94,7 +94,7 @@ static size_t change(struct walk *w, struct chat *chat)
     case 4: /* The reply comes back changed. */
         chat->count = chat->prompt;
         append_text(w, chat, below(w, 10));
-        known = chat->replied ? chat->prompt - WINDOW_ROWS : 0;
+        known = chat->replied ? chat->prompt - CHECKPOINT_SPACING : 0;
         break;
     default:
         known = chat->kept;
@@ -119,9 +119,12 @@ static bool begin(struct walk *w, struct chat *chat, unsigned idle)
     chat->reading = (struct reading){.prompt = {.ids = chat->ids, .count = chat->count}, .use_cache = true};
     chat->active = true;
     struct match held = {chat->reading.prompt, .rewinds = !engine_info(w->engine)->state_bytes};
-    for (int sequence = 0; idle >> sequence; sequence++)
-        if (idle >> sequence & 1)
-            match_consider(&held, engine_tokens(w->engine, sequence)->ids, engine_tokens(w->engine, sequence)->count);
+    for (int sequence = 0; idle >> sequence; sequence++) {
+        const struct token_list *tokens = engine_tokens(w->engine, sequence);
+        const size_t reusable = engine_reusable(w->engine, sequence);
+        if (idle >> sequence & 1 && (held.rewinds || reusable == tokens->count))
+            match_consider(&held, tokens->ids, reusable);
+    }
     if (!conversations_resume(w->cache, &chat->reading, idle, &w->err))
         return false;
     const size_t done = chat->reading.done;
@@ -141,7 +144,8 @@ static bool compare(struct walk *w, const struct chat *chat, int row)
     struct feed feed = {.tokens = chat->ids};
     engine_truncate(w->fresh, 0, 0);
     for (size_t done = 0; done < chat->count; done += (size_t)feed.count) {
-        feed = (struct feed){.tokens = chat->ids + done, .count = (int)MIN(chat->count - done, (size_t)info->chunk)};
+        feed = (struct feed){
+            .tokens = chat->ids + done, .count = (int)MIN(chat->count - done, (size_t)info->chunk), STEP_PREFILL};
         if (!engine_step(w->fresh, &feed, &w->err))
             return false;
     }
@@ -230,8 +234,9 @@ static bool restart(struct walk *w)
 static bool prepare(struct walk *w, size_t room)
 {
     struct options fresh = w->options;
-    fresh.devices = (struct stage_values){{DEVICE_CPU}, 1};
-    fresh.layer_split = fresh.prefill_max = fresh.vram = (struct stage_values){0};
+    fresh.devices = (struct stage_values){{fresh.exact ? DEVICE_CPU : fresh.devices.items[0]}, 1};
+    fresh.vram = (struct stage_values){{GIB}, fresh.devices.items[0] != DEVICE_CPU};
+    fresh.layer_split = fresh.prefill_max = (struct stage_values){0};
     fresh.prefill = fresh.expert_cache = OPTION_AUTO;
     w->fresh = engine_open(&fresh, &w->err);
     const struct tokenizer *tokenizer = w->fresh ? engine_tokenizer(w->fresh, &w->err) : NULL;

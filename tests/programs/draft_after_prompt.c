@@ -20,7 +20,8 @@ static bool read_prompt(struct engine *engine, const int32_t *ids, size_t length
 {
     for (size_t done = 0; done < length;) {
         const size_t count = MIN(length - done, (size_t)engine_info(engine)->chunk);
-        const struct feed feed = {.tokens = ids + done, .count = (int)count, .upcoming = length - done - count};
+        const struct feed feed = {
+            .tokens = ids + done, .count = (int)count, STEP_PREFILL, .upcoming = length - done - count};
         if (!engine_step(engine, &feed, err))
             return false;
         done += count;

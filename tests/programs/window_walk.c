@@ -54,7 +54,8 @@ static bool read_prompt(struct walk *w, int sequence)
 {
     int32_t tokens[FIRST_PROMPT];
     const int count = sequence ? 1 + below(w, LONGEST_OTHER_PROMPT) : FIRST_PROMPT;
-    const struct feed feed = random_feed(w, sequence, tokens, count);
+    struct feed feed = random_feed(w, sequence, tokens, count);
+    feed.kind = STEP_PREFILL;
     struct draft none = {.next = w->next[sequence]};
     return engine_step(w->engine, &feed, &w->err) && engine_draft(w->engine, &none, &w->err) &&
            engine_step(w->plain, &feed, &w->err) && engine_draft(w->plain, &none, &w->err);

@@ -27,7 +27,7 @@ static int32_t *branch(int number, size_t fork)
 
 static struct checkpoint *add(struct tree *tree, const int32_t *tokens, size_t length)
 {
-    struct checkpoint *checkpoint = tree_reserve(tree, tokens, length);
+    struct checkpoint *checkpoint = tree_reserve(tree, (struct prefix){.tokens = tokens, length});
     if (checkpoint)
         tree_confirm(tree, checkpoint);
     return checkpoint;
@@ -61,7 +61,7 @@ static void without_state_one_checkpoint_serves_every_position(void **state)
     struct tree *tree = tree_open(GIB, 0, PAGE);
     add(tree, branch(0, 0), 200);
     const struct checkpoint *longer = add(tree, branch(0, 0), 500);
-    assert_ptr_equal(tree_find_exact(tree, branch(0, 0), 200), longer);
+    assert_ptr_equal(tree_find_exact(tree, (struct prefix){.tokens = branch(0, 0), 200}), longer);
     assert_int_equal(usable(tree, branch(1, 299), 900, true), 299);
     assert_int_equal(usable(tree, branch(0, 0), 500, true), 499);
     tree_close(tree);
@@ -81,6 +81,23 @@ static void pages_are_shared_as_far_as_the_tokens_agree(void **state)
     assert_ptr_equal(other->pages[0], first->pages[0]);
     assert_ptr_not_equal(other->pages[1], first->pages[1]);
     assert_int_equal(tree_bytes(tree) / PAGE, 4 * STATE / PAGE + 4 + 1 + 2);
+    tree_close(tree);
+}
+
+static void owners_share_nothing(void **state)
+{
+    (void)state;
+    struct tree *tree = tree_open(GIB, 0, PAGE);
+    const struct checkpoint *first = add(tree, branch(0, 0), 300);
+    const struct prefix rival = {{"another"}, branch(0, 0), 400};
+    struct match match = {{branch(0, 0), .count = 500}, .rewinds = true, .owner.id = rival.owner};
+    assert_null(tree_find(tree, &match));
+    assert_int_equal(match.common, 0);
+    struct checkpoint *second = tree_reserve(tree, rival);
+    tree_confirm(tree, second);
+    assert_ptr_not_equal(second->pages[0], first->pages[0]);
+    assert_ptr_equal(tree_find(tree, &match), second);
+    assert_int_equal(usable(tree, branch(0, 0), 500, true), 300);
     tree_close(tree);
 }
 
@@ -142,7 +159,7 @@ static void the_budget_holds_whatever_comes(void **state)
             const int32_t *tokens = branch(request % 7, (size_t)(rand_r(&seed) % 4 * 100));
             const size_t length = 1 + (size_t)rand_r(&seed) % 2000;
             tree_begin_request(tree);
-            added += !tree_find_exact(tree, tokens, length) && add(tree, tokens, length);
+            added += !tree_find_exact(tree, (struct prefix){.tokens = tokens, length}) && add(tree, tokens, length);
             assert_true(tree_bytes(tree) <= budgets[i]);
         }
         assert_true(added > 10);
@@ -153,67 +170,60 @@ static void the_budget_holds_whatever_comes(void **state)
 static const struct turn_marks marks = {{OPENER}, 1};
 
 /* A prompt with a turn beginning at each of `turns`, which end with 0. */
-static struct placement chat(size_t count, size_t chunk, const size_t *turns)
+static struct placement chat(size_t count, size_t unit, const size_t *turns)
 {
     int32_t *ids = branch(0, 0);
     for (ids[0] = OPENER; *turns; turns++)
         ids[*turns] = OPENER;
-    return (struct placement){{ids, .count = count}, &marks, .chunk = chunk};
+    return (struct placement){{ids, .count = count}, &marks, .unit = unit};
 }
 
-static void assert_snapshots(const struct planned_step *step, const size_t *expected, size_t count)
+static void assert_places(struct checkpoint_places places, const size_t *expected, size_t count)
 {
-    assert_int_equal(step->snapshot_count, count);
-    assert_memory_equal(step->snapshots, expected, count * sizeof *expected);
+    assert_int_equal(places.count, count);
+    assert_memory_equal(places.positions, expected, count * sizeof *expected);
 }
 
-static void a_chat_is_one_chunk_and_a_window(void **state)
+static void a_chat_gets_checkpoints_at_its_turns(void **state)
 {
     (void)state;
-    struct placement placement = chat(10000, 16384, (size_t[]){600, 700, 3900, 9000, 9995, 0});
+    struct placement placement = chat(10000, 1, (size_t[]){600, 700, 3900, 9000, 9995, 0});
     placement.departure = 2000;
-    const struct planned_step step = placement_plan(&placement, 0);
-    assert_int_equal(step.end, 9996);
-    assert_true(step.keep_end);
-    assert_snapshots(&step, (size_t[]){601, 2000, 3901, 8192, 9001}, 5);
-
-    const struct planned_step last = placement_plan(&placement, step.end);
-    assert_true(last.end == 10000 && !last.keep_end && !last.snapshot_count);
+    assert_places(placement_plan(&placement, 0, 10000), (size_t[]){601, 2000, 3901, 8192, 9001, 9996}, 6);
+    assert_int_equal(placement_plan(&placement, 9996, 10000).count, 0);
+    placement.unit = 16;
+    assert_places(placement_plan(&placement, 0, 10000), (size_t[]){592, 2000, 3888, 8192, 8992, 9984}, 6);
 }
 
-static void a_reply_that_began_earlier_gets_a_snapshot(void **state)
+static void a_reply_that_began_earlier_gets_a_checkpoint(void **state)
 {
     (void)state;
-    const struct placement placement = chat(500, 512, (size_t[]){100, 490, 0});
-    const struct planned_step step = placement_plan(&placement, 98);
-    assert_true(step.end == 499 && step.keep_end);
-    assert_snapshots(&step, (size_t[]){490}, 1);
+    const struct placement placement = chat(500, 1, (size_t[]){100, 490, 0});
+    assert_places(placement_plan(&placement, 110, 500), (size_t[]){491, 499}, 2);
 }
 
-static void steps_obey_the_engine_and_ignore_the_cache(void **state)
+static void checkpoints_lie_in_their_chunks_and_one_near_the_end(void **state)
 {
     (void)state;
     unsigned seed = 2;
     for (int trial = 0; trial < 500; trial++) {
-        const size_t count = 2 + (size_t)rand_r(&seed) % 120;
+        const size_t count = 40 + (size_t)rand_r(&seed) % 120, unit = trial % 2 ? 16 : 1;
+        const size_t chunk = unit * (1 + (size_t)rand_r(&seed) % (100 / unit));
         size_t turns[6] = {0};
         for (int i = 0; i < 5; i++)
             turns[i] = (size_t)rand_r(&seed) % count;
-        const struct placement plain = chat(count, 1 + (size_t)rand_r(&seed) % 100, turns);
-        struct placement departing = plain;
-        departing.departure = (size_t)rand_r(&seed) % count;
-        size_t last_kept = 0;
-        for (size_t done = 0; done < count;) {
-            const struct planned_step step = placement_plan(&departing, done);
-            assert_int_equal(step.end, placement_plan(&plain, done).end);
-            assert_in_range(step.end, done + 1, MIN(count, done + plain.chunk));
-            for (int i = 0; i < step.snapshot_count; i++)
-                assert_in_range(step.snapshots[i], (i ? step.snapshots[i - 1] : done) + WINDOW_ROWS + 1,
-                                step.end - WINDOW_ROWS - 1);
-            last_kept = step.keep_end ? step.end : last_kept;
-            done = step.end;
+        struct placement placement = chat(count, unit, turns);
+        placement.departure = (size_t)rand_r(&seed) % count;
+        size_t last = 0;
+        for (size_t done = 0; done < count; done += chunk) {
+            const size_t end = MIN(done + chunk, count);
+            const struct checkpoint_places places = placement_plan(&placement, done, end);
+            for (int i = 0; i < places.count; last = places.positions[i++]) {
+                assert_in_range(places.positions[i], MAX(last, done) + 1, end);
+                assert_int_equal(places.positions[i] % unit, 0);
+            }
         }
-        assert_in_range(count - last_kept, 1, WINDOW_ROWS);
+        assert_in_range(count - last, 1, CHECKPOINT_SPACING + unit - 1);
     }
 }
 
@@ -227,9 +237,10 @@ int main(void)
         cmocka_unit_test(the_checkpoint_nearest_to_its_parent_goes_first),
         cmocka_unit_test(a_save_that_cannot_fit_or_is_worth_less_changes_nothing),
         cmocka_unit_test(the_budget_holds_whatever_comes),
-        cmocka_unit_test(a_chat_is_one_chunk_and_a_window),
-        cmocka_unit_test(a_reply_that_began_earlier_gets_a_snapshot),
-        cmocka_unit_test(steps_obey_the_engine_and_ignore_the_cache),
+        cmocka_unit_test(a_chat_gets_checkpoints_at_its_turns),
+        cmocka_unit_test(a_reply_that_began_earlier_gets_a_checkpoint),
+        cmocka_unit_test(checkpoints_lie_in_their_chunks_and_one_near_the_end),
+        cmocka_unit_test(owners_share_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

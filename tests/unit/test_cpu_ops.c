@@ -84,7 +84,12 @@ static struct step step_at(struct rig *rig, struct pages pages, int position, in
 {
     const struct segment segment = {.position = position, .rows = rows};
     rig->cursor = (struct cursor){.segment_count = 1, .segments = {segment}};
-    return (struct step){.rows = rows, .chunk = segment, .cursor = &rig->cursor, .most_segments = 1, .pages = pages};
+    return (struct step){rows > WINDOW_ROWS ? STEP_PREFILL : STEP_DECODE,
+                         .rows = rows,
+                         .chunk = segment,
+                         .cursor = &rig->cursor,
+                         .most_segments = 1,
+                         .pages = pages};
 }
 
 /* Full of NaN. */
@@ -179,7 +184,7 @@ static void check_attention(struct rig *rig, struct attend_op op, enum kv_format
     for (int i = 0; i < rig->device_count; i++) {
         struct attend_op piece = op;
         const float *other = piece.output = zeros(rig, bytes, 1);
-        const int piece_rows = rows <= WINDOW_ROWS ? i + 1 : rows;
+        const int piece_rows = i ? 5 * i - 4 : 13;
         for (int row = 0; row < rows; row += piece_rows) {
             const struct step part = step_at(rig, pages, position + row, MIN(piece_rows, rows - row));
             piece.queries = op.queries + row * row_values;
@@ -197,6 +202,7 @@ static void dense_attention_matches_the_formula(void **state)
     check_attention(*state, (struct attend_op){.heads = 10, .kv_heads = 2, .head_width = 256}, KV_F16, 125, 7);
     check_attention(*state, (struct attend_op){.heads = 2, .kv_heads = 2, .head_width = 20}, KV_F16, 8189, 6);
     check_attention(*state, (struct attend_op){.heads = 6, .kv_heads = 2, .head_width = 50}, KV_F16, 41, 75);
+    check_attention(*state, (struct attend_op){.heads = 3, .kv_heads = 1, .head_width = 20}, KV_F16, 8170, 45);
 }
 
 static void quantised_attention_matches_the_formula(void **state)

@@ -39,7 +39,6 @@ static void test_published_examples(void **state)
     for (const struct example *example = examples; example < examples + COUNT_OF(examples); example++) {
         assert_string_equal(checksum(DIGEST_SHA1, example).text, example->sha1);
         assert_string_equal(checksum(DIGEST_SHA256, example).text, example->sha256);
-        assert_string_equal(checksum(DIGEST_SHA256_PORTABLE, example).text, example->sha256);
     }
 }
 

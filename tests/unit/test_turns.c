@@ -57,9 +57,10 @@ static void a_prompt_waits_while_its_own_start_is_being_read(void **state)
     (void)state;
     static int32_t first[2000], second[2000] = {[1000] = 1};
     struct reading leader = {{first, .count = 2000}, .use_cache = true};
-    const struct token_list follower = {second, .count = 2000};
+    const struct reading follower = {{second, .count = 2000}, .use_cache = true};
     assert_true(turns_should_follow(&leader, &follower));
-    assert_false(turns_should_follow(&leader, &(struct token_list){second, .count = 100}));
+    assert_false(turns_should_follow(&leader, &(struct reading){{second, .count = 100}, .use_cache = true}));
+    assert_false(turns_should_follow(&leader, &(struct reading){follower.prompt, true, .owner.id = {"another"}}));
     leader.done = 900;
     assert_false(turns_should_follow(&leader, &follower));
     assert_false(turns_should_follow(&(struct reading){leader.prompt, .use_cache = false}, &follower));

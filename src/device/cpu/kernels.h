@@ -39,7 +39,7 @@ typedef void f32_product_fn(const struct matrix *weights, const float *const *in
 struct cpu_kernels {
     q8_product_fn *q8_product; /* the quantised types */
 
-    /* Any type. A window adds in the fixed order; a chunk is faster for many inputs, in an order of its own. */
+    /* Any type. Both give the same bits; the second is faster for many inputs. */
     f32_product_fn *f32_window, *f32_chunk;
 
     void (*quantize)(const float *values, int width, struct q8_span *spans);

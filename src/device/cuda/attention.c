@@ -49,7 +49,7 @@ void cuda_select(struct device *device, const struct step *step, const struct se
 
     if (!op->selection.blocks || op->max_blocks <= op->selection.budget)
         return;
-    if (step->rows <= WINDOW_ROWS) {
+    if (step->kind == STEP_DECODE) {
         score_and_choose(gpu, &args, op->max_blocks);
         return;
     }
@@ -88,10 +88,10 @@ static int warps_of_group(const struct attend_op *op)
     return DIVIDE_UP(op->heads / op->kv_heads, ATTEND_QUERIES);
 }
 
-static void merge_parts(struct gpu *gpu, const struct attend_args *args)
+static void merge_parts(struct gpu *gpu, const char *kernel, const struct attend_args *args)
 {
     const struct launch merge = {
-        .kernel = "merge_attention_parts", .blocks = {args->op.heads, args->rows}, .threads = args->op.head_width};
+        .kernel = kernel, .blocks = {args->op.heads, args->rows}, .threads = args->op.head_width};
     gpu_launch(gpu, merge, args);
 }
 
@@ -105,44 +105,55 @@ static void attend_window(struct gpu *gpu, const char *kernel, const struct atte
         .threads = ATTEND_WINDOW_THREADS,
         .shared_bytes = tile_buffer_bytes(op, ATTEND_TILE_KEYS)};
     gpu_launch(gpu, parts, args);
-    merge_parts(gpu, args);
+    merge_parts(gpu, "merge_attention_parts", args);
 }
 
-/* What a block's start and end, and the merging of its part, take in the time of tiles. */
+/* What a block's start and end, and the joining of its part, take in the time of tiles. */
 #define PART_OVERHEAD_TILES 8
 
-/* The parts that finish a dense chunk soonest, given that a multiprocessor runs one block at a time. */
-static int count_dense_parts(const struct gpu *gpu, const struct attend_args *args, int blocks)
+static int query_blocks(const struct attend_op *op, int rows)
 {
-    const int old_tiles = args->step.chunk.position / ATTEND_TILE_KEYS,
-              own_tiles = DIVIDE_UP(args->rows, ATTEND_TILE_KEYS);
-    const int room = attend_step_parts(args->step.rows, !args->op.selection.blocks) / args->rows;
-    int best = 1;
-    int64_t best_time = INT64_MAX;
-    for (int parts = 1; parts <= MIN(MIN(room, ATTEND_PARTS), old_tiles); parts++) {
-        const int64_t waves = DIVIDE_UP(blocks * parts, gpu_limits(gpu)->multiprocessors);
-        const int64_t time = waves * (DIVIDE_UP(old_tiles, parts) + own_tiles + PART_OVERHEAD_TILES);
-        if (time < best_time) {
-            best = parts;
-            best_time = time;
-        }
-    }
-    return best;
+    return DIVIDE_UP(rows * (op->heads / op->kv_heads), ATTEND_DENSE_WARPS * ATTEND_QUERIES);
 }
 
-static void attend_dense(struct gpu *gpu, const char *kernel, struct attend_args *args)
+/* A multiprocessor runs one block at a time. */
+static int64_t count_waves(const struct gpu *gpu, const struct attend_args *args)
 {
-    const struct attend_op *op = &args->op;
-    const int warps = DIVIDE_UP(args->rows * (op->heads / op->kv_heads), ATTEND_QUERIES);
-    const int head_blocks = DIVIDE_UP(warps, ATTEND_DENSE_WARPS);
-    args->parts = count_dense_parts(gpu, args, op->kv_heads * head_blocks);
-    const struct launch launch = {.kernel = kernel,
-                                  .blocks = {op->kv_heads, head_blocks, args->parts},
-                                  .threads = ATTEND_DENSE_THREADS,
-                                  .shared_bytes = tile_buffer_bytes(op, ATTEND_TILE_KEYS)};
-    gpu_launch(gpu, launch, args);
-    if (args->parts > 1)
-        merge_parts(gpu, args);
+    const int blocks = args->op.kv_heads * query_blocks(&args->op, args->rows) * args->parts;
+    return DIVIDE_UP(blocks, gpu_limits(gpu)->multiprocessors);
+}
+
+/* A short chunk at a long context fills the card only with a block for each part. Then a launch takes as many rows as
+ * the scratch has room for. */
+static struct attend_args choose_dense_launch(const struct gpu *gpu, const struct attend_args *whole)
+{
+    const int keys = whole->step.chunk.position + whole->rows;
+    struct attend_args divided = *whole;
+    divided.parts = DIVIDE_UP(keys, ATTEND_DENSE_PART_KEYS);
+    divided.rows = MIN(whole->rows, attend_step_parts(whole->step.rows, !whole->op.selection.blocks) / divided.parts);
+    if (!divided.rows)
+        return *whole;
+    const int launches = DIVIDE_UP(whole->rows, divided.rows);
+    divided.rows = DIVIDE_UP(whole->rows, launches);
+    const int64_t divided_tiles =
+        launches * count_waves(gpu, &divided) * (ATTEND_DENSE_PART_KEYS / ATTEND_TILE_KEYS + PART_OVERHEAD_TILES);
+    return divided_tiles < count_waves(gpu, whole) * (keys / ATTEND_TILE_KEYS) ? divided : *whole;
+}
+
+static void attend_dense(struct gpu *gpu, const char *kernel, const struct attend_args *whole)
+{
+    const struct attend_op *op = &whole->op;
+    for (struct attend_args args = choose_dense_launch(gpu, whole); args.first_row < whole->rows;
+         args.first_row += args.rows) {
+        args.rows = MIN(args.rows, whole->rows - args.first_row);
+        const struct launch launch = {.kernel = kernel,
+                                      .blocks = {op->kv_heads, query_blocks(op, args.rows), args.parts},
+                                      .threads = ATTEND_DENSE_THREADS,
+                                      .shared_bytes = tile_buffer_bytes(op, ATTEND_TILE_KEYS)};
+        gpu_launch(gpu, launch, &args);
+        if (args.parts > 1)
+            merge_parts(gpu, "join_attention_parts", &args);
+    }
 }
 
 static void attend_sparse(struct gpu *gpu, const char *kernel, const struct attend_args *args)
@@ -164,7 +175,7 @@ void cuda_attend(struct device *device, const struct step *step, const struct at
         const struct launch plain = {
             .kernel = "attend_plain", .blocks = {op->heads, step->rows}, .threads = WARP_LANES};
         gpu_launch(gpu, plain, &all_rows);
-    } else if (step->rows <= WINDOW_ROWS) {
+    } else if (step->kind == STEP_DECODE) {
         attend_window(gpu, kernels->window, &all_rows);
     } else {
         const int dense = dense_rows(step, &op->selection);

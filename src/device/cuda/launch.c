@@ -39,8 +39,10 @@ bool gpu_has_kernels_for(const struct cuda_driver *driver, int card, struct erro
         return error_set(why, ERROR_DEVICE, "the card is an sm_%d, and Strata needs sm_%d (RTX 20) or later",
                          architecture, OLDEST_ARCHITECTURE);
     if (cuda_images.ptx_architecture == 0 || !has_code_for(architecture))
-        return error_set(why, ERROR_DEVICE, "this build has no kernels for sm_%d; run scripts/build on this machine",
-                         architecture);
+        return error_set(
+            why, ERROR_DEVICE,
+            "this build has no kernels for sm_%d; run scripts/build -DSTRATA_CUDA_ARCHS=auto on this machine",
+            architecture);
     if (version / 1000 < cuda_images.toolkit_major)
         return error_set(why, ERROR_DEVICE,
                          "this build's kernels need a driver for CUDA %d, and the installed one is for %d.%d; "

@@ -21,7 +21,7 @@ ANY_DEVICE int threads_for(int items, int limit)
 /* Of a grid's axis with a block for each segment. */
 ANY_DEVICE int segment_blocks(const struct step *step)
 {
-    return step->rows > WINDOW_ROWS || step->most_segments < 1 ? 1 : step->most_segments;
+    return step->kind == STEP_PREFILL || step->most_segments < 1 ? 1 : step->most_segments;
 }
 
 struct gate_heads_args {
@@ -56,9 +56,7 @@ struct convolve_args {
 #define DELTA_THREADS 128
 #define DELTA_COLUMNS 32 /* of a head's state, in one block */
 
-/* Its chunked form. */
-#define DELTA_TILE_WIDTH 128  /* of keys */
-#define DELTA_TILE_COLUMNS 64 /* in one block, 16 to a warp */
+/* Its chunked form gives each warp 16 columns. */
 #define DELTA_TILE_THREADS (DELTA_TILE_COLUMNS / 16 * WARP_LANES)
 
 struct delta_args {
@@ -92,6 +90,7 @@ struct select_args {
 #define ATTEND_QUERIES 16
 #define ATTEND_TILE_KEYS 32
 #define ATTEND_SPARSE_TILE_KEYS 16
+#define ATTEND_DENSE_PART_KEYS 2048
 #define ATTEND_WINDOW_WARPS 4
 #define ATTEND_DENSE_WARPS 8
 #define ATTEND_WINDOW_THREADS (ATTEND_WINDOW_WARPS * WARP_LANES)
@@ -101,5 +100,5 @@ struct attend_args {
     struct attend_op op;
     struct step step;
     int first_row, rows; /* those of this launch */
-    int parts;           /* into which a chunk's keys are divided; in a window, the most */
+    int parts;           /* the most of a row that blocks of their own take */
 };

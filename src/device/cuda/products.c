@@ -10,7 +10,10 @@
 
 /* Less work than this is not worth a block of its own. */
 #define BATCH_MIN_INPUTS 16
-#define SPLIT_MIN_SLICES 4
+#define STRETCH_MIN_VALUES 512
+
+/* Of a row of floats. They depend on its length alone, so that a result has the same bits in any chunk. */
+#define MOST_STRETCHES 8
 
 static bool is_vector_aligned(const void *address)
 {
@@ -84,13 +87,39 @@ void cuda_multiply_plainly(struct gpu *gpu, const struct batched_product *job)
     gpu_launch(gpu, batched_launch("multiply_plain", job, PLAIN_TILE_ROWS, PLAIN_THREADS), job);
 }
 
-static void launch_float_chunk(struct gpu *gpu, const struct batched_product *job)
+/* Gives each stretch a block of its own, for as many inputs at a time as the partial sums have room for. */
+static void launch_by_stretches(struct gpu *gpu, struct batched_product job, int batches_at_once)
 {
-    gpu_launch(gpu, batched_launch("multiply_float_chunk", job, CHUNK_TILE_ROWS, CHUNK_THREADS), job);
-    if (job->splits == 1)
-        return;
-    const int blocks = DIVIDE_UP(job->dense_rows * job->rows, PARTIALS_THREADS);
-    gpu_launch(gpu, (struct launch){.kernel = "add_partials", .blocks = {blocks}, .threads = PARTIALS_THREADS}, job);
+    job.partials = gpu_partials(gpu);
+    for (int left = job.dense_rows; left > 0; left -= job.dense_rows) {
+        job.dense_rows = MIN(left, batches_at_once * BATCH_INPUTS);
+        job.batches = DIVIDE_UP(job.dense_rows, BATCH_INPUTS);
+        gpu_launch(gpu, batched_launch("multiply_float_chunk", &job, CHUNK_TILE_ROWS, CHUNK_THREADS), &job);
+        const int blocks = DIVIDE_UP(job.dense_rows * job.rows, PARTIALS_THREADS);
+        gpu_launch(gpu, (struct launch){"add_partials", {blocks}, .threads = PARTIALS_THREADS}, &job);
+        job.op.input.values += (size_t)job.dense_rows * job.op.input.width;
+        for (struct product *product = job.op.products; product < job.op.products + job.op.count; product++)
+            product->output += (size_t)job.dense_rows * product->weights.rows;
+    }
+}
+
+static int resident_blocks(const struct gpu *gpu)
+{
+    return CHUNK_BLOCKS * gpu_limits(gpu)->multiprocessors;
+}
+
+static void launch_float_chunk(struct gpu *gpu, struct batched_product *job)
+{
+    const int cols = job->op.input.width;
+    job->stretch = MAX(ROUND_UP(DIVIDE_UP(cols, MOST_STRETCHES), SLICE_VALUES), STRETCH_MIN_VALUES);
+    const int stretches = DIVIDE_UP(cols, job->stretch);
+    const int at_once = job->tasks ? 0 : resident_blocks(gpu) / (tile_count(job, CHUNK_TILE_ROWS) * stretches);
+    if (at_once && 2 * DIVIDE_UP(job->batches, at_once) <= stretches) { /* Whole rows would leave the card idle. */
+        job->splits = stretches;
+        launch_by_stretches(gpu, *job, at_once);
+    } else {
+        gpu_launch(gpu, batched_launch("multiply_float_chunk", job, CHUNK_TILE_ROWS, CHUNK_THREADS), job);
+    }
 }
 
 static void launch_quantized_chunk(struct gpu *gpu, struct batched_product *job)
@@ -121,8 +150,8 @@ static bool suits_chunk(const struct step *step, const struct batched_product *j
     bool suits = !step->exact;
     for (int i = 0; i < job->op.count; i++) {
         const struct matrix *weights = &job->op.products[i].weights;
-        suits &=
-            product_is_regular(weights, &job->op.input) && (!quant_is_float(weights->type) || step->rows > WINDOW_ROWS);
+        suits &= product_is_regular(weights, &job->op.input) &&
+                 (!quant_is_float(weights->type) || step->kind == STEP_PREFILL);
     }
     return suits;
 }
@@ -137,19 +166,12 @@ static void multiply_batches(struct gpu *gpu, const struct step *step, struct ba
         launch_quantized_chunk(gpu, job);
 }
 
-/* Where full batches would leave the card idle, floats divide their columns among more blocks. Quantised spans must be
- * added in order, so there the batches shrink instead. */
+/* Quantised spans must be added in order, so where full batches would leave the card idle, they shrink. */
 static void spread_over_card(struct gpu *gpu, struct batched_product *job)
 {
-    const int tiles = tile_count(job, CHUNK_TILE_ROWS), resident = CHUNK_BLOCKS * gpu_limits(gpu)->multiprocessors;
-    if (quant_is_float(job->op.products[0].weights.type)) {
-        const int most = job->op.input.width / (SPLIT_MIN_SLICES * SLICE_VALUES);
-        job->splits = MAX(1, MIN(resident / (tiles * DIVIDE_UP(job->dense_rows, BATCH_INPUTS)), most));
-        job->partials = gpu_partials(gpu);
-        return;
-    }
+    const int tiles = tile_count(job, CHUNK_TILE_ROWS);
     while (job->batch_inputs > BATCH_MIN_INPUTS &&
-           tiles * DIVIDE_UP(job->dense_rows, job->batch_inputs / 2) <= resident)
+           tiles * DIVIDE_UP(job->dense_rows, job->batch_inputs / 2) <= resident_blocks(gpu))
         job->batch_inputs /= 2;
 }
 
@@ -176,7 +198,7 @@ static void multiply_stack(struct gpu *gpu, const struct step *step, struct mult
         }
     }
     list->count = left;
-    if (suits_chunk(step, &job))
+    if (suits_chunk(step, &job) && !quant_is_float(type))
         spread_over_card(gpu, &job);
     job.batches = DIVIDE_UP(step->rows, job.batch_inputs);
     multiply_batches(gpu, step, &job);

@@ -103,7 +103,11 @@ struct batched_product {
     /* For tasks in a chunk kernel: half of each tile is of the gate, and half the same rows of the up part. */
     bool with_up;
 
-    /* Above 1, for dense floats: so many blocks divide a tile's columns, and leave their totals for add_partials. */
+    /* For floats in a chunk kernel: a result is the sum, in order, of the products with stretches of so many columns.
+     */
+    int stretch;
+
+    /* Above 1, for dense floats: each stretch of a tile has a block, which leaves its totals for add_partials. */
     int splits;
     float *partials; /* [splits][dense_rows][rows] */
 

@@ -45,7 +45,7 @@ void cuda_activate(struct device *device, const struct step *step, const struct 
     if (op->product.weights.rows && cuda_activate_within_product(gpu_of(device), step, op))
         return;
     /* A window waits for the arithmetic, and a chunk for memory. */
-    if (step->rows <= WINDOW_ROWS)
+    if (step->kind == STEP_DECODE)
         gpu_launch(gpu_of(device), threads_of_values("activate_window", op->output.width, step), op);
     else
         gpu_launch(gpu_of(device), warps_of_rows("activate_rows", span_count(op->output.width), step), op);

@@ -74,7 +74,7 @@ static int choose_tile_rows(const struct gpu *gpu, const struct matrix *weights,
 bool product_suits_window(const struct gpu *gpu, const struct step *step, const struct matrix *weights,
                           const struct activations *input)
 {
-    return step->rows <= WINDOW_ROWS && fits_tiles(gpu, weights, input, 1);
+    return step->kind == STEP_DECODE && fits_tiles(gpu, weights, input, 1);
 }
 
 /* Four rows share one unpacking of the weights, but need so many registers that half as many blocks run at once. */

@@ -1,162 +1,56 @@
 #include "engine/cache/archive.h"
 
-#include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
-#include "base/thread.h"
+#include "engine/cache/sampled_identity.h"
 
-/* A checkpoint's file. Those that cannot be used are remembered too, so that each is read and reported once. */
-struct record {
-    struct record *next;
-    struct entry_name name;
-    struct token_list tokens; /* empty if it cannot be used */
-    bool present;
-};
-
-struct archive {
-    struct folder folder;
-    struct path path;
-    struct record *records, *found;
-
-    /* The writer takes what lies between `written` and `queued`. A checkpoint is in there at most once. */
-    struct checkpoint *queue[MAX_CHECKPOINTS];
-    struct counter queued, written;
-    pthread_t writer;
-};
-
-/* Ends at a NULL in the queue. */
-static void *write_queue(void *argument)
+static bool name_wholly(void *context, double seconds, struct fingerprint *name, struct error *err)
 {
-    struct archive *archive = argument;
-    bool failing = false;
-    for (unsigned done = 0;; done++) {
-        counter_await(&archive->queued, done, 0);
-        struct checkpoint *checkpoint = archive->queue[done % MAX_CHECKPOINTS];
-        if (!checkpoint)
-            return NULL;
-        struct error err;
-        const bool ok = folder_store(&archive->folder, checkpoint, &err);
-        if (!ok && !failing)
-            log_warning("a conversation was not saved to disk: %s", err.message);
-        failing = !ok;
-        checkpoint->busy = false;
-        counter_add(&archive->written, 1);
-    }
+    const struct engine_info *info = context;
+    struct model_digests digests;
+    if (!identity_await(info->identity, seconds, &digests, err))
+        return false;
+    struct hasher hasher;
+    hasher_start(&hasher);
+    hasher_add(&hasher, &digests, sizeof digests);
+    hasher_add(&hasher, info->state_layout, strlen(info->state_layout));
+    *name = hasher_finish(&hasher);
+    return true;
 }
 
-static void enqueue(struct archive *archive, struct checkpoint *checkpoint)
+static bool name_by_samples(void *context, struct fingerprint *name, struct error *err)
 {
-    archive->queue[archive->queued.value % MAX_CHECKPOINTS] = checkpoint;
-    counter_add(&archive->queued, 1);
+    const struct engine_info *info = context;
+    return sampled_identity(info->gguf, info->state_layout, name, err);
 }
 
-void archive_store(struct archive *archive, struct checkpoint *checkpoint)
-{
-    if (!atomic_exchange(&checkpoint->busy, true))
-        enqueue(archive, checkpoint);
-}
-
-void archive_flush(struct archive *archive)
-{
-    for (unsigned written = archive->written.value; written != archive->queued.value;)
-        written = counter_await(&archive->written, written, 0);
-}
-
-static struct record *find_record(const struct archive *archive, const char *name)
-{
-    struct record *record = archive->records;
-    while (record && strcmp(record->name.text, name) != 0)
-        record = record->next;
-    return record;
-}
-
-/* A damaged file is deleted, so that it gets written anew. */
-static void discard(struct archive *archive, struct record *record)
-{
-    token_list_free(&record->tokens);
-    if (folder_delete(&archive->folder, record->name.text))
-        record->name.text[0] = '\0';
-}
-
-static enum entry_verdict add_record(struct archive *archive, const char *name)
-{
-    struct record *record = calloc(1, sizeof *record);
-    if (!record)
-        return ENTRY_UNREADABLE;
-    memcpy(record->name.text, name, strlen(name) + 1);
-    record->present = true;
-    record->next = archive->records;
-    archive->records = record;
-    const enum entry_verdict verdict =
-        entry_read_tokens(archive->folder.path, name, &archive->folder.model, &record->tokens);
-    if (verdict == ENTRY_DAMAGED)
-        discard(archive, record);
-    return verdict;
-}
-
-/* Drops the records that are not `present`, and clears that flag in the rest. */
-static void sweep(struct archive *archive)
-{
-    for (struct record **link = &archive->records; *link;) {
-        struct record *record = *link;
-        if (record->present) {
-            record->present = false;
-            link = &record->next;
-        } else {
-            *link = record->next;
-            token_list_free(&record->tokens);
-            free(record);
-        }
-    }
-}
-
-/* The folder is the only truth, whichever thread or process changed it. */
-static void refresh(struct archive *archive)
-{
-    static const char *const reasons[] = {
-        [ENTRY_DAMAGED] = "damaged",
-        [ENTRY_FOREIGN] = "made with another model, device or --kv",
-        [ENTRY_NEWER] = "made by a newer version of Strata",
-        [ENTRY_UNREADABLE] = "unreadable",
-    };
-    int counts[ENTRY_UNREADABLE + 1] = {0};
-    DIR *listing = opendir(archive->folder.path);
-    for (const struct dirent *item; listing && (item = readdir(listing));) {
-        enum entry_kind kind;
-        if (!entry_parse_name(item->d_name, &kind) || kind != ENTRY_CHECKPOINT)
-            continue;
-        struct record *record = find_record(archive, item->d_name);
-        if (record)
-            record->present = true;
-        else
-            counts[add_record(archive, item->d_name)]++;
-    }
-    if (listing)
-        closedir(listing);
-    sweep(archive);
-    for (enum entry_verdict verdict = ENTRY_DAMAGED; verdict <= ENTRY_UNREADABLE; verdict++)
-        if (counts[verdict])
-            log_warning("skipping %d of the checkpoints in %s: %s", counts[verdict], archive->folder.path,
-                        reasons[verdict]);
-}
-
-struct archive *archive_open(const struct folder *folder, struct error *err)
+struct archive *archive_open(struct engine *engine, const char *path, size_t limit, struct error *err)
 {
     struct archive *archive = calloc(1, sizeof *archive);
     if (!archive) {
         (void)error_no_memory(err, "the conversation cache");
         return NULL;
     }
-    archive->path = path_format("%s", folder->path);
-    archive->folder = *folder;
-    archive->folder.path = archive->path.text;
-    if (!folder_prepare(folder, err) || !thread_start(&archive->writer, "cache-writer", write_queue, archive, err)) {
+    const struct engine_info *info = engine_info(engine);
+    const struct model_names names = {name_wholly, name_by_samples, (void *)info};
+    archive->engine = engine;
+    archive->path = path_format("%s", path);
+    archive->folder = (struct folder){archive->path.text,
+                                      limit,
+                                      info->state_bytes,
+                                      info->page_bytes,
+                                      info->draft_indexer_state_bytes,
+                                      info->draft_indexer_page_bytes};
+    archive->catalogue = (struct catalogue){&archive->folder, .names = names};
+    archive->queue = folder_prepare(&archive->folder, err) ? store_queue_open(&archive->folder, names, err) : NULL;
+    if (!archive->queue) {
         free(archive);
         return NULL;
     }
-    refresh(archive);
+    identity_start(info->identity);
+    catalogue_refresh(&archive->catalogue);
     return archive;
 }
 
@@ -164,34 +58,70 @@ void archive_close(struct archive *archive)
 {
     if (!archive)
         return;
-    archive_flush(archive);
-    enqueue(archive, NULL);
-    pthread_join(archive->writer, NULL);
-    sweep(archive);
+    struct model_digests digests;
+    struct error reported_by_the_queue;
+    if (!store_queue_is_empty(archive->queue)) /* It would wait too, but in silence. */
+        identity_compute(engine_info(archive->engine)->identity, NULL, &digests, &reported_by_the_queue);
+    store_queue_close(archive->queue);
+    catalogue_free(&archive->catalogue);
     free(archive);
 }
 
-bool archive_find(struct archive *archive, struct match *match)
+bool archive_try_flush(struct archive *archive)
 {
-    refresh(archive);
-    archive->found = NULL;
-    for (struct record *record = archive->records; record; record = record->next)
-        if (match_consider(match, record->tokens.ids, record->tokens.count))
-            archive->found = record;
-    return archive->found != NULL;
+    struct model_digests digests;
+    struct error err;
+    if (!identity_await(engine_info(archive->engine)->identity, 0, &digests, &err))
+        return false;
+    store_queue_flush(archive->queue);
+    return true;
 }
 
-void archive_discard(struct archive *archive)
-{
-    discard(archive, archive->found);
-}
-
-bool archive_load(struct archive *archive, struct checkpoint *checkpoint)
+bool archive_load(struct archive *archive, const struct entry *stored, struct checkpoint *checkpoint)
 {
     struct error err;
-    if (folder_load(&archive->folder, &archive->found->tokens, checkpoint, &err))
+    if (folder_load(&archive->folder, stored, checkpoint, &err))
         return true;
-    log_warning("skipping a saved checkpoint of %zu tokens: %s", archive->found->tokens.count, err.message);
-    discard(archive, archive->found);
+    log_warning("skipping a saved checkpoint of %zu tokens: %s", stored->count, err.message);
+    catalogue_discard(&archive->catalogue, stored);
     return false;
+}
+
+/* Layers without keys and values are vouched for by the later ones, on whichever PC those are. */
+static bool has_same_page(const struct archive *archive, int sequence, const struct entry *first_page)
+{
+    const size_t bytes = archive->folder.page_bytes;
+    if (!bytes)
+        return true;
+    void *fresh = malloc(bytes), *stored = malloc(bytes);
+    struct error err;
+    const bool read =
+        ((fresh && stored) || error_no_memory(&err, "a saved conversation")) &&
+        entry_read(archive->folder.path, first_page, stored, &err) &&
+        engine_save(archive->engine, &(struct stage_saving){sequence, .page_count = 1, .pages = &fresh}, &err);
+    if (!read)
+        log_warning("a saved conversation could not be checked: %s", err.message);
+    const bool agree = read && engine_pages_agree(archive->engine, fresh, stored, (int)first_page->count);
+    free(fresh);
+    free(stored);
+    return agree;
+}
+
+void archive_check_against(struct archive *archive, int sequence)
+{
+    const struct token_list *held = engine_tokens(archive->engine, sequence);
+    for (struct entry page; catalogue_next_unchecked(&archive->catalogue, held, &page);)
+        catalogue_conclude_check(&archive->catalogue, &page, has_same_page(archive, sequence, &page));
+}
+
+bool archive_check_page(struct archive *archive, int sequence, const struct entry *first_page, struct error *err)
+{
+    for (size_t done = engine_truncate(archive->engine, sequence, 0), end; done < first_page->count; done = end) {
+        end = engine_chunk_end(archive->engine, done, first_page->count);
+        const struct feed feed = {sequence, first_page->tokens + done, (int)(end - done), .kind = STEP_PREFILL};
+        if (!engine_step(archive->engine, &feed, err))
+            return false;
+    }
+    archive_check_against(archive, sequence);
+    return true;
 }

@@ -2,34 +2,35 @@
 #pragma once
 
 #include "base/disk.h"
-#include "format/gguf.h"
+#include "base/fingerprint.h"
 #include "format/token_list.h"
 
-#define ENTRY_VERSION 1
-
-/* An XXH3 hash of 128 bits, high byte first. */
-struct fingerprint {
-    uint8_t bytes[16];
-};
+#define ENTRY_VERSION 2
 
 enum entry_kind { ENTRY_CHECKPOINT = 1, ENTRY_PAGE = 2 };
 
+/* What a checkpoint's file has in common with those of its pages. Version 1 records neither of the last two. */
+struct entry_origin {
+    uint32_t version;
+    struct fingerprint model, owner;
+    size_t page_bytes;
+};
+
 struct entry {
     enum entry_kind kind;
-    struct fingerprint model;
+    struct entry_origin origin;
     struct fingerprint previous; /* of the page before this one; otherwise zero */
     const int32_t *tokens;       /* all of a checkpoint's, or those of the page */
     size_t count;
     size_t payload_bytes;
 };
 
-/* Tells models apart by their metadata, their tensor table and samples of their weights, wherever their files lie. */
-bool entry_identify_model(const struct gguf *gguf, const char *state_layout, struct fingerprint *model,
-                          struct error *err);
+int entry_page_count(const struct entry *checkpoint);
 
-/* Of everything in `entry`. It names the file, and so is also its header's checksum. */
-struct fingerprint entry_fingerprint(const struct entry *entry);
+/* Turns the entry of page `index - 1`, if there is one, into that of page `index`. */
+void entry_next_page(const struct entry *checkpoint, int index, struct entry *page);
 
+/* The fingerprint of everything in `entry`, and so also its header's checksum, with an ending for its kind. */
 struct entry_name {
     char text[64];
 };
@@ -38,6 +39,7 @@ struct entry_name entry_name(const struct entry *entry);
 /* Whether a file has the name of an entry, or of an unfinished one. `kind` is 0 for the latter. */
 bool entry_parse_name(const char *name, enum entry_kind *kind);
 
+struct path entry_path(const char *folder, const struct entry *entry);
 size_t entry_file_bytes(const struct entry *entry);
 
 /* The file appears whole or not at all, and only its owner may read it. */
@@ -46,8 +48,8 @@ bool entry_write(const char *folder, const struct entry *entry, const void *payl
 /* Fails unless the file says just what `entry` does, and its payload is intact. */
 bool entry_read(const char *folder, const struct entry *entry, void *payload, struct error *err);
 
-enum entry_verdict { ENTRY_USABLE, ENTRY_DAMAGED, ENTRY_FOREIGN, ENTRY_NEWER, ENTRY_UNREADABLE };
+enum entry_verdict { ENTRY_SOUND, ENTRY_DAMAGED, ENTRY_NEWER, ENTRY_UNREADABLE };
 
-/* Reads no more than a checkpoint's header. If it is usable, the caller frees `tokens`. */
-enum entry_verdict entry_read_tokens(const char *folder, const char *name, const struct fingerprint *model,
-                                     struct token_list *tokens);
+/* Reads all of a checkpoint but its state. If it is sound, entry_free_tokens must follow. */
+enum entry_verdict entry_read_header(const char *folder, const char *name, struct entry *checkpoint);
+void entry_free_tokens(struct entry *checkpoint);

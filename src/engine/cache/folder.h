@@ -1,4 +1,5 @@
-/* The cache's folder on disk, which other processes and other models may share. */
+/* The cache's folder on disk, which other processes and other models may share. Nobody locks it, so a process that is
+ * stopped holds up no other. */
 #pragma once
 
 #include "engine/cache/entry.h"
@@ -7,20 +8,21 @@
 struct folder {
     const char *path;
     size_t limit; /* of the bytes in all its entries */
-    struct fingerprint model;
     size_t state_bytes, page_bytes;
+
+    /* What the draft layer's indexer has at the end of each. Version 1 went without it for some side-cars. */
+    size_t draft_state_bytes, draft_page_bytes;
 };
 
 /* Creates it if need be, and trims it to its limit. */
 bool folder_prepare(const struct folder *folder, struct error *err);
 
-/* Writes those of the checkpoint's files that are missing, deleting the longest unused entries first, and marks all as
- * just used. One that exceeds the limit by itself is an error. Any thread may call it. */
-bool folder_store(const struct folder *folder, const struct checkpoint *checkpoint, struct error *err);
+/* Writes those of the checkpoint's files that are missing, making room first, and marks all as just used. One that
+ * exceeds the limit by itself is an error. Any thread may call it. */
+bool folder_store(const struct folder *folder, const struct fingerprint *model, const struct checkpoint *checkpoint,
+                  struct error *err);
 
-/* Fills a reserved checkpoint from the stored one with these tokens, which may go on further if there is no state.
- * A page that fails is deleted with those after it, so that they get written anew. */
-bool folder_load(const struct folder *folder, const struct token_list *stored, struct checkpoint *checkpoint,
+/* Fills a reserved checkpoint from a stored one, which may go on further if there is no state. A page that fails is
+ * deleted with those after it, so that they get written anew. */
+bool folder_load(const struct folder *folder, const struct entry *stored, struct checkpoint *checkpoint,
                  struct error *err);
-
-bool folder_delete(const struct folder *folder, const char *name);

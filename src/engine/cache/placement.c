@@ -57,50 +57,47 @@ static size_t system_prompt_end(const struct placement *p)
     return 0;
 }
 
+struct chunk_plan {
+    size_t done, end, unit;
+    struct checkpoint_places places;
+};
+
 /* Asks for a checkpoint at `position`, or shortly before: an earlier one serves the same prompts for a few more tokens
- * of reading, and a later one does not serve them at all. */
-static void want(size_t done, size_t position, struct planned_step *step)
+ * of reading, and a later one does not serve them at all. It is not worth having within `gap` of the chunk's start. */
+static void want(struct chunk_plan *plan, size_t position, size_t gap)
 {
-    if (position <= done + WINDOW_ROWS || position > step->end + WINDOW_ROWS)
-        return;
-    if (position >= step->end) {
-        step->keep_end = true;
-        return;
-    }
-    position = MIN(position, step->end - WINDOW_ROWS - 1);
-    if (position <= done + WINDOW_ROWS || step->snapshot_count == MAX_SNAPSHOTS)
+    struct checkpoint_places *places = &plan->places;
+    position -= position % plan->unit;
+    if (position <= plan->done + gap || position > plan->end || places->count == MAX_SNAPSHOTS)
         return;
     int at = 0;
-    while (at < step->snapshot_count && step->snapshots[at] + WINDOW_ROWS < position)
+    while (at < places->count && places->positions[at] < position)
         at++;
-    if (at < step->snapshot_count && step->snapshots[at] <= position + WINDOW_ROWS) {
-        step->snapshots[at] = MIN(step->snapshots[at], position);
+    if (at && position - places->positions[at - 1] <= CHECKPOINT_SPACING)
         return;
-    }
-    memmove(&step->snapshots[at + 1], &step->snapshots[at], (size_t)(step->snapshot_count++ - at) * sizeof(size_t));
-    step->snapshots[at] = position;
+    if (at < places->count && places->positions[at] == position)
+        return;
+    memmove(&places->positions[at + 1], &places->positions[at], (size_t)(places->count++ - at) * sizeof(size_t));
+    places->positions[at] = position;
 }
 
-struct planned_step placement_plan(const struct placement *p, size_t done)
+struct checkpoint_places placement_plan(const struct placement *p, size_t done, size_t end)
 {
-    const size_t count = p->prompt.count;
-    if (count - done <= WINDOW_ROWS)
-        return (struct planned_step){.end = MIN(count, done + p->chunk)};
+    const size_t count = p->prompt.count, reply = boundary_before(p, count), gap = done ? 0 : CHECKPOINT_SPACING;
+    const size_t last = count - reply <= CHECKPOINT_SPACING ? reply : count - 1;
+    struct chunk_plan plan = {done, end, .unit = p->unit};
 
-    /* The last tokens run as a window, which is cheap, after a checkpoint that serves the same prompt again. */
-    const size_t reply = boundary_before(p, count);
-    const size_t tail = count - reply <= WINDOW_ROWS ? reply : count - 1;
-    struct planned_step step = {.end = MIN(tail, done + p->chunk)};
-    step.keep_end = count - step.end <= WINDOW_ROWS;
-
-    /* By falling importance, since a step has room for only a few. */
-    want(done, reply, &step);
-    want(done, system_prompt_end(p), &step);
-    want(done, MIN(p->departure, tail), &step);
-    want(done, boundary_before(p, reply), &step);
+    /* By falling importance, since a chunk has room for only a few. The first serves the same prompt again. */
+    want(&plan, last, gap);
+    if (reply < last)
+        want(&plan, reply, gap);
+    want(&plan, system_prompt_end(p), gap);
+    if (p->departure + CHECKPOINT_SPACING < last)
+        want(&plan, p->departure, gap);
+    want(&plan, boundary_before(p, reply), CHECKPOINT_SPACING);
     for (size_t limit = CHECKPOINT_INTERVAL; limit + CHECKPOINT_INTERVAL / 4 < count; limit += CHECKPOINT_INTERVAL) {
         const size_t turn = boundary_before(p, limit);
-        want(done, turn + CHECKPOINT_INTERVAL / 2 > limit ? turn : limit, &step);
+        want(&plan, turn + CHECKPOINT_INTERVAL / 2 > limit ? turn : limit, gap);
     }
-    return step;
+    return plan.places;
 }

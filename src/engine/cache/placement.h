@@ -1,10 +1,13 @@
-/* Where a prompt's checkpoints go, and how it is cut into steps, for a model with recurrent state. */
+/* Where a prompt's checkpoints go, for a model with recurrent state. */
 #pragma once
 
 #include "engine/engine.h"
 
 /* A long message gets a checkpoint about this often. */
 #define CHECKPOINT_INTERVAL 4096
+
+/* Checkpoints this near to each other are one. A prompt has one this near to its end, less what the unit takes. */
+#define CHECKPOINT_SPACING 8
 
 /* The tokens that separate a chat's turns. */
 struct turn_marks {
@@ -18,16 +21,14 @@ struct turn_marks placement_find_marks(const struct tokenizer *tokenizer, int vo
 struct placement {
     struct token_list prompt;
     const struct turn_marks *marks;
-    size_t chunk;
+    size_t unit;      /* checkpoints lie at its multiples */
     size_t departure; /* where the prompt leaves the nearest cached conversation */
 };
 
-struct planned_step {
-    size_t end;
-    bool keep_end;                   /* a checkpoint belongs at `end` */
-    size_t snapshots[MAX_SNAPSHOTS]; /* and at these positions, which rise and are spaced as a feed requires */
-    int snapshot_count;
+struct checkpoint_places {
+    size_t positions[MAX_SNAPSHOTS]; /* rising */
+    int count;
 };
 
-/* The step after `done` tokens. Its end depends only on the prompt and on `done`. */
-struct planned_step placement_plan(const struct placement *placement, size_t done);
+/* Those of the chunk that has the tokens [done, end). */
+struct checkpoint_places placement_plan(const struct placement *placement, size_t done, size_t end);

@@ -105,21 +105,25 @@ struct checkpoint *tree_find(const struct tree *tree, struct match *match)
 {
     struct checkpoint *best = NULL;
     for (int i = 0; i < tree->count; i++)
-        if (match_consider(match, tree->checkpoints[i]->tokens, tree->checkpoints[i]->length))
+        if (fingerprints_equal(&tree->checkpoints[i]->owner, &match->owner.id) &&
+            match_consider(match, tree->checkpoints[i]->tokens, tree->checkpoints[i]->length))
             best = tree->checkpoints[i];
     return best;
 }
 
-static size_t common_with(const struct checkpoint *checkpoint, const int32_t *tokens, size_t length)
+static size_t common_with(const struct checkpoint *checkpoint, struct prefix prefix)
 {
-    return match_common_prefix(checkpoint->tokens, checkpoint->length, tokens, length);
+    if (!fingerprints_equal(&checkpoint->owner, &prefix.owner))
+        return 0;
+    return match_common_prefix(checkpoint->tokens, checkpoint->length, prefix.tokens, prefix.length);
 }
 
-struct checkpoint *tree_find_exact(const struct tree *tree, const int32_t *tokens, size_t length)
+struct checkpoint *tree_find_exact(const struct tree *tree, struct prefix prefix)
 {
     for (int i = 0; i < tree->count; i++) {
         struct checkpoint *checkpoint = tree->checkpoints[i];
-        if ((checkpoint->length == length || !checkpoint->state) && common_with(checkpoint, tokens, length) == length)
+        const bool serves = checkpoint->length == prefix.length || !checkpoint->state;
+        if (serves && common_with(checkpoint, prefix) == prefix.length)
             return checkpoint;
     }
     return NULL;
@@ -189,13 +193,12 @@ static bool evict(struct tree *tree, double limit)
 }
 
 /* Takes references to as many of the `wanted` pages as another checkpoint has. */
-static void share_pages(const struct tree *tree, struct checkpoint *checkpoint, const int32_t *tokens, size_t length,
-                        int wanted)
+static void share_pages(const struct tree *tree, struct checkpoint *checkpoint, struct prefix prefix, int wanted)
 {
     for (int i = 0; i < tree->count; i++) {
         const struct checkpoint *other = tree->checkpoints[i];
-        const size_t common = common_with(other, tokens, length);
-        const int shared = common == length ? wanted : MIN(wanted, (int)(common / PAGE_TOKENS));
+        const size_t common = common_with(other, prefix);
+        const int shared = common == prefix.length ? wanted : MIN(wanted, (int)(common / PAGE_TOKENS));
         for (; checkpoint->page_count < shared; checkpoint->page_count++) {
             checkpoint->pages[checkpoint->page_count] = other->pages[checkpoint->page_count];
             checkpoint->pages[checkpoint->page_count]->references++;
@@ -241,7 +244,8 @@ static void attach(struct tree *tree, struct checkpoint *checkpoint)
 {
     for (int i = 0; i < tree->count; i++) {
         struct checkpoint *other = tree->checkpoints[i];
-        const size_t common = common_with(other, checkpoint->tokens, checkpoint->length);
+        const size_t common =
+            common_with(other, (struct prefix){checkpoint->owner, checkpoint->tokens, checkpoint->length});
         struct checkpoint *shorter = other->length < checkpoint->length ? other : checkpoint;
         struct checkpoint *longer = shorter == other ? checkpoint : other;
         if (common == shorter->length && (!longer->parent || longer->parent->length < common))
@@ -251,19 +255,21 @@ static void attach(struct tree *tree, struct checkpoint *checkpoint)
     tree_touch(tree, checkpoint);
 }
 
-struct checkpoint *tree_reserve(struct tree *tree, const int32_t *tokens, size_t length)
+struct checkpoint *tree_reserve(struct tree *tree, struct prefix prefix)
 {
+    const size_t length = prefix.length;
     const int pages = tree->pages.bytes ? (int)DIVIDE_UP(length, PAGE_TOKENS) : 0;
     const size_t whole = token_bytes(length) + tree->states.bytes + pages * tree->pages.bytes;
     struct checkpoint *checkpoint = length && whole <= tree->budget ? calloc(1, sizeof *checkpoint) : NULL;
     if (!checkpoint)
         return NULL;
+    checkpoint->owner = prefix.owner;
     checkpoint->busy = true;
     checkpoint->pages = calloc((size_t)pages + 1, sizeof(struct cached_page *));
     if (checkpoint->pages)
-        share_pages(tree, checkpoint, tokens, length, pages);
+        share_pages(tree, checkpoint, prefix, pages);
     const bool ok = checkpoint->pages && make_room(tree, whole - checkpoint->page_count * tree->pages.bytes, length) &&
-                    allocate(tree, checkpoint, tokens, length, pages);
+                    allocate(tree, checkpoint, prefix.tokens, length, pages);
     release_spares(tree, tree->budget);
     if (!ok) {
         release(tree, checkpoint);

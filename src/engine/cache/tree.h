@@ -6,7 +6,7 @@
 
 #include "engine/cache/match.h"
 
-/* It bounds the search, in RAM and on disk, where states are small. */
+/* It bounds the search where states are small. */
 #define MAX_CHECKPOINTS 512
 
 /* Shared by the checkpoints that have the same tokens up to its end, or up to theirs. */
@@ -16,8 +16,16 @@ struct cached_page {
     bool filled;
 };
 
+/* What a checkpoint is found by. */
+struct prefix {
+    struct fingerprint owner;
+    const int32_t *tokens;
+    size_t length;
+};
+
 /* All that a sequence needs to go on after `tokens`. */
 struct checkpoint {
+    struct fingerprint owner;
     int32_t *tokens;
     size_t length;
     void *state; /* NULL without recurrent state */
@@ -46,10 +54,10 @@ void tree_touch(struct tree *tree, struct checkpoint *checkpoint);
 struct checkpoint *tree_find(const struct tree *tree, struct match *match);
 
 /* The checkpoint that already lets a sequence go on after exactly these tokens, or NULL. */
-struct checkpoint *tree_find_exact(const struct tree *tree, const int32_t *tokens, size_t length);
+struct checkpoint *tree_find_exact(const struct tree *tree, struct prefix prefix);
 
 /* Adds a busy checkpoint, evicting others first. NULL if it cannot fit, or would displace something worth more. Fill
  * its state and the pages that are not `filled`, and confirm or remove it before the next search. */
-struct checkpoint *tree_reserve(struct tree *tree, const int32_t *tokens, size_t length);
+struct checkpoint *tree_reserve(struct tree *tree, struct prefix prefix);
 void tree_confirm(struct tree *tree, struct checkpoint *checkpoint);
 void tree_remove(struct tree *tree, struct checkpoint *checkpoint);

@@ -135,7 +135,7 @@ static bool listen_for_all(struct links *links, const struct engine *engine, str
 {
     const struct elsewhere *elsewhere = &engine->rig.elsewhere;
     links->greeting.terms = terms_of_driver(&engine->rig.plan, links->options);
-    if (elsewhere->count && !terms_name_model(&links->greeting, engine->model, err))
+    if (elsewhere->count && !terms_name_model(&links->greeting, engine->model, engine->identity, NULL, err))
         return false;
     if (elsewhere->count && links->options->stage_plain)
         links_warn_of_plain_tcp();

@@ -32,11 +32,9 @@ static bool check_part(const struct service *service, const struct request_part 
 static bool check_snapshots(const struct request *request, struct error *err)
 {
     const int count = request->snapshot_count, rows = request->parts[0].rows;
-    bool fit = count >= 0 && count <= MAX_SNAPSHOTS;
-    for (int i = 0; fit && i < count; i++) {
-        const int at = request->snapshots[i], before = i ? request->snapshots[i - 1] : 0;
-        fit = at > before && (at == rows || (at - before > WINDOW_ROWS && rows - at > WINDOW_ROWS));
-    }
+    bool fit = count >= 0 && count <= (request->is_prefill ? MAX_SNAPSHOTS : 0);
+    for (int i = 0; fit && i < count; i++)
+        fit = request->snapshots[i] > (i ? request->snapshots[i - 1] : 0) && request->snapshots[i] <= rows;
     return check(fit, "snapshot", err);
 }
 
@@ -60,9 +58,11 @@ static bool check_run(const struct service *service, const struct request *reque
         *rows += part->rows;
     }
     const int room = is_step(request) ? info->context - request->parts[0].position - *rows : 0;
-    return check(*rows >= 1 && *rows <= MAX(is_step(request) ? info->chunk : 0, WINDOW_ROWS), "number of rows", err) &&
+    const int most = request->is_prefill ? engine_most_rows(service->engine) : WINDOW_ROWS;
+    return check(is_step(request) || !request->is_prefill, "kind of step", err) &&
+           check(*rows >= 1 && *rows <= most, "number of rows", err) &&
            check(request->upcoming >= 0 && request->upcoming <= room, "number of upcoming tokens", err) &&
-           (is_step(request) ? check_snapshots(request, err) : check(!request->snapshot_count, "snapshot", err));
+           check_snapshots(request, err);
 }
 
 static bool read_tokens(struct service *service, int32_t *tokens, int count, struct error *err)
@@ -81,7 +81,8 @@ static bool run_step(struct service *service, const struct request *request, str
     int32_t *tokens = service->tokens + part->position;
     if (request->snapshot_count)
         memcpy(service->tokens, service->engine->tokens[part->sequence].ids, sizeof *tokens * part->position);
-    const struct feed feed = {part->sequence, tokens, part->rows, .upcoming = (size_t)request->upcoming};
+    const struct feed feed = {part->sequence, tokens, part->rows, request->is_prefill ? STEP_PREFILL : STEP_DECODE,
+                              .upcoming = (size_t)request->upcoming};
     return read_tokens(service, tokens, part->rows + request->upcoming, err) &&
            line_read(service->line, service->engine->incoming, residual_bytes(service, part->rows), err) &&
            conversations_step(service->cache, feed, request->snapshots, request->snapshot_count, err);
@@ -121,7 +122,9 @@ static void reply(struct service *service, int rows, bool with_report)
 {
     struct engine *engine = service->engine;
     const struct engine_status *status = &engine->status;
-    const struct summary summary = {expert_counts_since(engine_expert_counts(engine), &service->earlier), with_report};
+    const struct rounding rounding = chain_rounding(&engine->chain);
+    const struct summary summary = {expert_counts_since(engine_expert_counts(engine), &service->earlier),
+                                    rounding.decode_differs, rounding.has_tiles, with_report};
     struct stage_report report;
     struct bytes pieces[] = {{&summary, sizeof summary}, {0}, {0}, {engine->outgoing, residual_bytes(service, rows)}};
     if (with_report) {
@@ -201,7 +204,7 @@ static bool obey(struct service *service, const struct request *request, struct 
         engine_truncate(service->engine, part->sequence, (size_t)part->rows);
         return true;
     case VERB_SAVE:
-        conversations_save(service->cache, part->sequence);
+        conversations_save(service->cache, part->sequence, (size_t)part->rows);
         return true;
     case VERB_HOLDS:
         return answer_holds(service, part->rows, err);

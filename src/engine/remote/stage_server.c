@@ -15,6 +15,7 @@
 struct stage_server {
     const struct options *options;
     const atomic_bool *stop;
+    struct greeting greeting;
     struct line *line;
 
     struct terms terms; /* under which the layers were loaded */
@@ -23,13 +24,18 @@ struct stage_server {
 };
 
 /* Also refuses at once what would otherwise fail only when a driver has answered. */
-static bool write_greeting(const struct options *options, struct greeting *greeting, struct error *err)
+static bool write_greeting(struct stage_server *server, struct error *err)
 {
+    const struct options *options = server->options;
+    struct greeting *greeting = &server->greeting;
     struct model *model = model_open(options->model, "off", err);
+    struct identity *identity = model ? identity_open(model, err) : NULL;
     struct layer_span span = {0};
     int stages;
-    const bool written = model && division_own_span(options, model->config.span, &span, err) &&
-                         division_count_stages(options, span, &stages, err) && terms_name_model(greeting, model, err);
+    const bool written = identity && division_own_span(options, model->config.span, &span, err) &&
+                         division_count_stages(options, span, &stages, err) &&
+                         terms_name_model(greeting, model, identity, server->stop, err);
+    identity_close(identity);
     model_close(model);
     greeting->first_layer = span.first;
     greeting->end_layer = span.end;
@@ -78,6 +84,17 @@ static void unload(struct stage_server *server)
     server->engine = NULL;
 }
 
+/* The layers are loaded by the file's name, and much later than the greeting was written. */
+static bool check_model(const struct stage_server *server, struct error *err)
+{
+    const struct engine_info *info = engine_info(server->engine);
+    struct model_digests digests;
+    return identity_compute(info->identity, server->stop, &digests, err) &&
+           (memcmp(digests.model.bytes, server->greeting.model, sizeof digests.model.bytes) == 0 ||
+            error_set(err, ERROR_IO, "%s is another model than when the stage started; start the stage again",
+                      gguf_path(info->gguf)));
+}
+
 /* A driver with the terms of the last one finds the layers loaded, and the checkpoints still there. */
 static bool load(struct stage_server *server, struct terms terms, struct error *err)
 {
@@ -99,8 +116,8 @@ static bool serve_drivers(struct stage_server *server, const char *driver, struc
         struct terms terms;
         if (!line_dial(server->line, &terms, err))
             return err->code == ERROR_AWAY;
-        if (!load(server, terms, err))
-            return false;
+        if (!load(server, terms, err) || !check_model(server, err))
+            return atomic_load(server->stop);
         log_info("serving %s", driver);
         if (!requests_serve(server->engine, server->cache, server->line, err))
             return false;
@@ -116,13 +133,12 @@ bool stage_server_run(const struct options *options, const atomic_bool *stop, st
     if (!options->stage_server && !options->mpi)
         return error_set(err, ERROR_USAGE, "--stage-layers needs --stage-server HOST:PORT, where the driver waits");
     struct stage_server server = {options, .stop = stop};
-    struct greeting greeting = {0};
-    struct transport *transport = write_greeting(options, &greeting, err) ? open_transport(&server, err) : NULL;
+    struct transport *transport = write_greeting(&server, err) ? open_transport(&server, err) : NULL;
     if (!transport)
         return atomic_load(stop);
     char driver[sizeof transport->name + 16];
     snprintf(driver, sizeof driver, "the driver at %s", transport->name);
-    server.line = line_open(transport, LINE_STAGE, &greeting, driver, err);
+    server.line = line_open(transport, LINE_STAGE, &server.greeting, driver, err);
     if (!server.line)
         return false;
     line_watch(server.line, stop);

@@ -2,15 +2,16 @@
 
 #include <stdio.h>
 
-#include "engine/cache/entry.h"
+#include "base/disk.h"
 #include "engine/engine.h"
 
-bool terms_name_model(struct greeting *greeting, const struct model *model, struct error *err)
+bool terms_name_model(struct greeting *greeting, const struct model *model, struct identity *identity,
+                      const atomic_bool *stop, struct error *err)
 {
-    struct fingerprint fingerprint;
-    if (!entry_identify_model(model->gguf, "", &fingerprint, err))
+    struct model_digests digests;
+    if (!identity_compute(identity, stop, &digests, err))
         return false;
-    memcpy(greeting->model, fingerprint.bytes, sizeof greeting->model);
+    memcpy(greeting->model, digests.model.bytes, sizeof greeting->model);
     snprintf(greeting->model_name, sizeof greeting->model_name, "%s", path_last_part(gguf_path(model->gguf)));
     return true;
 }

@@ -3,9 +3,12 @@
 
 #include "engine/plan/plan.h"
 #include "link/protocol.h"
+#include "model/identity.h"
 
-/* Fills in the model, by which the two sides tell that they have the same. */
-bool terms_name_model(struct greeting *greeting, const struct model *model, struct error *err);
+/* Fills in the model, by which the two sides tell that they have the same. That takes a while for a file that is new
+ * here. `stop` may be NULL. */
+bool terms_name_model(struct greeting *greeting, const struct model *model, struct identity *identity,
+                      const atomic_bool *stop, struct error *err);
 
 struct terms terms_of_driver(const struct plan *plan, const struct options *options);
 struct terms terms_of_stage(const struct options *options);

@@ -311,6 +311,7 @@ void answer_request(struct service *service, struct http_request *request, const
     struct error err;
     if (!answer)
         return;
+    answer->job.task.request.owner = request->owner;
     generate_limit_prompt(prompt_of(answer), service->info->context);
     const bool ready = read_body(answer, request, &err) && prepare_job(answer, &err) &&
                        generate_check_prompt(service->info, &answer->job.task.request.prompt, &err);

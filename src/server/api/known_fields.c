@@ -110,7 +110,7 @@ static const struct field_row {
                        "image fallbacks fallback_credit_token server_timeout_minutes", NULL},
 
     /* Caches, speed and bookkeeping */
-    {READ, IN_BODIES, "cache_prompt", NULL},
+    {READ, IN_BODIES, "cache_prompt cache_salt", NULL},
     {INERT, IN_BODIES, "cache_control prompt_cache_key prompt_cache_retention prompt_cache_options.mode "
                        "prompt_cache_options.ttl prompt_cache_options.comparison_response_id n_keep n_cache_reuse "
                        "id_slot prediction service_tier speed priority", NULL},

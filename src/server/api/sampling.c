@@ -97,11 +97,23 @@ static bool read_stop_tokens(const json_t *body, int vocabulary, struct token_li
     return false;
 }
 
+/* Users who share a key can keep their caches apart. */
+static bool read_salt(const json_t *body, struct owner *owner, struct error *err)
+{
+    json_t *salt;
+    if (!fields_read(body, "cache_salt", JSON_STRING, &salt, err))
+        return false;
+    if (salt)
+        *owner = owner_by_secret(*owner, json_string_value(salt), json_string_length(salt), true);
+    return true;
+}
+
 bool sampling_read(const json_t *body, const struct service *service, struct generation *generation,
                    struct logit_bias **biases, struct error *err)
 {
     generation->use_cache = true;
     return fields_read_bool(body, "cache_prompt", &generation->use_cache, err) &&
+           read_salt(body, &generation->owner, err) &&
            read_reply_options(body, service->options, &generation->reply, err) &&
            fields_read_integer(body, "min_tokens", 0, INT_MAX, &generation->min_tokens, err) &&
            fields_read_integer(body, "min_new_tokens", 0, INT_MAX, &generation->min_tokens, err) &&

@@ -1,7 +1,8 @@
 /* Attention, a tile of keys at a time under a running softmax, so that no buffer grows with the context.
  *
  * A window's rows, and a chunk's sparse ones, each go through their own keys, with all the heads that share them. A
- * chunk's dense rows go through the keys together, with a query in each lane. */
+ * chunk's dense rows go through the keys together, with a query in each lane. All three cut a row's keys into the same
+ * parts and add in the same order, so a row has the same bits in any step. */
 #include "device/cpu/ops/ops.h"
 
 #define TILE_KEYS TILE_COLUMNS
@@ -22,13 +23,19 @@ enum { PART_PEAK, PART_TOTAL, PART_EXTRA = 4 };
 
 struct attend_plan {
     const struct attend_op *op;
-    int group;      /* heads that share a key */
-    int padded;     /* the head width in tiles */
-    int dense_rows; /* of a chunk */
-    int parts;      /* the most that a row of a window has */
+    int group;           /* heads that share a key */
+    int padded;          /* the head width in tiles */
+    int first_row, rows; /* those of a chunk that are worked on together */
+    int parts;           /* the most that a row of a window has */
 };
 
-/* The running softmax of the heads of one row that share a key. */
+/* The running softmax of one head. */
+struct head_softmax {
+    float *sums;
+    float peak, total;
+};
+
+/* Of the heads of one row that share a key. */
 struct group_softmax {
     float *sums;           /* [group][padded] */
     float *peaks, *totals; /* [group] */
@@ -53,7 +60,7 @@ static int key_position(const struct key_list *list, int key)
     return list->blocks[key / list->block_tokens] * list->block_tokens + key % list->block_tokens;
 }
 
-/* It depends on the row alone, so that the row's bits do not depend on its window or on the threads. */
+/* It depends on the row alone, so that the row's bits do not depend on its step or on the threads. */
 static int part_keys(const struct key_list *list)
 {
     return MAX(MIN_PART_KEYS, ROUND_UP(DIVIDE_UP(list->count, ATTEND_PARTS), TILE_KEYS));
@@ -91,7 +98,7 @@ static void weigh_scores(const struct job *job, const struct group_softmax *soft
     for (int i = count; i < TILE_KEYS; i++)
         scores[i] = -INFINITY;
     if (peak > softmax->peaks[head]) {
-        const float fade = expf(softmax->peaks[head] - peak);
+        const float fade = softmax_weight(softmax->peaks[head], peak);
         float *sums = softmax->sums + head * plan->padded;
         job->cpu->loops->scale(sums, fade, sums, NULL, plan->padded);
         softmax->totals[head] *= fade;
@@ -120,7 +127,7 @@ static struct group_softmax attend_group(const struct job *job, const struct key
     for (int head = 0; head < group; head++) {
         const float *query = op->queries + ((size_t)row * op->heads + kv_head * group + head) * op->head_width;
         loops->scale(queries + head * padded, op->scale, query, NULL, op->head_width);
-        peaks[head] = -INFINITY;
+        peaks[head] = NO_PEAK;
     }
 
     for (; first < end; first += TILE_KEYS) {
@@ -163,6 +170,18 @@ static void attend_part(const struct job *job, int item, float *scratch)
     }
 }
 
+static void join_part(const struct job *job, struct head_softmax *whole, struct head_softmax part)
+{
+    const struct attend_plan *plan = job->op;
+    const int width = plan->op->head_width;
+    const float peak = MAX(part.peak, whole->peak);
+    const float fade = softmax_weight(whole->peak, peak), weight = softmax_weight(part.peak, peak);
+    job->cpu->loops->scale(whole->sums, fade, whole->sums, NULL, width);
+    job->cpu->loops->add_scaled(whole->sums, weight, part.sums, width);
+    whole->total = whole->total * fade + weight * part.total;
+    whole->peak = peak;
+}
+
 /* An item is one head of one row. */
 static void join_parts(const struct job *job, int item, float *scratch)
 {
@@ -171,18 +190,13 @@ static void join_parts(const struct job *job, int item, float *scratch)
     const struct attend_op *op = plan->op;
     const int row = item / op->heads, head = item % op->heads, width = op->head_width;
     const struct key_list list = list_keys(job->step, plan, row);
-    const int parts = part_count(&list);
-    float peak = -INFINITY, total = 0, *output = op->output + (size_t)item * width;
-    for (int part = 0; part < parts; part++)
-        peak = fmaxf(peak, part_of(op, row, head, part)[width + PART_PEAK]);
-    memset(output, 0, width * sizeof *output);
-    for (int part = 0; part < parts; part++) {
-        const float *saved = part_of(op, row, head, part);
-        const float weight = expf(saved[width + PART_PEAK] - peak);
-        total += weight * saved[width + PART_TOTAL];
-        job->cpu->loops->add_scaled(output, weight, saved, width);
+    struct head_softmax whole = {op->output + (size_t)item * width, .peak = NO_PEAK};
+    memset(whole.sums, 0, width * sizeof *whole.sums);
+    for (int part = 0; part < part_count(&list); part++) {
+        float *saved = part_of(op, row, head, part);
+        join_part(job, &whole, (struct head_softmax){saved, saved[width + PART_PEAK], saved[width + PART_TOTAL]});
     }
-    job->cpu->loops->scale(output, 1.0F / total, output, NULL, width);
+    job->cpu->loops->scale(whole.sums, 1.0F / whole.total, whole.sums, NULL, width);
 }
 
 static void attend_window(struct device *device, const struct step *step, struct attend_plan *plan)
@@ -202,18 +216,35 @@ static void attend_window(struct device *device, const struct step *step, struct
               (struct work){join_parts, step->rows * op->heads, (size_t)plan->parts * op->head_width, 0});
 }
 
+static size_t sparse_scratch_values(const struct attend_plan *plan)
+{
+    return group_scratch_values(plan) + (size_t)2 * plan->group;
+}
+
 /* An item is one group of one row. */
 static void attend_sparse_row(const struct job *job, int item, float *scratch)
 {
     const struct attend_plan *plan = job->op;
     const struct attend_op *op = plan->op;
-    const int row = plan->dense_rows + item / op->kv_heads, kv_head = item % op->kv_heads;
+    const int row = plan->first_row + item / op->kv_heads, kv_head = item % op->kv_heads, width = op->head_width;
     const struct key_list list = list_keys(job->step, plan, row);
-    const struct group_softmax softmax = attend_group(job, &list, row, kv_head, 0, list.count, scratch);
-    float *output = op->output + ((size_t)row * op->heads + kv_head * plan->group) * op->head_width;
-    for (int head = 0; head < plan->group; head++, output += op->head_width)
-        job->cpu->loops->scale(output, 1.0F / softmax.totals[head], softmax.sums + head * plan->padded, NULL,
-                               op->head_width);
+    float *output = op->output + ((size_t)row * op->heads + kv_head * plan->group) * width;
+    float *peaks = scratch + group_scratch_values(plan), *totals = peaks + plan->group;
+    memset(output, 0, sizeof *output * plan->group * width);
+    for (int first = 0; first < list.count; first += part_keys(&list)) {
+        const int end = MIN(first + part_keys(&list), list.count);
+        const struct group_softmax part = attend_group(job, &list, row, kv_head, first, end, scratch);
+        for (int head = 0; head < plan->group; head++) {
+            struct head_softmax whole = {output + head * width, first ? peaks[head] : NO_PEAK,
+                                         first ? totals[head] : 0};
+            join_part(job, &whole,
+                      (struct head_softmax){part.sums + head * plan->padded, part.peaks[head], part.totals[head]});
+            peaks[head] = whole.peak;
+            totals[head] = whole.total;
+        }
+    }
+    for (int head = 0; head < plan->group; head++, output += width)
+        job->cpu->loops->scale(output, 1.0F / totals[head], output, NULL, width);
 }
 
 /* Up to TILE_COLUMNS queries that share their keys, counted through a group's heads and then through the rows. */
@@ -226,7 +257,7 @@ struct query_tile {
 
 static int query_tiles(const struct attend_plan *plan)
 {
-    return DIVIDE_UP(plan->dense_rows * plan->group, TILE_COLUMNS);
+    return DIVIDE_UP(plan->rows * plan->group, TILE_COLUMNS);
 }
 
 /* The last rows come first: they take longest, and the threads should end together. */
@@ -235,22 +266,36 @@ static struct query_tile find_queries(const struct job *job, int item)
     const struct attend_plan *plan = job->op;
     const struct attend_op *op = plan->op;
     const int tiles = query_tiles(plan), first = (tiles - 1 - item % tiles) * TILE_COLUMNS;
-    struct query_tile tile = {.kv_head = item / tiles,
-                              .count = MIN(TILE_COLUMNS, plan->dense_rows * plan->group - first)};
+    struct query_tile tile = {.kv_head = item / tiles, .count = MIN(TILE_COLUMNS, plan->rows * plan->group - first)};
     for (int i = 0; i < tile.count; i++) {
-        const int row = (first + i) / plan->group, head = tile.kv_head * plan->group + (first + i) % plan->group;
+        const int row = plan->first_row + (first + i) / plan->group;
+        const int head = tile.kv_head * plan->group + (first + i) % plan->group;
         tile.positions[i] = job->step->chunk.position + row;
         tile.offsets[i] = ((size_t)row * op->heads + head) * op->head_width;
     }
     return tile;
 }
 
-/* scores: [count][TILE_COLUMNS], for the keys from position `first` on. */
-static void mask_future(float *scores, const struct query_tile *tile, int first, int count)
+/* scores: [TILE_KEYS][TILE_COLUMNS], for the keys from position `first` on. */
+static void mask_future(float *scores, const struct query_tile *tile, int first)
 {
-    for (int key = 0; key < count; key++)
-        for (int i = 0; i < tile->count && tile->positions[i] < first + key; i++)
+    for (int key = 0; key < TILE_KEYS; key++)
+        for (int i = 0; i < TILE_COLUMNS && tile->positions[MIN(i, tile->count - 1)] < first + key; i++)
             scores[key * TILE_COLUMNS + i] = -INFINITY;
+}
+
+static struct column_softmax empty_columns(float *sums, int width)
+{
+    struct column_softmax softmax = {.sums = sums, .width = width};
+    for (int i = 0; i < TILE_COLUMNS; i++)
+        softmax.peaks[i] = NO_PEAK;
+    memset(sums, 0, sizeof *sums * width * TILE_COLUMNS);
+    return softmax;
+}
+
+static size_t tile_scratch_values(const struct attend_plan *plan)
+{
+    return (size_t)TILE_COLUMNS * (4 * plan->padded + TILE_KEYS);
 }
 
 /* Queries and sums are [width][TILE_COLUMNS], so neither keys nor values need transposing, and the softmax never adds
@@ -262,46 +307,66 @@ static void attend_queries(const struct job *job, int item, float *scratch)
     const struct cpu_loops *loops = job->cpu->loops;
     const int width = op->head_width, padded = plan->padded;
     const struct query_tile tile = find_queries(job, item);
-    float *queries = scratch, *sums = queries + padded * TILE_COLUMNS, *heads = sums + padded * TILE_COLUMNS;
-    float *scores = heads + TILE_KEYS * padded;
-    struct column_softmax softmax = {0};
-    memset(scratch, 0, (size_t)2 * padded * TILE_COLUMNS * sizeof *scratch);
-    for (int i = 0; i < tile.count; i++) {
-        softmax.peaks[i] = -INFINITY;
+    float *queries = scratch, *heads = queries + padded * TILE_COLUMNS, *scores = heads + TILE_KEYS * padded;
+    float *sums = scores + TILE_KEYS * TILE_COLUMNS, *part_sums = sums + padded * TILE_COLUMNS;
+    memset(scratch, 0, (size_t)(scores - scratch) * sizeof *scratch);
+    for (int i = 0; i < tile.count; i++)
         for (int d = 0; d < width; d++)
             queries[d * TILE_COLUMNS + i] = op->scale * op->queries[tile.offsets[i] + d];
-    }
 
     const struct key_list list = {.sequence = job->step->chunk.sequence, .count = tile.positions[tile.count - 1] + 1};
-    for (int first = 0; first < list.count; first += TILE_KEYS) {
-        const int count = MIN(TILE_KEYS, list.count - first);
-        load_tile(job, heads, op->keys, &list, tile.kv_head, first, count);
-        memset(scores, 0, sizeof *scores * TILE_KEYS * TILE_COLUMNS);
-        loops->tile_product(&(struct tile_product){.sums = scores,
-                                                   .left = heads,
-                                                   .right = queries,
-                                                   .row_stride = padded,
-                                                   .depth_stride = 1,
-                                                   .rows = count,
-                                                   .depth = width,
-                                                   .columns = TILE_COLUMNS});
-        mask_future(scores, &tile, first, count);
-        loops->column_weights(&softmax, scores, count, sums, width);
-        load_tile(job, heads, op->values, &list, tile.kv_head, first, count);
-        loops->tile_product(&(struct tile_product){.sums = sums,
-                                                   .left = heads,
-                                                   .right = scores,
-                                                   .row_stride = 1,
-                                                   .depth_stride = padded,
-                                                   .rows = width,
-                                                   .depth = count,
-                                                   .columns = TILE_COLUMNS});
+    struct column_softmax whole = empty_columns(sums, width);
+    for (int first = 0; first < list.count;) {
+        struct column_softmax part = empty_columns(part_sums, width);
+        for (const int end = MIN(first + part_keys(&list), list.count); first < end; first += TILE_KEYS) {
+            const int count = MIN(TILE_KEYS, end - first);
+            load_tile(job, heads, op->keys, &list, tile.kv_head, first, count);
+            loops->column_dots(scores, queries, heads, padded);
+            mask_future(scores, &tile, first);
+            loops->column_weights(&part, scores);
+            load_tile(job, heads, op->values, &list, tile.kv_head, first, count);
+            loops->tile_product(&(struct tile_product){.sums = part.sums,
+                                                       .left = heads,
+                                                       .right = scores,
+                                                       .row_stride = 1,
+                                                       .depth_stride = padded,
+                                                       .rows = width,
+                                                       .depth = count,
+                                                       .columns = TILE_COLUMNS});
+        }
+        loops->join_columns(&whole, &part);
     }
     for (int i = 0; i < tile.count; i++) {
-        const float inverse = 1.0F / softmax.totals[i];
+        const float inverse = 1.0F / whole.totals[i];
         for (int d = 0; d < width; d++)
             op->output[tile.offsets[i] + d] = inverse * sums[d * TILE_COLUMNS + i];
     }
+}
+
+static int row_part_keys(const struct step *step, const struct attend_plan *plan, int row)
+{
+    const struct key_list list = list_keys(step, plan, row);
+    return part_keys(&list);
+}
+
+/* Only rows whose parts have one length can share a tile. */
+static void attend_chunk(struct device *device, const struct step *step, struct attend_plan *plan)
+{
+    const struct attend_op *op = plan->op;
+    const int dense_rows = cpu_dense_rows(step, &op->selection);
+    const size_t key_values = (size_t)list_keys(step, plan, step->rows - 1).count * op->head_width;
+    for (; plan->first_row < dense_rows; plan->first_row += plan->rows) {
+        const int keys = row_part_keys(step, plan, plan->first_row);
+        for (plan->rows = 1; plan->first_row + plan->rows < dense_rows; plan->rows++)
+            if (row_part_keys(step, plan, plan->first_row + plan->rows) != keys)
+                break;
+        const int tiles = query_tiles(plan) * op->kv_heads;
+        cpu_share(device, step, plan,
+                  (struct work){attend_queries, tiles, TILE_COLUMNS * key_values, tile_scratch_values(plan)});
+    }
+    const int groups = (step->rows - dense_rows) * op->kv_heads;
+    cpu_share(device, step, plan,
+              (struct work){attend_sparse_row, groups, plan->group * key_values, sparse_scratch_values(plan)});
 }
 
 void cpu_attend(struct device *device, const struct step *step, const struct attend_op *op)
@@ -311,15 +376,5 @@ void cpu_attend(struct device *device, const struct step *step, const struct att
         .group = op->heads / op->kv_heads,
         .padded = ROUND_UP(op->head_width, TILE_COLUMNS),
     };
-    if (step->rows <= WINDOW_ROWS) {
-        attend_window(device, step, &plan);
-        return;
-    }
-    plan.dense_rows = cpu_dense_rows(step, &op->selection);
-    const size_t key_values = (size_t)list_keys(step, &plan, step->rows - 1).count * op->head_width;
-    const size_t tile_values = (size_t)TILE_COLUMNS * (3 * plan.padded + TILE_KEYS);
-    const int tiles = query_tiles(&plan) * op->kv_heads, groups = (step->rows - plan.dense_rows) * op->kv_heads;
-    cpu_share(device, step, &plan, (struct work){attend_queries, tiles, TILE_COLUMNS * key_values, tile_values});
-    cpu_share(device, step, &plan,
-              (struct work){attend_sparse_row, groups, plan.group * key_values, group_scratch_values(&plan)});
+    (step->rows <= WINDOW_ROWS ? attend_window : attend_chunk)(device, step, &plan);
 }

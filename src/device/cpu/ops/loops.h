@@ -4,9 +4,9 @@
  * An output may be the same array as an input of its shape. */
 #pragma once
 
-#include <stdint.h>
+#include <float.h>
 
-#include "format/quant.h"
+#include "device/arithmetic.h"
 
 /* Tiles are padded with zeros to a multiple of this many columns. */
 #define TILE_COLUMNS 32
@@ -35,9 +35,21 @@ struct delta_strip {
     int key_width, columns;
 };
 
+/* The peak of a softmax that has seen no score. It is finite, so that a masked score gets no weight. */
+#define NO_PEAK (-FLT_MAX)
+
+/* Exactly zero for a masked score, and for any whose products could be subnormal, which is slow. */
+static inline float softmax_weight(float score, float peak)
+{
+    const float weight = exponential(score - peak);
+    return score - peak < -60.0F ? 0.0F : weight;
+}
+
 /* The running softmax of TILE_COLUMNS queries, one in each column. */
 struct column_softmax {
     float peaks[TILE_COLUMNS], totals[TILE_COLUMNS];
+    float *sums; /* [width][TILE_COLUMNS] */
+    int width;
 };
 
 /* 32 values of a quantised cache, each the scale times its code. */
@@ -56,6 +68,10 @@ struct cpu_loops {
 
     /* dots[i] = dot(query, row i of keys) for i < TILE_COLUMNS. `width` is a multiple of TILE_COLUMNS. */
     void (*tile_dots)(float *dots, const float *query, const float *keys, int width);
+
+    /* The same bits for queries [width][TILE_COLUMNS], into dots [key][TILE_COLUMNS]. */
+    void (*column_dots)(float *dots, const float *queries, const float *keys, int width);
+
     void (*tile_product)(const struct tile_product *product);
 
     /* output = factor * input . weights; `weights` may be NULL for ones. */
@@ -70,8 +86,11 @@ struct cpu_loops {
     /* Turns TILE_COLUMNS scores into e^(score - peak), and returns their sum. */
     float (*row_weights)(float *scores, float peak);
 
-    /* Likewise for scores [keys][TILE_COLUMNS], raising the peaks first; sums [width][TILE_COLUMNS] follow them. */
-    void (*column_weights)(struct column_softmax *softmax, float *scores, int keys, float *sums, int width);
+    /* The same bits for scores [key][TILE_COLUMNS]. It raises the peaks first, and fades what has been summed. */
+    void (*column_weights)(struct column_softmax *softmax, float *scores);
+
+    /* Adds the softmax over a further part of the keys. */
+    void (*join_columns)(struct column_softmax *softmax, const struct column_softmax *part);
 
     void (*delta)(const struct delta_strip *strip);
 

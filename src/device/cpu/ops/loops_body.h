@@ -58,6 +58,44 @@ static void tile_dots(float *dots, const float *query, const float *keys, int wi
     }
 }
 
+/* lane_total adds the running sums as a tree with its leaves in this order. */
+static const int leaves[SUM_LANES] = {0, 8, 4, 12, 2, 10, 6, 14, 1, 9, 5, 13, 3, 11, 7, 15};
+#define LEAF_LEVELS 4
+
+/* BLOCK_ROWS keys by two vectors of queries. Each bit of a leaf's number that is set stands for a finished subtree,
+ * which waits for its right neighbour. */
+SPECIALISED void dot_block(float *dots, const float *queries, const float *keys, int width)
+{
+    vector waiting[LEAF_LEVELS + 1][2 * BLOCK_ROWS];
+#pragma GCC unroll 16
+    for (int leaf = 0; leaf < SUM_LANES; leaf++) {
+        vector sums[2 * BLOCK_ROWS] = {0};
+        for (int d = leaves[leaf]; d < width; d += SUM_LANES)
+#pragma GCC unroll 8
+            for (int i = 0; i < 2 * BLOCK_ROWS; i++)
+                sums[i] = vector_fma(vector_splat(keys[i / 2 * width + d]),
+                                     vector_load(queries + d * TILE_COLUMNS + i % 2 * LANES), sums[i]);
+        const int height = __builtin_ctz(leaf + 1);
+#pragma GCC unroll 8
+        for (int i = 0; i < 2 * BLOCK_ROWS; i++) {
+#pragma GCC unroll 4
+            for (int level = 0; level < height; level++)
+                sums[i] += waiting[level][i];
+            waiting[height][i] = sums[i];
+        }
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < 2 * BLOCK_ROWS; i++)
+        vector_store(dots + i / 2 * TILE_COLUMNS + i % 2 * LANES, waiting[LEAF_LEVELS][i]);
+}
+
+static void column_dots(float *dots, const float *queries, const float *keys, int width)
+{
+    for (int column = 0; column < TILE_COLUMNS; column += 2 * LANES)
+        for (int key = 0; key < TILE_COLUMNS; key += BLOCK_ROWS)
+            dot_block(dots + key * TILE_COLUMNS + column, queries + column, keys + key * width, width);
+}
+
 /* `rows` rows by two vectors of columns. */
 SPECIALISED void product_block(const struct tile_product *product, int first_row, int column, int rows)
 {
@@ -131,13 +169,6 @@ static void sigmoid_gate(float *output, const float *gate, const float *input, i
         output[i] = sigmoid(gate[i]) * input[i];
 }
 
-/* Exactly zero for a masked score, and for any whose products could be subnormal, which is slow. */
-static inline float softmax_weight(float score, float peak)
-{
-    const float weight = exponential(score - peak);
-    return score - peak < -60.0F ? 0.0F : weight;
-}
-
 static float row_weights(float *scores, float peak)
 {
     for (int i = 0; i < TILE_COLUMNS; i++)
@@ -148,27 +179,56 @@ static float row_weights(float *scores, float peak)
     return lane_total(sums);
 }
 
-static void column_weights(struct column_softmax *restrict softmax, float *restrict scores, int keys,
-                           float *restrict sums, int width)
+/* Raises the peaks to at least `peaks`. */
+static void fade_columns(struct column_softmax *restrict softmax, const float *restrict peaks)
 {
     float fades[TILE_COLUMNS];
-    memcpy(fades, softmax->peaks, sizeof fades);
-    for (const float *row = scores; row < scores + keys * TILE_COLUMNS; row += TILE_COLUMNS)
-        for (int i = 0; i < TILE_COLUMNS; i++)
-            softmax->peaks[i] = row[i] > softmax->peaks[i] ? row[i] : softmax->peaks[i];
     for (int i = 0; i < TILE_COLUMNS; i++) {
-        fades[i] = softmax_weight(fades[i], softmax->peaks[i]);
+        const float peak = MAX(peaks[i], softmax->peaks[i]);
+        fades[i] = softmax_weight(softmax->peaks[i], peak);
         softmax->totals[i] *= fades[i];
+        softmax->peaks[i] = peak;
     }
-    for (float *row = sums; row < sums + width * TILE_COLUMNS; row += TILE_COLUMNS)
+    float *restrict sums = softmax->sums;
+    for (int d = 0; d < softmax->width; d++)
         for (int i = 0; i < TILE_COLUMNS; i++)
-            row[i] *= fades[i];
-    for (float *row = scores; row < scores + keys * TILE_COLUMNS; row += TILE_COLUMNS) {
+            sums[d * TILE_COLUMNS + i] *= fades[i];
+}
+
+static void column_weights(struct column_softmax *restrict softmax, float *restrict scores)
+{
+    float peaks[TILE_COLUMNS], totals[SUM_LANES][TILE_COLUMNS] = {0};
+    memcpy(peaks, softmax->peaks, sizeof peaks);
+    for (int key = 0; key < TILE_COLUMNS; key++)
+        for (int i = 0; i < TILE_COLUMNS; i++)
+            peaks[i] = MAX(scores[key * TILE_COLUMNS + i], peaks[i]);
+    fade_columns(softmax, peaks);
+    for (int key = 0; key < TILE_COLUMNS; key++, scores += TILE_COLUMNS) {
         for (int i = 0; i < TILE_COLUMNS; i++) {
-            row[i] = softmax_weight(row[i], softmax->peaks[i]);
-            softmax->totals[i] += row[i];
+            scores[i] = softmax_weight(scores[i], peaks[i]);
+            totals[key % SUM_LANES][i] += scores[i];
         }
     }
+    for (int half = SUM_LANES / 2; half > 0; half /= 2)
+        for (int lane = 0; lane < half; lane++)
+            for (int i = 0; i < TILE_COLUMNS; i++)
+                totals[lane][i] += totals[lane + half][i];
+    for (int i = 0; i < TILE_COLUMNS; i++)
+        softmax->totals[i] += totals[0][i];
+}
+
+static void join_columns(struct column_softmax *restrict softmax, const struct column_softmax *restrict part)
+{
+    float weights[TILE_COLUMNS];
+    fade_columns(softmax, part->peaks);
+    for (int i = 0; i < TILE_COLUMNS; i++) {
+        weights[i] = softmax_weight(part->peaks[i], softmax->peaks[i]);
+        softmax->totals[i] += weights[i] * part->totals[i];
+    }
+    float *restrict sums = softmax->sums;
+    for (int d = 0; d < softmax->width; d++)
+        for (int i = 0; i < TILE_COLUMNS; i++)
+            sums[d * TILE_COLUMNS + i] = fmaf(weights[i], part->sums[d * TILE_COLUMNS + i], sums[d * TILE_COLUMNS + i]);
 }
 
 SPECIALISED void delta_columns(struct delta_strip strip, int columns)
@@ -283,10 +343,11 @@ static void narrow_q4(struct q4_group *groups, const float *input, int width)
     }
 }
 
-#define LOOPS_OF_THIS_TIER                                                                                            \
-    {                                                                                                                 \
-        .dot = dot, .tile_dots = tile_dots, .tile_product = tile_product, .scale = scale, .add_scaled = add_scaled,   \
-        .add_product = add_product, .silu_gate = silu_gate, .sigmoid_gate = sigmoid_gate, .row_weights = row_weights, \
-        .column_weights = column_weights, .delta = delta, .widen = widen, .narrow = narrow, .widen_q8 = widen_q8,     \
-        .widen_q4 = widen_q4, .narrow_q8 = narrow_q8, .narrow_q4 = narrow_q4                                          \
+#define LOOPS_OF_THIS_TIER                                                                                        \
+    {                                                                                                             \
+        .dot = dot, .tile_dots = tile_dots, .column_dots = column_dots, .join_columns = join_columns,             \
+        .tile_product = tile_product, .scale = scale, .add_scaled = add_scaled, .add_product = add_product,       \
+        .silu_gate = silu_gate, .sigmoid_gate = sigmoid_gate, .row_weights = row_weights,                         \
+        .column_weights = column_weights, .delta = delta, .widen = widen, .narrow = narrow, .widen_q8 = widen_q8, \
+        .widen_q4 = widen_q4, .narrow_q8 = narrow_q8, .narrow_q4 = narrow_q4                                      \
     }

@@ -65,7 +65,7 @@ static void read_panel(const struct matrix *weights, const struct tile *tile, in
     }
 }
 
-/* A span's value in a window's order. */
+/* A span's value, with a row in each lane. */
 static floats panel_window_value(const struct panel *panel, const float *values, int width)
 {
     floats trees[8];
@@ -105,7 +105,7 @@ INLINE floats load_weights(enum quant_type type, const uint8_t *row, int column)
     return type == QUANT_F16 ? load_f16(row + 2 * column) : load_bf16(row + 2 * column);
 }
 
-/* A span's value in a window's order, with a chain in each lane. */
+/* A span's value, with a chain in each lane. */
 INLINE float row_window_value(enum quant_type type, const uint8_t *row, const float *values, int width)
 {
     enum { VECTORS = FLOAT_CHAINS / LANES };
@@ -171,20 +171,51 @@ struct chunk_job {
     int count, first, width;
 };
 
+/* A span's chains are the leaves of one tree of this height. */
+#define TREE_LEVELS 6
+_Static_assert(1 << TREE_LEVELS == FLOAT_CHAINS, "the tree is complete");
+
+typedef floats block_sums[PANEL_TILES][INPUT_TILE];
+
+INLINE void add_column(block_sums sums, const struct chunk_job *job, const float *const *values, int step, int column)
+{
+    EACH (i, step)
+        EACH (t, PANEL_TILES)
+            sums[t][i] = multiply_add(job->panels[t].columns[column], splat_float(values[i][column]), sums[t][i]);
+}
+
+/* The registers hold one chain of each product at a time. As in counting, each bit of the chain's number that is set
+ * stands for a finished subtree, which waits in memory for its right neighbour. */
+INLINE void multiply_block(struct chunk_job *job, int next, int step)
+{
+    const float *values[INPUT_TILE];
+    EACH (i, step)
+        values[i] = job->inputs[next + i] + job->first;
+    block_sums waiting[TREE_LEVELS + 1];
+    for (int chain = 0; chain < FLOAT_CHAINS; chain++) {
+        block_sums sums = {0};
+        EACH (link, SPAN_VALUES / FLOAT_CHAINS)
+            if (chain + link * FLOAT_CHAINS < job->width)
+                add_column(sums, job, values, step, chain + link * FLOAT_CHAINS);
+        int level = 0;
+        for (; chain >> level & 1; level++)
+            EACH (i, step)
+                EACH (t, PANEL_TILES)
+                    sums[t][i] += waiting[level][t][i];
+        EACH (i, step)
+            EACH (t, PANEL_TILES)
+                waiting[level][t][i] = sums[t][i];
+    }
+    EACH (i, step)
+        EACH (t, PANEL_TILES)
+            job->totals[t][next + i] += waiting[TREE_LEVELS][t][i];
+}
+
 /* Multiplies by the inputs from `next` on, `step` at a time; returns the first that is left. */
 INLINE int multiply_panels(struct chunk_job *job, int next, int step)
 {
-    for (; next + step <= job->count; next += step) {
-        floats sums[PANEL_TILES][INPUT_TILE] = {0};
-        for (int c = 0; c < job->width; c++)
-            EACH (i, step)
-                EACH (t, PANEL_TILES)
-                    sums[t][i] = multiply_add(job->panels[t].columns[c],
-                                              splat_float(job->inputs[next + i][job->first + c]), sums[t][i]);
-        EACH (i, step)
-            EACH (t, PANEL_TILES)
-                job->totals[t][next + i] += sums[t][i];
-    }
+    for (; next + step <= job->count; next += step)
+        multiply_block(job, next, step);
     return next;
 }
 

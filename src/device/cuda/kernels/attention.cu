@@ -2,6 +2,8 @@
  *     window: one row's group of heads and one part of its keys; the block's warps divide the values' columns
  *     sparse: one row's group of heads and all its selected keys
  *     dense:  consecutive rows' groups and all or one part of their keys; the block's warps share each tile */
+#include <float.h>
+
 #include "device/cuda/kernels/key_tiles.cuh"
 
 /* The keys that a row attends to, in rising order: those of its listed blocks, then a run up to its own. */
@@ -99,8 +101,23 @@ template <int width> struct alignas(16) attention_part {
 template <int width> DEVICE attention_part<width> *parts_of_query(const attend_args &args, int query)
 {
     static_assert(sizeof(attention_part<width>) == (width + 4) * sizeof(float));
-    return (attention_part<width> *)args.op.parts + (size_t)query * args.parts;
+    return (attention_part<width> *)args.op.parts + (size_t)(query - args.first_row * args.op.heads) * args.parts;
 }
+
+/* How a dense row's softmax over its earlier parts takes in the next. */
+struct part_join {
+    float top, fade, weight;
+
+    __device__ __forceinline__ part_join(float earlier_top, float part_top)
+        : top(fmaxf(earlier_top, part_top)), fade(exp2f(earlier_top - top)), weight(exp2f(part_top - top))
+    {
+    }
+
+    __device__ __forceinline__ float operator()(float earlier, float part) const
+    {
+        return fmaf(weight, part, fade * earlier);
+    }
+};
 
 /* A warp's queries against tiles of `tile_keys` keys, for `columns` of the values' `width`. Scores are in base 2. */
 template <int width, int tile_keys, int columns, int warps> struct warp_attention {
@@ -123,9 +140,14 @@ template <int width, int tile_keys, int columns, int warps> struct warp_attentio
                 const float2 pair = pairs[4 * piece];
                 queries[piece / 2][piece % 2 * 2 + half] = saturate_f16_pair(pair.x, pair.y);
             }
-            top[half] = -INFINITY;
-            total[half] = 0.0F;
         }
+    }
+
+    /* The top is finite, so that a query may see none of a part's keys. */
+    __device__ __forceinline__ void clear()
+    {
+        top[0] = top[1] = -FLT_MAX;
+        total[0] = total[1] = 0.0F;
 #pragma unroll
         for (int i = 0; i < columns / 2; i++)
             sums[i / 4][i % 4] = 0.0F;
@@ -209,18 +231,28 @@ template <int width, int tile_keys, int columns, int warps> struct warp_attentio
         add_values(scores, tile + tile_pieces);
     }
 
-    /* The whole block goes through keys [begin, end) of the list, of which every query must see the first. While one
-     * tile is used the next is copied, the pages of the one after are looked up, and the positions of a fourth. */
-    __device__ __forceinline__ void run(const attend_args &args, int kv_head, const key_list &keys, int begin, int end)
+    __device__ __forceinline__ void gather_totals()
+    {
+        total[0] = lanes_sum<4>(total[0]);
+        total[1] = lanes_sum<4>(total[1]);
+    }
+
+    /* The whole block goes through keys [begin, end) of the list. While one tile is used the next is copied, the pages
+     * of the one after are looked up, and the positions of a fourth. */
+    template <typename Hook>
+    __device__ __forceinline__ void run(const attend_args &args, int kv_head, const key_list &keys, int begin, int end,
+                                        Hook before_tile)
     {
         const pages &all = args.step.pages;
         uint4 *const buffers = (uint4 *)dynamic_shared();
         const int lane_key = lane_index() % tile_keys;
         shared_tile::fetch(buffers, args, kv_head, find_key(all, keys.sequence, key_position(keys, begin + lane_key)));
         load_queries(args.op);
+        clear();
         key_place next_place = find_key(all, keys.sequence, key_position(keys, begin + tile_keys + lane_key));
         int later_position = key_position(keys, begin + 2 * tile_keys + lane_key);
         for (int first = begin, buffer = 0; first < end; first += tile_keys, buffer ^= 1) {
+            before_tile(first);
             uint4 *const tile = buffers + buffer * 2 * tile_pieces;
             shared_tile::finish(tile, all.format);
             if (first + tile_keys < end) {
@@ -230,8 +262,12 @@ template <int width, int tile_keys, int columns, int warps> struct warp_attentio
             }
             take_tile(tile, first, args.op.scale * 1.44269504F);
         }
-        total[0] = lanes_sum<4>(total[0]);
-        total[1] = lanes_sum<4>(total[1]);
+        gather_totals();
+    }
+
+    __device__ __forceinline__ void run(const attend_args &args, int kv_head, const key_list &keys, int begin, int end)
+    {
+        run(args, kv_head, keys, begin, end, [](int) {});
     }
 
     /* Takes the group of heads, or 16 of them, that the grid's first axis names. */
@@ -268,6 +304,36 @@ template <int width, int tile_keys, int columns, int warps> struct warp_attentio
         for (int half = 0; half < 2; half++)
             if (own[half].is_real)
                 store_sums(op.output + (size_t)own[half].index * width, half, 1.0F / total[half]);
+    }
+
+    /* The registers have no room for a second set of sums, so those of the earlier parts wait in the output. `earlier`
+     * has each query's top and total. */
+    __device__ __forceinline__ void set_aside(const attend_op &op, float2 (&earlier)[2])
+    {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            if (own[half].is_real)
+                store_sums(op.output + (size_t)own[half].index * width, half, 1.0F);
+            earlier[half] = make_float2(top[half], total[half]);
+        }
+        clear();
+    }
+
+    __device__ __forceinline__ void join_earlier(const attend_op &op, const float2 (&earlier)[2])
+    {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const part_join join(earlier[half].x, top[half]);
+            const float2 *pairs = (const float2 *)(op.output + (size_t)own[half].index * width) + lane_index() % 4;
+#pragma unroll
+            for (int i = 0; i < columns / 8; i++) {
+                const float2 pair = own[half].is_real ? pairs[4 * i] : make_float2(0.0F, 0.0F);
+                sums[i][2 * half] = join(pair.x, sums[i][2 * half]);
+                sums[i][2 * half + 1] = join(pair.y, sums[i][2 * half + 1]);
+            }
+            total[half] = join(earlier[half].y, total[half]);
+            top[half] = join.top;
+        }
     }
 
     __device__ __forceinline__ void store_part(const attend_args &args, int part) const
@@ -308,7 +374,7 @@ template <int width> DEVICE void merge_parts(const attend_args &args)
     static_assert(ATTEND_PARTS == 2 * WARP_LANES);
     const int query = (int)(blockIdx.y * args.op.heads + blockIdx.x);
     const key_list keys = keys_of_row(args, (int)blockIdx.y);
-    const int count = args.step.rows > WINDOW_ROWS ? args.parts : DIVIDE_UP(keys.count, keys_of_part(keys));
+    const int count = DIVIDE_UP(keys.count, keys_of_part(keys));
     const attention_part<width> *parts = parts_of_query<width>(args, query);
 
     float tops[2], totals[2], sums[ATTEND_PARTS];
@@ -354,31 +420,68 @@ template <int width> DEVICE void attend_sparse(const attend_args &args)
     warp.store_output(args.op);
 }
 
-/* The last rows have the most keys, so their blocks start first. Parts divide the whole tiles before the chunk, which
- * every row sees, and the last part has the rest as well. */
+/* The last rows have the most keys, so their blocks start first. A block takes one part of the keys or, where there
+ * are blocks enough, all in turn. Either way they are joined in order, so the bits do not depend on the chunk. */
 template <int width> DEVICE void attend_dense(const attend_args &args)
 {
     constexpr int block_queries = ATTEND_DENSE_WARPS * ATTEND_QUERIES;
     warp_attention<width, ATTEND_TILE_KEYS, width, ATTEND_DENSE_WARPS> warp;
     const attend_op &op = args.op;
     const int kv_head = (int)blockIdx.x, group = op.heads / op.kv_heads, position = args.step.chunk.position;
-    const int first = (int)(gridDim.y - 1 - blockIdx.y) * block_queries;
-    const int end = min(first + block_queries, args.rows * group), last_position = position + (end - 1) / group;
+    const int first = args.first_row * group + (int)(gridDim.y - 1 - blockIdx.y) * block_queries;
+    const int end = min(first + block_queries, (args.first_row + args.rows) * group);
+    const int last_position = position + (end - 1) / group;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         warp.own[half] = find_query(op, kv_head, first + warp_index() * ATTEND_QUERIES, end, half);
         warp.visible[half] = position + warp.own[half].row + 1;
     }
-    const int part = (int)blockIdx.z, old_tiles = position / ATTEND_TILE_KEYS;
-    const int first_key = old_tiles * part / args.parts * ATTEND_TILE_KEYS;
-    const int end_key =
-        part + 1 < args.parts ? old_tiles * (part + 1) / args.parts * ATTEND_TILE_KEYS : last_position + 1;
-    warp.run(args, kv_head, {nullptr, 1, 0, last_position + 1, args.step.chunk.sequence, last_position}, first_key,
-             end_key);
+    const int part = (int)blockIdx.z, first_key = part * ATTEND_DENSE_PART_KEYS;
+    const int end_key = args.parts > 1 ? min(first_key + ATTEND_DENSE_PART_KEYS, last_position + 1) : last_position + 1;
+    if (first_key >= end_key)
+        return;
+    const key_list keys = {nullptr, 1, 0, last_position + 1, args.step.chunk.sequence, last_position};
+    float2 earlier[2] = {};
+    warp.run(args, kv_head, keys, first_key, end_key, [&](int key) {
+        if (key == first_key || key % ATTEND_DENSE_PART_KEYS)
+            return;
+        warp.gather_totals();
+        if (key > ATTEND_DENSE_PART_KEYS)
+            warp.join_earlier(op, earlier);
+        warp.set_aside(op, earlier);
+    });
     if (args.parts > 1)
-        warp.store_part(args, part);
+        return warp.store_part(args, part);
+    if (end_key > ATTEND_DENSE_PART_KEYS)
+        warp.join_earlier(op, earlier);
+    warp.store_output(op);
+}
+
+/* A block for each query and a thread for each column. */
+template <int width> DEVICE void join_dense_parts(const attend_args &args)
+{
+    const int row = args.first_row + (int)blockIdx.y, query = row * args.op.heads + (int)blockIdx.x;
+    const int count = (args.step.chunk.position + row) / ATTEND_DENSE_PART_KEYS + 1;
+    const attention_part<width> *parts = parts_of_query<width>(args, query);
+    float top = parts->top, total = parts->total, sum = parts->sums[threadIdx.x];
+#pragma unroll 8
+    for (int part = 1; part < count; part++) {
+        const part_join join(top, parts[part].top);
+        sum = join(sum, parts[part].sums[threadIdx.x]);
+        total = join(total, parts[part].total);
+        top = join.top;
+    }
+    args.op.output[(size_t)query * width + threadIdx.x] = sum * (1.0F / total);
+}
+
+KERNEL(join_attention_parts, MAX_HEAD_WIDTH, const attend_args &args)
+{
+    if (args.op.head_width == 64)
+        join_dense_parts<64>(args);
+    else if (args.op.head_width == 128)
+        join_dense_parts<128>(args);
     else
-        warp.store_output(op);
+        join_dense_parts<256>(args);
 }
 
 KERNEL(attend_window_64, ATTEND_WINDOW_THREADS, const attend_args &args)

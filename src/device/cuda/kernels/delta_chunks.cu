@@ -212,8 +212,9 @@ struct square_sums {
         return i / 4 * 8 + lane_index() % 4 * 2 + i % 2;
     }
 
-    __device__ __forceinline__ float largest(float so_far)
+    __device__ __forceinline__ float largest()
     {
+        float so_far = 0.0F;
 #pragma unroll
         for (int i = 0; i < 8; i++)
             so_far = fmaxf(so_far, fabsf((*this)[i]));
@@ -249,12 +250,12 @@ struct prepared_tile {
     tile_weights weights;
 };
 
-/* A column of S grows no faster than the root of the sum of its values' squares, so with values up to this it stays
- * within f16 for a million rows. */
+/* Where the largest of a warp's state and values lies once they are scaled. It leaves room for a tile's growth. */
 #define SCALED_LIMIT 32.0F
 
 /* A warp's 16 columns of S, which stay in f32 and are rounded only as operands. They are held times a power of two,
- * which fits the largest value so far to the range of f16. */
+ * which fits them to the range of f16. Each tile chooses that anew from its own state and values, so that its bits do
+ * not depend on where the chunk began. */
 struct state_columns {
     square_sums squares[SQUARES];
     float scale, inverse_scale;
@@ -266,13 +267,24 @@ struct state_columns {
             squares[i / 8][i % 8] *= factor;
     }
 
-    __device__ __forceinline__ void rescale(float lane_largest)
+    __device__ __forceinline__ void rescale(float largest_value)
     {
-        const float largest = fminf(fmaxf(lanes_max(lane_largest), 0x1p-50F), 0x1p70F);
+        float of_squares[SQUARES];
+#pragma unroll
+        for (int i = 0; i < SQUARES; i++)
+            of_squares[i] = squares[i].largest();
+        float largest = largest_value;
+#pragma unroll
+        for (int i = 0; i < SQUARES; i += 2)
+            largest = fmaxf(largest, fmaxf(of_squares[i], of_squares[i + 1]) * inverse_scale);
+        largest = fminf(fmaxf(lanes_max(largest), 0x1p-50F), 0x1p70F);
         const float power_below = __uint_as_float(__float_as_uint(largest) & 0x7f800000U);
-        scale = 0.5F * SCALED_LIMIT / power_below;
+        const float new_inverse = power_below * (2.0F / SCALED_LIMIT);
+        if (new_inverse == inverse_scale)
+            return;
+        scale = 1.0F / new_inverse;
         multiply(scale * inverse_scale);
-        inverse_scale = power_below * (2.0F / SCALED_LIMIT);
+        inverse_scale = new_inverse;
     }
 
     DEVICE float4 *find_quad(float *lane_columns, int i, int half)
@@ -282,15 +294,12 @@ struct state_columns {
 
     __device__ __forceinline__ void load(float *lane_columns)
     {
-        float largest = 0.0F;
 #pragma unroll
         for (int i = 0; i < SQUARES; i++) {
             const float4 even = *find_quad(lane_columns, i, 0), odd = *find_quad(lane_columns, i, 1);
             squares[i] = {{{even.x, even.y, odd.x, odd.y}, {even.z, even.w, odd.z, odd.w}}};
-            largest = squares[i].largest(largest);
         }
-        inverse_scale = 1.0F;
-        rescale(largest);
+        scale = inverse_scale = 1.0F;
     }
 
     __device__ __forceinline__ void store(float *lane_columns)
@@ -307,10 +316,7 @@ struct state_columns {
     /* Returns the tile's outputs, for queries of unit length and times the scale. */
     __device__ __forceinline__ square_sums advance(const prepared_tile &tile, square_sums values)
     {
-        const float largest = values.largest(0.0F);
-        if (__any_sync(ALL_LANES, largest * scale > SCALED_LIMIT))
-            rescale(largest);
-
+        rescale(values.largest());
         square_sums recalled = {}, outputs = {}, corrections = {};
         uint32_t operand[4];
 #pragma unroll

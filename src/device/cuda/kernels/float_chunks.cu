@@ -76,6 +76,15 @@ DEVICE void multiply_slices(warp_totals &totals, const slice_row *weights, const
     }
 }
 
+DEVICE void add_totals(warp_totals &totals, const warp_totals &more)
+{
+#pragma unroll
+    for (int m = 0; m < WARP_SIDE / MMA_ROWS; m++)
+#pragma unroll
+        for (int i = 0; i < WARP_SIDE / MMA_COLUMNS * 4; i++)
+            totals[m][i / 4][i % 4] += more[m][i / 4][i % 4];
+}
+
 DEVICE void store_partials(const batched_product &job, const batch &b, int first_row, const tile_totals &totals)
 {
     const int r = (int)threadIdx.x % CHUNK_TILE_ROWS, first = (int)blockIdx.y % job.splits * job.dense_rows + b.first;
@@ -96,8 +105,8 @@ KERNEL(multiply_float_chunk, TWO_BLOCKS_OF(CHUNK_THREADS), const batched_product
     if (b.count == 0)
         return;
     const int tile = (int)blockIdx.y / job.splits, cols = job.op.input.width;
-    const int share = (cols + job.splits * SLICE_VALUES - 1) / (job.splits * SLICE_VALUES) * SLICE_VALUES;
-    const int begin = (int)blockIdx.y % job.splits * share, end = min(begin + share, cols);
+    const int begin = (int)blockIdx.y % job.splits * job.stretch;
+    const int end = job.splits > 1 ? min(begin + job.stretch, cols) : cols;
     const int warp = (int)threadIdx.x / WARP_LANES, row = warp % 4 * WARP_SIDE, column = warp / 4 * WARP_SIDE;
     const bool has_results = stack_row(job, tile, row) < job.rows && column < b.count;
 
@@ -109,15 +118,20 @@ KERNEL(multiply_float_chunk, TWO_BLOCKS_OF(CHUNK_THREADS), const batched_product
         weights.load(begin, end);
         inputs.load(begin, end);
 #pragma unroll 1
-        for (int first = begin; first < end; first += SLICE_VALUES) {
-            weights.store(shared.slice.weights);
-            inputs.store(shared.slice.inputs);
-            weights.load(first + SLICE_VALUES, end);
-            inputs.load(first + SLICE_VALUES, end);
-            __syncthreads();
-            if (has_results)
-                multiply_slices(totals, shared.slice.weights + row, shared.slice.inputs + column);
-            __syncthreads();
+        for (int first = begin; first < end;) {
+            warp_totals of_stretch = {};
+#pragma unroll 1
+            for (const int stop = min(first + job.stretch, end); first < stop; first += SLICE_VALUES) {
+                weights.store(shared.slice.weights);
+                inputs.store(shared.slice.inputs);
+                weights.load(first + SLICE_VALUES, end);
+                inputs.load(first + SLICE_VALUES, end);
+                __syncthreads();
+                if (has_results)
+                    multiply_slices(of_stretch, shared.slice.weights + row, shared.slice.inputs + column);
+                __syncthreads();
+            }
+            add_totals(totals, of_stretch);
         }
     });
     gather_totals(shared.totals, row, column, totals[0]);

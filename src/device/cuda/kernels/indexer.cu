@@ -140,7 +140,7 @@ DEVICE void score_keys(float (&scores)[WARP_KEY_OCTETS / 2][4], const uint4 (&ke
 /* The rows of one block, counted within the launch: a window's segment, or SCORE_ROWS rows of a chunk. */
 DEVICE segment rows_to_score(const select_args &args)
 {
-    if (args.step.rows <= WINDOW_ROWS)
+    if (args.step.kind == STEP_DECODE)
         return segment_of_block(args.step, blockIdx.y);
     const int first_row = (int)blockIdx.y * SCORE_ROWS;
     return {args.step.chunk.sequence, args.step.chunk.position + args.first_row + first_row, first_row,
