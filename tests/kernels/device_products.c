@@ -51,7 +51,7 @@ static void check_product(struct bench *bench, const struct step *step, const st
 /* Fewer rows may be spread over the card in another way, but must keep their bits. */
 static void check_shorter_chunk(struct bench *bench, struct step step, const struct multiply_op *op)
 {
-    const float *before[MAX_PRODUCTS];
+    const float *before[MAX_PRODUCTS] = {0};
     step.rows = 3;
     for (int i = 0; i < op->count; i++)
         before[i] = bench_download(bench, op->products[i].output, (size_t)step.rows * op->products[i].weights.rows);
