@@ -79,5 +79,5 @@ endif()
 
 set(trial ${CMAKE_CURRENT_BINARY_DIR}/trial.fatbin)
 strata_run_nvcc("cannot compile the GPU kernels" ${cuda_flags} --fatbin -o ${trial}
-                ${cuda_source_root}/device/cuda/kernels/peaks.cu)
+                ${cuda_source_root}/device/cuda/kernels/block_maxima.cu)
 file(REMOVE ${trial})

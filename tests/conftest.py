@@ -6,12 +6,12 @@ from pathlib import Path
 import fixtures
 import pytest
 import scripted
-from linking import Lab
+from remote_lab import Lab
 from runner import Device, Strata
 
 ROOT = Path(__file__).resolve().parent.parent
 GOLDEN = ROOT.parent / "shared" / "golden"
-THREADED_ON_THE_CPU = {"access", "apis", "library", "link", "link_faults", "server"}
+THREADED_ON_THE_CPU = {"access", "apis", "library", "remote", "remote_faults", "server"}
 
 
 def pytest_addoption(parser):
@@ -116,6 +116,6 @@ def parrot(tmp_path_factory):
 
 @pytest.fixture
 def lab(tmp_path):
-    """Starts drivers and stages, which end with the test."""
+    """Starts coordinators and stages, which end with the test."""
     with Lab(tmp_path) as lab:
         yield lab

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from fixtures.writer import Tensor, write_file
 from scripted import AFTER_END, CHAIN_FIRST, END, REPLY
+
 from serving import serve
 
 FAMILIES = ["qwen4exp-odd", "qwen35moe"]
@@ -29,7 +30,7 @@ def placement(device):
 
 def walk(device, model, batch, *options):
     options = ("--batch", batch, "--ctx", 1024, *placement(device), *options)
-    counts = json.loads(device.program("window_walk", model, 1, 6 if device.emulated else 30, options=options).stdout)
+    counts = json.loads(device.program("decode_walk", model, 1, 6 if device.emulated else 30, options=options).stdout)
     assert counts["kept"] > 0 < counts["rejected"]
     assert (counts["shared_windows"] > 0) == (batch > 1)
     return counts

@@ -11,6 +11,7 @@ from dataclasses import replace
 import pytest
 import traffic
 from faults import Fault, Injector
+
 from serving import serve
 
 CAUSE = re.compile(
@@ -73,7 +74,7 @@ def test_during_a_load_and_a_reply(device, options, model, injector):
 
 
 def sweep_requests(injector, server, healthy, path, kind, stream):
-    """Each attempt has a prompt of its own, so that the conversation cache has something to keep."""
+    """Each attempt has a prompt of its own, so that the prefix cache has something to keep."""
     topics = itertools.count(injector.ledger.count)
 
     def attempt():

@@ -7,10 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from linking import ask, health, request, turn
+from remote_lab import ask, health, request, turn
 from runner import id_text
-from serving import serve, wait_until
 from variants import Variant
+
+from serving import serve, wait_until
 
 MIB = 1 << 20
 
@@ -115,11 +116,11 @@ def test_a_reply_ends_when_its_file_is_overwritten(strata, twins, prompt):
 
 def test_a_stage_with_a_fine_tune_is_refused(lab, cpu, twins):
     address = lab.free_address()
-    driver = lab.start(lab.driver(cpu, (address, "0,1")), twins[0])
+    coordinator = lab.start(lab.coordinator(cpu, (address, "0,1")), twins[0])
     stage = lab.stage(cpu, twins[1], address, "0,1")
     assert stage.status() == 1
     assert "the model is m.gguf" in stage.log
-    driver.await_line("refused a caller")
+    coordinator.await_line("refused a caller")
 
 
 @pytest.mark.parametrize("how", ["renamed", "overwritten"])
@@ -128,14 +129,14 @@ def test_a_stage_notices_another_model_under_its_name(lab, cpu, twins, prompt, t
     address = lab.free_address()
     copy = replace(base, path=shutil.copyfile(base.path, tmp_path / "m.gguf"))
     stage = lab.stage(cpu, copy, address, "0,1")
-    remote = lab.driver(cpu, (address, "0,1"))
+    remote = lab.coordinator(cpu, (address, "0,1"))
     remote("run", base, "--tokens=-", "-n", 1, "--ctx", 256, stdin=id_text(prompt))
     if how == "renamed":
         tuned.path.replace(copy.path)
     else:
         overwrite(copy.path, tuned.path)
-    driver = lab.start(remote, base, "--ctx", 512 if how == "renamed" else 256)
+    coordinator = lab.start(remote, base, "--ctx", 512 if how == "renamed" else 256)
     assert stage.status() == 1
     assert "start" in stage.log.splitlines()[-1] and str(copy.path) in stage.log.splitlines()[-1]
-    wait_until(lambda: "is away" in driver.log)
-    assert "is ready" not in driver.log
+    wait_until(lambda: "is away" in coordinator.log)
+    assert "is ready" not in coordinator.log

@@ -9,9 +9,10 @@ import subprocess
 import pytest
 from runner import Strata
 from scripted import REPLY
-from serving import serve
-from test_link import MODEL, MPIRUN
 from test_manual import FLAG, ROOT
+from test_remote import MODEL, MPIRUN
+
+from serving import serve
 
 
 def run(*command, env=None, **keywords):
@@ -156,5 +157,5 @@ def test_zsh_reads_its_completion(installed):
     need("zsh")
     script = '_arguments() { print -l -- "$@" }; words=(strata run ""); CURRENT=3; source "$0"'
     specifications = run("zsh", "-fc", script, installed / "share/zsh/site-functions/_strata").stdout.splitlines()
-    assert "--kv=[The type of the attention cache]:kv:(f16 q8_0 q4_0)" in specifications
+    assert "--kv=[The type of the KV cache]:kv:(f16 q8_0 q4_0)" in specifications
     assert "-p[The user's message]:prompt: " in specifications

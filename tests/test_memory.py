@@ -8,8 +8,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from linking import ask, health, request
+from remote_lab import ask, health, request
 from runner import id_text, same_bits
+
 from serving import serve
 
 UNITS = {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
@@ -48,7 +49,7 @@ def test_the_cache_takes_what_the_cap_leaves(gpu, models):
 
 @pytest.mark.parametrize("name", ["olmoe", "qwen4exp-odd"], ids=["plain", "with a draft layer"])
 def test_a_run_stays_under_its_cap_to_the_end_of_its_context(gpu, models, name):
-    """The driver refuses anything beyond the cap, so the plan has to count every byte."""
+    """The coordinator refuses anything beyond the cap, so the plan has to count every byte."""
     model = models(name)
     options = ("--ctx", 64, "--prefill", 32)
     plan = gpu("plan", model, *options).stdout

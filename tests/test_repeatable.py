@@ -1,9 +1,10 @@
 """A request gets the same bits whatever the cache holds, and however its prompt is cut."""
 
 import pytest
-from linking import request, turn
 from pretrained import REPOSITORIES, pull
+from remote_lab import request, turn
 from runner import long_input, same_bits
+
 from serving import CHAT, serve
 
 SAMPLINGS = [{"temperature": 0}, {"temperature": 1.0, "seed": 7}]

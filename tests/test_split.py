@@ -1,10 +1,11 @@
-"""A model's layers over several devices. Drafts, the conversation cache and the CPU share have their own cases."""
+"""A model's layers over several devices. Drafts, the prefix cache and the CPU share have their own cases."""
 
 import re
 from dataclasses import replace
 
 import pytest
 from runner import id_text, long_input, relative_errors, same_bits
+
 from serving import serve
 
 SPLITS = [

@@ -1,10 +1,11 @@
 """What the first release stored opens, and what it says is understood."""
 
 import pytest
-from linking import ask, request, turn
 from released import released
-from serving import serve
+from remote_lab import ask, request, turn
 from variants import Variant
+
+from serving import serve
 
 
 def conversation(model):
@@ -76,20 +77,22 @@ def test_a_stage_reuses_its_part(lab, cpu, models, tmp_path):
     for device in (released(cpu), cpu):
         address = lab.free_address()
         stage = lab.stage(device, model, address, "2,4", "--cache-dir", tmp_path / "stage")
-        driver = lab.start(lab.driver(device, (address, "2,4")), model, "--cache-dir", tmp_path / "driver")
-        counts.append(ask(driver.server(), conversation(model))[1])
-        driver.stop_cleanly()
+        coordinator = lab.start(
+            lab.coordinator(device, (address, "2,4")), model, "--cache-dir", tmp_path / "coordinator"
+        )
+        counts.append(ask(coordinator.server(), conversation(model))[1])
+        coordinator.stop_cleanly()
         stage.stop_cleanly()
     assert counts == [0, len(conversation(model)) - 2]
 
 
-@pytest.mark.parametrize("old_side", ["driver", "stage"])
+@pytest.mark.parametrize("old_side", ["coordinator", "stage"])
 def test_its_link_is_refused_by_version(lab, cpu, models, old_side):
     model, address = models("qwen35moe"), lab.free_address()
-    sides = {"driver": cpu, "stage": cpu, old_side: released(cpu)}
-    driver = lab.start(lab.driver(sides["driver"], (address, "0,1")), model)
+    sides = {"coordinator": cpu, "stage": cpu, old_side: released(cpu)}
+    coordinator = lab.start(lab.coordinator(sides["coordinator"], (address, "0,1")), model)
     stage = lab.stage(sides["stage"], model, address, "0,1")
-    versions = "1 on the driver and 2" if old_side == "driver" else "2 on the driver and 1"
+    versions = "1 on the coordinator and 2" if old_side == "coordinator" else "2 on the coordinator and 1"
     assert stage.status() == 1
     assert f"version is {versions} on the stage" in stage.log
-    driver.await_line(f"version is {versions} on the stage")
+    coordinator.await_line(f"version is {versions} on the stage")

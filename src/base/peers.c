@@ -28,29 +28,29 @@ void peers_limit_stalls(int listener, int seconds)
 static void *sweep(void *context)
 {
     struct peers *peers = context;
-    pthread_mutex_lock(&peers->lock);
+    mutex_lock(&peers->lock);
     while (!peers->stopping) {
         const double now = clock_seconds();
         for (const struct peer *peer = peers->first; peer; peer = peer->next)
             if (peer->deadline <= now)
                 shutdown(peer->socket, SHUT_RDWR);
-        thread_wait_for(&peers->stopped, &peers->lock, SWEEP_SECONDS);
+        condition_wait_for(&peers->stopped, &peers->lock, SWEEP_SECONDS);
     }
-    pthread_mutex_unlock(&peers->lock);
+    mutex_unlock(&peers->lock);
     return NULL;
 }
 
 static void release(struct peers *peers)
 {
-    pthread_cond_destroy(&peers->stopped);
-    pthread_mutex_destroy(&peers->lock);
+    condition_destroy(&peers->stopped);
+    mutex_destroy(&peers->lock);
 }
 
 bool peers_start(struct peers *peers, struct error *err)
 {
     *peers = (struct peers){0};
-    pthread_mutex_init(&peers->lock, NULL);
-    pthread_cond_init(&peers->stopped, NULL);
+    mutex_init(&peers->lock);
+    condition_init(&peers->stopped);
     if (thread_start(&peers->thread, "strata-peers", sweep, peers, err))
         return true;
     release(peers);
@@ -59,28 +59,28 @@ bool peers_start(struct peers *peers, struct error *err)
 
 void peers_stop(struct peers *peers)
 {
-    pthread_mutex_lock(&peers->lock);
+    mutex_lock(&peers->lock);
     peers->stopping = true;
-    pthread_cond_signal(&peers->stopped);
-    pthread_mutex_unlock(&peers->lock);
-    pthread_join(peers->thread, NULL);
+    condition_signal(&peers->stopped);
+    mutex_unlock(&peers->lock);
+    thread_join(&peers->thread);
     release(peers);
 }
 
 void peers_add(struct peers *peers, struct peer *peer)
 {
-    pthread_mutex_lock(&peers->lock);
+    mutex_lock(&peers->lock);
     peer->next = peers->first;
     peers->first = peer;
-    pthread_mutex_unlock(&peers->lock);
+    mutex_unlock(&peers->lock);
 }
 
 void peers_remove(struct peers *peers, const struct peer *peer)
 {
-    pthread_mutex_lock(&peers->lock);
+    mutex_lock(&peers->lock);
     struct peer **link = &peers->first;
     while (*link != peer)
         link = &(*link)->next;
     *link = peer->next;
-    pthread_mutex_unlock(&peers->lock);
+    mutex_unlock(&peers->lock);
 }

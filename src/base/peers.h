@@ -1,10 +1,10 @@
 /* Keeps a peer from holding a TCP connection for ever, by taking no data or by sending too little. */
 #pragma once
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "base/error.h"
+#include "base/thread.h"
 
 /* Has the system end a connection of this listening socket once its peer has taken none of the waiting data for that
  * long, or has vanished. A connection on which nothing waits to be sent may stay quiet. */
@@ -19,9 +19,9 @@ struct peer {
 
 /* Has a thread that looks at the deadlines every second. Any thread may add and remove. */
 struct peers {
-    pthread_t thread;
-    pthread_mutex_t lock;
-    pthread_cond_t stopped;
+    struct thread thread;
+    struct mutex lock;
+    struct condition stopped;
     bool stopping;
     struct peer *first;
 };

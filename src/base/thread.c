@@ -16,7 +16,7 @@
 /* After this long a spinning thread offers its CPU, in case the thread that it waits for is queued behind it. */
 #define YIELD_AFTER_SECONDS 50e-6
 
-bool thread_start(pthread_t *thread, const char *name, void *(*function)(void *), void *argument, struct error *err)
+bool thread_start(struct thread *thread, const char *name, void *(*function)(void *), void *argument, struct error *err)
 {
     static const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE};
     sigset_t blocked, before;
@@ -24,18 +24,73 @@ bool thread_start(pthread_t *thread, const char *name, void *(*function)(void *)
     for (size_t i = 0; i < COUNT_OF(faults); i++)
         sigdelset(&blocked, faults[i]);
     pthread_sigmask(SIG_BLOCK, &blocked, &before);
-    const int cause = pthread_create(thread, NULL, function, argument);
+    const int cause = pthread_create(&thread->handle, NULL, function, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (cause)
         return error_set(err, ERROR_MEMORY, "cannot start a thread: %s; ask for fewer with --threads", strerror(cause));
-    pthread_setname_np(*thread, name);
+    pthread_setname_np(thread->handle, name);
     return true;
 }
 
-void thread_wait_for(pthread_cond_t *condition, pthread_mutex_t *lock, double seconds)
+void thread_join(struct thread *thread)
+{
+    pthread_join(thread->handle, NULL);
+}
+
+void thread_once(struct once *once, void (*function)(void))
+{
+    pthread_once(&once->state, function);
+}
+
+void mutex_init(struct mutex *mutex)
+{
+    pthread_mutex_init(&mutex->state, NULL);
+}
+
+void mutex_destroy(struct mutex *mutex)
+{
+    pthread_mutex_destroy(&mutex->state);
+}
+
+void mutex_lock(struct mutex *mutex)
+{
+    pthread_mutex_lock(&mutex->state);
+}
+
+void mutex_unlock(struct mutex *mutex)
+{
+    pthread_mutex_unlock(&mutex->state);
+}
+
+void condition_init(struct condition *condition)
+{
+    pthread_cond_init(&condition->state, NULL);
+}
+
+void condition_destroy(struct condition *condition)
+{
+    pthread_cond_destroy(&condition->state);
+}
+
+void condition_signal(struct condition *condition)
+{
+    pthread_cond_signal(&condition->state);
+}
+
+void condition_broadcast(struct condition *condition)
+{
+    pthread_cond_broadcast(&condition->state);
+}
+
+void condition_wait(struct condition *condition, struct mutex *mutex)
+{
+    pthread_cond_wait(&condition->state, &mutex->state);
+}
+
+void condition_wait_for(struct condition *condition, struct mutex *mutex, double seconds)
 {
     const struct timespec deadline = clock_timespec(clock_seconds() + seconds);
-    pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &deadline);
+    pthread_cond_clockwait(&condition->state, &mutex->state, CLOCK_MONOTONIC, &deadline);
 }
 
 void counter_add(struct counter *counter, unsigned amount)

@@ -6,11 +6,51 @@
 
 #include "base/error.h"
 
-/* The new thread blocks the signals that are sent to the process, which so reach the program's own threads. */
-bool thread_start(pthread_t *thread, const char *name, void *(*function)(void *), void *argument, struct error *err);
+struct thread {
+    pthread_t handle;
+};
 
-/* As pthread_cond_wait, but for at most that long. */
-void thread_wait_for(pthread_cond_t *condition, pthread_mutex_t *lock, double seconds);
+/* The new thread blocks the signals that are sent to the process, which so reach the program's own threads. */
+bool thread_start(struct thread *thread, const char *name, void *(*function)(void *), void *argument,
+                  struct error *err);
+void thread_join(struct thread *thread);
+
+struct once {
+    pthread_once_t state;
+};
+#define ONCE_INIT         \
+    {                     \
+        PTHREAD_ONCE_INIT \
+    }
+
+/* Returns once some thread's call of `function` has. */
+void thread_once(struct once *once, void (*function)(void));
+
+struct mutex {
+    pthread_mutex_t state;
+};
+#define MUTEX_INIT                \
+    {                             \
+        PTHREAD_MUTEX_INITIALIZER \
+    }
+
+void mutex_init(struct mutex *mutex);
+void mutex_destroy(struct mutex *mutex);
+void mutex_lock(struct mutex *mutex);
+void mutex_unlock(struct mutex *mutex);
+
+struct condition {
+    pthread_cond_t state;
+};
+
+void condition_init(struct condition *condition);
+void condition_destroy(struct condition *condition);
+void condition_signal(struct condition *condition);
+void condition_broadcast(struct condition *condition);
+
+/* Both may return without a signal. */
+void condition_wait(struct condition *condition, struct mutex *mutex);
+void condition_wait_for(struct condition *condition, struct mutex *mutex, double seconds);
 
 /* A number that only grows, and that threads can wait on. Start from {0}. What a thread wrote before it added is
  * visible to those that see the sum. */

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "chat/call_guard.h"
-#include "engine/generate.h"
+#include "serving/request.h"
 
 /* Start from {.parser = {.template, .conversation, .on_event, .context}}, all of which must outlive the reply. */
 struct reply {

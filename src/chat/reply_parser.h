@@ -6,7 +6,7 @@
 #include "chat/events.h"
 #include "chat/markdown.h"
 #include "chat/template.h"
-#include "engine/reply_text.h"
+#include "serving/reply_text.h"
 
 /* What the next bytes must be, for whoever holds calls to their rules while they are sampled. */
 enum call_demand { DEMAND_NONE, DEMAND_ALLOWED_NAME, DEMAND_STRICT_ARGUMENTS };

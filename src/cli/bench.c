@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "cli/bench_profile.h"
 #include "cli/command.h"
+#include "remote/coordinator.h"
 
 /* Reads each item of a list as a value of the named option, into a struct of its own. Returns their number, or 0. */
 static int parse_list(const char *flag, const char *list, const char *option, struct options items[BENCH_LIST_LIMIT],
@@ -27,22 +28,22 @@ static int parse_list(const char *flag, const char *list, const char *option, st
 
 static bool describe(struct bench *bench, const struct options *options, struct error *err)
 {
-    *bench = (struct bench){.options = options, .replay = options->replay != OPTION_AUTO};
+    *bench = (struct bench){.options = options, .replay = options->bench.replay != OPTION_AUTO};
     struct options items[BENCH_LIST_LIMIT];
     if (bench->replay)
-        bench->lengths[bench->length_count++] = options->replay;
-    const int lengths = bench->replay ? parse_list("--turns", options->bench_turns, "replay", items, err)
-                                      : parse_list("--prompts", options->bench_prompts, "replay", items, err);
+        bench->lengths[bench->length_count++] = options->bench.replay;
+    const int lengths = bench->replay ? parse_list("--turns", options->bench.turns, "replay", items, err)
+                                      : parse_list("--prompts", options->bench.prompts, "replay", items, err);
     for (int i = 0; i < lengths; i++)
-        bench->lengths[bench->length_count++] = items[i].replay;
+        bench->lengths[bench->length_count++] = items[i].bench.replay;
     if (lengths <= 0)
         return false;
 
-    items[0].cpu_share = options->cpu_share;
+    items[0].engine.cpu_share = options->engine.cpu_share;
     bench->share_count =
-        options->bench_shares ? parse_list("--compare", options->bench_shares, "prefill-cpu-share", items, err) : 1;
+        options->bench.shares ? parse_list("--compare", options->bench.shares, "prefill-cpu-share", items, err) : 1;
     for (int i = 0; i < bench->share_count; i++)
-        bench->shares[i] = items[i].cpu_share;
+        bench->shares[i] = items[i].engine.cpu_share;
     return bench->share_count > 0;
 }
 
@@ -55,7 +56,7 @@ static int tokens_needed(const struct bench *bench)
 {
     int needed = 0;
     for (int i = 0; i < bench->length_count; i++) {
-        const int run = bench->lengths[i] + bench->options->bench_tokens;
+        const int run = bench->lengths[i] + bench->options->bench.tokens;
         needed = bench->replay ? needed + run : MAX(needed, run);
     }
     return needed;
@@ -72,13 +73,15 @@ static bool check_context(const struct bench *bench, int context, struct error *
 static bool open_engine(struct bench *bench, struct options *options, struct error *err)
 {
     const int needed = tokens_needed(bench);
-    if (options->context == OPTION_AUTO && needed > PREFERRED_CONTEXT)
-        options->context = needed;
-    if (options->bench_shares)
-        options->cpu_share = SHARE_AUTO;
-    generate_forgo_cache(options);
-    bench->engine = check_context(bench, options->context, err) ? engine_open(options, err) : NULL;
-    bench->scheduler = bench->engine ? scheduler_open(bench->engine, options, err) : NULL;
+    if (options->engine.context == OPTION_AUTO && needed > PREFERRED_CONTEXT)
+        options->engine.context = needed;
+    if (options->bench.shares)
+        options->engine.cpu_share = SHARE_AUTO;
+    generate_forgo_cache(&options->engine);
+    bench->engine = check_context(bench, options->engine.context, err)
+                        ? engine_open(&options->engine, &remote_connector, err)
+                        : NULL;
+    bench->scheduler = bench->engine ? scheduler_open(bench->engine, &options->engine, err) : NULL;
     return bench->scheduler && check_context(bench, engine_info(bench->engine)->context, err);
 }
 
@@ -88,11 +91,11 @@ static bool run_bench(struct options *options, struct error *err)
     if (!describe(&bench, options, err))
         return false;
     bench.figures =
-        calloc((size_t)bench.length_count * bench.share_count * FIGURE_COUNT * options->rounds, sizeof(double));
+        calloc((size_t)bench.length_count * bench.share_count * FIGURE_COUNT * options->bench.rounds, sizeof(double));
     if (!bench.figures)
         return error_no_memory(err, "the results");
-    const bool ok = open_engine(&bench, options, err) && (!options->profile || bench_start_profile(&bench, err)) &&
-                    bench_measure(&bench, err);
+    const bool ok = open_engine(&bench, options, err) &&
+                    (!options->bench.profile || bench_start_profile(&bench, err)) && bench_measure(&bench, err);
     if (ok)
         bench_print(&bench);
     if (ok && bench.profile)

@@ -1,7 +1,8 @@
 /* What `strata bench` measures: each prompt length under each CPU share, for some rounds. */
 #pragma once
 
-#include "engine/scheduler.h"
+#include "options/options.h"
+#include "serving/scheduler.h"
 
 #define BENCH_LIST_LIMIT 32
 
@@ -38,7 +39,7 @@ struct bench {
 static inline double *bench_figures(const struct bench *bench, int length, int share, enum figure figure)
 {
     return bench->figures +
-           (((size_t)length * bench->share_count + share) * FIGURE_COUNT + figure) * bench->options->rounds;
+           (((size_t)length * bench->share_count + share) * FIGURE_COUNT + figure) * bench->options->bench.rounds;
 }
 
 bool bench_measure(struct bench *bench, struct error *err);

@@ -14,8 +14,8 @@ static double floor_seconds(const struct workload *work, double rate)
     return work->bytes > 0 ? work->bytes / rate : 0;
 }
 
-/* A window's experts are chosen by the dense work before them, so they overlap only with each other. A chunk's cross
- * the link while it does anything else. */
+/* A decode step's experts are chosen by the dense work before them, so they overlap only with each other. A chunk's
+ * cross the link while it does anything else. */
 static double stage_floor(const struct profiled_stage *stage, const struct stage_profile *profile,
                           enum profile_phase phase)
 {
@@ -82,7 +82,7 @@ static void print_stage(const struct profiled_stage *stage, struct stage_profile
     print_part("link", &profile.link, stage->link_rate, steps);
 }
 
-/* A window passes through the stages in turn, while a prompt keeps them busy together. */
+/* A decode step passes through the stages in turn, while a prompt keeps them busy together. */
 static void print_phase(const struct bench *bench, const struct phase_profile *sum, enum profile_phase phase)
 {
     const struct bench_profile *profile = bench->profile;
@@ -107,9 +107,9 @@ static void print_case(const struct bench *bench, int length, int share)
         const struct phase_profile *sum = &bench_phases(bench, length, share)[phase];
         if (!sum->steps)
             continue;
-        printf("\n%s %d tokens", phase == PROFILE_PROMPT ? "A chunk of a prompt of" : "A window after",
+        printf("\n%s %d tokens", phase == PROFILE_PROMPT ? "A chunk of a prompt of" : "A decode step after",
                bench->lengths[length]);
-        if (bench->options->bench_shares)
+        if (bench->options->bench.shares)
             printf(", share %s", bench_share_text(bench->shares[share]).text);
         printf(": mean of %zu, with %.2f rows\n", sum->steps, (double)sum->stages[0].rows / (double)sum->steps);
         print_phase(bench, sum, phase);

@@ -14,8 +14,8 @@
 
 struct runs {
     struct bench *bench;
-    size_t next;                    /* where in the chain the next ids start */
-    struct task tasks[WINDOW_ROWS]; /* one for each sequence; they own their prompts */
+    size_t next;                        /* where in the chain the next ids start */
+    struct task tasks[MAX_DECODE_ROWS]; /* one for each sequence; they own their prompts */
     struct progress progress;
     size_t done;
     struct phase_profile *phases; /* where the next run is to be profiled, or NULL */
@@ -96,7 +96,7 @@ static bool measure(struct runs *runs, int length, int share, int round, struct 
     progress_update(&runs->progress, runs->done++);
     engine_set_cpu_share(bench->engine, bench->shares[share]);
     runs->phases = bench->profile ? bench_phases(bench, length, share) : NULL;
-    if (!run_once(runs, bench->lengths[length], bench->options->bench_tokens, bench->replay && length > 0, &result,
+    if (!run_once(runs, bench->lengths[length], bench->options->bench.tokens, bench->replay && length > 0, &result,
                   err))
         return false;
     const struct expert_counts *experts = &result.prompt.experts;
@@ -124,9 +124,10 @@ static bool warm_up(struct runs *runs, struct error *err)
     int longest = 0;
     for (int i = 0; i < bench->length_count; i++)
         longest = MAX(longest, bench->lengths[i]);
-    const int length = bench->options->warm_up == OPTION_AUTO ? MIN(longest, WARM_UP_PROMPT) : bench->options->warm_up;
+    const int length =
+        bench->options->bench.warm_up == OPTION_AUTO ? MIN(longest, WARM_UP_PROMPT) : bench->options->bench.warm_up;
     struct generation_result result;
-    return run_once(runs, length, MIN(bench->options->bench_tokens, WARM_UP_REPLY), false, &result, err);
+    return run_once(runs, length, MIN(bench->options->bench.tokens, WARM_UP_REPLY), false, &result, err);
 }
 
 /* The shares take turns as often as they can, and odd rounds reverse them, so that drift favours none. */
@@ -145,7 +146,7 @@ static bool run_round(struct runs *runs, int round, struct error *err)
 
 bool bench_measure(struct bench *bench, struct error *err)
 {
-    const int rounds = bench->options->rounds;
+    const int rounds = bench->options->bench.rounds;
     struct runs runs = {.bench = bench};
     runs.progress = progress_start("measuring", "runs", 0, (size_t)rounds * bench->length_count * bench->share_count);
     bool ok = warm_up(&runs, err);

@@ -7,7 +7,7 @@
 
 static double median(const struct bench *bench, int length, int share, enum figure figure)
 {
-    return numbers_median(bench_figures(bench, length, share, figure), (size_t)bench->options->rounds);
+    return numbers_median(bench_figures(bench, length, share, figure), (size_t)bench->options->bench.rounds);
 }
 
 struct share_text bench_share_text(double share)
@@ -22,7 +22,7 @@ struct share_text bench_share_text(double share)
 
 static void print_comparison(const struct bench *bench, int share, double seconds, double first_seconds)
 {
-    if (bench->options->bench_shares)
+    if (bench->options->bench.shares)
         printf("  %5s  %6.1f%%", bench_share_text(bench->shares[share]).text, 100 * (1 - seconds / first_seconds));
 }
 
@@ -56,12 +56,12 @@ static double replay_seconds(const struct bench *bench, int share)
 void bench_print(const struct bench *bench)
 {
     const struct engine_info *info = engine_info(bench->engine);
-    printf("%s; %d new tokens", info->device, bench->options->bench_tokens);
+    printf("%s; %d new tokens", info->device, bench->options->bench.tokens);
     if (info->sequences > 1)
         printf(" in each of %d conversations, whose decode speeds are added", info->sequences);
-    printf("; median of %d\n\n", bench->options->rounds);
+    printf("; median of %d\n\n", bench->options->bench.rounds);
     printf("prompt tokens%s  prompt ms  prompt tok/s%s  decode tok/s%s%s\n",
-           bench->options->bench_shares ? "  share    saved" : "",
+           bench->options->bench.shares ? "  share    saved" : "",
            info->has_expert_cache ? "  on CPU  link GB  link GB/s" : "", bench->drafted ? "  tok/step  accepted" : "",
            info->has_expert_cache ? "  hit rate" : "");
     for (int length = 0; length < bench->length_count; length++)

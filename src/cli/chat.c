@@ -8,6 +8,7 @@
 #include "cli/chat_input.h"
 #include "cli/chat_reply.h"
 #include "cli/command.h"
+#include "remote/coordinator.h"
 
 #define BLANKS " \t\r\n"
 
@@ -169,10 +170,10 @@ static bool converse(struct chat *chat, struct chat_input *input, struct error *
 
 static bool load_and_converse(struct chat *chat, struct error *err)
 {
-    struct engine *engine = engine_open(&chat->options, err);
+    struct engine *engine = engine_open(&chat->options.engine, &remote_connector, err);
     chat->context = engine ? engine_info(engine)->context : 0;
-    chat->scheduler = engine ? scheduler_open(engine, &chat->options, err) : NULL;
-    struct chat_input *input = chat->scheduler ? chat_input_open(chat->options.history, err) : NULL;
+    chat->scheduler = engine ? scheduler_open(engine, &chat->options.engine, err) : NULL;
+    struct chat_input *input = chat->scheduler ? chat_input_open(chat->options.chat.history, err) : NULL;
     const bool ok = input && converse(chat, input, err);
     chat_input_close(input);
     scheduler_close(chat->scheduler);
@@ -183,13 +184,14 @@ static bool load_and_converse(struct chat *chat, struct error *err)
 /* Opens the file on its own, so that a bad tokenizer or a missing template shows before the weights load. */
 static bool run(struct options *options, struct error *err)
 {
-    options->batch = 1;
+    options->engine.batch = 1;
     struct chat chat = {.options = *options};
-    struct gguf *gguf = gguf_open(options->model, err);
+    struct gguf *gguf = gguf_open(options->engine.model, err);
     struct tokenizer *tokenizer = gguf ? tokenizer_open(gguf, err) : NULL;
     const bool ok = tokenizer && chat_template_open(&chat.template, gguf, tokenizer, err) &&
                     set_system(&chat, options->system, err) &&
-                    (!options->effort || set_thinking(&chat, options->effort, err)) && load_and_converse(&chat, err);
+                    (!options->chat.effort || set_thinking(&chat, options->chat.effort, err)) &&
+                    load_and_converse(&chat, err);
     conversation_free(&chat.conversation);
     tokenizer_close(tokenizer);
     gguf_close(gguf);

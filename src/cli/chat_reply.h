@@ -3,7 +3,8 @@
 #pragma once
 
 #include "chat/template.h"
-#include "engine/scheduler.h"
+#include "options/options.h"
+#include "serving/scheduler.h"
 
 struct chat {
     struct options options; /* /set changes the reply options */

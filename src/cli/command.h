@@ -1,7 +1,7 @@
 /* A command of the program. Each has a file of its own, and a row in main.c. */
 #pragma once
 
-#include "base/options.h"
+#include "options/options.h"
 
 struct command {
     const char *name;

@@ -9,7 +9,7 @@
 
 void connect_print_lines(const struct options *options, const char *url, int context)
 {
-    const bool locked = options->api_key || options->api_key_file;
+    const bool locked = options->server.api_key || options->server.api_key_file;
     const char *key = locked ? "\"$STRATA_API_KEY\"" : "none";
     const struct printable word = shell_word(url);
     if (locked)

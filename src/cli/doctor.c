@@ -104,7 +104,7 @@ static void examine_pin_limit(struct checkup *checkup, struct gpu *gpu)
 
 static void count_card(struct checkup *checkup, size_t available)
 {
-    const size_t assumed = checkup->options->assumed_vram;
+    const size_t assumed = checkup->options->assumed.vram;
     checkup->vram += catalogue_vram_for_weights(assumed ? assumed : available);
     checkup->cards++;
 }
@@ -180,7 +180,7 @@ static void examine_disk(struct checkup *checkup)
     struct path folder = cache;
     while (access(folder.text, F_OK) != 0 && strcmp(folder.text, ".") != 0 && strcmp(folder.text, "/") != 0)
         folder = path_folder(folder.text);
-    const size_t available = disk_free_bytes(folder.text), assumed = checkup->options->assumed_disk;
+    const size_t available = disk_free_bytes(folder.text), assumed = checkup->options->assumed.disk;
     print_row("Disk", "%s free for downloads, in %s",
               available == SIZE_MAX ? "an unknown amount" : size_text(available).text, printable(cache.text).text);
     checkup->disk = assumed ? assumed : available;
@@ -244,14 +244,14 @@ static void conclude(struct checkup *checkup)
 
 static bool doctor(struct options *options, struct error *err)
 {
-    struct checkup checkup = {options, .ram = options->assumed_ram ? options->assumed_ram : machine_available_memory()};
+    struct checkup checkup = {options, .ram = options->assumed.ram ? options->assumed.ram : machine_available_memory()};
     print_row("Strata", STRATA_VERSION);
     examine_cpu(&checkup);
     const bool ok = examine_ram(&checkup, err);
     if (ok) {
         examine_disk(&checkup);
         examine_driver(&checkup);
-        if (!checkup.cards && options->assumed_vram)
+        if (!checkup.cards && options->assumed.vram)
             count_card(&checkup, 0);
         conclude(&checkup);
     }

@@ -8,7 +8,8 @@
 #include "base/numbers.h"
 #include "base/standard_input.h"
 #include "base/text_file.h"
-#include "engine/generate.h"
+#include "remote/coordinator.h"
+#include "serving/request.h"
 
 #define WHITE_SPACE " \t\n\r\v\f"
 
@@ -80,8 +81,18 @@ bool input_read_tokens(const char *path, struct token_list *tokens, struct error
     return ok;
 }
 
-bool input_check_length(struct options *options, const struct token_list *prompt, struct error *err)
+bool input_check_length(const struct options *options, const struct token_list *prompt, struct error *err)
 {
-    options->prompt_tokens = prompt->count;
-    return generate_check_length(prompt->count, options->context == OPTION_AUTO ? INT_MAX : options->context, err);
+    return generate_check_length(prompt->count,
+                                 options->engine.context == OPTION_AUTO ? INT_MAX : options->engine.context, err);
+}
+
+struct engine *input_open_engine(const struct options *options, const struct token_list *prompt, struct error *err)
+{
+    struct engine *engine = engine_plan(&options->engine, err);
+    if (engine && generate_check_length(prompt->count, engine_context(engine), err) &&
+        engine_load(engine, &options->engine, &remote_connector, err))
+        return engine;
+    engine_close(engine);
+    return NULL;
 }

@@ -3,8 +3,8 @@
 
 #include "base/buffer.h"
 #include "base/numbers.h"
-#include "base/options.h"
 #include "format/tokenizer.h"
+#include "options/options.h"
 
 /* As much as the server takes in a request. */
 #define MOST_PROMPT_BYTES (32 * MIB)
@@ -19,4 +19,7 @@ bool input_read_prompt(const struct options *options, bool raw, struct buffer *t
 bool input_read_tokens(const char *path, struct token_list *tokens, struct error *err);
 
 /* Refuses, before a long load, a prompt that is empty or longer than --ctx. The engine's plan does so for `auto`. */
-bool input_check_length(struct options *options, const struct token_list *prompt, struct error *err);
+bool input_check_length(const struct options *options, const struct token_list *prompt, struct error *err);
+
+/* Refuses a prompt that the planned context cannot hold before it loads the weights. */
+struct engine *input_open_engine(const struct options *options, const struct token_list *prompt, struct error *err);

@@ -8,7 +8,7 @@
 #include "cli/input.h"
 #include "cli/output.h"
 #include "device/arithmetic.h"
-#include "engine/generate.h"
+#include "serving/request.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the results are written as they lie in memory");
 
@@ -68,7 +68,7 @@ static bool write_all(struct dump *dump, int wanted_step, struct error *err)
                          gguf_path(info->gguf));
     const size_t total = dump->tokens.count - dump->draft;
     const size_t step = wanted_step == OPTION_AUTO ? total : (size_t)wanted_step;
-    dump->kind = wanted_step != OPTION_AUTO && wanted_step <= WINDOW_ROWS ? STEP_DECODE : STEP_PREFILL;
+    dump->kind = wanted_step != OPTION_AUTO && wanted_step <= MAX_DECODE_ROWS ? STEP_DECODE : STEP_PREFILL;
     if (dump->sublayers_file.path) {
         dump->sublayers = malloc(sublayer_bytes(info, MIN(step, (size_t)MAX(info->chunk, LEAST_STEP_ROWS))));
         if (!dump->sublayers)
@@ -85,16 +85,16 @@ static bool write_all(struct dump *dump, int wanted_step, struct error *err)
     return ok;
 }
 
-/* Sizes the chunk for --step, unless the user chose the chunk. A decode window always fits. */
+/* Sizes the chunk for --step, unless the user chose the chunk. A decode step always fits. */
 static bool open_engine(struct dump *dump, struct options *options, struct error *err)
 {
-    if (options->prefill == OPTION_AUTO && options->step > WINDOW_ROWS)
-        options->prefill = (int)MIN((size_t)MIN(options->step, LARGEST_CHUNK), dump->tokens.count);
-    options->spec = options->draft ? 2 : 1;
-    options->batch = 1;
-    options->cache_ram = 0;
-    options->cache_dir = NULL;
-    dump->engine = engine_open(options, err);
+    if (options->engine.prefill == OPTION_AUTO && options->logits.step > MAX_DECODE_ROWS)
+        options->engine.prefill = (int)MIN((size_t)MIN(options->logits.step, LARGEST_CHUNK), dump->tokens.count);
+    options->engine.spec = options->logits.draft ? 2 : 1;
+    options->engine.batch = 1;
+    options->engine.cache_ram = 0;
+    options->engine.cache_dir = NULL;
+    dump->engine = input_open_engine(options, &dump->tokens, err);
     return dump->engine != NULL;
 }
 
@@ -124,7 +124,7 @@ static bool check_output(const struct options *options, const char *flag, const 
 
 static bool check(const struct options *options, struct error *err)
 {
-    const char *sublayers = options->sublayers_file;
+    const char *sublayers = options->logits.sublayers_file;
     if (sublayers && is_same(sublayers, options->out))
         return error_set(err, ERROR_USAGE, "--out and --sublayers both name %s; give each a file of its own",
                          options->out);
@@ -134,13 +134,13 @@ static bool check(const struct options *options, struct error *err)
 
 static bool logits(struct options *options, struct error *err)
 {
-    struct dump dump = {.draft = options->draft};
-    generate_limit_prompt(&dump.tokens, options->context);
-    bool ok = input_read_tokens(options->tokens_file, &dump.tokens, err) &&
-              input_check_length(options, &dump.tokens, err) && check_draft(&dump, err) &&
-              output_open(&dump.logits_file, options->out, err) &&
-              (!options->sublayers_file || output_open(&dump.sublayers_file, options->sublayers_file, err)) &&
-              open_engine(&dump, options, err) && write_all(&dump, options->step, err);
+    struct dump dump = {.draft = options->logits.draft};
+    generate_limit_prompt(&dump.tokens, options->engine.context);
+    bool ok =
+        input_read_tokens(options->tokens_file, &dump.tokens, err) && input_check_length(options, &dump.tokens, err) &&
+        check_draft(&dump, err) && output_open(&dump.logits_file, options->out, err) &&
+        (!options->logits.sublayers_file || output_open(&dump.sublayers_file, options->logits.sublayers_file, err)) &&
+        open_engine(&dump, options, err) && write_all(&dump, options->logits.step, err);
     ok = output_close(&dump.sublayers_file, ok, err);
     ok = output_close(&dump.logits_file, ok, err);
     engine_close(dump.engine);

@@ -57,12 +57,12 @@ static bool read_call(const struct command *command, int count, char *const *arg
 static bool run_on_local_model(const struct command *command, struct options *options, struct error *err)
 {
     char *pulled = NULL;
-    if (options->model && access(options->model, F_OK) != 0 && hub_is_model_name(options->model)) {
-        options->model = pulled = hub_pull(options->model, err);
+    if (options->engine.model && access(options->engine.model, F_OK) != 0 && hub_is_model_name(options->engine.model)) {
+        options->engine.model = pulled = hub_pull(options->engine.model, err);
         if (!pulled)
             return false;
     }
-    const bool ok = options->mpi ? stage_command_run_ranks(command, options, err) : command->run(options, err);
+    const bool ok = options->engine.mpi ? stage_command_run_ranks(command, options, err) : command->run(options, err);
     free(pulled);
     return ok;
 }

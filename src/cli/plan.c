@@ -5,7 +5,7 @@
 static bool plan(struct options *options, struct error *err)
 {
     struct buffer text = {0};
-    const bool ok = engine_describe_plan(options, &text, err);
+    const bool ok = engine_describe_plan(&options->engine, &text, err);
     if (ok)
         output_text(stdout, text.data, text.length);
     buffer_free(&text);

@@ -8,7 +8,7 @@
 #include "cli/input.h"
 #include "cli/interrupt.h"
 #include "cli/output.h"
-#include "engine/scheduler.h"
+#include "serving/scheduler.h"
 
 struct printer {
     struct progress progress;
@@ -60,7 +60,7 @@ static bool read_prompt(const struct options *options, struct token_list *prompt
 {
     if (options->tokens_file)
         return input_read_tokens(options->tokens_file, prompt, err);
-    struct gguf *gguf = gguf_open(options->model, err);
+    struct gguf *gguf = gguf_open(options->engine.model, err);
     struct tokenizer *tokenizer = gguf ? tokenizer_open(gguf, err) : NULL;
     const bool ok = tokenizer && encode_text(options, gguf, tokenizer, prompt, err);
     tokenizer_close(tokenizer);
@@ -102,7 +102,7 @@ static bool answer(struct engine *engine, struct scheduler *scheduler, const str
     const struct generation request = {
         .prompt = prompt,
         .reply = options->reply,
-        .use_cache = options->cache_dir != NULL,
+        .use_cache = options->engine.cache_dir != NULL,
         .on_prompt = show_progress,
         .on_token = print_token,
         .context = &printer,
@@ -123,12 +123,12 @@ static bool answer(struct engine *engine, struct scheduler *scheduler, const str
 static bool run(struct options *options, struct error *err)
 {
     struct token_list prompt = {0};
-    generate_limit_prompt(&prompt, options->context);
+    generate_limit_prompt(&prompt, options->engine.context);
     const bool ready = read_prompt(options, &prompt, err) && input_check_length(options, &prompt, err);
-    options->batch = 1;
-    generate_forgo_cache(options);
-    struct engine *engine = ready ? engine_open(options, err) : NULL;
-    struct scheduler *scheduler = engine ? scheduler_open(engine, options, err) : NULL;
+    options->engine.batch = 1;
+    generate_forgo_cache(&options->engine);
+    struct engine *engine = ready ? input_open_engine(options, &prompt, err) : NULL;
+    struct scheduler *scheduler = engine ? scheduler_open(engine, &options->engine, err) : NULL;
     const bool ok = scheduler && answer(engine, scheduler, options, prompt, err);
     scheduler_close(scheduler);
     engine_close(engine);

@@ -6,6 +6,7 @@
 #include "cli/interrupt.h"
 #include "cli/output.h"
 #include "cli/stage.h"
+#include "remote/coordinator.h"
 #include "server/server.h"
 
 static bool announce_and_run(struct server *server, struct engine *engine, struct scheduler *scheduler,
@@ -28,14 +29,14 @@ static bool announce_and_run(struct server *server, struct engine *engine, struc
 
 static bool serve(struct options *options, struct error *err)
 {
-    if (options->stage_server || options->stage_layers.count)
+    if (options->engine.stage_server || options->engine.stage_layers.count)
         return stage_command_run(options, err);
     log_set_name("strata serve");
     struct server *server = server_open(options, &interrupt_received, err);
     if (!server)
         return false;
-    struct engine *engine = engine_open(options, err);
-    struct scheduler *scheduler = engine ? scheduler_open(engine, options, err) : NULL;
+    struct engine *engine = engine_open(&options->engine, &remote_connector, err);
+    struct scheduler *scheduler = engine ? scheduler_open(engine, &options->engine, err) : NULL;
     const bool ok = scheduler && announce_and_run(server, engine, scheduler, options, err);
     server_close(server);
     scheduler_close(scheduler);

@@ -5,8 +5,8 @@
 
 #include "base/log.h"
 #include "cli/interrupt.h"
-#include "engine/remote/ranks.h"
-#include "engine/remote/stage_server.h"
+#include "remote/ranks.h"
+#include "remote/stage_server.h"
 
 static bool serve_as(const char *name, const struct options *options, struct error *err)
 {
@@ -26,7 +26,7 @@ bool stage_command_run_ranks(const struct command *command, struct options *opti
 {
     struct cluster_place place;
     const struct cluster_ops *cluster = cluster_start(&place, err);
-    if (!cluster || !ranks_assign(cluster, place, options, err))
+    if (!cluster || !ranks_assign(cluster, place, &options->engine, err))
         return false;
     static char name[32];
     snprintf(name, sizeof name, "strata rank %d", place.rank);

@@ -60,7 +60,7 @@ static bool decode(const char *path, const struct gguf *gguf, const struct token
 
 static bool tokenize(struct options *options, struct error *err)
 {
-    struct gguf *gguf = gguf_open(options->model, err);
+    struct gguf *gguf = gguf_open(options->engine.model, err);
     if (!gguf)
         return false;
     struct tokenizer *tokenizer = tokenizer_open(gguf, err);

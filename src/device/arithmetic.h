@@ -37,7 +37,7 @@
 #define FLOAT_CHAINS 64 /* the a[j] above */
 
 /* The most rows of a decode step. */
-#define WINDOW_ROWS 8
+#define MAX_DECODE_ROWS 8
 
 /* 256 activations in int8: value i is scale * steps[i / 32] * codes[i]. The integer steps give nearly the accuracy of
  * a float scale for each group, while a block of 256 weights still needs only one conversion to float. */

@@ -39,7 +39,7 @@ struct device_ops {
     void (*route)(struct device *, const struct step *, const struct route_op *);
     void (*experts)(struct device *, const struct step *, const struct experts_op *);
     void (*combine)(struct device *, const struct step *, const struct combine_op *);
-    void (*peaks)(struct device *, const struct step *, const struct peaks_op *);
+    void (*block_maxima)(struct device *, const struct step *, const struct block_maxima_op *);
 };
 
 struct device {

@@ -17,14 +17,6 @@ struct segment {
     int32_t first_row, rows;
 };
 
-/* What changes between the replays of a recorded window. Its segments are of different sequences, in the order of
- * their rows. They cover all the rows, except in a step that only updates recurrent state, where they may leave gaps.
- */
-struct cursor {
-    int32_t segment_count;
-    struct segment segments[WINDOW_ROWS];
-};
-
 #define PAGE_TOKENS 128
 
 /* In the quantised formats each 32 values of a head, or its last few, share an f16 scale: their value of the largest
@@ -62,40 +54,48 @@ ANY_DEVICE size_t kv_page_bytes(enum kv_format format, int heads, int head_width
                                : quantized);
 }
 
-/* A decode step is a window of up to WINDOW_ROWS rows, described by its cursor. It is recorded and replayed, so a GPU
- * must shape its launches by struct step alone. A prefill step is a chunk: one segment, of any length. */
+/* A decode step has up to MAX_DECODE_ROWS rows, of one sequence or several. It is recorded and replayed, so a GPU must
+ * shape its launches by struct step alone. A prefill step is a chunk of a prompt: one segment, of any length. */
 enum step_kind { STEP_DECODE, STEP_PREFILL };
 
 /* The rows that run together. */
 struct step {
     enum step_kind kind;
     int rows;
-    struct segment chunk; /* with first_row 0; not for a window */
-    const struct cursor *cursor;
-    int most_segments; /* that the cursor may have */
-    bool exact;        /* f32 activations in every product */
-    bool tentative;    /* only a window: recurrent state is read, but left as it was */
+    struct segment chunk; /* of a prefill step; its first_row is 0 */
+
+    /* Of a decode step: all that changes between its replays. They are of different sequences and in the order of their
+     * rows, and those that the step lacks are zero. They cover all the rows, except in a step that only updates
+     * recurrent state, where they may leave gaps. */
+    const struct segment *segments;
+    int most_segments;
+
+    bool exact;     /* f32 activations in every product */
+    bool tentative; /* only a decode step: recurrent state is read, but left as it was */
 
     /* Operations name the recurrent state of sequence 0. That of sequence s lies s * state_stride floats later. */
     size_t state_stride;
     struct pages pages;
 };
 
-/* These read the cursor, so only code on the step's device may call them for a window. */
-ANY_DEVICE int step_segment_count(const struct step *step)
-{
-    return step->kind == STEP_PREFILL ? 1 : step->cursor->segment_count;
-}
-
+/* These read `segments`, so only code on the step's device may call them for a decode step. */
 ANY_DEVICE struct segment step_segment(const struct step *step, int index)
 {
-    return step->kind == STEP_PREFILL ? step->chunk : step->cursor->segments[index];
+    return step->kind == STEP_PREFILL ? step->chunk : step->segments[index];
+}
+
+ANY_DEVICE int step_segment_count(const struct step *step)
+{
+    int count = step->kind == STEP_PREFILL ? 1 : step->most_segments;
+    while (count > 1 && !step->segments[count - 1].rows)
+        count--;
+    return count;
 }
 
 ANY_DEVICE struct segment step_segment_of_row(const struct step *step, int row)
 {
-    int index = step->most_segments > 1 ? step_segment_count(step) - 1 : 0;
-    while (index > 0 && step->cursor->segments[index].first_row > row)
+    int index = step_segment_count(step) - 1;
+    while (index > 0 && step->segments[index].first_row > row)
         index--;
     return step_segment(step, index);
 }
@@ -305,14 +305,14 @@ struct select_op {
     float epsilon;
 };
 
-/* A window divides a row's keys into at most this many parts. */
+/* A decode step divides a row's keys into at most this many parts. */
 #define ATTEND_PARTS 64
 
 /* How many parts the rows of a step may have between them. A dense chunk needs them until it fills a GPU unaided. */
 ANY_DEVICE int attend_step_parts(int rows, bool is_dense)
 {
-    const int of_window = WINDOW_ROWS * ATTEND_PARTS, of_chunk = 4 * (rows < 512 ? rows : 512);
-    return is_dense && of_chunk > of_window ? of_chunk : of_window;
+    const int of_decode = MAX_DECODE_ROWS * ATTEND_PARTS, of_chunk = 4 * (rows < 512 ? rows : 512);
+    return is_dense && of_chunk > of_decode ? of_chunk : of_decode;
 }
 
 /* Causal softmax attention over caches that already hold the step's rows. Head h reads head h / (heads / kv_heads). */
@@ -377,17 +377,17 @@ struct combine_op {
     int used, width;
 };
 
-#define PEAK_BLOCK 256
+#define LOGIT_BLOCK 256
 
-struct peak {
+struct block_maximum {
     float value;
     int32_t id;
 };
 
-/* The highest of each PEAK_BLOCK logits and the first id that has it, which spares a sampler reading the others. NaN
+/* The highest of each LOGIT_BLOCK logits and the first id that has it, which spares a sampler reading the others. NaN
  * counts as minus infinity. */
-struct peaks_op {
-    const float *logits; /* [count] */
-    struct peak *peaks;  /* [DIVIDE_UP(count, PEAK_BLOCK)] */
+struct block_maxima_op {
+    const float *logits;          /* [count] */
+    struct block_maximum *maxima; /* [DIVIDE_UP(count, LOGIT_BLOCK)] */
     int count;
 };

@@ -15,7 +15,7 @@ enum time_part {
     PART_COUNT,
 };
 
-/* In the device's memory, so that a recorded window needs no help from the host. Start from zeros. */
+/* In the device's memory, so that a recorded decode step needs no help from the host. Start from zeros. */
 struct timeline {
     uint64_t since; /* the last mark, by the device's own clock */
     enum time_part part;

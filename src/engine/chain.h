@@ -1,5 +1,5 @@
-/* The stages of a model, in order, with the verbs of one. Steps go through its pipeline. The other verbs go to each
- * stage in turn, and need the pipeline to have settled. */
+/* The stages of a model, in order, with the operations of one. Steps go through its pipeline. The other operations go
+ * to each stage in turn, and need the pipeline to have settled. */
 #pragma once
 
 #include "engine/pipeline.h"

@@ -5,14 +5,12 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "engine/generate.h"
-#include "engine/remote/links.h"
 #include "model/state.h"
 
 /* An engine that has everything but its stages. */
-static struct engine *prepare(const struct options *options, int driver_chunk, struct error *err)
+static struct engine *prepare(const struct engine_options *options, int coordinator_chunk, struct error *err)
 {
-    if (!links_check_options(options, err))
+    if (!engine_options_check(options, err))
         return NULL;
     struct engine *engine = calloc(1, sizeof *engine);
     if (!engine) {
@@ -23,22 +21,22 @@ static struct engine *prepare(const struct options *options, int driver_chunk, s
     engine->model = model_open(options->model, drafts ? options->mtp : "off", err);
     log_phase("reading the model's tables");
     engine->identity = engine->model ? identity_open(engine->model, err) : NULL;
-    engine->rig.elsewhere.driver_chunk = driver_chunk;
-    if (engine->identity && rig_open(&engine->rig, engine->model, options, err)) {
+    engine->map.remote.coordinator_chunk = coordinator_chunk;
+    if (engine->identity && device_map_open(&engine->map, engine->model, options, err)) {
         log_phase("planning the memory");
-        plan_warn(&engine->rig.plan, options);
+        plan_warn(&engine->map.plan, options);
         return engine;
     }
     engine_close(engine);
     return NULL;
 }
 
-bool engine_describe_plan(const struct options *options, struct buffer *text, struct error *err)
+bool engine_describe_plan(const struct engine_options *options, struct buffer *text, struct error *err)
 {
     struct engine *engine = prepare(options, 0, err);
     if (!engine)
         return false;
-    plan_describe(&engine->rig.plan, engine->model, text);
+    plan_describe(&engine->map.plan, engine->model, text);
     engine_close(engine);
     return !text->failed || error_no_memory(err, "the plan");
 }
@@ -56,7 +54,7 @@ __attribute__((format(printf, 3, 4))) static void append(char *text, size_t capa
  */
 static void name_layout(struct engine *engine)
 {
-    const struct plan *plan = &engine->rig.plan;
+    const struct plan *plan = &engine->map.plan;
     for (int i = 0; i < plan->count; i++) {
         const struct budget *budget = &plan->stages[i];
         const char *kind = budget->stage.on_gpu ? "cuda" : "cpu";
@@ -64,8 +62,8 @@ static void name_layout(struct engine *engine)
             append(engine->state_layout, sizeof engine->state_layout, "%s, ", kind);
         else if (budget->stage.on_gpu != budget[-1].stage.on_gpu)
             append(engine->state_layout, sizeof engine->state_layout, "%s from %d, ", kind,
-                   budget->site.model->config.span.first);
-        append(engine->device, sizeof engine->device, "%s%s", i ? " + " : "", budget->site.name);
+                   budget->assignment.model->config.span.first);
+        append(engine->device, sizeof engine->device, "%s%s", i ? " + " : "", budget->assignment.name);
     }
     for (int i = 0; i < engine->status.count; i++) {
         const struct stage_status *stage = &engine->status.stages[i];
@@ -77,11 +75,12 @@ static void name_layout(struct engine *engine)
            engine->model->config.blocks, PAGE_TOKENS);
 }
 
-static bool add_stage(struct engine *engine, struct stage *stage, const struct site *site, const char *name, int piece)
+static bool add_stage(struct engine *engine, struct stage *stage, const struct assignment *assignment, const char *name,
+                      int piece)
 {
     if (!stage)
         return false;
-    const struct layer_span span = site->model->config.span;
+    const struct layer_span span = assignment->model->config.span;
     chain_add(&engine->chain, stage, piece);
     engine->status.stages[engine->status.count++] = (struct stage_status){name, span.first, .end_layer = span.end};
     return true;
@@ -89,21 +88,23 @@ static bool add_stage(struct engine *engine, struct stage *stage, const struct s
 
 static bool add_local_stage(struct engine *engine, int index, struct error *err)
 {
-    const struct rig *rig = &engine->rig;
-    const struct site *site = &rig->sites[index];
-    const struct stage_plan *plan = &rig->plan.stages[index].stage;
+    const struct device_map *map = &engine->map;
+    const struct assignment *assignment = &map->assignments[index];
+    const struct stage_plan *plan = &map->plan.stages[index].stage;
     if (!engine->chain.setup.pinner)
-        engine->chain.setup.pinner = rig->devices[index].gpu;
-    if (index && index == rig->elsewhere.bridged)
-        return add_stage(engine, links_bridge(engine->links, engine, err), site, site->name, rig->plan.chunk);
-    engine->head = engine->stages[index] = stage_open(site->model, plan, rig->devices[index], err);
-    return engine->head && add_stage(engine, stage_verbs(engine->head), site, site->name, plan->chunk);
+        engine->chain.setup.pinner = map->devices[index].gpu;
+    if (index && index == map->remote.bridged)
+        return add_stage(engine, engine->connector->open_bridge(engine->coordinator, engine, err), assignment,
+                         assignment->name, map->plan.chunk);
+    engine->head = engine->stages[index] = stage_open(assignment->model, plan, map->devices[index], err);
+    return engine->head && add_stage(engine, stage_base(engine->head), assignment, assignment->name, plan->chunk);
 }
 
 static void add_remote_stage(struct engine *engine, int index)
 {
-    add_stage(engine, links_take(engine->links, index), &engine->rig.elsewhere.sites[index],
-              links_name(engine->links, index), engine->rig.plan.chunk);
+    const char *name;
+    struct stage *stage = engine->connector->take_stage(engine->coordinator, index, &name);
+    add_stage(engine, stage, &engine->map.remote.assignments[index], name, engine->map.plan.chunk);
 }
 
 static size_t edge_bytes(const struct engine *engine)
@@ -121,23 +122,23 @@ static bool allocate_edges(struct engine *engine, struct error *err)
     return true;
 }
 
-/* A guest's weights are loaded with its driver's. */
+/* A guest's weights are loaded with its coordinator's. */
 static bool open_chain(struct engine *engine, struct error *err)
 {
     const struct model_config *config = &engine->model->config;
-    const struct rig *rig = &engine->rig;
+    const struct device_map *map = &engine->map;
     struct chain *chain = &engine->chain;
-    chain->setup.chunk = rig->plan.chunk;
+    chain->setup.chunk = map->plan.chunk;
     chain->setup.row_values = (size_t)config_residual_width(config);
-    engine->status = (struct engine_status){.layers = config->layers, .experts = config->ffn.experts};
-    for (int local = 0, remote = 0; local < rig->count;) {
-        if (remote < rig->elsewhere.count && rig->elsewhere.sites[remote].number == local + remote)
+    engine->status = (struct engine_status){.layers = config->layers, .experts = config->experts};
+    for (int local = 0, remote = 0; local < map->count;) {
+        if (remote < map->remote.count && map->remote.assignments[remote].number == local + remote)
             add_remote_stage(engine, remote++);
         else if (!add_local_stage(engine, local++, err))
             return false;
     }
-    return (rig->sites[0].model->config.span.has_embedding || allocate_edges(engine, err)) && chain_start(chain, err) &&
-           (engine->is_guest || stages_load(engine->stages, rig->count, err));
+    return (map->assignments[0].model->config.span.has_embedding || allocate_edges(engine, err)) &&
+           chain_start(chain, err) && (engine->is_guest || stages_load(engine->stages, map->count, err));
 }
 
 static void measure_draft_indexer(const struct model_config *config, enum kv_format kv, struct engine_info *info)
@@ -156,7 +157,7 @@ static void measure_draft_indexer(const struct model_config *config, enum kv_for
 static bool load(struct engine *engine, struct error *err)
 {
     const struct model_config *config = &engine->model->config;
-    const struct stage_plan *plan = &engine->rig.plan.stages[0].stage;
+    const struct stage_plan *plan = &engine->map.plan.stages[0].stage;
     if (!open_chain(engine, err))
         return false;
     engine_watch_vram(engine);
@@ -167,18 +168,18 @@ static bool load(struct engine *engine, struct error *err)
         .device = engine->device,
         .vocabulary = config->vocabulary,
         .context = plan->context,
-        .chunk = engine->rig.plan.chunk,
+        .chunk = engine->map.plan.chunk,
         .stages = engine->chain.setup.count,
         .width = config->width,
         .sublayers = 2 * config->layers,
-        .has_expert_cache = engine->chain.setup.pinner && config->ffn.experts,
+        .has_expert_cache = engine->chain.setup.pinner && config->experts,
         .sequences = plan->sequences,
-        .window = plan->window,
+        .spec_rows = plan->spec_rows,
         .has_draft_layer = config_has_draft_layer(config),
         .page_bytes = engine->chain.page_bytes,
         .state_bytes = engine->chain.state_bytes,
         .state_layout = engine->state_layout,
-        .cache_ram = engine->rig.plan.cache_ram,
+        .cache_ram = engine->map.plan.cache_ram,
     };
     measure_draft_indexer(config, plan->kv, &engine->info);
     for (int i = 0; i < plan->sequences; i++) {
@@ -198,31 +199,44 @@ static struct engine *keep_if(bool opened, struct engine *engine)
     return NULL;
 }
 
-/* It listens before it loads, so that the stages elsewhere load meanwhile. */
-struct engine *engine_open(const struct options *options, struct error *err)
+struct engine *engine_plan(const struct engine_options *options, struct error *err)
 {
-    struct engine *engine = prepare(options, 0, err);
-    if (!engine)
-        return NULL;
-    if (options->prompt_tokens && !generate_check_length(options->prompt_tokens, engine->rig.plan.context, err))
-        return keep_if(false, engine);
-    plan_announce(&engine->rig.plan, engine->model);
-    engine->links = links_open(engine, options, err);
-    engine->tokenizer = tokenizer_open(engine->model->gguf, &engine->tokenizer_error);
-    log_phase("building the tokenizer");
-    return keep_if(engine->links && load(engine, err) && links_await(engine->links, engine, err), engine);
+    return prepare(options, 0, err);
 }
 
-struct engine *engine_open_stage(const struct options *options, int chunk, struct error *err)
+/* It listens before it loads, so that the remote stages load meanwhile. */
+bool engine_load(struct engine *engine, const struct engine_options *options, const struct connector *connector,
+                 struct error *err)
+{
+    plan_announce(&engine->map.plan, engine->model);
+    engine->connector = connector;
+    engine->coordinator = connector->open(engine, options, err);
+    engine->tokenizer = tokenizer_open(engine->model->gguf, &engine->tokenizer_error);
+    log_phase("building the tokenizer");
+    return engine->coordinator && load(engine, err) && connector->await(engine->coordinator, engine, err);
+}
+
+struct engine *engine_open(const struct engine_options *options, const struct connector *connector, struct error *err)
+{
+    struct engine *engine = engine_plan(options, err);
+    return keep_if(engine && engine_load(engine, options, connector, err), engine);
+}
+
+int engine_context(const struct engine *engine)
+{
+    return engine->map.plan.context;
+}
+
+struct engine *engine_open_stage(const struct engine_options *options, int chunk, struct error *err)
 {
     struct engine *engine = prepare(options, chunk, err);
     if (!engine)
         return NULL;
-    plan_announce(&engine->rig.plan, engine->model);
+    plan_announce(&engine->map.plan, engine->model);
     return keep_if(load(engine, err), engine);
 }
 
-struct engine *engine_open_guest(const struct engine *driver, int site, struct error *err)
+struct engine *engine_open_guest(const struct engine *coordinator, int assignment, struct error *err)
 {
     struct engine *engine = calloc(1, sizeof *engine);
     if (!engine) {
@@ -230,9 +244,9 @@ struct engine *engine_open_guest(const struct engine *driver, int site, struct e
         return NULL;
     }
     engine->is_guest = true;
-    engine->model = driver->model;
-    engine->identity = driver->identity;
-    engine->rig = rig_view(&driver->rig, site);
+    engine->model = coordinator->model;
+    engine->identity = coordinator->identity;
+    engine->map = device_map_view(&coordinator->map, assignment);
     return keep_if(load(engine, err), engine);
 }
 
@@ -241,14 +255,15 @@ void engine_close(struct engine *engine)
     if (!engine)
         return;
     chain_close(&engine->chain);
-    links_close(engine->links);
+    if (engine->coordinator)
+        engine->connector->close(engine->coordinator);
     pipeline_free_rows(&engine->chain.setup, engine->incoming, edge_bytes(engine));
     if (engine->tokenizer)
         tokenizer_close(engine->tokenizer);
-    for (int i = 0; i < WINDOW_ROWS; i++)
+    for (int i = 0; i < MAX_DECODE_ROWS; i++)
         token_list_free(&engine->tokens[i]);
     if (!engine->is_guest) {
-        rig_close(&engine->rig);
+        device_map_close(&engine->map);
         identity_close(engine->identity);
         model_close(engine->model);
     }

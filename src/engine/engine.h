@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "base/options.h"
 #include "device/operations.h"
+#include "engine/connector.h"
 #include "experts/counts.h"
 #include "format/tokenizer.h"
 #include "model/identity.h"
@@ -18,10 +18,17 @@
 struct engine;
 
 /* Appends where every byte would go, as a table for people. Loads no weights. */
-bool engine_describe_plan(const struct options *options, struct buffer *text, struct error *err);
+bool engine_describe_plan(const struct engine_options *options, struct buffer *text, struct error *err);
 
-struct engine *engine_open(const struct options *options, struct error *err);
+struct engine *engine_open(const struct engine_options *options, const struct connector *connector, struct error *err);
 void engine_close(struct engine *engine);
+
+/* The two halves of engine_open. Between them only the context is known, so that a prompt which is too long can be
+ * refused before the weights load. The engine must be closed even if loading fails. */
+struct engine *engine_plan(const struct engine_options *options, struct error *err);
+int engine_context(const struct engine *engine);
+bool engine_load(struct engine *engine, const struct engine_options *options, const struct connector *connector,
+                 struct error *err);
 
 struct engine_info {
     const struct gguf *gguf;
@@ -35,15 +42,15 @@ struct engine_info {
     bool has_expert_cache;
 
     int sequences;        /* --batch */
-    int window;           /* the most rows of one sequence in a window; 1 without drafts */
-    bool has_draft_layer; /* then `window` is above 1 */
+    int spec_rows;        /* the most rows of one sequence in a decode step; 1 without drafts */
+    bool has_draft_layer; /* then `spec_rows` is above 1 */
 
     /* Saved state. It fits another engine only if that has the same model and the same `state_layout`. */
     size_t page_bytes;  /* of PAGE_TOKENS positions; may be 0 */
     size_t state_bytes; /* of a sequence's recurrent state; 0 if it has none, and can be cut at any position */
     size_t draft_indexer_state_bytes, draft_indexer_page_bytes; /* at the end of each */
     const char *state_layout;
-    size_t cache_ram; /* what the plan gives the conversation cache */
+    size_t cache_ram; /* what the plan gives the prefix cache */
 };
 const struct engine_info *engine_info(const struct engine *engine);
 
@@ -53,7 +60,7 @@ bool engine_check_files(const struct engine_info *info, struct error *err);
 /* Fails for a model whose tokenizer is missing or unsupported; such a model still runs on token ids. */
 const struct tokenizer *engine_tokenizer(const struct engine *engine, struct error *err);
 
-/* The tokens that a sequence holds, which include those of a window that awaits its commit. */
+/* The tokens that a sequence holds, which include those of a decode step that awaits its commit. */
 const struct token_list *engine_tokens(const struct engine *engine, int sequence);
 
 /* How many of them have the bits that reading them as a prompt gives, and end where a chunk may begin. A later prompt
@@ -102,7 +109,7 @@ struct feed {
     bool every_row; /* the logits of more than its last row will be asked for, in rising order */
 };
 
-/* Appends a chunk, or a window of up to WINDOW_ROWS tokens. An id outside the vocabulary or a full context is
+/* Appends a chunk, or a decode step of up to MAX_DECODE_ROWS tokens. An id outside the vocabulary or a full context is
  * ERROR_USAGE and changes nothing. After ERROR_AWAY a step's sequences are lost, and after any other failure empty. */
 bool engine_step(struct engine *engine, const struct feed *feed, struct error *err);
 
@@ -110,24 +117,24 @@ bool engine_step(struct engine *engine, const struct feed *feed, struct error *e
  * sequence's state, except a further step. */
 bool engine_settle(struct engine *engine, struct error *err);
 
-/* Runs the tokens of different sequences as one window, of at most WINDOW_ROWS rows in the order given. A row has the
- * same bits in any window. The next call that changes the engine must be engine_commit, which keeps the first
- * kept[i] >= 1 tokens of each feed; the others leave no trace. */
+/* Runs the tokens of different sequences as one decode step, of at most MAX_DECODE_ROWS rows in the order given. A row
+ * has the same bits in any decode step. The next call that changes the engine must be engine_commit, which keeps the
+ * first kept[i] >= 1 tokens of each feed; the others leave no trace. */
 bool engine_verify(struct engine *engine, const struct feed *feeds, int count, struct error *err);
 bool engine_commit(struct engine *engine, const int *kept, struct error *err);
 
-/* The `vocabulary` logits after row `row` of the last step, valid until the next call on the engine. A window's are
- * there until engine_draft. A chunk's rows are cheapest in rising order. Unless sublayers are watched, logits that
+/* The `vocabulary` logits after row `row` of the last step, valid until the next call on the engine. A decode step's
+ * are there until engine_draft. A chunk's rows are cheapest in rising order. Unless sublayers are watched, logits that
  * are NaN are ERROR_BAD_MODEL. */
 const float *engine_logits(struct engine *engine, int row, struct error *err);
 
 /* Of the row that engine_logits last returned. */
-const struct peak *engine_peaks(const struct engine *engine, const float *logits);
+const struct block_maximum *engine_block_maxima(const struct engine *engine, const float *logits);
 
 struct draft {
     int32_t next; /* the token that follows what the sequence holds */
-    int count;    /* of the tokens after it that are wanted, 0 to WINDOW_ROWS - 1; lowered near the context's end */
-    int32_t tokens[WINDOW_ROWS - 1];
+    int count;    /* of the tokens after it that are wanted, 0 to MAX_DECODE_ROWS - 1; lowered near the context's end */
+    int32_t tokens[MAX_DECODE_ROWS - 1];
 };
 
 /* With a draft layer, once after a step or a commit: one entry for each of its feeds. The layer has to see every token,

@@ -110,19 +110,20 @@ static bool layer_agrees(struct comparison *c, const struct kv_layout *layout, c
 bool engine_pages_agree(const struct engine *engine, const void *fresh, const void *stored, int positions)
 {
     struct comparison comparison = {fresh, stored, positions, .layer = -1};
-    for (int i = 0; i < engine->rig.count; i++) {
-        if (i && i == engine->rig.elsewhere.bridged)
+    for (int i = 0; i < engine->map.count; i++) {
+        if (i && i == engine->map.remote.bridged)
             continue;
-        const struct model_config *config = &engine->rig.sites[i].model->config;
-        const struct stage_plan *plan = &engine->rig.plan.stages[i].stage;
-        const struct kv_layout layout = {plan->kv, plan->on_gpu, config->attention.kv_heads,
-                                         config->attention.head_width};
+        const struct model_config *config = &engine->map.assignments[i].model->config;
+        const struct stage_plan *plan = &engine->map.plan.stages[i].stage;
         struct sequence_state state;
         state_lay_out(&state, config, 1, plan->kv, &(struct layout){0});
-        for (int layer = 0; layer < config->layers; layer++)
+        for (int layer = 0; layer < config->layers; layer++) {
+            const struct attention_config *attention = &config->layer[layer].attention;
+            const struct kv_layout layout = {plan->kv, plan->on_gpu, attention->kv_heads, attention->head_width};
             if (!config->layer[layer].recurrent &&
                 !layer_agrees(&comparison, &layout, &state.layer[layer], config->span.first + layer))
                 return false;
+        }
         comparison.fresh += state.page_bytes;
         comparison.stored += state.page_bytes;
     }

@@ -21,7 +21,7 @@ struct job {
 
 struct worker {
     struct pipeline *pipeline;
-    pthread_t thread;
+    struct thread thread;
     size_t jobs_done;
     int rows_done;  /* of the next job */
     int last_piece; /* its first row */
@@ -33,8 +33,8 @@ struct pipeline {
     int threads;
     bool settled;
 
-    pthread_mutex_t lock; /* of all that follows */
-    pthread_cond_t changed;
+    struct mutex lock; /* of all that follows */
+    struct condition changed;
     struct worker workers[MAX_STAGES];
     struct job jobs[JOBS_IN_FLIGHT];
     size_t job_count;
@@ -168,19 +168,19 @@ static void *work(void *argument)
     struct worker *worker = argument;
     struct pipeline *pipeline = worker->pipeline;
     const int index = (int)(worker - pipeline->workers);
-    pthread_mutex_lock(&pipeline->lock);
+    mutex_lock(&pipeline->lock);
     while (!pipeline->closing) {
         const int end = find_work(pipeline, index), first = worker->rows_done;
         if (!end) {
-            pthread_cond_wait(&pipeline->changed, &pipeline->lock);
+            condition_wait(&pipeline->changed, &pipeline->lock);
             continue;
         }
         const size_t job = worker->jobs_done;
         if (!pipeline->failed || pipeline->jobs[job % JOBS_IN_FLIGHT].posted[index]) {
             struct error err;
-            pthread_mutex_unlock(&pipeline->lock);
+            mutex_unlock(&pipeline->lock);
             const bool ran = run_piece(pipeline, index, job, first, end, &err);
-            pthread_mutex_lock(&pipeline->lock);
+            mutex_lock(&pipeline->lock);
             if (!ran && !pipeline->failed) {
                 pipeline->failed = true;
                 pipeline->failure = err;
@@ -190,22 +190,22 @@ static void *work(void *argument)
         worker->last_piece = first;
         worker->jobs_done += is_last;
         worker->rows_done = is_last ? 0 : end;
-        pthread_cond_broadcast(&pipeline->changed);
+        condition_broadcast(&pipeline->changed);
     }
-    pthread_mutex_unlock(&pipeline->lock);
+    mutex_unlock(&pipeline->lock);
     return NULL;
 }
 
 /* Lets the last stage get to `asked_row`, and waits until a stage has done these rows of the last job. */
 static bool await(struct pipeline *pipeline, int index, int asked_row, int rows)
 {
-    pthread_mutex_lock(&pipeline->lock);
+    mutex_lock(&pipeline->lock);
     pipeline->asked_row = asked_row;
-    pthread_cond_broadcast(&pipeline->changed);
+    condition_broadcast(&pipeline->changed);
     while (!has_done(&pipeline->workers[index], pipeline->job_count - 1, rows))
-        pthread_cond_wait(&pipeline->changed, &pipeline->lock);
+        condition_wait(&pipeline->changed, &pipeline->lock);
     const bool failed = pipeline->failed;
-    pthread_mutex_unlock(&pipeline->lock);
+    mutex_unlock(&pipeline->lock);
     return !failed;
 }
 
@@ -216,10 +216,10 @@ bool pipeline_settle(struct pipeline *pipeline, struct error *err)
     pipeline->settled = true;
     if (await(pipeline, pipeline->setup.count - 1, INT_MAX, INT_MAX))
         return true;
-    pthread_mutex_lock(&pipeline->lock);
+    mutex_lock(&pipeline->lock);
     pipeline->failed = false;
     *err = pipeline->failure;
-    pthread_mutex_unlock(&pipeline->lock);
+    mutex_unlock(&pipeline->lock);
     return false;
 }
 
@@ -255,7 +255,7 @@ static void write_job(struct pipeline *pipeline, const struct stage_input *input
         job->snapshots[i] = input->snapshots[i];
 }
 
-/* Where nothing could overlap, the caller's thread does it all: a window cannot afford to wake others. */
+/* Where nothing could overlap, the caller's thread does it all: a decode step cannot afford to wake others. */
 static bool run_here(struct pipeline *pipeline, const struct stage_input *input, struct error *err)
 {
     write_job(pipeline, input);
@@ -269,18 +269,18 @@ static bool run_here(struct pipeline *pipeline, const struct stage_input *input,
 bool pipeline_run(struct pipeline *pipeline, const struct stage_input *input, enum run_until until, struct error *err)
 {
     const int rows = stage_input_rows(input);
-    const bool is_window = input->kind == STEP_DECODE;
-    const bool lags = until == UNTIL_HANDED_ON && !is_window && pipeline->setup.count > 1;
-    if ((is_window || until == UNTIL_ASKED || pipeline->asked_row < INT_MAX) && !pipeline_settle(pipeline, err))
+    const bool is_decode = input->kind == STEP_DECODE;
+    const bool lags = until == UNTIL_HANDED_ON && !is_decode && pipeline->setup.count > 1;
+    if ((is_decode || until == UNTIL_ASKED || pipeline->asked_row < INT_MAX) && !pipeline_settle(pipeline, err))
         return false;
     if (pipeline->settled && !lags && fits_whole(&pipeline->setup, rows))
         return run_here(pipeline, input, err);
 
-    pthread_mutex_lock(&pipeline->lock);
+    mutex_lock(&pipeline->lock);
     write_job(pipeline, input);
     pipeline->job_count++;
     pipeline->asked_row = until == UNTIL_ASKED ? 0 : INT_MAX;
-    pthread_mutex_unlock(&pipeline->lock);
+    mutex_unlock(&pipeline->lock);
     pipeline->settled = false;
     if (until == UNTIL_ASKED)
         return pipeline_reach(pipeline, &(int){0}, err);
@@ -316,8 +316,8 @@ struct pipeline *pipeline_open(const struct pipeline_setup *setup, struct error 
     pipeline->setup = *setup;
     pipeline->settled = true;
     pipeline->asked_row = INT_MAX;
-    pthread_mutex_init(&pipeline->lock, NULL);
-    pthread_cond_init(&pipeline->changed, NULL);
+    mutex_init(&pipeline->lock);
+    condition_init(&pipeline->changed);
     if (start(pipeline, err))
         return pipeline;
     pipeline_close(pipeline);
@@ -328,15 +328,15 @@ void pipeline_close(struct pipeline *pipeline)
 {
     if (!pipeline)
         return;
-    pthread_mutex_lock(&pipeline->lock);
+    mutex_lock(&pipeline->lock);
     pipeline->closing = true;
-    pthread_cond_broadcast(&pipeline->changed);
-    pthread_mutex_unlock(&pipeline->lock);
+    condition_broadcast(&pipeline->changed);
+    mutex_unlock(&pipeline->lock);
     for (int i = 0; i < pipeline->threads; i++)
-        pthread_join(pipeline->workers[i].thread, NULL);
+        thread_join(&pipeline->workers[i].thread);
     const struct pipeline_setup *setup = &pipeline->setup;
     pipeline_free_rows(setup, pipeline->hand_offs, pipeline_host_bytes(setup->count, setup->chunk, setup->row_values));
-    pthread_cond_destroy(&pipeline->changed);
-    pthread_mutex_destroy(&pipeline->lock);
+    condition_destroy(&pipeline->changed);
+    mutex_destroy(&pipeline->lock);
     free(pipeline);
 }

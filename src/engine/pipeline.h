@@ -2,8 +2,8 @@
  * next chunk while the following stage reads this one, and each takes it in pieces that it has room for. */
 #pragma once
 
-#include "base/options.h"
 #include "device/cuda/gpu.h"
+#include "engine/engine_options.h"
 #include "stage/stage.h"
 
 struct pipeline_setup {
@@ -46,5 +46,5 @@ bool pipeline_reach(struct pipeline *pipeline, int *row, struct error *err);
 /* Waits for every stage. */
 bool pipeline_settle(struct pipeline *pipeline, struct error *err);
 
-/* Only while this holds may the stages' verbs be called directly. */
+/* Only while this holds may the stages' operations be called directly. */
 bool pipeline_is_settled(const struct pipeline *pipeline);

@@ -4,8 +4,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "device/peaks.h"
-#include "engine/cache/match.h"
+#include "device/block_maxima.h"
 
 /* Asking takes a good part of a decode step on some network file systems. */
 #define FILE_CHECK_SECONDS 0.1
@@ -31,7 +30,7 @@ size_t engine_chunk_end(const struct engine *engine, size_t done, size_t total)
     return total <= MAX(end, done + (size_t)engine->info.chunk) ? total : end - end % engine_chunk_unit(engine);
 }
 
-/* Once a part's rows are kept. An engine that is a stage cannot tell how the stages before it round a window. */
+/* Once a part's rows are kept. An engine that is a stage cannot tell how the stages before it round a decode step. */
 static void extend_reusable(struct engine *engine, const struct stage_part *part)
 {
     const bool differs =
@@ -117,7 +116,7 @@ static bool check_feed(const struct engine *engine, const struct feed *feed, int
 {
     const size_t total = engine->tokens[feed->sequence].count + feed->count;
     if (engine->uncommitted)
-        return error_set(err, ERROR_USAGE, "the last window has not been committed");
+        return error_set(err, ERROR_USAGE, "the last decode step has not been committed");
     if (engine->lost[feed->sequence])
         return error_set(err, ERROR_AWAY, "a stage was away, and lost this conversation; start it again");
     if (feed->count < 1 || feed->count > most)
@@ -162,10 +161,10 @@ static int count_announced(const struct engine *engine, const struct feed *feed,
 
 static bool start_watching(struct engine *engine, int rows, struct error *err)
 {
-    if (engine->rig.elsewhere.count || engine->rig.elsewhere.bridged)
+    if (engine->map.remote.count || engine->map.remote.bridged)
         return error_set(err, ERROR_USAGE, "a stage behind a link does not show its sublayers; run all layers here");
-    for (int i = 0; i < engine->rig.count; i++) {
-        const int most = stage_most_rows(&engine->rig.plan.stages[i].stage);
+    for (int i = 0; i < engine->map.count; i++) {
+        const int most = stage_most_rows(&engine->map.plan.stages[i].stage);
         if (rows > most)
             return error_set(err, ERROR_USAGE,
                              "a stage shows its sublayers only in steps that it takes whole; use --step %d", most);
@@ -177,8 +176,8 @@ static bool start_watching(struct engine *engine, int rows, struct error *err)
 
 static void show_sublayers(const struct engine *engine, int rows)
 {
-    for (int i = 0; i < engine->rig.count; i++) {
-        const struct model_config *config = &engine->rig.sites[i].model->config;
+    for (int i = 0; i < engine->map.count; i++) {
+        const struct model_config *config = &engine->map.assignments[i].model->config;
         for (int sublayer = 0; sublayer < 2 * config->layers; sublayer++)
             engine->watcher(engine->watcher_context, 2 * config->span.first + sublayer,
                             stage_sublayer(engine->stages[i], sublayer), rows);
@@ -199,7 +198,7 @@ static bool run_last(struct engine *engine, enum run_until until, struct error *
 
 bool engine_step(struct engine *engine, const struct feed *feed, struct error *err)
 {
-    if (!check_feed(engine, feed, feed->kind == STEP_PREFILL ? engine_most_rows(engine) : WINDOW_ROWS, err))
+    if (!check_feed(engine, feed, feed->kind == STEP_PREFILL ? engine_most_rows(engine) : MAX_DECODE_ROWS, err))
         return false;
     if (!engine->tokens[feed->sequence].count && !engine_rejoin(engine, err))
         return false;
@@ -228,7 +227,7 @@ bool engine_verify(struct engine *engine, const struct feed *feeds, int count, s
 {
     int rows = 0;
     for (int i = 0; i < count; rows += feeds[i++].count)
-        if (!check_feed(engine, &feeds[i], MIN(engine->info.window, WINDOW_ROWS - rows), err))
+        if (!check_feed(engine, &feeds[i], MIN(engine->info.spec_rows, MAX_DECODE_ROWS - rows), err))
             return false;
     if (!engine_settle(engine, err))
         return false;
@@ -243,7 +242,7 @@ bool engine_verify(struct engine *engine, const struct feed *feeds, int count, s
 bool engine_commit(struct engine *engine, const int *kept, struct error *err)
 {
     if (!engine->uncommitted)
-        return error_set(err, ERROR_USAGE, "there is no window to commit");
+        return error_set(err, ERROR_USAGE, "there is no decode step to commit");
     engine->uncommitted = false;
     for (int i = 0; i < engine->last.count; i++) {
         const struct stage_part *part = &engine->last.parts[i];
@@ -259,7 +258,7 @@ static bool reach_row(struct engine *engine, int *row, struct error *err)
     return pipeline_reach(engine->chain.pipeline, row, err) || abandon_step(engine, err);
 }
 
-/* A NaN in the layers spoils every logit, which the peaks show. One in the head spoils the same few in every row, so
+/* A NaN in the layers spoils every logit, which the maxima show. One in the head spoils the same few in every row, so
  * only the first row is read whole. */
 static bool logits_are_numbers(struct engine *engine, const float *logits)
 {
@@ -268,7 +267,8 @@ static bool logits_are_numbers(struct engine *engine, const float *logits)
         if (isnan(logits[id]))
             return false;
     engine->head_is_sound = true;
-    return isfinite(highest_peak(engine_peaks(engine, logits), (count + PEAK_BLOCK - 1) / PEAK_BLOCK).value);
+    return isfinite(
+        highest_maximum(engine_block_maxima(engine, logits), (count + LOGIT_BLOCK - 1) / LOGIT_BLOCK).value);
 }
 
 const float *engine_logits(struct engine *engine, int row, struct error *err)
@@ -282,9 +282,9 @@ const float *engine_logits(struct engine *engine, int row, struct error *err)
     return NULL;
 }
 
-const struct peak *engine_peaks(const struct engine *engine, const float *logits)
+const struct block_maximum *engine_block_maxima(const struct engine *engine, const float *logits)
 {
-    return stage_peaks(engine->head, logits);
+    return stage_block_maxima(engine->head, logits);
 }
 
 /* Gives each drafting part its guess at this depth, and marks those that end. Returns how many go on, and lists them.
@@ -308,8 +308,8 @@ bool engine_draft(struct engine *engine, struct draft *drafts, struct error *err
     if (!engine_settle(engine, err))
         return false;
     const bool possible = engine->info.has_draft_layer && stage_has_step(engine->head);
-    int32_t tokens[WINDOW_ROWS];
-    int parts[WINDOW_ROWS], count = engine->last.count, wanted = 0;
+    int32_t tokens[MAX_DECODE_ROWS];
+    int parts[MAX_DECODE_ROWS], count = engine->last.count, wanted = 0;
     for (int i = 0; i < count; i++) {
         const int room = engine->info.context - (int)engine->tokens[engine->last.parts[i].sequence].count - 1;
         drafts[i].count = possible ? MAX(MIN(drafts[i].count, room), 0) : 0;
@@ -358,7 +358,7 @@ static void find_holder(const struct engine *engine, struct stage_restoration *s
     for (int sequence = 0; sequence < engine->info.sequences; sequence++) {
         const size_t offered = sources >> sequence & 1 ? engine->reusable[sequence] : 0;
         const int whole =
-            (int)(match_common_prefix(engine->tokens[sequence].ids, offered, saved->tokens, saved->count) /
+            (int)(tokens_common_prefix(engine->tokens[sequence].ids, offered, saved->tokens, saved->count) /
                   PAGE_TOKENS);
         if (whole > saved->shared_pages || (whole == saved->shared_pages && sequence == saved->sequence)) {
             saved->shared_pages = whole;

@@ -46,14 +46,15 @@ void engine_expert_map(struct engine *engine, uint8_t *cells)
 /* Under WSL the driver then moves memory to RAM without an error, and elsewhere it refuses the next graph. */
 void engine_watch_vram(struct engine *engine)
 {
-    for (int i = 0; i < engine->rig.count && !engine->warned_of_vram; i++) {
-        const struct site *site = &engine->rig.sites[i];
-        struct gpu *gpu = engine->rig.devices[i].gpu;
+    for (int i = 0; i < engine->map.count && !engine->warned_of_vram; i++) {
+        const struct assignment *assignment = &engine->map.assignments[i];
+        struct gpu *gpu = engine->map.devices[i].gpu;
         const struct gpu_memory now = gpu ? gpu_memory(gpu) : (struct gpu_memory){0};
-        engine->warned_of_vram = now.total && now.free < MIN(site->vram.free / LEAST_FREE_DIVISOR, LEAST_FREE_BYTES);
+        engine->warned_of_vram =
+            now.total && now.free < MIN(assignment->vram.free / LEAST_FREE_DIVISOR, LEAST_FREE_BYTES);
         if (engine->warned_of_vram)
             log_warning(
                 "%s has only %s free, so it may slow down or fail; close other programs that use it, or lower --vram",
-                site->name, size_text(now.free).text);
+                assignment->name, size_text(now.free).text);
     }
 }

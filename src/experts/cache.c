@@ -5,13 +5,13 @@
 #include "base/numbers.h"
 
 /* An expert is wanted again because it suits the subject, which lasts, or the phrase, which does not. A use counts
- * towards both: as 1 that halves in so many tokens, and as a glow that is larger but halves in so many steps. */
+ * towards both: as 1 that halves in so many tokens, and as a recency that is larger but halves in so many steps. */
 #define HALF_LIFE_TOKENS 128.0F
-#define GLOW 16.0F
-#define GLOW_HALF_LIFE_STEPS 1.5F
+#define RECENCY 16.0F
+#define RECENCY_HALF_LIFE_STEPS 1.5F
 
 /* A copy that nothing waits for must still pay for its share of the link and of RAM's bandwidth. So it takes
- * this many times the victim's heat, without the glow that every miss has. */
+ * this many times the victim's heat, without the recency that every miss has. */
 #define MUCH_HOTTER 1.5F
 
 /* Fading stops here, well above the denormal numbers, which are slow. So only what was never used has no heat. */
@@ -26,8 +26,8 @@ struct ranked {
 };
 
 struct layer {
-    float *uses, *glow; /* by expert, in whole LANES */
-    uint64_t clock;     /* to which they have faded */
+    float *uses, *recency; /* by expert, in whole LANES */
+    uint64_t clock;        /* to which they have faded */
 
     /* The residents that are neither held nor on their way. Their heat changes only when the layer is recorded. */
     struct ranked *evictable;
@@ -67,7 +67,7 @@ static int first_id(const struct expert_cache *cache, int layer)
 
 static float heat_of(const struct layer *layer, int expert)
 {
-    return layer->uses[expert] + layer->glow[expert];
+    return layer->uses[expert] + layer->recency[expert];
 }
 
 static float heat_of_id(const struct expert_cache *cache, int id)
@@ -141,13 +141,13 @@ static bool open_layers(struct expert_cache *cache)
         struct layer *layer = &cache->layers[i];
         *layer = (struct layer){
             .uses = calloc(ROUND_UP(experts, LANES), sizeof *layer->uses),
-            .glow = calloc(ROUND_UP(experts, LANES), sizeof *layer->glow),
+            .recency = calloc(ROUND_UP(experts, LANES), sizeof *layer->recency),
             .evictable = calloc(experts, sizeof *layer->evictable),
             .coldest = {INFINITY, NONE},
             .class = expert_class(cache->set, i),
             .first_empty = NONE,
         };
-        if (!layer->uses || !layer->glow || !layer->evictable)
+        if (!layer->uses || !layer->recency || !layer->evictable)
             return false;
     }
     return true;
@@ -206,7 +206,7 @@ void expert_cache_close(struct expert_cache *cache)
         return;
     for (int i = 0; cache->layers && i < cache->set->layer_count; i++) {
         free(cache->layers[i].uses);
-        free(cache->layers[i].glow);
+        free(cache->layers[i].recency);
         free(cache->layers[i].evictable);
     }
     free(cache->layers);
@@ -242,7 +242,7 @@ static void advance(struct expert_cache *cache, struct layer *layer, uint64_t cl
     const uint64_t tokens = clock - MIN(clock, layer->clock);
     layer->clock += tokens;
     fade_all(layer->uses, cache->set->per_layer, (float)tokens / HALF_LIFE_TOKENS);
-    fade_all(layer->glow, cache->set->per_layer, (float)steps / GLOW_HALF_LIFE_STEPS);
+    fade_all(layer->recency, cache->set->per_layer, (float)steps / RECENCY_HALF_LIFE_STEPS);
 }
 
 static void update_evictable(struct expert_cache *cache, int index)
@@ -259,26 +259,26 @@ static void cool_idle_layers(struct expert_cache *cache, uint64_t clock)
 {
     for (int i = 0; i < cache->set->layer_count; i++) {
         struct layer *layer = &cache->layers[i];
-        if (layer->clock + WINDOW_ROWS < clock) {
-            advance(cache, layer, clock, WINDOW_ROWS);
+        if (layer->clock + MAX_DECODE_ROWS < clock) {
+            advance(cache, layer, clock, MAX_DECODE_ROWS);
             update_evictable(cache, i);
         }
     }
 }
 
-/* A window is one step, since each of its rows may be the last of a conversation. In a chunk each row is one. */
+/* A decode step is one step, since each of its rows may be the last of a conversation. In a chunk each row is one. */
 static void count_picks(struct layer *layer, const int32_t *chosen, int rows, int used)
 {
     const float use_fade = exp2f(-1 / HALF_LIFE_TOKENS);
-    const float glow_fade = rows > WINDOW_ROWS ? exp2f(-1 / GLOW_HALF_LIFE_STEPS) : 1;
-    float use = 1, glow = GLOW;
+    const float recency_fade = rows > MAX_DECODE_ROWS ? exp2f(-1 / RECENCY_HALF_LIFE_STEPS) : 1;
+    float use = 1, recency = RECENCY;
     for (int row = rows - 1; row >= 0; row--) {
         for (int pick = row * used; pick < (row + 1) * used; pick++) {
             layer->uses[chosen[pick]] += use;
-            layer->glow[chosen[pick]] += glow;
+            layer->recency[chosen[pick]] += recency;
         }
         use = faded(use, use_fade);
-        glow = faded(glow, glow_fade);
+        recency = faded(recency, recency_fade);
     }
 }
 
@@ -288,7 +288,7 @@ void expert_cache_record(struct expert_cache *cache, int layer, const int32_t *c
     if (layer == 0)
         cool_idle_layers(cache, clock);
     const int used = cache->set->layers[layer].shape.used;
-    advance(cache, &cache->layers[layer], clock + rows, rows > WINDOW_ROWS ? rows : 1);
+    advance(cache, &cache->layers[layer], clock + rows, rows > MAX_DECODE_ROWS ? rows : 1);
     count_picks(&cache->layers[layer], chosen, rows, used);
     for (int pick = 0; pick < rows * used; pick++)
         if (withdraw(cache, first_id(cache, layer) + chosen[pick]))

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "base/numbers.h"
-#include "base/options.h"
 
 /* What is not being measured looks this much better each time, so it is tried again the sooner the closer it was. */
 #define FADING 0.99

@@ -1,6 +1,7 @@
 /* How a prompt chunk gets at its absent experts, and which of them the CPU takes. Pure: it sees only numbers. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 enum chunk_way {
@@ -9,6 +10,10 @@ enum chunk_way {
     CHUNK_STREAMED, /* experts start to cross before their layer's routing is known */
     CHUNK_WAYS,
 };
+
+/* The values of a share that is no fraction. */
+#define SHARE_AUTO (-1.0)
+#define SHARE_OFF (-2.0)
 
 /* Without a CPU share, a chunk of this many rows or more streams. */
 #define STAGING_LIMIT 1024

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "experts/chunk_service.h"
-#include "experts/window_service.h"
+#include "experts/decode_service.h"
 
 static bool open_host(struct offload *offload, struct error *err)
 {
@@ -11,7 +11,7 @@ static bool open_host(struct offload *offload, struct error *err)
     if (setup->resident)
         return true;
     struct expert_store *store = expert_store_open(setup->set, setup->store, setup->pool, setup->gpu, err);
-    return store && host_experts_init(&offload->host, setup->set, store, setup->cpu, WINDOW_ROWS, err);
+    return store && host_experts_init(&offload->host, setup->set, store, setup->cpu, MAX_DECODE_ROWS, err);
 }
 
 static bool open_cache(struct offload *offload, struct error *err)
@@ -34,7 +34,7 @@ struct offload *offload_open(const struct offload_setup *setup, struct error *er
     offload->kept = SIZE_MAX;
     offload->policy.share = setup->cpu_share;
     offload->largest_slot = expert_largest_slot(setup->set);
-    if (uplink_init(&offload->uplink, setup->gpu, setup->set, setup->pacer, err) && window_service_open(offload, err) &&
+    if (uplink_init(&offload->uplink, setup->gpu, setup->set, setup->pacer, err) && decode_service_open(offload, err) &&
         chunk_service_open(offload, err) && open_cache(offload, err) && open_host(offload, err))
         return offload;
     offload_close(offload);
@@ -79,7 +79,7 @@ void offload_close(struct offload *offload)
 {
     if (!offload)
         return;
-    window_service_close(offload->windows);
+    decode_service_close(offload->decodes);
     chunk_service_close(offload->chunks);
     host_experts_free(&offload->host);
     expert_cache_close(offload->cache);

@@ -1,7 +1,6 @@
 /* Routed experts for a GPU: a cache of them in its memory, and the store, the link and the CPU behind it. */
 #pragma once
 
-#include "base/options.h"
 #include "device/activations.h"
 #include "experts/cache.h"
 #include "experts/chunk_policy.h"
@@ -25,7 +24,7 @@ struct offload_setup {
     bool exact;
 };
 
-/* What the windows' and the chunks' halves both work on. */
+/* What the decode steps' and the chunks' halves both work on. */
 struct offload {
     struct offload_setup setup;
     struct expert_cache *cache;
@@ -33,14 +32,14 @@ struct offload {
     struct uplink uplink;
     struct chunk_policy policy;
     struct expert_counts counts; /* without the uplink's */
-    struct workload fetches;     /* what the trunk's windows have taken over the link */
+    struct workload fetches;     /* what the trunk's decode steps have taken over the link */
     double chunk_bytes;          /* of the distinct experts that chunks have chosen */
     size_t largest_slot;
     uint64_t clock; /* tokens before the current step */
     bool emptied;   /* slots have come back since the last refill */
     size_t kept;    /* of the arena, for slots */
     int *refilled;  /* scratch: one for each slot */
-    struct window_service *windows;
+    struct decode_service *decodes;
     struct chunk_service *chunks;
 };
 

@@ -14,10 +14,10 @@ struct pin_run {
 };
 
 /* Other work of loading, which is done meanwhile, on any thread. */
-struct errand {
+struct callback {
     bool (*run)(void *context, struct error *err);
     void *context;
 };
 
-/* What the driver refuses stays unpinned, with a warning. Some runs may be pinned even if the errand has failed. */
-bool pin_runs(struct pin_run *runs, int count, struct errand errand, struct error *err);
+/* What the driver refuses stays unpinned, with a warning. Some runs may be pinned even if the callback has failed. */
+bool pin_runs(struct pin_run *runs, int count, struct callback callback, struct error *err);

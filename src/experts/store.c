@@ -28,7 +28,7 @@ static size_t arena_layer_bytes(const struct expert_set *set, int layer)
     return ROUND_UP(set->layers[layer].shape.slot_bytes * set->per_layer, page_size());
 }
 
-size_t expert_store_arena_bytes(const struct expert_set *set)
+size_t expert_store_copy_bytes(const struct expert_set *set)
 {
     size_t bytes = 0;
     for (int layer = 0; layer < set->layer_count; layer++)
@@ -62,7 +62,7 @@ static void forget_layer(const struct expert_set *set, const struct expert_layer
 static bool fill_arena(struct expert_store *store, struct pool *pool, struct error *err)
 {
     const struct expert_set *set = store->set;
-    const size_t bytes = expert_store_arena_bytes(set);
+    const size_t bytes = expert_store_copy_bytes(set);
     const bool fits_twice = machine_available_memory() / 2 > bytes;
     store->arena = pages_allocate(bytes);
     if (!store->arena)
@@ -147,13 +147,13 @@ static void note_pins(struct expert_store *first_store, struct shelf *const *sor
     }
 }
 
-bool expert_stores_pin(struct expert_store *const *stores, int count, struct errand errand, struct error *err)
+bool expert_stores_pin(struct expert_store *const *stores, int count, struct callback callback, struct error *err)
 {
     int most = 0;
     for (int i = 0; i < count; i++)
         most += stores[i]->set->layer_count * EXPERT_PARTS;
     if (!most)
-        return errand.run(errand.context, err);
+        return callback.run(callback.context, err);
     struct shelf **sorted = calloc(most, sizeof(struct shelf *));
     struct pin_run *runs = calloc(most, sizeof *runs);
     bool ok = sorted && runs;
@@ -163,7 +163,7 @@ bool expert_stores_pin(struct expert_store *const *stores, int count, struct err
     }
     if (ok) {
         const int shelves = sort_shelves(stores, count, sorted);
-        ok = pin_runs(runs, form_runs(stores[0], sorted, shelves, runs), errand, err);
+        ok = pin_runs(runs, form_runs(stores[0], sorted, shelves, runs), callback, err);
         note_pins(stores[0], sorted, shelves, runs);
     } else {
         (void)error_no_memory(err, "the list of experts");
@@ -178,7 +178,7 @@ static bool stock(struct expert_store *store, struct pool *pool, struct error *e
     store->shelves = calloc(store->set->layer_count, sizeof *store->shelves);
     if (!store->shelves)
         return error_no_memory(err, "the list of experts");
-    if (store->mode == STORE_ARENA && !fill_arena(store, pool, err))
+    if (store->mode == STORE_COPIED && !fill_arena(store, pool, err))
         return false;
     arrange_shelves(store);
     return true;
@@ -206,7 +206,7 @@ void expert_store_close(struct expert_store *store)
     for (int i = 0; i < store->pin_count; i++)
         gpu_unpin(store->gpu, store->pins[i]);
     if (store->arena)
-        pages_free(store->arena, expert_store_arena_bytes(store->set));
+        pages_free(store->arena, expert_store_copy_bytes(store->set));
     free(store->shelves);
     free(store->pins);
     free(store);

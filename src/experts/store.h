@@ -5,7 +5,7 @@
 #include "experts/pinning.h"
 
 enum store_mode {
-    STORE_ARENA,  /* copied to huge pages, each expert in one piece, and page-locked */
+    STORE_COPIED, /* copied to huge pages, each expert in one piece, and page-locked */
     STORE_MAPPED, /* in the mapped files, page-locked read-only if there is a GPU */
     STORE_PAGED,  /* in the mapped files, of which RAM can hold only a part */
 };
@@ -19,9 +19,9 @@ void expert_store_close(struct expert_store *store);
 
 /* For stores with a GPU. What the driver refuses to page-lock stays usable, with a warning. The first store holds
  * the locks on the files for all. */
-bool expert_stores_pin(struct expert_store *const *stores, int count, struct errand errand, struct error *err);
+bool expert_stores_pin(struct expert_store *const *stores, int count, struct callback callback, struct error *err);
 
-size_t expert_store_arena_bytes(const struct expert_set *set);
+size_t expert_store_copy_bytes(const struct expert_set *set);
 
 /* An expert's parts, as the CPU reads them. Starts reading them from disk if they may not be in RAM. */
 void expert_store_locate(const struct expert_store *store, int layer, int expert, const uint8_t *parts[EXPERT_PARTS]);

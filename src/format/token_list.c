@@ -1,4 +1,5 @@
 #include "format/token_list.h"
+#include "base/numbers.h"
 
 #include <stdlib.h>
 
@@ -32,4 +33,13 @@ bool token_list_check(const struct token_list *list, size_t vocabulary, struct e
             return error_set(err, ERROR_USAGE, "token %zu has the id %d, but this model's ids are 0 to %zu", i + 1,
                              list->ids[i], vocabulary - 1);
     return true;
+}
+
+size_t tokens_common_prefix(const int32_t *a, size_t a_count, const int32_t *b, size_t b_count)
+{
+    const size_t most = MIN(a_count, b_count);
+    size_t count = 0;
+    while (count < most && a[count] == b[count])
+        count++;
+    return count;
 }

@@ -18,3 +18,6 @@ void token_list_free(struct token_list *list);
 
 /* Refuses an id outside the vocabulary. */
 bool token_list_check(const struct token_list *list, size_t vocabulary, struct error *err);
+
+/* How many tokens the two begin with alike. */
+size_t tokens_common_prefix(const int32_t *a, size_t a_count, const int32_t *b, size_t b_count);

@@ -7,6 +7,8 @@
 #include "base/numbers.h"
 #include "base/printable.h"
 #include "chat/prompt.h"
+#include "options/options.h"
+#include "remote/coordinator.h"
 
 #define LIBRARY_OPTIONS (OPTIONS_LOADING | OPTIONS_REPLY)
 
@@ -95,12 +97,12 @@ enum strata_status strata_open(const char *path, const struct strata_options *op
     struct options values;
     if (!api_read_options(options, &values))
         return api_status(false);
-    values.model = path;
+    values.engine.model = path;
     struct strata *opened = calloc(1, sizeof *opened);
     if (!opened)
         return api_status(error_no_memory(&api_error, "the model"));
-    opened->engine = engine_open(&values, &api_error);
-    opened->scheduler = opened->engine ? scheduler_open(opened->engine, &values, &api_error) : NULL;
+    opened->engine = engine_open(&values.engine, &remote_connector, &api_error);
+    opened->scheduler = opened->engine ? scheduler_open(opened->engine, &values.engine, &api_error) : NULL;
     if (!opened->scheduler) {
         strata_close(opened);
         return api_status(false);
@@ -195,7 +197,7 @@ enum strata_status strata_feed(struct strata *model, const int32_t *ids, size_t 
     if (!generate_check_prompt(info, &tokens, &api_error))
         return api_status(false);
     model->fed_rows = 0;
-    const enum step_kind kind = count <= WINDOW_ROWS ? STEP_DECODE : STEP_PREFILL;
+    const enum step_kind kind = count <= MAX_DECODE_ROWS ? STEP_DECODE : STEP_PREFILL;
     int rows = 0;
     for (size_t done = 0; done < count; done += (size_t)rows) {
         rows = (int)(engine_chunk_end(model->engine, held + done, held + count) - held - done);

@@ -3,7 +3,8 @@
 
 #include "strata.h"
 
-#include "engine/scheduler.h"
+#include "options/options.h"
+#include "serving/scheduler.h"
 
 #define NO_SEQUENCE (-1)
 

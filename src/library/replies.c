@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "library/api.h"
+#include "options/options.h"
 
 struct strata_reply {
     struct scheduler *scheduler; /* may be gone once the task is over */

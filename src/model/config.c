@@ -254,6 +254,13 @@ bool config_read(struct model_config *config, const struct gguf *gguf, struct er
     read_attention(config, &keys);
     read_indexer(config, &keys);
     read_ffn(config, &keys);
+    config->experts = config->ffn.experts;
+    config->used_experts = config->ffn.used;
+    for (int i = 0; i < MAX_LAYERS; i++) {
+        config->layer[i].attention = config->attention;
+        config->layer[i].delta = config->delta;
+        config->layer[i].ffn = config->ffn;
+    }
     read_ngram(config, &keys);
     reject_unapplied_keys(&keys, config);
     config->span = (struct layer_span){0, config->layers, .has_embedding = true, .has_head = true};

@@ -68,6 +68,7 @@ struct model_config {
     int streams, low_rank; /* 1 and 0 without hyper-connections */
     float epsilon;
     float embedding_scale, residual_scale, logit_divisor;
+    int experts, used_experts; /* of the layers that have experts, even in a slice without any; 0 in a dense model */
     struct attention_config attention;
     struct delta_config delta;
     struct ffn_config ffn;
@@ -75,6 +76,9 @@ struct model_config {
     struct layer_config {
         bool recurrent;   /* a delta net in place of attention */
         int block_tokens; /* of the indexer; 0 for dense attention */
+        struct attention_config attention;
+        struct delta_config delta;
+        struct ffn_config ffn;
     } layer[MAX_LAYERS];
 };
 

@@ -26,7 +26,7 @@ static void add_delta_state(const struct demand *demand)
     const struct delta_config *delta = &demand->model->config.delta;
     const double values = (double)delta->value_heads * delta->key_width * delta->value_width;
     const double history = (double)(delta->taps - 1) * delta->channels;
-    demand->sum->bytes += (values + history) * sizeof(float) * demand->cursor->segment_count;
+    demand->sum->bytes += (values + history) * sizeof(float) * demand->segment_count;
     demand->sum->operations += DELTA_OPERATIONS * values * demand->rows;
 }
 
@@ -66,8 +66,8 @@ static void add_layer(const struct demand *demand, int layer)
     }
     ADD_PRODUCTS(demand, &attention->query, &attention->key, &attention->value, &attention->output,
                  &attention->indexer_query, &attention->indexer_key);
-    for (int i = 0; i < demand->cursor->segment_count; i++)
-        add_keys(demand, &demand->cursor->segments[i], config->block_tokens);
+    for (int i = 0; i < demand->segment_count; i++)
+        add_keys(demand, &demand->segments[i], config->block_tokens);
 }
 
 void demand_layers(const struct demand *demand)
@@ -89,8 +89,8 @@ void demand_commit(const struct demand *demand)
     const struct model_config *config = &demand->model->config;
     struct demand kept = *demand;
     kept.rows = 0;
-    for (int i = 0; i < demand->cursor->segment_count; i++)
-        kept.rows += demand->cursor->segments[i].rows;
+    for (int i = 0; i < demand->segment_count; i++)
+        kept.rows += demand->segments[i].rows;
     for (int layer = 0; layer < config->layers; layer++)
         if (config->layer[layer].recurrent)
             add_delta_state(&kept);

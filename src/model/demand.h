@@ -8,7 +8,8 @@
 struct demand {
     const struct model *model;
     enum kv_format kv;
-    const struct cursor *cursor; /* not needed for a head */
+    const struct segment *segments; /* not needed for a head */
+    int segment_count;
     int rows;
     struct workload *sum; /* gets the bytes and the operations */
 };

@@ -30,10 +30,8 @@ static void read_residual(const struct pass *pass, struct residual_op update, co
     RUN(pass, mix, (struct mix_op){reader->gates, reader->normed.values, config->streams, space->input});
 }
 
-static struct residual_op finish_sublayer(const struct pass *pass, int sublayer)
+static struct residual_op add_branch(const struct pass *pass)
 {
-    if (sublayer < 2 * pass->model->config.layers)
-        pass->observe(pass->observer, pass, sublayer);
     struct residual_op update = residual_update(pass, pass->space->residual);
     update.branch = pass->space->branch;
     update.inject = pass->model->config.low_rank ? pass->space->inject : NULL;
@@ -41,18 +39,38 @@ static struct residual_op finish_sublayer(const struct pass *pass, int sublayer)
     return update;
 }
 
-/* Takes the update that is due before the layer, and returns the one that is due after it. */
-static struct residual_op run_layer(const struct pass *pass, int layer, struct residual_op update)
+struct residual_op forward_begin(const struct pass *pass)
 {
+    const struct model_config *config = &pass->model->config;
+    struct residual_op update = residual_update(pass, pass->space->residual);
+    if (config->span.has_embedding) {
+        update.branch = pass->space->branch;
+        update.scale = config->embedding_scale;
+        update.restart = true;
+    }
+    return update;
+}
+
+struct residual_op forward_sublayer(const struct pass *pass, int sublayer, struct residual_op update)
+{
+    const int layer = sublayer / 2;
     const struct layer_weights *weights = &pass->model->weights.layers[layer];
+    if (sublayer % 2) {
+        read_residual(pass, update, &weights->ffn_reader);
+        sublayer_ffn(pass, layer);
+        return add_branch(pass);
+    }
+    if (layer == pass->model->config.ngram.layer) {
+        RUN(pass, residual, update);
+        sublayer_ngram(pass);
+        update = residual_update(pass, pass->space->residual);
+    }
     read_residual(pass, update, &weights->attention_reader);
     if (pass->model->config.layer[layer].recurrent)
         sublayer_delta(pass, layer);
     else
         sublayer_attention(pass, layer);
-    read_residual(pass, finish_sublayer(pass, 2 * layer), &weights->ffn_reader);
-    sublayer_ffn(pass, layer);
-    return finish_sublayer(pass, 2 * layer + 1);
+    return add_branch(pass);
 }
 
 /* The last update, which also gives a draft layer its input where that is the normalised residual. */
@@ -65,23 +83,8 @@ static void finish_layers(const struct pass *pass, struct residual_op update, co
     RUN(pass, residual, update);
 }
 
-void forward_layers(const struct pass *pass)
+void forward_end(const struct pass *pass, struct residual_op update)
 {
-    const struct model_config *config = &pass->model->config;
-    struct residual_op update = residual_update(pass, pass->space->residual);
-    if (config->span.has_embedding) {
-        update.branch = pass->space->branch;
-        update.scale = config->embedding_scale;
-        update.restart = true;
-    }
-    for (int layer = 0; layer < config->layers; layer++) {
-        if (layer == config->ngram.layer) {
-            RUN(pass, residual, update);
-            sublayer_ngram(pass);
-            update = residual_update(pass, pass->space->residual);
-        }
-        update = run_layer(pass, layer, update);
-    }
     finish_layers(pass, update, &pass->model->weights.head_reader);
 }
 
@@ -120,7 +123,7 @@ static void join_streams(const struct pass *pass, const float *hidden)
                          config->streams, config->width, config->epsilon});
     struct pass by_stream = *pass;
     by_stream.step.rows *= config->streams;
-    if (by_stream.step.rows > WINDOW_ROWS)
+    if (by_stream.step.rows > MAX_DECODE_ROWS)
         by_stream.step.kind = STEP_PREFILL;
     MULTIPLY(&by_stream, space->joined, {&weights->join, space->residual});
 }
@@ -140,7 +143,9 @@ void forward_draft(const struct pass *pass, const float *hidden, bool caches_onl
         read_residual(&draft, update, &pass->model->weights.layers[layer].attention_reader);
         sublayer_fill_caches(&draft, layer);
     } else {
-        finish_layers(&draft, run_layer(&draft, layer, update), &pass->model->weights.draft.head_reader);
+        const struct residual_op attended = forward_sublayer(&draft, 2 * layer, update);
+        finish_layers(&draft, forward_sublayer(&draft, 2 * layer + 1, attended),
+                      &pass->model->weights.draft.head_reader);
     }
 }
 

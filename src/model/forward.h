@@ -14,23 +14,26 @@ struct pass {
     const struct workspace *space;
     const struct sequence_state *state;
     struct expert_runner experts;
-    const struct journal *journal; /* for a tentative window and its commit; otherwise NULL */
+    const struct journal *journal; /* for a tentative decode step and its commit; otherwise NULL */
     const struct snapshot *snapshots;
     int snapshot_count;
-
-    /* Called once each of the trunk's sublayers has been queued; its output will be in space->branch. */
-    void (*observe)(void *context, const struct pass *pass, int sublayer);
-    void *observer;
 };
 
-/* From the rows in space->ngram_rows and the embeddings in space->branch, or in a later slice from space->residual, to
- * space->residual and space->hidden. */
-void forward_layers(const struct pass *pass);
+/* The trunk is queued as forward_begin, forward_sublayer for each of its 2 * layers sublayers, and forward_end. A
+ * sublayer leaves its output in space->branch. The operation that next normalises the residual adds it, so each call
+ * takes the update that the one before returned.
+ *
+ * The input is the embeddings in space->branch, or in a later slice space->residual; and space->ngram_rows by the time
+ * that their layer is queued. The result is space->residual and space->hidden. */
+struct residual_op forward_begin(const struct pass *pass);
+struct residual_op forward_sublayer(const struct pass *pass, int sublayer, struct residual_op update);
+void forward_end(const struct pass *pass, struct residual_op update);
 
 /* From step.rows rows of `residual`, which need not be this workspace's, to their logits before logit_divisor. */
 void forward_head(const struct pass *pass, float *residual, float *logits);
 
-/* Moves the recurrent state on by the rows of the cursor's segments, which a tentative window left in the journal. */
+/* Moves the recurrent state on by the rows of the step's segments, which a tentative decode step left in the journal.
+ */
 void forward_commit(const struct pass *pass);
 
 /* The draft layer, from the embeddings in space->branch and rows of `hidden` to space->draft_residual and

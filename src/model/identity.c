@@ -26,13 +26,13 @@ struct watched_file {
 };
 
 struct identity {
-    pthread_t reader;
+    struct thread reader;
     atomic_bool paused, closing;
     atomic_size_t bytes_read;
     size_t bytes; /* of all the files */
 
-    pthread_mutex_t lock; /* of all that follows */
-    pthread_cond_t changed;
+    struct mutex lock; /* of all that follows */
+    struct condition changed;
     bool started;
     struct error failure; /* for good */
     int count;
@@ -95,7 +95,7 @@ static void accept_digest(struct identity *identity, struct watched_file *watche
 static void read_file(struct identity *identity, struct watched_file *watched)
 {
     const struct file_stamp before = watched->latest;
-    pthread_mutex_unlock(&identity->lock);
+    mutex_unlock(&identity->lock);
     file_await_tick(&before);
     struct fingerprint digest;
     struct error err;
@@ -105,27 +105,27 @@ static void read_file(struct identity *identity, struct watched_file *watched)
     read = file_stamp_now(watched->file, &after, &err) && read;
     if (read && file_stamps_equal(&before, &after))
         file_digest_remember(watched->file, &before, &digest);
-    pthread_mutex_lock(&identity->lock);
+    mutex_lock(&identity->lock);
     watched->latest = after;
     if (file_stamps_equal(&before, &after) && read)
         accept_digest(identity, watched, &digest);
     else if (file_stamps_equal(&before, &after))
         identity->failure = err;
-    pthread_cond_broadcast(&identity->changed);
+    condition_broadcast(&identity->changed);
 }
 
 static void *read_files(void *argument)
 {
     struct identity *identity = argument;
-    pthread_mutex_lock(&identity->lock);
+    mutex_lock(&identity->lock);
     while (!identity->closing) {
         struct watched_file *watched = find_unread(identity);
         if (watched)
             read_file(identity, watched);
         else
-            pthread_cond_wait(&identity->changed, &identity->lock);
+            condition_wait(&identity->changed, &identity->lock);
     }
-    pthread_mutex_unlock(&identity->lock);
+    mutex_unlock(&identity->lock);
     return NULL;
 }
 
@@ -134,7 +134,7 @@ static bool wake_reader(struct identity *identity, struct error *err)
 {
     if (!identity->started)
         identity->started = thread_start(&identity->reader, "strata-identity", read_files, identity, err);
-    pthread_cond_broadcast(&identity->changed);
+    condition_broadcast(&identity->changed);
     return identity->started;
 }
 
@@ -158,8 +158,8 @@ struct identity *identity_open(const struct model *model, struct error *err)
         (void)error_no_memory(err, "the model's identity");
         return NULL;
     }
-    pthread_mutex_init(&identity->lock, NULL);
-    pthread_cond_init(&identity->changed, NULL);
+    mutex_init(&identity->lock);
+    condition_init(&identity->changed);
     watch_files(identity, model->gguf, false);
     watch_files(identity, model->sidecar, true);
     return identity;
@@ -169,14 +169,14 @@ void identity_close(struct identity *identity)
 {
     if (!identity)
         return;
-    pthread_mutex_lock(&identity->lock);
+    mutex_lock(&identity->lock);
     identity->closing = true;
-    pthread_cond_broadcast(&identity->changed);
-    pthread_mutex_unlock(&identity->lock);
+    condition_broadcast(&identity->changed);
+    mutex_unlock(&identity->lock);
     if (identity->started)
-        pthread_join(identity->reader, NULL);
-    pthread_cond_destroy(&identity->changed);
-    pthread_mutex_destroy(&identity->lock);
+        thread_join(&identity->reader);
+    condition_destroy(&identity->changed);
+    mutex_destroy(&identity->lock);
     free(identity);
 }
 
@@ -202,7 +202,7 @@ static bool check_files(struct identity *identity, double seconds, bool wants_di
     if (is_awaited(identity, wants_digests) && !wake_reader(identity, err))
         return false;
     for (const double end = clock_seconds() + seconds; is_awaited(identity, wants_digests) && clock_seconds() < end;)
-        thread_wait_for(&identity->changed, &identity->lock, POLL_SECONDS);
+        condition_wait_for(&identity->changed, &identity->lock, POLL_SECONDS);
     if (identity->failure.code != ERROR_NONE) {
         *err = identity->failure;
         return false;
@@ -219,9 +219,9 @@ static bool check_files(struct identity *identity, double seconds, bool wants_di
 
 bool identity_check(struct identity *identity, double seconds, struct error *err)
 {
-    pthread_mutex_lock(&identity->lock);
+    mutex_lock(&identity->lock);
     const bool sound = check_files(identity, seconds, false, err);
-    pthread_mutex_unlock(&identity->lock);
+    mutex_unlock(&identity->lock);
     return sound;
 }
 
@@ -237,12 +237,12 @@ static struct fingerprint join_digests(const struct identity *identity, bool of_
 
 bool identity_await(struct identity *identity, double seconds, struct model_digests *digests, struct error *err)
 {
-    pthread_mutex_lock(&identity->lock);
+    mutex_lock(&identity->lock);
     const bool known = check_files(identity, seconds, true, err) &&
                        (!find_unread(identity) || error_set(err, ERROR_AWAY, "the model's files are still being read"));
     if (known)
         *digests = (struct model_digests){join_digests(identity, false), join_digests(identity, true)};
-    pthread_mutex_unlock(&identity->lock);
+    mutex_unlock(&identity->lock);
     return known;
 }
 

@@ -66,13 +66,13 @@ void journal_lay_out(struct journal *journal, const struct model_config *config,
     for (int i = 0; i < config->layers; i++) {
         struct layer_journal *layer = &journal->layer[i];
         if (config->layer[i].recurrent) {
-            layer->projected = layout_floats(layout, WINDOW_ROWS, config->delta.channels);
-            layer->alpha = layout_floats(layout, WINDOW_ROWS, config->delta.value_heads);
-            layer->beta = layout_floats(layout, WINDOW_ROWS, config->delta.value_heads);
+            layer->projected = layout_floats(layout, MAX_DECODE_ROWS, config->delta.channels);
+            layer->alpha = layout_floats(layout, MAX_DECODE_ROWS, config->delta.value_heads);
+            layer->beta = layout_floats(layout, MAX_DECODE_ROWS, config->delta.value_heads);
         } else if (config->layer[i].block_tokens) {
-            layer->indexer_keys = layout_floats(layout, WINDOW_ROWS, config->attention.indexer_width);
+            layer->indexer_keys = layout_floats(layout, MAX_DECODE_ROWS, config->attention.indexer_width);
         }
     }
     if (config->ngram.layer >= 0)
-        journal->ngram_gated = layout_floats(layout, WINDOW_ROWS, config_residual_width(config));
+        journal->ngram_gated = layout_floats(layout, MAX_DECODE_ROWS, config_residual_width(config));
 }

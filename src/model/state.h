@@ -26,7 +26,8 @@ size_t state_block_key_bytes(const struct attention_config *attention, enum kv_f
 void state_lay_out(struct sequence_state *state, const struct model_config *config, int sequences,
                    enum kv_format format, struct layout *layout);
 
-/* What a tentative window fed to the recurrent operations, so that a commit can feed them the accepted rows again. */
+/* What a tentative decode step fed to the recurrent operations, so that a commit can feed them the accepted rows again.
+ */
 struct journal {
     struct layer_journal {
         float *projected, *alpha, *beta, *indexer_keys;

@@ -142,7 +142,7 @@ void sublayer_ffn(const struct pass *pass, int layer)
     const struct ffn_space *space = &pass->space->ffn;
     const struct projection router = {&weights->router, space->router}, gate = {&weights->gate, space->gate},
                             up = {&weights->up, space->up}, shared_gate = {&weights->shared_gate, space->shared_gate};
-    /* A window saves a launch. A chunk's picks take a while to sort, which the whole shared expert can cover. */
+    /* A decode step saves a launch. A chunk's picks take a while to sort, which the whole shared expert can cover. */
     const bool routes_first = ffn->experts && ffn->inner && pass->step.kind == STEP_PREFILL;
     if (routes_first)
         MULTIPLY(pass, pass->space->input, router, shared_gate);

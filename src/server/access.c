@@ -46,15 +46,15 @@ static bool read_key_file(struct access *access, const char *path, struct error 
 
 static bool check_lists(const struct options *options, struct error *err)
 {
-    for (int i = 0; i < options->cors.count; i++) {
-        const char *origin = options->cors.items[i], *mark = strstr(origin, SCHEME_END);
+    for (int i = 0; i < options->server.cors.count; i++) {
+        const char *origin = options->server.cors.items[i], *mark = strstr(origin, SCHEME_END);
         if (strcmp(origin, "*") != 0 && (!mark || strpbrk(mark + strlen(SCHEME_END), "/*, ")))
             return error_set(err, ERROR_USAGE,
                              "--cors must be * or one origin without a path, such as https://example.org, not '%s'",
                              origin);
     }
-    for (int i = 0; i < options->allowed_hosts.count; i++) {
-        const char *name = options->allowed_hosts.items[i];
+    for (int i = 0; i < options->server.allowed_hosts.count; i++) {
+        const char *name = options->server.allowed_hosts.items[i];
         if (!*name || strpbrk(name, ":/*, "))
             return error_set(err, ERROR_USAGE, "--allow-host must be one name without a port, not '%s'", name);
     }
@@ -65,8 +65,9 @@ bool access_init(struct access *access, const struct options *options, struct er
 {
     *access = (struct access){.options = options};
     gethostname(access->machine, sizeof access->machine - 1);
-    return check_lists(options, err) && (!options->api_key || add_key(access, options->api_key, "--api-key", err)) &&
-           (!options->api_key_file || read_key_file(access, options->api_key_file, err));
+    return check_lists(options, err) &&
+           (!options->server.api_key || add_key(access, options->server.api_key, "--api-key", err)) &&
+           (!options->server.api_key_file || read_key_file(access, options->server.api_key_file, err));
 }
 
 void access_free(struct access *access)
@@ -164,7 +165,7 @@ void access_warn_if_open(const struct access *access, const struct listener *lis
         return;
     if (!listener->loopback)
         log_warning("anyone who can reach %s can use the model; set --api-key", listener->url);
-    if (is_listed(&access->options->cors, "*"))
+    if (is_listed(&access->options->server.cors, "*"))
         log_warning("with --cors '*', any web page that you open can use the model; set --api-key");
 }
 
@@ -174,10 +175,10 @@ static bool is_own_name(const struct access *access, const char *name)
     char local[sizeof access->machine + sizeof ".local"];
     snprintf(local, sizeof local, "%s.local", access->machine);
     const struct option_list own = {
-        {"localhost", "host.docker.internal", access->machine, local, access->options->host}, .count = 5};
+        {"localhost", "host.docker.internal", access->machine, local, access->options->server.host}, .count = 5};
     struct in6_addr address;
     return inet_pton(AF_INET, name, &address) == 1 || inet_pton(AF_INET6, name, &address) == 1 ||
-           is_listed(&own, name) || is_listed(&access->options->allowed_hosts, name);
+           is_listed(&own, name) || is_listed(&access->options->server.allowed_hosts, name);
 }
 
 /* A page can point its own name at this machine, and would then count as our origin. It cannot hide that name. */
@@ -195,7 +196,7 @@ static bool check_host(const struct access *access, const char *host, struct err
 
 static bool shares_with(const struct access *access, const char *origin)
 {
-    return is_listed(&access->options->cors, origin) || is_listed(&access->options->cors, "*");
+    return is_listed(&access->options->server.cors, origin) || is_listed(&access->options->server.cors, "*");
 }
 
 static bool check_origin(const struct access *access, const char *origin, const char *host, struct error *err)
@@ -222,7 +223,7 @@ enum http_status access_check(const struct access *access, const struct http_req
 void access_share_answer(const struct access *access, struct http_request *request)
 {
     const char *origin = http_header(request, "Origin");
-    if (access->options->cors.count)
+    if (access->options->server.cors.count)
         http_add_header(request, "Vary", "Origin");
     if (origin && shares_with(access, origin))
         http_add_header(request, "Access-Control-Allow-Origin", origin);

@@ -1,7 +1,7 @@
 /* Who may use the server: API keys, and the checks that keep a foreign web page in the user's browser out. */
 #pragma once
 
-#include "base/options.h"
+#include "options/options.h"
 #include "server/http.h"
 #include "server/listener.h"
 

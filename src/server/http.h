@@ -7,7 +7,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/http_status.h"
-#include "engine/cache/owner.h"
+#include "serving/prefix_cache/owner.h"
 
 #define HTTP_BODY_LIMIT ((size_t)32 << 20)
 #define HTTP_CONNECTION_LIMIT 256

@@ -7,7 +7,7 @@
 static const struct metric_label
     running = {"requests_running", .help = "Requests that the engine works on.", "requests_processing"},
     waiting = {"requests_waiting", .help = "Requests in the queue.", "requests_deferred"},
-    cache = {"conversation_cache_bytes", .help = "The RAM that the conversation cache holds."},
+    cache = {"conversation_cache_bytes", .help = "The RAM that the prefix cache holds."},
     context = {"context_tokens", .help = "The most tokens in a conversation."};
 // clang-format on
 

@@ -19,7 +19,7 @@ const struct metric_label tally_labels[TALLY_ITEMS] = {
     [TALLY_FINISHED] = {"requests_finished", .help = "Requests that ran to their end."},
     [TALLY_CANCELLED] = {"requests_cancelled", .help = "Requests whose client left while they ran."},
     [TALLY_FAILED] = {"requests_failed", .help = "Requests in which the engine failed."},
-    [TALLY_CACHED_TOKENS] = {"cached_tokens", .help = "Prompt tokens that came from the conversation cache."},
+    [TALLY_CACHED_TOKENS] = {"cached_tokens", .help = "Prompt tokens that came from the prefix cache."},
     [TALLY_PROMPT_TOKENS] = {"prompt_tokens", .help = "Prompt tokens that were read.", .alias = "prompt_tokens"},
     [TALLY_PROMPT_SECONDS] = {"prompt_seconds", .help = "Time spent reading prompts.", .alias = "prompt_seconds"},
     [TALLY_REPLY_TOKENS] = {"reply_tokens", .help = "Tokens that were written.", .alias = "tokens_predicted"},
@@ -37,12 +37,12 @@ const struct metric_label tally_labels[TALLY_ITEMS] = {
 void monitor_init(struct monitor *monitor)
 {
     memset(monitor, 0, sizeof *monitor);
-    pthread_mutex_init(&monitor->lock, NULL);
+    mutex_init(&monitor->lock);
 }
 
 void monitor_destroy(struct monitor *monitor)
 {
-    pthread_mutex_destroy(&monitor->lock);
+    mutex_destroy(&monitor->lock);
     free(monitor->expert_map);
     free(monitor->next_map);
 }
@@ -69,11 +69,11 @@ void monitor_refresh(struct monitor *monitor, const struct scheduler *scheduler)
     struct engine_status status;
     engine_status(monitor->engine, &status);
     engine_expert_map(monitor->engine, monitor->next_map);
-    pthread_mutex_lock(&monitor->lock);
+    mutex_lock(&monitor->lock);
     monitor->view.engine = status;
     monitor->view.cache_bytes = scheduler_cache_bytes(scheduler);
     memcpy(monitor->expert_map, monitor->next_map, map_bytes(monitor));
-    pthread_mutex_unlock(&monitor->lock);
+    mutex_unlock(&monitor->lock);
 }
 
 /* Conversations that decode together share a step's time, so that the sums give the whole server's speed. */
@@ -104,7 +104,7 @@ void monitor_count(struct monitor *monitor, const struct task *task, struct tall
 {
     const struct tally now = tally_of(task);
     const long second = (long)clock_seconds();
-    pthread_mutex_lock(&monitor->lock);
+    mutex_lock(&monitor->lock);
     struct sample *sample = &monitor->view.history[second % HISTORY_SECONDS];
     if (sample->second != second)
         *sample = (struct sample){.second = second};
@@ -112,20 +112,20 @@ void monitor_count(struct monitor *monitor, const struct task *task, struct tall
         monitor->view.total.of[i] += now.of[i] - counted->of[i];
         sample->work.of[i] += now.of[i] - counted->of[i];
     }
-    pthread_mutex_unlock(&monitor->lock);
+    mutex_unlock(&monitor->lock);
     *counted = now;
 }
 
 void monitor_read(struct monitor *monitor, struct monitor_view *view)
 {
-    pthread_mutex_lock(&monitor->lock);
+    mutex_lock(&monitor->lock);
     *view = monitor->view;
-    pthread_mutex_unlock(&monitor->lock);
+    mutex_unlock(&monitor->lock);
 }
 
 void monitor_read_expert_map(struct monitor *monitor, struct buffer *cells)
 {
-    pthread_mutex_lock(&monitor->lock);
+    mutex_lock(&monitor->lock);
     buffer_append(cells, monitor->expert_map, map_bytes(monitor));
-    pthread_mutex_unlock(&monitor->lock);
+    mutex_unlock(&monitor->lock);
 }

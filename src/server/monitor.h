@@ -2,10 +2,9 @@
  * reads it, so /metrics and the page answer during the longest step. */
 #pragma once
 
-#include <pthread.h>
-
-#include "engine/scheduler.h"
+#include "base/thread.h"
 #include "engine/status.h"
+#include "serving/scheduler.h"
 
 enum tally_item {
     TALLY_FINISHED,
@@ -50,11 +49,11 @@ struct monitor_view {
     struct tally total;
     struct sample history[HISTORY_SECONDS]; /* by second, modulo its length */
     struct engine_status engine;
-    size_t cache_bytes; /* of the conversation cache */
+    size_t cache_bytes; /* of the prefix cache */
 };
 
 struct monitor {
-    pthread_mutex_t lock;
+    struct mutex lock;
     struct monitor_view view;
     uint8_t *expert_map;
     struct engine *engine;

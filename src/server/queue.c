@@ -12,14 +12,14 @@
 void queue_init(struct queue *queue, const atomic_bool *stop, struct monitor *monitor)
 {
     *queue = (struct queue){.stop = stop, .monitor = monitor};
-    pthread_mutex_init(&queue->lock, NULL);
-    pthread_cond_init(&queue->submitted, NULL);
+    mutex_init(&queue->lock);
+    condition_init(&queue->submitted);
 }
 
 void queue_destroy(struct queue *queue)
 {
-    pthread_cond_destroy(&queue->submitted);
-    pthread_mutex_destroy(&queue->lock);
+    condition_destroy(&queue->submitted);
+    mutex_destroy(&queue->lock);
 }
 
 static void move_bytes(struct buffer *to, struct buffer *from)
@@ -51,14 +51,14 @@ bool job_read_event(const struct buffer *events, size_t *offset, struct job_even
 static bool publish(struct job *job, bool with_logprobs)
 {
     job->fresh_events.failed |= shortage_take();
-    pthread_mutex_lock(&job->queue->lock);
+    mutex_lock(&job->queue->lock);
     if (with_logprobs)
         buffer_append(&job->logprobs, &job->fresh_logprobs, sizeof job->fresh_logprobs);
     if (job->fresh_events.length)
-        pthread_cond_signal(&job->changed);
+        condition_signal(&job->changed);
     move_bytes(&job->events, &job->fresh_events);
     const bool wanted = !job->cancelled && !atomic_load(job->queue->stop);
-    pthread_mutex_unlock(&job->queue->lock);
+    mutex_unlock(&job->queue->lock);
     return wanted;
 }
 
@@ -97,31 +97,31 @@ static void end_reply(struct job *job)
 
 /* The jobs that the scheduler has: no more than it can run, so that a waiting one can leave without its help. */
 struct running {
-    struct job *jobs[WINDOW_ROWS];
+    struct job *jobs[MAX_DECODE_ROWS];
     int count;
 };
 
 static void set_state(struct job *job, enum job_state state)
 {
-    pthread_mutex_lock(&job->queue->lock);
+    mutex_lock(&job->queue->lock);
     job->state = state;
     job->queue->running--;
-    pthread_cond_signal(&job->changed);
-    pthread_mutex_unlock(&job->queue->lock);
+    condition_signal(&job->changed);
+    mutex_unlock(&job->queue->lock);
 }
 
 static struct job *take_job(struct queue *queue, bool wait)
 {
-    pthread_mutex_lock(&queue->lock);
+    mutex_lock(&queue->lock);
     if (wait && !queue->first)
-        thread_wait_for(&queue->submitted, &queue->lock, POLL_SECONDS);
+        condition_wait_for(&queue->submitted, &queue->lock, POLL_SECONDS);
     struct job *job = atomic_load(queue->stop) ? NULL : queue->first;
     if (job) {
         queue->first = job->next;
         job->state = JOB_RUNNING;
         queue->running++;
     }
-    pthread_mutex_unlock(&queue->lock);
+    mutex_unlock(&queue->lock);
     return job;
 }
 
@@ -175,11 +175,11 @@ void queue_run(struct queue *queue, struct scheduler *scheduler, const struct en
 
 struct queue_load queue_load(struct queue *queue)
 {
-    pthread_mutex_lock(&queue->lock);
+    mutex_lock(&queue->lock);
     struct queue_load load = {.running = queue->running};
     for (const struct job *job = queue->first; job; job = job->next)
         load.waiting++;
-    pthread_mutex_unlock(&queue->lock);
+    mutex_unlock(&queue->lock);
     return load;
 }
 
@@ -195,11 +195,11 @@ static struct job **find_link(struct queue *queue, const struct job *job)
 void queue_submit(struct queue *queue, struct job *job)
 {
     job->queue = queue;
-    pthread_cond_init(&job->changed, NULL);
-    pthread_mutex_lock(&queue->lock);
+    condition_init(&job->changed);
+    mutex_lock(&queue->lock);
     *find_link(queue, NULL) = job;
-    pthread_cond_signal(&queue->submitted);
-    pthread_mutex_unlock(&queue->lock);
+    condition_signal(&queue->submitted);
+    mutex_unlock(&queue->lock);
 }
 
 static void drop_if_waiting(struct job *job)
@@ -213,15 +213,15 @@ static void drop_if_waiting(struct job *job)
 enum job_state job_poll(struct job *job, struct buffer *events, struct buffer *logprobs)
 {
     struct queue *queue = job->queue;
-    pthread_mutex_lock(&queue->lock);
+    mutex_lock(&queue->lock);
     if (job->state <= JOB_RUNNING && job->events.length == 0)
-        thread_wait_for(&job->changed, &queue->lock, POLL_SECONDS);
+        condition_wait_for(&job->changed, &queue->lock, POLL_SECONDS);
     if (atomic_load(queue->stop))
         drop_if_waiting(job);
     move_bytes(events, &job->events);
     move_bytes(logprobs, &job->logprobs);
     const enum job_state state = job->state;
-    pthread_mutex_unlock(&queue->lock);
+    mutex_unlock(&queue->lock);
     return state;
 }
 
@@ -230,13 +230,13 @@ void job_release(struct job *job)
     struct queue *queue = job->queue;
     if (!queue)
         return;
-    pthread_mutex_lock(&queue->lock);
+    mutex_lock(&queue->lock);
     job->cancelled = true;
     drop_if_waiting(job);
     while (job->state == JOB_RUNNING)
-        pthread_cond_wait(&job->changed, &queue->lock);
-    pthread_mutex_unlock(&queue->lock);
-    pthread_cond_destroy(&job->changed);
+        condition_wait(&job->changed, &queue->lock);
+    mutex_unlock(&queue->lock);
+    condition_destroy(&job->changed);
     buffer_free(&job->fresh_events);
     buffer_free(&job->events);
     buffer_free(&job->logprobs);

@@ -2,16 +2,16 @@
  * one thread runs them. The engine never waits for a slow client: events pile up in the job. */
 #pragma once
 
-#include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/thread.h"
 #include "chat/reply.h"
-#include "engine/scheduler.h"
 #include "server/monitor.h"
+#include "serving/scheduler.h"
 
 struct queue {
-    pthread_mutex_t lock;
-    pthread_cond_t submitted;
+    struct mutex lock;
+    struct condition submitted;
     struct job *first;
     int running;
     const atomic_bool *stop;
@@ -35,7 +35,7 @@ struct job {
     /* Under the queue's lock */
     struct queue *queue;
     struct job *next;
-    pthread_cond_t changed;
+    struct condition changed;
     enum job_state state;
     struct buffer events, logprobs; /* not yet taken */
     bool cancelled;

@@ -178,7 +178,7 @@ struct server *server_open(const struct options *options, const atomic_bool *sto
     monitor_init(&server->service.monitor);
     queue_init(&server->service.queue, stop, &server->service.monitor);
     if (access_init(&server->access, options, err) &&
-        listener_open(&server->listener, options->host, options->port, err))
+        listener_open(&server->listener, options->server.host, options->server.port, err))
         server->http =
             http_start(server->listener.socket, (struct http_handler){wants_body, route_request, server}, err);
     if (!server->http) {

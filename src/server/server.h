@@ -3,8 +3,9 @@
 
 #include <stdatomic.h>
 
-#include "engine/scheduler.h"
+#include "options/options.h"
 #include "server/listener.h"
+#include "serving/scheduler.h"
 
 struct server;
 

@@ -3,6 +3,7 @@
 
 #include <time.h>
 
+#include "options/options.h"
 #include "server/http.h"
 #include "server/queue.h"
 

@@ -2,8 +2,8 @@
  * follows the trunk, and can see a step's last row only once the next token is known. */
 #include "stage/parts.h"
 
-#include "device/peaks.h"
-#include "model/lookup.h"
+#include "device/block_maxima.h"
+#include "model/embeddings.h"
 
 static size_t hidden_values(const struct local_stage *stage)
 {
@@ -19,7 +19,7 @@ static void copy_hidden(struct local_stage *stage, float *destination, int to, c
 
 static float *draft_embeddings(const struct local_stage *stage, int rows)
 {
-    return rows > WINDOW_ROWS ? stage->host.embeddings : stage->host.draft_embeddings;
+    return rows > MAX_DECODE_ROWS ? stage->host.embeddings : stage->host.draft_embeddings;
 }
 
 void stage_upload_draft_embeddings(struct local_stage *stage, const struct pass *pass)
@@ -30,42 +30,42 @@ void stage_upload_draft_embeddings(struct local_stage *stage, const struct pass 
 
 static bool embed(struct local_stage *stage, const int32_t *tokens, int rows, struct error *err)
 {
-    const struct lookup lookup = {stage->model->weights.draft.embedding, tokens, 0, rows,
-                                  draft_embeddings(stage, rows),         NULL};
+    const struct embedding_rows lookup = {stage->model->weights.draft.embedding, tokens, 0, rows,
+                                          draft_embeddings(stage, rows),         NULL};
     pacer_wait(&stage->pacer, row_bytes(rows, stage->model->config.width));
-    return lookup_rows(stage->model, stage->devices.pool, &lookup, err);
+    return embeddings_read(stage->model, stage->devices.pool, &lookup, err);
 }
 
-/* A window for the draft layer, while it is being put together. */
-struct draft_window {
+/* A decode step for the draft layer, while it is being put together. */
+struct draft_decode {
     struct cursor cursor;
-    int32_t tokens[WINDOW_ROWS];
+    int32_t tokens[MAX_DECODE_ROWS];
     int rows;
 };
 
 /* Adds rows [first, end) of a part of the last step; `next` follows the last of them. */
-static void add_step_rows(struct local_stage *stage, struct draft_window *window, int part, int first, int end,
+static void add_step_rows(struct local_stage *stage, struct draft_decode *decode, int part, int first, int end,
                           int32_t next)
 {
     const struct segment *kept = &stage->step.segments[part];
     const int32_t *tokens = stage->input.parts[part].tokens + kept->position + 1;
-    window->cursor.segments[window->cursor.segment_count++] =
-        (struct segment){kept->sequence, kept->position + first, window->rows, end - first};
-    copy_hidden(stage, stage->window.draft_input, window->rows, stage->space->hidden, kept->first_row + first,
+    decode->cursor.segments[decode->cursor.segment_count++] =
+        (struct segment){kept->sequence, kept->position + first, decode->rows, end - first};
+    copy_hidden(stage, stage->decode.draft_input, decode->rows, stage->space->hidden, kept->first_row + first,
                 end - first);
     for (int row = first; row < end; row++)
-        window->tokens[window->rows++] = row + 1 < end ? tokens[row] : next;
+        decode->tokens[decode->rows++] = row + 1 < end ? tokens[row] : next;
 }
 
-/* After a window of the trunk nobody waits for this one, so it hides behind the preparation of the next step. */
-static bool follow_window(struct local_stage *stage, const struct draft_window *window, struct error *err)
+/* After a decode step of the trunk nobody waits for this one, so it hides behind the preparation of the next step. */
+static bool follow_decode(struct local_stage *stage, const struct draft_decode *decode, struct error *err)
 {
-    return embed(stage, window->tokens, window->rows, err) &&
-           window_start(stage, WINDOW_FOLLOW, &window->cursor, window->rows, err) &&
-           (stage->input.kind == STEP_DECODE || window_finish(stage, err));
+    return embed(stage, decode->tokens, decode->rows, err) &&
+           stage_launch(stage, GRAPH_FOLLOW, &decode->cursor, decode->rows, err) &&
+           (stage->input.kind == STEP_DECODE || stage_await(stage, err));
 }
 
-/* All of a chunk's rows but the last, which then goes the way of a window's. */
+/* All of a chunk's rows but the last, which then goes the way of a decode step's. */
 static bool follow_chunk(struct local_stage *stage, struct error *err)
 {
     const struct stage_part *part = &stage->input.parts[0];
@@ -74,15 +74,15 @@ static bool follow_chunk(struct local_stage *stage, struct error *err)
         return true;
     stage->followed += rows;
     const int32_t *tokens = part->tokens + part->position + first + 1;
-    if (rows <= WINDOW_ROWS) {
-        struct draft_window window = {0};
-        add_step_rows(stage, &window, 0, first, first + rows, tokens[rows - 1]);
-        return follow_window(stage, &window, err);
+    if (rows <= MAX_DECODE_ROWS) {
+        struct draft_decode decode = {0};
+        add_step_rows(stage, &decode, 0, first, first + rows, tokens[rows - 1]);
+        return follow_decode(stage, &decode, err);
     }
     if (!embed(stage, tokens, rows, err))
         return false;
     const struct pass pass = stage_chunk_pass(stage, (struct segment){part->sequence, part->position + first, 0, rows});
-    profile_count_step(stage, WINDOW_FOLLOW, &(struct cursor){.segment_count = 1, .segments = {pass.step.chunk}}, rows);
+    profile_count_step(stage, GRAPH_FOLLOW, &(struct cursor){.segment_count = 1, .segments = {pass.step.chunk}}, rows);
     device_mark(stage->device, PART_DRAFT);
     stage_upload_draft_embeddings(stage, &pass);
     forward_draft(&pass, stage->space->hidden + first * hidden_values(stage), true);
@@ -91,13 +91,13 @@ static bool follow_chunk(struct local_stage *stage, struct error *err)
 }
 
 /* Of the rows that the draft layer has yet to see. One that it saw with a guess is shown again. */
-static bool gather_step(struct local_stage *stage, struct draft_window *window, const int32_t *next, struct error *err)
+static bool gather_step(struct local_stage *stage, struct draft_decode *decode, const int32_t *next, struct error *err)
 {
-    if ((stage->caught_up && !window_finish(stage, err)) || !follow_chunk(stage, err))
+    if ((stage->caught_up && !stage_await(stage, err)) || !follow_chunk(stage, err))
         return false;
     for (int part = 0; part < stage->step.segment_count; part++) {
         const int rows = stage->step.segments[part].rows;
-        add_step_rows(stage, window, part, stage->caught_up ? rows - 1 : stage->followed, rows, next[part]);
+        add_step_rows(stage, decode, part, stage->caught_up ? rows - 1 : stage->followed, rows, next[part]);
     }
     stage->caught_up = true;
     return true;
@@ -105,8 +105,8 @@ static bool gather_step(struct local_stage *stage, struct draft_window *window, 
 
 bool stage_follow(struct local_stage *stage, const int32_t *next, struct error *err)
 {
-    struct draft_window window = {0};
-    return gather_step(stage, &window, next, err) && follow_window(stage, &window, err);
+    struct draft_decode decode = {0};
+    return gather_step(stage, &decode, next, err) && follow_decode(stage, &decode, err);
 }
 
 bool stage_catch_up(struct local_stage *stage, struct error *err)
@@ -115,7 +115,7 @@ bool stage_catch_up(struct local_stage *stage, struct error *err)
         gpu_queue_follow(stage->devices.gpu, QUEUE_MAIN, stage->committed);
     if (!stage->rows || stage->caught_up || !config_has_draft_layer(&stage->model->config))
         return true;
-    int32_t guesses[WINDOW_ROWS];
+    int32_t guesses[MAX_DECODE_ROWS];
     for (int part = 0; part < stage->step.segment_count; part++) {
         const struct segment *kept = &stage->step.segments[part];
         guesses[part] = stage->input.parts[part].tokens[kept->position + kept->rows - (stage->input.upcoming ? 0 : 1)];
@@ -124,23 +124,23 @@ bool stage_catch_up(struct local_stage *stage, struct error *err)
 }
 
 /* Runs the whole layer, and guesses from each segment's last row. */
-static bool run_draft_window(struct local_stage *stage, const struct draft_window *window, int32_t *guesses,
+static bool run_draft_decode(struct local_stage *stage, const struct draft_decode *decode, int32_t *guesses,
                              struct error *err)
 {
-    const struct cursor *cursor = &window->cursor;
-    if (!embed(stage, window->tokens, window->rows, err) ||
-        !window_start(stage, WINDOW_DRAFT, cursor, window->rows, err))
+    const struct cursor *cursor = &decode->cursor;
+    if (!embed(stage, decode->tokens, decode->rows, err) ||
+        !stage_launch(stage, GRAPH_DRAFT, cursor, decode->rows, err))
         return false;
     stage->guesses = *cursor;
     for (int i = 0; i < cursor->segment_count; i++)
-        copy_hidden(stage, stage->window.draft_last, i, stage->window.workspace.draft_residual,
+        copy_hidden(stage, stage->decode.draft_last, i, stage->decode.workspace.draft_residual,
                     cursor->segments[i].first_row + cursor->segments[i].rows - 1, 1);
     stage->logits_count = 0;
-    if (!window_start(stage, WINDOW_DRAFT_HEAD, cursor, cursor->segment_count, err) || !window_finish(stage, err))
+    if (!stage_launch(stage, GRAPH_DRAFT_HEAD, cursor, cursor->segment_count, err) || !stage_await(stage, err))
         return false;
-    const int peaks = stage_peak_count(&stage->model->config);
+    const int maxima = stage_logit_blocks(&stage->model->config);
     for (int i = 0; i < cursor->segment_count; i++)
-        guesses[i] = highest_peak(stage->host.peaks + (size_t)i * peaks, peaks).id;
+        guesses[i] = highest_maximum(stage->host.maxima + (size_t)i * maxima, maxima).id;
     return true;
 }
 
@@ -148,37 +148,37 @@ static bool run_draft_window(struct local_stage *stage, const struct draft_windo
 static void keep_open_blocks(struct local_stage *stage, bool restore)
 {
     const struct model_config *config = &stage->model->config;
-    const int width = config->attention.indexer_width;
+    const int width = config->layer[config->layers].attention.indexer_width;
     for (int part = 0; config->layer[config->layers].block_tokens && part < stage->step.segment_count; part++) {
         const size_t offset = stage->step.segments[part].sequence * stage->state.recurrent_bytes / sizeof(float);
         float *open = stage->state.layer[config->layers].open_block + offset;
-        float *kept = stage->window.draft_open_blocks + part * width;
+        float *kept = stage->decode.draft_open_blocks + part * width;
         stage->device->ops->copy(stage->device, restore ? open : kept, restore ? kept : open, row_bytes(1, width));
     }
 }
 
 bool stage_draft_first(struct local_stage *stage, int32_t *tokens, struct error *err)
 {
-    struct draft_window window = {0};
-    const bool guessed = gather_step(stage, &window, tokens, err) && run_draft_window(stage, &window, tokens, err);
+    struct draft_decode decode = {0};
+    const bool guessed = gather_step(stage, &decode, tokens, err) && run_draft_decode(stage, &decode, tokens, err);
     keep_open_blocks(stage, false);
     return guessed;
 }
 
 bool stage_draft_next(struct local_stage *stage, int32_t *guesses, struct error *err)
 {
-    struct draft_window window = {0};
+    struct draft_decode decode = {0};
     for (int i = 0; i < stage->guesses.segment_count; i++) {
         const struct segment *last = &stage->guesses.segments[i];
         if (guesses[i] < 0)
             continue;
-        copy_hidden(stage, stage->window.draft_input, window.rows, stage->window.workspace.draft_hidden,
+        copy_hidden(stage, stage->decode.draft_input, decode.rows, stage->decode.workspace.draft_hidden,
                     last->first_row + last->rows - 1, 1);
-        window.cursor.segments[window.cursor.segment_count++] =
-            (struct segment){last->sequence, last->position + last->rows, window.rows, 1};
-        window.tokens[window.rows++] = guesses[i];
+        decode.cursor.segments[decode.cursor.segment_count++] =
+            (struct segment){last->sequence, last->position + last->rows, decode.rows, 1};
+        decode.tokens[decode.rows++] = guesses[i];
     }
-    return run_draft_window(stage, &window, guesses, err);
+    return run_draft_decode(stage, &decode, guesses, err);
 }
 
 void stage_draft_end(struct local_stage *stage)
@@ -193,11 +193,11 @@ const float *stage_draft_row(struct local_stage *stage, int row, int32_t next, s
                      row);
         return NULL;
     }
-    struct draft_window window = {0};
-    add_step_rows(stage, &window, 0, row, row + 1, next);
+    struct draft_decode decode = {0};
+    add_step_rows(stage, &decode, 0, row, row + 1, next);
     stage->caught_up = ++stage->followed == stage->rows;
-    int32_t guesses[WINDOW_ROWS];
-    if (!run_draft_window(stage, &window, guesses, err))
+    int32_t guesses[MAX_DECODE_ROWS];
+    if (!run_draft_decode(stage, &decode, guesses, err))
         return NULL;
     stage_download_logits(stage, 1);
     return stage->device->ops->wait(stage->device, err) ? stage->host.logits : NULL;

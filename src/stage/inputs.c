@@ -1,6 +1,6 @@
 #include "stage/inputs.h"
 
-#include "model/lookup.h"
+#include "model/embeddings.h"
 
 static int ngram_width(const struct local_stage *stage)
 {
@@ -22,7 +22,7 @@ static bool was_announced(const struct local_stage *stage, const struct stage_pa
 static void request_ngrams(const struct local_stage *stage, const struct stage_part *part)
 {
     if (!stage->announced)
-        lookup_prefetch(stage->model, stage->devices.pool, part->tokens, part->position, part->rows);
+        embeddings_prefetch(stage->model, stage->devices.pool, part->tokens, part->position, part->rows);
 }
 
 bool inputs_read(struct local_stage *stage, enum step_kind kind, const struct stage_part *part, size_t first_row,
@@ -30,8 +30,8 @@ bool inputs_read(struct local_stage *stage, enum step_kind kind, const struct st
 {
     const struct model *model = stage->model;
     const bool embeds = model->config.span.has_embedding;
-    struct lookup lookup = {embeds ? model->weights.embedding : NULL, part->tokens, part->position, part->rows,
-                            .embeddings = stage->host.embeddings + first_row * model->config.width};
+    struct embedding_rows lookup = {embeds ? model->weights.embedding : NULL, part->tokens, part->position, part->rows,
+                                    .embeddings = stage->host.embeddings + first_row * model->config.width};
     stage->announced = was_announced(stage, part);
     stage->read_failure.code = ERROR_NONE;
     if (!reads_ngrams_late(stage, kind)) {
@@ -39,7 +39,7 @@ bool inputs_read(struct local_stage *stage, enum step_kind kind, const struct st
         lookup.ngram_rows = stage->host.ngram_rows + first_row * ngram_width(stage);
     }
     pacer_wait(&stage->pacer, row_bytes(part->rows, (embeds ? model->config.width : 0) + ngram_width(stage)));
-    return lookup_rows(model, stage->devices.pool, &lookup, err);
+    return embeddings_read(model, stage->devices.pool, &lookup, err);
 }
 
 static void upload_ngrams(struct local_stage *stage, const struct pass *pass)
@@ -64,8 +64,9 @@ static void read_ngrams_late(struct local_stage *stage, const struct pass *pass,
         request_ngrams(stage, part);
     if (sublayer != 2 * stage->model->config.ngram.layer - 1)
         return;
-    const struct lookup lookup = {NULL, part->tokens, part->position, part->rows, .ngram_rows = stage->host.ngram_rows};
-    (void)lookup_rows(stage->model, stage->devices.pool, &lookup, &stage->read_failure);
+    const struct embedding_rows lookup = {NULL, part->tokens, part->position, part->rows,
+                                          .ngram_rows = stage->host.ngram_rows};
+    (void)embeddings_read(stage->model, stage->devices.pool, &lookup, &stage->read_failure);
     upload_ngrams(stage, pass);
 }
 
@@ -77,7 +78,7 @@ static void announce_ngrams(const struct local_stage *stage, int layer)
     const int busy = MAX(model->config.ngram.layer - 1, 0), turn = layer - busy, turns = model->config.layers - busy;
     const int first = stage->input.upcoming * turn / turns, end = stage->input.upcoming * (turn + 1) / turns;
     if (turn >= 0)
-        lookup_prefetch(model, stage->devices.pool, part->tokens, part->position + part->rows + first, end - first);
+        embeddings_prefetch(model, stage->devices.pool, part->tokens, part->position + part->rows + first, end - first);
 }
 
 void inputs_follow_sublayer(struct local_stage *stage, const struct pass *pass, int sublayer)

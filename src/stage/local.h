@@ -11,7 +11,7 @@ struct stage_plan {
     bool on_gpu, exact;
     enum kv_format kv;
     int context, sequences;
-    int window;       /* the most rows of one sequence in a window with drafts */
+    int spec_rows;    /* the most rows of one sequence in a decode step with drafts */
     int chunk;        /* the most rows in a step */
     double cpu_share; /* a fraction, SHARE_AUTO or SHARE_OFF */
     int share_limit;  /* only a chunk with fewer rows may be shared */
@@ -51,7 +51,7 @@ struct local_stage;
 /* Makes room for `model`, a slice. It and the devices must outlive the stage, which is closed by its verb. */
 struct local_stage *stage_open(struct model *model, const struct stage_plan *plan, struct stage_devices devices,
                                struct error *err);
-struct stage *stage_verbs(struct local_stage *stage);
+struct stage *stage_base(struct local_stage *stage);
 
 /* Gives all the stages their weights, once they are open. It page-locks the experts meanwhile, which may take all that
  * the driver allows, and neighbours share pages of a mapped file. The first stage must be the last to close. */
@@ -68,7 +68,7 @@ bool stage_has_step(const struct local_stage *stage);
 
 /* The logits of a row of the last step, valid until the next call. */
 const float *stage_logits(struct local_stage *stage, int row, struct error *err);
-const struct peak *stage_peaks(const struct local_stage *stage, const float *logits);
+const struct block_maximum *stage_block_maxima(const struct local_stage *stage, const float *logits);
 
 /* Shows the last step to the draft layer, given the token that follows each part. */
 bool stage_follow(struct local_stage *stage, const int32_t *next, struct error *err);

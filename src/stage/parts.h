@@ -1,33 +1,38 @@
 /* Shared by the files of a stage: setup.c loads it, steps.c runs the trunk on what inputs.c reads, drafts.c runs the
- * draft layer, windows.c records and replays, sequences.c looks after pages and saved state, and report.c and profile.c
- * tell how it is doing. */
+ * draft layer, decode steps.c records and replays, sequences.c looks after pages and saved state, and report.c and
+ * profile.c tell how it is doing. */
 #pragma once
 
 #include "experts/chunk_service.h"
-#include "experts/window_service.h"
+#include "experts/decode_service.h"
 #include "model/forward.h"
 #include "stage/local.h"
 #include "stage/pages.h"
 #include "stage/profile.h"
 
-enum window_kind {
-    WINDOW_TRUNK,
-    WINDOW_VERIFY, /* the trunk, tentatively */
-    WINDOW_COMMIT,
-    WINDOW_FOLLOW, /* only fills the draft layer's caches */
-    WINDOW_DRAFT,
-    WINDOW_DRAFT_HEAD,
-    WINDOW_KINDS,
+struct cursor {
+    struct segment segments[MAX_DECODE_ROWS];
+    int32_t segment_count;
 };
 
-/* A window's own buffers, on the device. */
-struct window_space {
+enum graph_kind {
+    GRAPH_DECODE,
+    GRAPH_VERIFY, /* the trunk, tentatively */
+    GRAPH_COMMIT,
+    GRAPH_FOLLOW, /* only fills the draft layer's caches */
+    GRAPH_DRAFT,
+    GRAPH_DRAFT_HEAD,
+    GRAPH_KINDS,
+};
+
+/* A decode step's own buffers, on the device. */
+struct decode_space {
     struct workspace workspace;
     struct journal journal;
     struct cursor *cursor;
     int32_t *page_numbers;
     float *logits;
-    struct peak *peaks;
+    struct block_maximum *maxima;
 
     /* With a draft layer on a GPU a commit runs beside the first draft, and so has these to itself. */
     struct workspace commit_workspace;
@@ -47,14 +52,14 @@ size_t loan_lay_out(struct loan *loan, const struct model *model, const struct s
 
 /* What travels to and from the device; page-locked for a GPU. */
 struct host_space {
-    struct cursor *cursors; /* by kind, so that a window need not have ended when the next kind is prepared */
+    struct cursor *cursors; /* by kind, so that a decode step need not have ended when the next kind is prepared */
     int32_t *page_numbers;
     float *embeddings, *draft_embeddings, *ngram_rows, *logits;
-    struct peak *peaks;
+    struct block_maximum *maxima;
 };
 
 struct local_stage {
-    struct stage verbs;
+    struct stage base;
     struct model *model;
     struct stage_plan plan;
     struct stage_devices devices;
@@ -65,15 +70,15 @@ struct local_stage {
     size_t memory_bytes, host_bytes;
     struct sequence_state state;
     struct page_table pages;
-    struct window_space window;
+    struct decode_space decode;
     struct host_space host;
 
     /* A mixture of experts has one of these. */
     struct offload *offload;
     struct host_experts host_experts;
 
-    struct gpu_graph *graphs[WINDOW_KINDS][WINDOW_ROWS]; /* by rows - 1, recorded when first needed */
-    struct gpu_fence *committed;                         /* NULL unless commits run in the background */
+    struct gpu_graph *graphs[GRAPH_KINDS][MAX_DECODE_ROWS]; /* by rows - 1, recorded when first needed */
+    struct gpu_fence *committed;                            /* NULL unless commits run in the background */
 
     /* The current or the last step. Its segments are what was kept of its parts. */
     struct stage_input input;
@@ -94,18 +99,18 @@ struct local_stage {
     struct profiler *profiler; /* NULL unless profiling */
 };
 
-static inline struct local_stage *stage_of(struct stage *verbs)
+static inline struct local_stage *stage_of(struct stage *base)
 {
-    return (struct local_stage *)verbs;
+    return (struct local_stage *)base;
 }
 
-bool stage_run(struct stage *verbs, const struct stage_input *input, struct error *err);
-bool stage_commit(struct stage *verbs, const int *kept, struct error *err);
-void stage_truncate(struct stage *verbs, int sequence, int count);
-bool stage_save(struct stage *verbs, const struct stage_saving *saving, struct error *err);
-bool stage_restore(struct stage *verbs, const struct stage_restoration *saved, struct error *err);
-struct expert_counts stage_count_experts(struct stage *verbs);
-void stage_report(struct stage *verbs, struct stage_report *report, uint8_t *heat);
+bool stage_run(struct stage *base, const struct stage_input *input, struct error *err);
+bool stage_commit(struct stage *base, const int *kept, struct error *err);
+void stage_truncate(struct stage *base, int sequence, int count);
+bool stage_save(struct stage *base, const struct stage_saving *saving, struct error *err);
+bool stage_restore(struct stage *base, const struct stage_restoration *saved, struct error *err);
+struct expert_counts stage_count_experts(struct stage *base);
+void stage_report(struct stage *base, struct stage_report *report, uint8_t *heat);
 
 /* Shows the last step to the draft layer, with a guess at what follows it, unless the layer has seen it. Later
  * work also comes after the step's commit. */
@@ -116,24 +121,25 @@ static inline size_t row_bytes(int rows, int width)
     return sizeof(float) * rows * width;
 }
 
-struct pass stage_window_pass(struct local_stage *stage, int rows);
+struct pass stage_decode_pass(struct local_stage *stage, int rows);
 struct pass stage_chunk_pass(struct local_stage *stage, struct segment chunk); /* in the loan */
 void stage_upload_draft_embeddings(struct local_stage *stage, const struct pass *pass);
 void stage_queue_trunk(struct local_stage *stage, const struct pass *pass);
 
-/* Of the rows in window.logits. */
-void stage_download_peaks(struct local_stage *stage, const struct pass *pass);
+/* Of the rows in decode step.logits. */
+void stage_download_maxima(struct local_stage *stage, const struct pass *pass);
 void stage_download_logits(struct local_stage *stage, int rows);
 
-static inline int stage_peak_count(const struct model_config *config)
+static inline int stage_logit_blocks(const struct model_config *config)
 {
-    return DIVIDE_UP(config->vocabulary, PEAK_BLOCK);
+    return DIVIDE_UP(config->vocabulary, LOGIT_BLOCK);
 }
 
-/* Queues a window, from a graph on a GPU, and answers its misses. Until window_finish the host's inputs are in use. */
-bool window_start(struct local_stage *stage, enum window_kind kind, const struct cursor *cursor, int rows,
+/* Queues a decode step, from a graph on a GPU, and answers its misses. Until stage_await the host's inputs are in use.
+ */
+bool stage_launch(struct local_stage *stage, enum graph_kind kind, const struct cursor *cursor, int rows,
                   struct error *err);
-bool window_finish(struct local_stage *stage, struct error *err);
+bool stage_await(struct local_stage *stage, struct error *err);
 
 /* Page-locked for a GPU. */
 void *stage_allocate_host(struct local_stage *stage, size_t bytes, const char *what, struct error *err);
@@ -142,9 +148,9 @@ void stage_free_host(struct local_stage *stage, void *memory, size_t bytes);
 /* They are recorded again when next needed. */
 void stage_forget_graphs(struct local_stage *stage);
 
-/* These count the work of a profile, and do nothing without one. A window's routing is fetched as each layer is queued,
- * and counted once the window has finished. */
-void profile_count_step(struct local_stage *stage, enum window_kind kind, const struct cursor *cursor, int rows);
+/* These count the work of a profile, and do nothing without one. A decode step's routing is fetched as each layer is
+ * queued, and counted once the decode step has finished. */
+void profile_count_step(struct local_stage *stage, enum graph_kind kind, const struct cursor *cursor, int rows);
 void profile_count_head(struct local_stage *stage, int rows);
 void profile_fetch_routing(const struct local_stage *stage, const struct pass *pass, int layer);
 void profile_count_routing(struct local_stage *stage);

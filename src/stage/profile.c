@@ -13,8 +13,8 @@ struct profiler {
     struct workload link;
     double chunk_bytes;
 
-    int32_t (*chosen)[WINDOW_PICKS]; /* by layer; page-locked for a GPU */
-    struct layer_range unread;       /* the layers of a window that has not been counted yet */
+    int32_t (*chosen)[MAX_DECODE_PICKS]; /* by layer; page-locked for a GPU */
+    struct layer_range unread;           /* the layers of a decode step that has not been counted yet */
     int unread_rows;
 };
 
@@ -72,7 +72,8 @@ static void count_trunk(struct local_stage *stage, const struct cursor *cursor, 
     struct profiler *profiler = stage->profiler;
     struct stage_profile *counted = &profiler->counted;
     const struct expert_set *set = &stage->model->weights.experts;
-    demand_layers(&(struct demand){stage->model, stage->plan.kv, cursor, rows, &counted->parts[PART_DENSE]});
+    demand_layers(&(struct demand){stage->model, stage->plan.kv, cursor->segments, cursor->segment_count, rows,
+                                   &counted->parts[PART_DENSE]});
     for (int layer = 0; layer < MIN(set->layer_count, set->trunk_layers); layer++)
         profiler->routed.operations +=
             rows * set->layers[layer].shape.used * expert_pick_operations(&set->layers[layer].shape);
@@ -85,30 +86,31 @@ static void count_trunk(struct local_stage *stage, const struct cursor *cursor, 
         profile_count_head(stage, rows);
 }
 
-void profile_count_step(struct local_stage *stage, enum window_kind kind, const struct cursor *cursor, int rows)
+void profile_count_step(struct local_stage *stage, enum graph_kind kind, const struct cursor *cursor, int rows)
 {
     struct profiler *profiler = stage->profiler;
     if (!profiler)
         return;
-    const struct demand drafting = {stage->model, stage->plan.kv, cursor, rows, &profiler->counted.parts[PART_DRAFT]};
-    if (kind == WINDOW_TRUNK || kind == WINDOW_VERIFY)
+    const struct demand drafting = {stage->model,          stage->plan.kv, cursor->segments,
+                                    cursor->segment_count, rows,           &profiler->counted.parts[PART_DRAFT]};
+    if (kind == GRAPH_DECODE || kind == GRAPH_VERIFY)
         count_trunk(stage, cursor, rows);
-    else if (kind == WINDOW_DRAFT_HEAD)
+    else if (kind == GRAPH_DRAFT_HEAD)
         demand_draft_head(&drafting);
-    else if (kind != WINDOW_COMMIT)
-        demand_draft(&drafting, kind == WINDOW_FOLLOW);
+    else if (kind != GRAPH_COMMIT)
+        demand_draft(&drafting, kind == GRAPH_FOLLOW);
     else if (!stage->committed)
         demand_commit(&drafting);
-    if (kind == WINDOW_DRAFT) {
+    if (kind == GRAPH_DRAFT) {
         profiler->unread = (struct layer_range){stage->model->config.layers, stage->model->config.blocks};
         profiler->unread_rows = rows;
     }
 }
 
-/* One row's picks are distinct, so only a window of several needs to be looked at. */
+/* One row's picks are distinct, so only a decode step of several needs to be looked at. */
 void profile_fetch_routing(const struct local_stage *stage, const struct pass *pass, int layer)
 {
-    const int rows = pass->step.rows, used = stage->model->config.ffn.used;
+    const int rows = pass->step.rows, used = stage->model->config.layer[layer].ffn.used;
     if (stage->profiler && used && rows > 1 && pass->step.kind == STEP_DECODE)
         stage->device->ops->download(stage->device, stage->profiler->chosen[layer], pass->space->ffn.chosen,
                                      sizeof(int32_t) * rows * used);

@@ -1,8 +1,8 @@
 #include "stage/parts.h"
 
-struct expert_counts stage_count_experts(struct stage *verbs)
+struct expert_counts stage_count_experts(struct stage *base)
 {
-    const struct offload *offload = stage_of(verbs)->offload;
+    const struct offload *offload = stage_of(base)->offload;
     return offload ? offload_counts(offload) : (struct expert_counts){0};
 }
 
@@ -18,9 +18,9 @@ static void count_cached_experts(const struct offload *offload, struct stage_rep
     }
 }
 
-void stage_report(struct stage *verbs, struct stage_report *report, uint8_t *heat)
+void stage_report(struct stage *base, struct stage_report *report, uint8_t *heat)
 {
-    const struct local_stage *stage = stage_of(verbs);
+    const struct local_stage *stage = stage_of(base);
     const struct expert_set *set = &stage->model->weights.experts;
     const struct stage_sizes sizes = stage_sizes(stage->model, &stage->plan);
     *report = (struct stage_report){.experts = expert_set_count(set), .ram[MEMORY_BUFFERS] = sizes.host_buffers};

@@ -17,7 +17,7 @@ size_t stage_unpaged_bytes(const struct local_stage *stage)
 
 void stage_reserve_pages(struct local_stage *stage, const struct stage_part *part)
 {
-    const int guesses = config_has_draft_layer(&stage->model->config) ? WINDOW_ROWS : 0;
+    const int guesses = config_has_draft_layer(&stage->model->config) ? MAX_DECODE_ROWS : 0;
     const int end = MIN(part->position + part->rows + guesses, stage->plan.context);
     const int first = part->position / PAGE_TOKENS;
     page_table_grow(&stage->pages, part->sequence, DIVIDE_UP(end, PAGE_TOKENS));
@@ -33,7 +33,7 @@ void stage_reserve_pages(struct local_stage *stage, const struct stage_part *par
 void stage_upload_page_table(struct local_stage *stage)
 {
     if (stage->pages.changed)
-        stage->device->ops->upload(stage->device, stage->window.page_numbers, stage->pages.numbers,
+        stage->device->ops->upload(stage->device, stage->decode.page_numbers, stage->pages.numbers,
                                    sizeof(int32_t) * stage->plan.sequences * stage->pages.width);
     stage->pages.changed = false;
 }
@@ -41,22 +41,22 @@ void stage_upload_page_table(struct local_stage *stage)
 /* The last step's buffers may be about to become pages, or its pages someone else's. */
 static bool close_step(struct local_stage *stage, struct error *err)
 {
-    const bool caught_up = stage_catch_up(stage, err) && window_finish(stage, err);
+    const bool caught_up = stage_catch_up(stage, err) && stage_await(stage, err);
     stage->rows = 0;
     return caught_up;
 }
 
-void stage_truncate(struct stage *verbs, int sequence, int count)
+void stage_truncate(struct stage *base, int sequence, int count)
 {
-    struct local_stage *stage = stage_of(verbs);
+    struct local_stage *stage = stage_of(base);
     struct error reported_by_the_next_step;
     close_step(stage, &reported_by_the_next_step);
     page_table_cut(&stage->pages, sequence, DIVIDE_UP(count, PAGE_TOKENS));
 }
 
-bool stage_save(struct stage *verbs, const struct stage_saving *saving, struct error *err)
+bool stage_save(struct stage *base, const struct stage_saving *saving, struct error *err)
 {
-    struct local_stage *stage = stage_of(verbs);
+    struct local_stage *stage = stage_of(base);
     struct device *device = stage->device;
     if (!stage_catch_up(stage, err))
         return false;
@@ -70,9 +70,9 @@ bool stage_save(struct stage *verbs, const struct stage_saving *saving, struct e
     return device->ops->wait(device, err);
 }
 
-bool stage_restore(struct stage *verbs, const struct stage_restoration *saved, struct error *err)
+bool stage_restore(struct stage *base, const struct stage_restoration *saved, struct error *err)
 {
-    struct local_stage *stage = stage_of(verbs);
+    struct local_stage *stage = stage_of(base);
     struct device *device = stage->device;
     if (!close_step(stage, err))
         return false;

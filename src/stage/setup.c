@@ -19,7 +19,7 @@ static int table_width(const struct stage_plan *plan)
 
 static int logit_rows(const struct model_config *config)
 {
-    return config->span.has_head ? WINDOW_ROWS : 0;
+    return config->span.has_head ? MAX_DECODE_ROWS : 0;
 }
 
 static bool commits_in_background(const struct model *model, const struct stage_plan *plan)
@@ -27,25 +27,26 @@ static bool commits_in_background(const struct model *model, const struct stage_
     return plan->on_gpu && config_has_draft_layer(&model->config);
 }
 
-static void lay_out_window(struct window_space *window, const struct model *model, const struct stage_plan *plan,
+static void lay_out_decode(struct decode_space *decode, const struct model *model, const struct stage_plan *plan,
                            struct layout *layout)
 {
     const struct model_config *config = &model->config;
-    workspace_lay_out(&window->workspace, config, workspace_shape(plan, WINDOW_ROWS), layout);
-    window->cursor = layout_take(layout, 1, sizeof *window->cursor);
-    window->page_numbers = layout_take(layout, plan->sequences, table_width(plan) * sizeof(int32_t));
-    window->logits = layout_floats(layout, logit_rows(config), config->vocabulary);
-    window->peaks = layout_take(layout, logit_rows(config), stage_peak_count(config) * sizeof(struct peak));
+    workspace_lay_out(&decode->workspace, config, workspace_shape(plan, MAX_DECODE_ROWS), layout);
+    decode->cursor = layout_take(layout, 1, sizeof *decode->cursor);
+    decode->page_numbers = layout_take(layout, plan->sequences, table_width(plan) * sizeof(int32_t));
+    decode->logits = layout_floats(layout, logit_rows(config), config->vocabulary);
+    decode->maxima = layout_take(layout, logit_rows(config), stage_logit_blocks(config) * sizeof(struct block_maximum));
     if (commits_in_background(model, plan)) {
-        workspace_lay_out(&window->commit_workspace, config, workspace_shape(plan, WINDOW_ROWS), layout);
-        window->commit_cursor = layout_take(layout, 1, sizeof *window->commit_cursor);
+        workspace_lay_out(&decode->commit_workspace, config, workspace_shape(plan, MAX_DECODE_ROWS), layout);
+        decode->commit_cursor = layout_take(layout, 1, sizeof *decode->commit_cursor);
     }
-    if (plan->window > 1)
-        journal_lay_out(&window->journal, config, layout);
+    if (plan->spec_rows > 1)
+        journal_lay_out(&decode->journal, config, layout);
     if (config_has_draft_layer(config)) {
-        window->draft_input = layout_floats(layout, WINDOW_ROWS, config_residual_width(config));
-        window->draft_last = layout_floats(layout, WINDOW_ROWS, config_residual_width(config));
-        window->draft_open_blocks = layout_floats(layout, WINDOW_ROWS, config->attention.indexer_width);
+        decode->draft_input = layout_floats(layout, MAX_DECODE_ROWS, config_residual_width(config));
+        decode->draft_last = layout_floats(layout, MAX_DECODE_ROWS, config_residual_width(config));
+        decode->draft_open_blocks =
+            layout_floats(layout, MAX_DECODE_ROWS, config->layer[config->layers].attention.indexer_width);
     }
 }
 
@@ -54,14 +55,15 @@ static size_t lay_out_host(struct host_space *host, const struct model *model, c
 {
     const struct model_config *config = &model->config;
     struct layout layout = {.base = base};
-    host->cursors = layout_take(&layout, WINDOW_KINDS, sizeof *host->cursors);
+    host->cursors = layout_take(&layout, GRAPH_KINDS, sizeof *host->cursors);
     host->page_numbers = layout_take(&layout, plan->sequences, table_width(plan) * sizeof(int32_t));
     const bool embeds = config->span.has_embedding || config_has_draft_layer(config);
     host->embeddings = layout_floats(&layout, embeds ? stage_most_rows(plan) : 0, config->width);
-    host->draft_embeddings = layout_floats(&layout, config_has_draft_layer(config) ? WINDOW_ROWS : 0, config->width);
+    host->draft_embeddings =
+        layout_floats(&layout, config_has_draft_layer(config) ? MAX_DECODE_ROWS : 0, config->width);
     host->ngram_rows = layout_floats(&layout, stage_most_rows(plan), config->ngram.heads * config->ngram.head_width);
     host->logits = layout_floats(&layout, logit_rows(config), config->vocabulary);
-    host->peaks = layout_take(&layout, logit_rows(config), stage_peak_count(config) * sizeof(struct peak));
+    host->maxima = layout_take(&layout, logit_rows(config), stage_logit_blocks(config) * sizeof(struct block_maximum));
     return layout.used;
 }
 
@@ -93,7 +95,7 @@ struct stage_sizes stage_sizes(const struct model *model, const struct stage_pla
     struct layout state = {0}, buffers = {0};
     struct sequence_state sequences;
     state_lay_out(&sequences, &model->config, plan->sequences, plan->kv, &state);
-    lay_out_window(&(struct window_space){0}, model, plan, &buffers);
+    lay_out_decode(&(struct decode_space){0}, model, plan, &buffers);
     struct stage_sizes sizes = {
         .weights = model_vector_bytes(model) + (plan->on_gpu ? model_matrix_bytes(model) : 0),
         .state = state.used,
@@ -104,7 +106,7 @@ struct stage_sizes stage_sizes(const struct model *model, const struct stage_pla
     };
     if (has_offload(model, plan)) {
         const struct expert_set *experts = &model->weights.experts;
-        sizes.buffers += window_service_device_bytes(experts) + ROUND_UP(sizeof(struct link_timer), LAYOUT_ALIGNMENT);
+        sizes.buffers += decode_service_device_bytes(experts) + ROUND_UP(sizeof(struct link_timer), LAYOUT_ALIGNMENT);
         sizes.host_buffers += chunk_service_host_bytes(experts, stage_most_rows(plan), stage_shared_rows(model, plan));
     }
     return sizes;
@@ -129,7 +131,7 @@ static size_t lay_out_device(struct local_stage *stage, size_t weight_bytes)
 {
     struct layout layout = {stage->memory, weight_bytes};
     state_lay_out(&stage->state, &stage->model->config, stage->plan.sequences, stage->plan.kv, &layout);
-    lay_out_window(&stage->window, stage->model, &stage->plan, &layout);
+    lay_out_decode(&stage->decode, stage->model, &stage->plan, &layout);
     stage->arena = layout_take(&layout, stage->plan.arena_bytes, 1);
     return layout.used;
 }
@@ -198,15 +200,15 @@ static bool open_experts(struct local_stage *stage, struct error *err)
 
 void stage_forget_graphs(struct local_stage *stage)
 {
-    for (int kind = 0; kind < WINDOW_KINDS; kind++)
-        for (int i = 0; i < WINDOW_ROWS; i++)
+    for (int kind = 0; kind < GRAPH_KINDS; kind++)
+        for (int i = 0; i < MAX_DECODE_ROWS; i++)
             gpu_graph_destroy(stage->devices.gpu, stage->graphs[kind][i]);
     memset(stage->graphs, 0, sizeof stage->graphs);
 }
 
-static void stage_close(struct stage *verbs)
+static void stage_close(struct stage *base)
 {
-    struct local_stage *stage = stage_of(verbs);
+    struct local_stage *stage = stage_of(base);
     struct error already_reported;
     if (stage->committed) {
         gpu_fence_wait(stage->devices.gpu, stage->committed, &already_reported);
@@ -224,15 +226,15 @@ static void stage_close(struct stage *verbs)
     free(stage);
 }
 
-static void set_cpu_share(struct stage *verbs, double share)
+static void set_cpu_share(struct stage *base, double share)
 {
-    if (stage_of(verbs)->offload)
-        stage_of(verbs)->offload->policy.share = share;
+    if (stage_of(base)->offload)
+        stage_of(base)->offload->policy.share = share;
 }
 
-static bool check(struct stage *verbs, struct error *err)
+static bool check(struct stage *base, struct error *err)
 {
-    struct gpu *gpu = stage_of(verbs)->devices.gpu;
+    struct gpu *gpu = stage_of(base)->devices.gpu;
     return !gpu || gpu_report(gpu, err);
 }
 
@@ -254,7 +256,7 @@ static struct rounding find_rounding(const struct model_config *config, const st
     struct rounding rounding = {.decode_differs = plan->on_gpu && !plan->exact};
     for (int i = 0; rounding.decode_differs && i < config->layers; i++)
         if (config->layer[i].recurrent)
-            rounding.has_tiles = delta_has_tiles(config->delta.key_width, config->delta.value_width);
+            rounding.has_tiles = delta_has_tiles(config->layer[i].delta.key_width, config->layer[i].delta.value_width);
     return rounding;
 }
 
@@ -272,18 +274,18 @@ struct local_stage *stage_open(struct model *model, const struct stage_plan *pla
     stage->device = devices.gpu ? gpu_device(devices.gpu) : devices.cpu;
     stage->pacer.rate = devices.gpu ? plan->link_rate : 0;
     if (!allocate(stage, err) || !open_experts(stage, err)) {
-        stage_close(&stage->verbs);
+        stage_close(&stage->base);
         return NULL;
     }
     log_phase("allocating a stage's memory");
-    stage->verbs = (struct stage){&local_ops, stage->state.recurrent_bytes, stage->state.page_bytes,
-                                  find_rounding(&model->config, plan)};
+    stage->base = (struct stage){&local_ops, stage->state.recurrent_bytes, stage->state.page_bytes,
+                                 find_rounding(&model->config, plan)};
     return stage;
 }
 
-struct stage *stage_verbs(struct local_stage *stage)
+struct stage *stage_base(struct local_stage *stage)
 {
-    return &stage->verbs;
+    return &stage->base;
 }
 
 struct stage_list {
@@ -307,7 +309,7 @@ bool stages_load(struct local_stage *const *stages, int count, struct error *err
     for (int i = 0; i < count; i++)
         if (stages[i]->offload && stages[i]->offload->host.store)
             stores[store_count++] = stages[i]->offload->host.store;
-    const struct errand dense = {load_all_dense_weights, &(struct stage_list){stages, count}};
+    const struct callback dense = {load_all_dense_weights, &(struct stage_list){stages, count}};
     if (!expert_stores_pin(stores, store_count, dense, err))
         return false;
     for (int i = 0; i < count; i++)

@@ -1,11 +1,22 @@
 /* A stage: a run of a model's layers, with their expert cache and their part of each sequence's state. The chain knows
- * it only by these verbs. One thread at a time calls it. */
+ * it only by these operations. One thread at a time calls it. */
 #pragma once
 
 #include "base/error.h"
 #include "device/operations.h"
 #include "experts/counts.h"
 #include "model/snapshot.h"
+
+#define MAX_STAGES 16
+
+/* The most sequences of an engine, and so the most requests that it serves at once. */
+#define MAX_SEQUENCES 8
+_Static_assert(MAX_SEQUENCES <= 32, "a set of sequences is an unsigned mask");
+_Static_assert(MAX_SEQUENCES <= MAX_DECODE_ROWS, "each sequence that decodes has a row in every decode step");
+
+/* The most tokens that speculative decoding guesses for a sequence in one step. */
+#define MAX_DRAFT_TOKENS 7
+_Static_assert(1 + MAX_DRAFT_TOKENS <= MAX_DECODE_ROWS, "a token and its drafts are verified in one decode step");
 
 /* tokens[position, position + rows) of a sequence, which must hold those before them. Position 0 starts afresh. */
 struct stage_part {
@@ -14,14 +25,14 @@ struct stage_part {
     int position, rows;
 };
 
-/* Whatever its plan says, a stage takes a step of this many rows: a window, or a tile of the delta rule. */
+/* Whatever its plan says, a stage takes a step of this many rows: a decode step, or a tile of the delta rule. */
 #define LEAST_STEP_ROWS DELTA_TILE_ROWS
-_Static_assert(LEAST_STEP_ROWS >= WINDOW_ROWS, "a window always fits");
+_Static_assert(LEAST_STEP_ROWS >= MAX_DECODE_ROWS, "a decode step always fits");
 
-/* A window, or a chunk of one part. */
+/* A decode step, or a chunk of one part. */
 struct stage_input {
     enum step_kind kind;
-    struct stage_part parts[WINDOW_ROWS];
+    struct stage_part parts[MAX_DECODE_ROWS];
     int count;
     bool tentative; /* a commit must follow */
     int upcoming;   /* tokens that follow the only part in its array, and will be the next step's */
@@ -71,7 +82,7 @@ struct stage;
 
 struct stage_ops {
     /* Starts a step that `run` must later be given too, and may do so on another thread while earlier steps run. It
-     * lets rows travel while a stage elsewhere computes. Such a stage takes every step whole. NULL for a local one. */
+     * lets rows travel while a remote stage computes. Such a stage takes every step whole. NULL for a local one. */
     void (*post)(struct stage *stage, const struct stage_input *input);
 
     /* After a failure the parts' state is worthless. */

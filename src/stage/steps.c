@@ -13,16 +13,13 @@ const float *stage_sublayer(const struct local_stage *stage, int sublayer)
     return sublayer_rows(stage, sublayer);
 }
 
-static void after_sublayer(void *context, const struct pass *pass, int sublayer)
+static void observe_sublayer(struct local_stage *stage, const struct pass *pass, int sublayer)
 {
-    struct local_stage *stage = context;
-    activity_note();
     if (stage->sublayers)
         pass->device->ops->download(pass->device, sublayer_rows(stage, sublayer), pass->space->branch,
                                     row_bytes(pass->step.rows, stage->model->config.width));
     if (sublayer % 2)
         profile_fetch_routing(stage, pass, sublayer / 2);
-    inputs_follow_sublayer(stage, pass, sublayer);
 }
 
 static struct pass make_pass(struct local_stage *stage, const struct workspace *space, enum step_kind kind, int rows)
@@ -34,23 +31,21 @@ static struct pass make_pass(struct local_stage *stage, const struct workspace *
         .device = stage->device,
         .step = {.kind = kind,
                  .rows = rows,
-                 .cursor = stage->window.cursor,
+                 .segments = stage->decode.cursor->segments,
                  .most_segments = kind == STEP_PREFILL ? 1 : MIN(rows, plan->sequences),
                  .exact = plan->exact,
                  .state_stride = stage->state.recurrent_bytes / sizeof(float),
-                 .pages = {stage->arena + plan->arena_bytes - page_bytes, page_bytes, stage->window.page_numbers,
+                 .pages = {stage->arena + plan->arena_bytes - page_bytes, page_bytes, stage->decode.page_numbers,
                            stage->pages.width, plan->kv}},
         .space = space,
         .state = &stage->state,
         .experts = {.finish = host_experts_run, .context = &stage->host_experts},
-        .observe = after_sublayer,
-        .observer = stage,
     };
 }
 
-struct pass stage_window_pass(struct local_stage *stage, int rows)
+struct pass stage_decode_pass(struct local_stage *stage, int rows)
 {
-    return make_pass(stage, &stage->window.workspace, STEP_DECODE, rows);
+    return make_pass(stage, &stage->decode.workspace, STEP_DECODE, rows);
 }
 
 struct pass stage_chunk_pass(struct local_stage *stage, struct segment chunk)
@@ -64,22 +59,30 @@ void stage_queue_trunk(struct local_stage *stage, const struct pass *pass)
 {
     device_mark(stage->device, PART_DENSE);
     inputs_upload(stage, pass);
-    forward_layers(pass);
+    struct residual_op update = forward_begin(pass);
+    for (int sublayer = 0; sublayer < 2 * stage->model->config.layers; sublayer++) {
+        update = forward_sublayer(pass, sublayer, update);
+        activity_note();
+        observe_sublayer(stage, pass, sublayer);
+        inputs_follow_sublayer(stage, pass, sublayer);
+    }
+    forward_end(pass, update);
 }
 
-void stage_download_peaks(struct local_stage *stage, const struct pass *pass)
+void stage_download_maxima(struct local_stage *stage, const struct pass *pass)
 {
     const struct model_config *config = &stage->model->config;
     device_mark(stage->device, PART_SAMPLING);
-    stage->device->ops->peaks(stage->device, &pass->step,
-                              &(struct peaks_op){stage->window.logits, stage->window.peaks, config->vocabulary});
-    stage->device->ops->download(stage->device, stage->host.peaks, stage->window.peaks,
-                                 sizeof(struct peak) * pass->step.rows * stage_peak_count(config));
+    stage->device->ops->block_maxima(
+        stage->device, &pass->step,
+        &(struct block_maxima_op){stage->decode.logits, stage->decode.maxima, config->vocabulary});
+    stage->device->ops->download(stage->device, stage->host.maxima, stage->decode.maxima,
+                                 sizeof(struct block_maximum) * pass->step.rows * stage_logit_blocks(config));
 }
 
 void stage_download_logits(struct local_stage *stage, int rows)
 {
-    stage->device->ops->download(stage->device, stage->host.logits, stage->window.logits,
+    stage->device->ops->download(stage->device, stage->host.logits, stage->decode.logits,
                                  row_bytes(rows, stage->model->config.vocabulary));
 }
 
@@ -92,8 +95,8 @@ static void accept_logits(struct local_stage *stage, int first, int count)
         return;
     for (size_t i = 0; i < (size_t)count * config->vocabulary; i++)
         stage->host.logits[i] /= config->logit_divisor;
-    for (int i = 0; i < count * stage_peak_count(config); i++)
-        stage->host.peaks[i].value /= config->logit_divisor;
+    for (int i = 0; i < count * stage_logit_blocks(config); i++)
+        stage->host.maxima[i].value /= config->logit_divisor;
 }
 
 static size_t residual_bytes(const struct local_stage *stage, int rows)
@@ -117,16 +120,16 @@ static void hand_on_residual(struct local_stage *stage, int rows)
                                      residual_bytes(stage, rows));
 }
 
-static bool run_window(struct local_stage *stage, int rows, struct error *err)
+static bool run_decode(struct local_stage *stage, int rows, struct error *err)
 {
-    stage->space = &stage->window.workspace;
+    stage->space = &stage->decode.workspace;
     if (stage->offload && !offload_reclaim(stage->offload, stage_unpaged_bytes(stage), err))
         return false;
     receive_residual(stage, rows);
-    if (!window_start(stage, stage->input.tentative ? WINDOW_VERIFY : WINDOW_TRUNK, &stage->step, rows, err))
+    if (!stage_launch(stage, stage->input.tentative ? GRAPH_VERIFY : GRAPH_DECODE, &stage->step, rows, err))
         return false;
     hand_on_residual(stage, rows);
-    if (!window_finish(stage, err))
+    if (!stage_await(stage, err))
         return false;
     if (stage->model->config.span.has_head)
         accept_logits(stage, 0, rows);
@@ -141,10 +144,10 @@ static void clear_draft_state(const struct local_stage *stage)
     const float *open_block = config_has_draft_layer(config) ? stage->state.layer[config->layers].open_block : NULL;
     for (int i = 0; open_block && i < stage->input.snapshot_count; i++)
         memset((uint8_t *)stage->input.snapshots[i].state + ((const uint8_t *)open_block - stage->state.recurrent), 0,
-               row_bytes(1, config->attention.indexer_width));
+               row_bytes(1, config->layer[config->layers].attention.indexer_width));
 }
 
-/* The loan lasts until the trunk's next window, so the chunks of one prompt empty its slots only once. */
+/* The loan lasts until the trunk's next decode step, so the chunks of one prompt empty its slots only once. */
 static bool run_chunk(struct local_stage *stage, int rows, struct error *err)
 {
     struct offload *offload = stage->offload;
@@ -169,7 +172,7 @@ static bool run_chunk(struct local_stage *stage, int rows, struct error *err)
     if (!stage->devices.gpu || way == CHUNK_SHARED)
         pool_release(stage->devices.pool);
     device_mark(stage->device, PART_IDLE);
-    profile_count_step(stage, WINDOW_TRUNK, &stage->step, rows);
+    profile_count_step(stage, GRAPH_DECODE, &stage->step, rows);
     hand_on_residual(stage, rows);
     if (!stage->device->ops->wait(stage->device, err))
         return false;
@@ -178,15 +181,15 @@ static bool run_chunk(struct local_stage *stage, int rows, struct error *err)
     return inputs_conclude(stage, err);
 }
 
-bool stage_run(struct stage *verbs, const struct stage_input *input, struct error *err)
+bool stage_run(struct stage *base, const struct stage_input *input, struct error *err)
 {
-    struct local_stage *stage = stage_of(verbs);
+    struct local_stage *stage = stage_of(base);
     const bool caught_up = stage_catch_up(stage, err);
     stage->rows = stage->logits_count = stage->followed = 0;
     stage->caught_up = false;
     if (!caught_up)
         return false;
-    stage->step.segment_count = input->count;
+    stage->step = (struct cursor){.segment_count = input->count};
     int rows = 0;
     for (int i = 0; i < input->count; rows += input->parts[i++].rows) {
         const struct stage_part *part = &input->parts[i];
@@ -197,18 +200,18 @@ bool stage_run(struct stage *verbs, const struct stage_input *input, struct erro
     }
     stage_upload_page_table(stage);
     stage->input = *input;
-    if (!(input->kind == STEP_DECODE ? run_window(stage, rows, err) : run_chunk(stage, rows, err)))
+    if (!(input->kind == STEP_DECODE ? run_decode(stage, rows, err) : run_chunk(stage, rows, err)))
         return false;
     stage->rows = rows;
     return true;
 }
 
-bool stage_commit(struct stage *verbs, const int *kept, struct error *err)
+bool stage_commit(struct stage *base, const int *kept, struct error *err)
 {
-    struct local_stage *stage = stage_of(verbs);
+    struct local_stage *stage = stage_of(base);
     for (int i = 0; i < stage->step.segment_count; i++)
         stage->step.segments[i].rows = kept[i];
-    return !stage->state.recurrent_bytes || window_start(stage, WINDOW_COMMIT, &stage->step, stage->rows, err);
+    return !stage->state.recurrent_bytes || stage_launch(stage, GRAPH_COMMIT, &stage->step, stage->rows, err);
 }
 
 bool stage_has_step(const struct local_stage *stage)
@@ -216,7 +219,7 @@ bool stage_has_step(const struct local_stage *stage)
     return stage->rows;
 }
 
-/* The head always runs as a window, so a chunk needs no room for all its logits. */
+/* The head always runs as a decode step, so a chunk needs no room for all its logits. */
 const float *stage_logits(struct local_stage *stage, int row, struct error *err)
 {
     const struct model_config *config = &stage->model->config;
@@ -225,13 +228,13 @@ const float *stage_logits(struct local_stage *stage, int row, struct error *err)
         return NULL;
     }
     if (row < stage->logits_first || row >= stage->logits_first + stage->logits_count) {
-        const int count = MIN(stage->rows - row, WINDOW_ROWS);
-        const struct pass pass = stage_window_pass(stage, count);
+        const int count = MIN(stage->rows - row, MAX_DECODE_ROWS);
+        const struct pass pass = stage_decode_pass(stage, count);
         stage->logits_count = 0;
         profile_count_head(stage, count);
         device_mark(stage->device, PART_DENSE);
-        forward_head(&pass, stage->space->residual + (size_t)row * config_residual_width(config), stage->window.logits);
-        stage_download_peaks(stage, &pass);
+        forward_head(&pass, stage->space->residual + (size_t)row * config_residual_width(config), stage->decode.logits);
+        stage_download_maxima(stage, &pass);
         stage_download_logits(stage, count);
         device_mark(stage->device, PART_IDLE);
         if (!stage->device->ops->wait(stage->device, err))
@@ -241,8 +244,8 @@ const float *stage_logits(struct local_stage *stage, int row, struct error *err)
     return stage->host.logits + (size_t)(row - stage->logits_first) * config->vocabulary;
 }
 
-const struct peak *stage_peaks(const struct local_stage *stage, const float *logits)
+const struct block_maximum *stage_block_maxima(const struct local_stage *stage, const float *logits)
 {
     const struct model_config *config = &stage->model->config;
-    return stage->host.peaks + (logits - stage->host.logits) / config->vocabulary * stage_peak_count(config);
+    return stage->host.maxima + (logits - stage->host.logits) / config->vocabulary * stage_logit_blocks(config);
 }

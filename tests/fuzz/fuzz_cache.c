@@ -16,7 +16,7 @@
 #include "base/numbers.h"
 #include "base/text_file.h"
 #include "device/operations.h"
-#include "engine/cache/catalogue.h"
+#include "serving/prefix_cache/catalogue.h"
 #include "support.h"
 
 #define MOST_STEPS 12

@@ -7,10 +7,11 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "engine/reply_text.h"
 #include "made_tokenizer.h"
+#include "options/options.h"
 #include "server/api/fields.h"
 #include "server/service.h"
+#include "serving/reply_text.h"
 
 #define CONTEXT 1500
 #define MOST_REPLY_TOKENS 200

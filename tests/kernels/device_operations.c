@@ -9,9 +9,9 @@
 #define F32_TOLERANCE 2e-6
 #define F16_TOLERANCE 1e-3
 
-#define CHECKED_WINDOW_ROWS 14
+#define CHECKED_DECODE_ROWS 14
 #define CHECKED_CHUNK_ROWS 37
-#define SHORT_CHUNK_ROWS (WINDOW_ROWS + 1)
+#define SHORT_CHUNK_ROWS (MAX_DECODE_ROWS + 1)
 #define SHARING_SEQUENCES 3
 #define SHARING_ROWS 7 /* of each */
 
@@ -21,8 +21,8 @@ struct subject {
     struct gpu *gpu;
 };
 
-enum trial_kind { STEPS_WINDOWS, STEPS_CHUNKS, STEPS_EXACT, STEPS_SHARED, STEPS_SHARED_EXACT, TRIAL_KINDS };
-static const char *const trial_kind_names[TRIAL_KINDS] = {"windows", "chunks", "exact", "shared", "shared-exact"};
+enum trial_kind { STEPS_DECODES, STEPS_CHUNKS, STEPS_EXACT, STEPS_SHARED, STEPS_SHARED_EXACT, TRIAL_KINDS };
+static const char *const trial_kind_names[TRIAL_KINDS] = {"decode steps", "chunks", "exact", "shared", "shared-exact"};
 
 static bool is_exact(enum trial_kind kind)
 {
@@ -57,17 +57,17 @@ static void check_steps(struct harness *harness, const struct scenario *scenario
 {
     const int chunk_rows = scenario->chunk_rows ? scenario->chunk_rows : CHECKED_CHUNK_ROWS;
     const int divisions[TRIAL_KINDS][4] = {
-        {1, 3, WINDOW_ROWS}, {chunk_rows, 1, SHORT_CHUNK_ROWS}, {SHORT_CHUNK_ROWS, 1, 4}};
+        {1, 3, MAX_DECODE_ROWS}, {chunk_rows, 1, SHORT_CHUNK_ROWS}, {SHORT_CHUNK_ROWS, 1, 4}};
     struct trial blank = {.harness = harness,
                           .noise = harness_floats(harness, TRIAL_NOISE, 1),
                           .position = scenario->position,
-                          .rows = kind == STEPS_CHUNKS ? chunk_rows + 1 + SHORT_CHUNK_ROWS : CHECKED_WINDOW_ROWS,
+                          .rows = kind == STEPS_CHUNKS ? chunk_rows + 1 + SHORT_CHUNK_ROWS : CHECKED_DECODE_ROWS,
                           .step.exact = kind == STEPS_EXACT};
     const struct trial got = run_trial(blank, scenario, subject, divisions[kind]);
     const struct trial want = run_trial(blank, scenario, reference, (const int[]){1, 0});
     const bool rounds = scenario->rounds || (scenario->gpu_rounds && subject->gpu && kind == STEPS_CHUNKS);
     trial_compare(&got, &want, rounds && kind != STEPS_EXACT ? F16_TOLERANCE : F32_TOLERANCE);
-    if (kind == STEPS_WINDOWS) {
+    if (kind == STEPS_DECODES) {
         const struct trial divided_otherwise = run_trial(blank, scenario, subject, (const int[]){7, 2, 5, 0});
         trial_compare(&divided_otherwise, &got, 0);
     } else if (kind == STEPS_CHUNKS && subject->gpu) {
@@ -81,7 +81,7 @@ static void check_steps(struct harness *harness, const struct scenario *scenario
     }
 }
 
-/* Neither the other segments of a window nor rejected drafts may change a row's bits. */
+/* Neither the other segments of a decode step nor rejected drafts may change a row's bits. */
 static void check_sharing(struct harness *harness, const struct scenario *scenario, enum trial_kind kind,
                           const struct subject *subject, const struct subject *reference)
 {

@@ -173,7 +173,7 @@ static const int32_t *random_choices(struct harness *harness, int rows, int used
 
 /* If the op fetches, expert 0 comes from host memory, `skew` bytes past an aligned address, as one job for all rows.
  * Its slot is empty until then. */
-static void run_window_experts(struct bench *bench, const struct step *step, struct window_experts_op *op,
+static void run_decode_experts(struct bench *bench, const struct step *step, struct decode_experts_op *op,
                                const int32_t *choices, const uint8_t *host_slots, size_t skew)
 {
     const size_t picks = (size_t)step->rows * op->shape.used, slot_bytes = op->shape.slot_bytes;
@@ -199,14 +199,14 @@ static void run_window_experts(struct bench *bench, const struct step *step, str
                                  (size_t)matrix->rows * matrix->row_bytes);
     }
     op->jobs = bench_buffer(bench, jobs, picks * sizeof *jobs);
-    cuda_window_experts(bench->gpu, step, op);
+    cuda_decode_experts(bench->gpu, step, op);
     harness_expect_same_bytes(bench->harness, "the slot",
                               bench_download(bench, (float *)slots, slot_bytes / sizeof(float)), host_slots,
                               slot_bytes);
     gpu_free_host(bench->gpu, pinned);
 }
 
-/* A window goes through the kernels of chunks too, which must give it the same bits. */
+/* A decode step goes through the kernels of chunks too, which must give it the same bits. */
 void check_gpu_experts(struct bench *bench, const struct expert_sizes *sizes, struct step step)
 {
     struct harness *harness = bench->harness;
@@ -236,15 +236,15 @@ void check_gpu_experts(struct bench *bench, const struct expert_sizes *sizes, st
     expect_like_f64(bench, &step, &host, bench_download(bench, hidden, sizes->inner), got);
     static const size_t skews[] = {0, 32, 2};
     for (size_t i = 0; step.kind == STEP_DECODE && i < COUNT_OF(skews); i++) {
-        struct window_experts_op window = {
+        struct decode_experts_op decode = {
             .shape = shape,
             .fetches = i > 0,
             .input = gpu.input,
             .hidden = bench_buffer(bench, NULL, sizeof(float) * step.rows * sizes->used * sizes->inner),
             .outputs = bench_buffer(bench, untouched, count * sizeof(float)),
         };
-        run_window_experts(bench, &step, &window, choices, slots, skews[i]);
-        expect_like_cpu(harness, "jobs", &step, has_floats, bench_download(bench, window.outputs, count), host.outputs,
+        run_decode_experts(bench, &step, &decode, choices, slots, skews[i]);
+        expect_like_cpu(harness, "jobs", &step, has_floats, bench_download(bench, decode.outputs, count), host.outputs,
                         count);
     }
 }

@@ -4,7 +4,7 @@
 #include "product_bench.h"
 
 #define COLD_BYTES (192 * MIB)
-#define MAX_WINDOW_CALLS 128
+#define MAX_DECODE_CALLS 128
 #define CHUNK_CALLS 2
 
 /* Larger matrices repeat this many random rows. */
@@ -53,7 +53,7 @@ static void time_recording(struct bench *bench, int calls, size_t bytes, double 
 
 static int calls_for(const struct step *step, size_t bytes)
 {
-    return step->kind == STEP_PREFILL ? CHUNK_CALLS : (int)MIN(DIVIDE_UP(COLD_BYTES, bytes), MAX_WINDOW_CALLS);
+    return step->kind == STEP_PREFILL ? CHUNK_CALLS : (int)MIN(DIVIDE_UP(COLD_BYTES, bytes), MAX_DECODE_CALLS);
 }
 
 static uint8_t *upload_repeated(struct bench *bench, const uint8_t *pattern, size_t pattern_bytes, size_t bytes)
@@ -99,11 +99,11 @@ static double expert_operations(const struct expert_sizes *sizes, int picks)
 }
 
 /* Every pick has an expert of its own. */
-static void time_window_experts(struct bench *bench, const struct expert_sizes *sizes, struct step step)
+static void time_decode_experts(struct bench *bench, const struct expert_sizes *sizes, struct step step)
 {
     const int picks = step.rows * sizes->used;
     const struct activations input = bench_input(bench, &step, sizes->width);
-    struct window_experts_op op = {
+    struct decode_experts_op op = {
         .input = bench_copy_input(bench, &step, &input),
         .hidden = bench_buffer(bench, NULL, (size_t)picks * sizes->inner * sizeof(float)),
         .outputs = bench_buffer(bench, NULL, (size_t)picks * sizes->width * sizeof(float)),
@@ -119,7 +119,7 @@ static void time_window_experts(struct bench *bench, const struct expert_sizes *
 
     gpu_record_begin(bench->gpu);
     for (int call = 0; call < calls; call++, op.jobs += picks)
-        cuda_window_experts(bench->gpu, &step, &op);
+        cuda_decode_experts(bench->gpu, &step, &op);
     time_recording(bench, calls, picks * slot_bytes, expert_operations(sizes, picks));
 }
 
@@ -167,9 +167,9 @@ static void time_dense_sizes(struct bench *bench, const struct dense_sizes *size
     static const int row_counts[] = {1, 4, 64, 512, 2048};
     const int rows = sizes->matrices[0].rows;
     for (size_t i = 0; i < COUNT_OF(row_counts); i++) {
-        const struct step step = {row_counts[i] > WINDOW_ROWS ? STEP_PREFILL : STEP_DECODE, .rows = row_counts[i]};
+        const struct step step = {row_counts[i] > MAX_DECODE_ROWS ? STEP_PREFILL : STEP_DECODE, .rows = row_counts[i]};
         const bool is_head = rows > DISTINCT_ROWS;
-        if ((is_head && step.rows > WINDOW_ROWS) ||
+        if ((is_head && step.rows > MAX_DECODE_ROWS) ||
             !harness_begin(bench->harness, "gpu/real/%s/%dx%d/%d", quant_traits(sizes->matrices[0].type)->name, rows,
                            sizes->cols, step.rows))
             continue;
@@ -184,13 +184,13 @@ static void time_expert_sizes(struct bench *bench, const struct expert_sizes *si
 {
     static const int row_counts[] = {1, 64, 512, 2048, 8192};
     for (size_t i = 0; i < COUNT_OF(row_counts); i++) {
-        const struct step step = {row_counts[i] > WINDOW_ROWS ? STEP_PREFILL : STEP_DECODE, .rows = row_counts[i]};
+        const struct step step = {row_counts[i] > MAX_DECODE_ROWS ? STEP_PREFILL : STEP_DECODE, .rows = row_counts[i]};
         if (!harness_begin(bench->harness, "gpu/real/experts/%s+%s/%d", quant_traits(sizes->types[EXPERT_GATE])->name,
                            quant_traits(sizes->types[EXPERT_DOWN])->name, step.rows))
             continue;
-        check_gpu_experts(bench, sizes, (struct step){step.kind, .rows = MIN(step.rows, 2 * WINDOW_ROWS)});
-        if (step.rows <= WINDOW_ROWS)
-            time_window_experts(bench, sizes, step);
+        check_gpu_experts(bench, sizes, (struct step){step.kind, .rows = MIN(step.rows, 2 * MAX_DECODE_ROWS)});
+        if (step.rows <= MAX_DECODE_ROWS)
+            time_decode_experts(bench, sizes, step);
         else
             time_chunk_experts(bench, sizes, step);
         bench_end(bench);

@@ -159,25 +159,25 @@ static void run_route(struct trial *trial, const int *shape)
         check_distinct_picks(trial, &op, experts);
 }
 
-static void call_peaks(struct device *device, const struct step *step, const void *op)
+static void call_maxima(struct device *device, const struct step *step, const void *op)
 {
-    device->ops->peaks(device, step, op);
+    device->ops->block_maxima(device, step, op);
 }
 
 /* count, enum logits */
-static void run_peaks(struct trial *trial, const int *shape)
+static void run_maxima(struct trial *trial, const int *shape)
 {
-    struct peaks_op op = {.logits = trial_input(trial, shape[0], 1), .count = shape[0]};
+    struct block_maxima_op op = {.logits = trial_input(trial, shape[0], 1), .count = shape[0]};
     float *logits = trial_last_host(trial);
     for (int i = 0; i < trial->rows * op.count; i++) {
         logits[i] = (shape[1] == LOGITS_TIED ? rintf(logits[i]) : logits[i]) - 8;
         if (shape[1] == LOGITS_NAN && (i < op.count || i % 3))
             logits[i] = NAN;
     }
-    const size_t bytes = (size_t)(op.count + PEAK_BLOCK - 1) / PEAK_BLOCK * sizeof(struct peak);
-    op.peaks = trial_buffer(trial, (struct trial_buffer){.per_row = true, .bytes = bytes});
-    trial_compare_last(trial, "peaks", COMPARE_BYTES);
-    trial_run(trial, call_peaks, &op);
+    const size_t bytes = (size_t)(op.count + LOGIT_BLOCK - 1) / LOGIT_BLOCK * sizeof(struct block_maximum);
+    op.maxima = trial_buffer(trial, (struct trial_buffer){.per_row = true, .bytes = bytes});
+    trial_compare_last(trial, "maxima", COMPARE_BYTES);
+    trial_run(trial, call_maxima, &op);
 }
 
 static void call_combine(struct device *device, const struct step *step, const void *op)
@@ -229,9 +229,9 @@ const struct scenario row_scenarios[] = {
     {"route/32of700", run_route, .shape = {700, 32, false}},
     {"route/ties", run_route, .shape = {100, 24, true, LOGITS_TIED}},
     {"route/nan", run_route, .shape = {40, 10, true, LOGITS_NAN}},
-    {"peaks/248320", run_peaks, {248320}, .only_timed = true},
-    {"peaks/ties", run_peaks, .shape = {1283, LOGITS_TIED}},
-    {"peaks/nan", run_peaks, .shape = {600, LOGITS_NAN}},
+    {"maxima/248320", run_maxima, {248320}, .only_timed = true},
+    {"maxima/ties", run_maxima, .shape = {1283, LOGITS_TIED}},
+    {"maxima/nan", run_maxima, .shape = {600, LOGITS_NAN}},
     {"combine/10x2560", run_combine, {10, 2560, true, true}, .timed = true},
     {"combine/no-gate", run_combine, .shape = {2, 20, true, false}},
     {"combine/no-shared", run_combine, .shape = {29, 131, false, false}},

@@ -34,7 +34,7 @@ struct trial_buffer {
 
 enum schedule {
     SCHEDULE_ALONE,    /* one sequence after another */
-    SCHEDULE_TOGETHER, /* sequences share windows */
+    SCHEDULE_TOGETHER, /* sequences share decode steps */
     SCHEDULE_DRAFTS,   /* likewise, tentatively and with wrong rows after the right ones, which are then committed */
 };
 
@@ -49,7 +49,7 @@ struct trial {
     int rows, sequences;  /* of all the steps together; each sequence has an equal share of the rows */
     const int *divisions; /* the rows of each segment, used in turn; ends with 0 */
     enum schedule schedule;
-    bool only_chunks; /* otherwise a segment that fits a window is one */
+    bool only_chunks; /* otherwise a segment that fits a decode step is one */
     bool timing;      /* steps are timed, and their results are not kept */
     struct step step; /* `exact` and the format are set by the caller */
 
@@ -57,7 +57,7 @@ struct trial {
     void (*fill)(struct trial *trial, const void *op); /* runs before the steps, with the buffers in place */
     trial_call_fn *commit;                             /* updates recurrent state */
 
-    struct cursor now; /* what the device's cursor is copied from */
+    struct segment now[MAX_DECODE_ROWS]; /* what the device's segments are copied from */
     struct pages host_pages;
     size_t noise_used;
     struct trial_buffer buffers[TRIAL_BUFFERS];

@@ -65,10 +65,10 @@ static void time_step(struct trial *trial, trial_call_fn *call, const void *op)
 
 /* The segments of a step, and which of the trial's rows they hold. */
 struct step_plan {
-    struct cursor cursor;
-    int rows;
-    int sources[WINDOW_ROWS];    /* each segment's first row in the trial */
-    int right_rows[WINDOW_ROWS]; /* the others are wrong drafts */
+    struct segment segments[MAX_DECODE_ROWS];
+    int segment_count, rows;
+    int sources[MAX_DECODE_ROWS];    /* each segment's first row in the trial */
+    int right_rows[MAX_DECODE_ROWS]; /* the others are wrong drafts */
 };
 
 struct progress {
@@ -84,10 +84,10 @@ static struct step_plan plan_step(const struct trial *trial, struct progress *pr
         const struct segment all = trial_sequence(trial, i);
         const int done = progress->done[i], right = MIN(*progress->division, all.rows - done);
         const int rows = MIN(right + (trial->schedule == SCHEDULE_DRAFTS ? 1 + i % 2 : 0), all.rows - done);
-        if (rows == 0 || (plan.rows > 0 && (trial->schedule == SCHEDULE_ALONE || plan.rows + rows > WINDOW_ROWS)))
+        if (rows == 0 || (plan.rows > 0 && (trial->schedule == SCHEDULE_ALONE || plan.rows + rows > MAX_DECODE_ROWS)))
             continue;
-        const int index = plan.cursor.segment_count++;
-        plan.cursor.segments[index] = (struct segment){all.sequence, all.position + done, plan.rows, rows};
+        const int index = plan.segment_count++;
+        plan.segments[index] = (struct segment){all.sequence, all.position + done, plan.rows, rows};
         plan.sources[index] = all.first_row + done;
         plan.right_rows[index] = right;
         plan.rows += rows;
@@ -97,22 +97,23 @@ static struct step_plan plan_step(const struct trial *trial, struct progress *pr
     return plan;
 }
 
-/* A window is described by its cursor alone, and a chunk by the step alone. */
-static void describe_step(struct trial *trial, const struct cursor *cursor, int rows)
+/* A decode step is described by its segments alone, and a chunk by the step alone. */
+static void describe_step(struct trial *trial, const struct segment segments[MAX_DECODE_ROWS], int rows)
 {
     wait_for_device(trial);
-    const bool is_chunk = rows > WINDOW_ROWS || trial->only_chunks;
+    const bool is_chunk = rows > MAX_DECODE_ROWS || trial->only_chunks;
     trial->step.kind = is_chunk ? STEP_PREFILL : STEP_DECODE;
     trial->step.rows = rows;
     trial->step.most_segments = trial->schedule == SCHEDULE_ALONE ? 1 : TRIAL_SEQUENCES;
-    trial->step.chunk = is_chunk ? cursor->segments[0] : (struct segment){0};
-    trial->now = is_chunk ? (struct cursor){0} : *cursor;
-    trial->device->ops->upload(trial->device, (void *)trial->step.cursor, &trial->now, sizeof trial->now);
+    trial->step.chunk = is_chunk ? segments[0] : (struct segment){0};
+    for (int i = 0; i < MAX_DECODE_ROWS; i++)
+        trial->now[i] = is_chunk ? (struct segment){0} : segments[i];
+    trial->device->ops->upload(trial->device, (void *)trial->step.segments, trial->now, sizeof trial->now);
 }
 
 void trial_set_step(struct trial *trial, struct segment segment)
 {
-    describe_step(trial, &(struct cursor){.segment_count = 1, .segments = {segment}}, segment.rows);
+    describe_step(trial, (struct segment[MAX_DECODE_ROWS]){segment}, segment.rows);
 }
 
 static void copy_bytes(struct trial *trial, uint8_t *device, uint8_t *host, size_t bytes, bool to_device)
@@ -134,8 +135,8 @@ static void copy_whole_buffers(struct trial *trial, bool to_device)
 static void copy_rows(struct trial *trial, const struct step_plan *plan, bool to_device)
 {
     for (const struct trial_buffer *buffer = trial->buffers; buffer < trial->buffers + trial->buffer_count; buffer++) {
-        for (int i = 0; buffer->per_row && i < plan->cursor.segment_count; i++) {
-            const struct segment segment = plan->cursor.segments[i];
+        for (int i = 0; buffer->per_row && i < plan->segment_count; i++) {
+            const struct segment segment = plan->segments[i];
             const size_t right = plan->right_rows[i] * buffer->bytes, wrong = segment.rows * buffer->bytes - right;
             uint8_t *device = buffer->device + segment.first_row * buffer->bytes;
             uint8_t *host = buffer->host + plan->sources[i] * buffer->bytes;
@@ -149,9 +150,9 @@ static void copy_rows(struct trial *trial, const struct step_plan *plan, bool to
 
 static void commit_right_rows(struct trial *trial, struct step_plan plan, const void *op)
 {
-    for (int i = 0; i < plan.cursor.segment_count; i++)
-        plan.cursor.segments[i].rows = plan.right_rows[i];
-    describe_step(trial, &plan.cursor, plan.rows);
+    for (int i = 0; i < plan.segment_count; i++)
+        plan.segments[i].rows = plan.right_rows[i];
+    describe_step(trial, plan.segments, plan.rows);
     trial->step.tentative = false;
     trial->commit(trial->device, &trial->step, op);
 }
@@ -159,13 +160,13 @@ static void commit_right_rows(struct trial *trial, struct step_plan plan, const 
 void trial_run(struct trial *trial, trial_call_fn *call, const void *op)
 {
     struct device *device = trial->device;
-    trial->step.cursor = trial_buffer(trial, (struct trial_buffer){.bytes = sizeof(struct cursor)});
+    trial->step.segments = trial_buffer(trial, (struct trial_buffer){.bytes = sizeof trial->now});
     copy_whole_buffers(trial, true);
     if (trial->fill)
         trial->fill(trial, op);
     struct progress progress = {.division = trial->divisions};
     for (struct step_plan plan = plan_step(trial, &progress); plan.rows > 0; plan = plan_step(trial, &progress)) {
-        describe_step(trial, &plan.cursor, plan.rows);
+        describe_step(trial, plan.segments, plan.rows);
         trial->step.tentative = trial->schedule == SCHEDULE_DRAFTS;
         copy_rows(trial, &plan, true);
         if (trial->timing)

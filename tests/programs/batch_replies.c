@@ -5,7 +5,9 @@
 
 #include <jansson.h>
 
-#include "engine/scheduler.h"
+#include "options/options.h"
+#include "remote/coordinator.h"
+#include "serving/scheduler.h"
 
 enum { MOST_PROMPTS = 16 };
 
@@ -50,7 +52,7 @@ static bool run(struct engine *engine, const struct options *options, const json
     const size_t count = json_array_size(prompts);
     if (!count || count > MOST_PROMPTS)
         return error_set(err, ERROR_USAGE, "give 1 to %d prompts", MOST_PROMPTS);
-    struct scheduler *scheduler = scheduler_open(engine, options, err);
+    struct scheduler *scheduler = scheduler_open(engine, &options->engine, err);
     struct job jobs[MOST_PROMPTS];
     int step = 0;
     bool ok = scheduler != NULL;
@@ -78,7 +80,7 @@ int main(int count, char **words)
     options_init(&options);
     json_t *prompts = json_loadf(stdin, 0, NULL), *replies = json_array();
     const bool parsed = options_read_arguments(&options, OPTIONS_LOADING | OPTIONS_REPLY, count - 1, words + 1, &err);
-    struct engine *engine = parsed ? engine_open(&options, &err) : NULL;
+    struct engine *engine = parsed ? engine_open(&options.engine, &remote_connector, &err) : NULL;
     const bool ok = engine && run(engine, &options, prompts, replies, &err);
     engine_close(engine);
     if (ok)

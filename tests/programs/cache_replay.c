@@ -85,7 +85,7 @@ static bool read_trace(struct trace *trace, int prompt, int reply, int ranks)
     return feof(stdin) && trace->tokens > 0;
 }
 
-/* The engine's dealings with its cache, as in window_misses.c and chunk_layer.c. */
+/* The engine's dealings with its cache, as in decode_misses.c and chunk_layer.c. */
 struct engine_replay {
     const struct trace *trace;
     struct expert_set set;

@@ -9,9 +9,11 @@
 
 #include "base/numbers.h"
 #include "base/pages.h"
-#include "engine/cache/match.h"
-#include "engine/cache/placement.h"
-#include "engine/conversations.h"
+#include "options/options.h"
+#include "remote/coordinator.h"
+#include "serving/prefix_cache.h"
+#include "serving/prefix_cache/match.h"
+#include "serving/prefix_cache/placement.h"
 
 enum { CHATS = 4, LONGEST = 400, SYSTEM_PROMPT = 100, LONGEST_TURN = 50 };
 
@@ -36,7 +38,7 @@ struct counts {
 struct walk {
     struct options options;
     struct engine *engine, *fresh;
-    struct conversations *cache;
+    struct prefix_cache *cache;
     uint64_t random;
     int32_t opener;
     struct chat chats[CHATS];
@@ -125,7 +127,7 @@ static bool begin(struct walk *w, struct chat *chat, unsigned idle)
         if (idle >> sequence & 1 && (held.rewinds || reusable == tokens->count))
             match_consider(&held, tokens->ids, reusable);
     }
-    if (!conversations_resume(w->cache, &chat->reading, idle, &w->err))
+    if (!prefix_cache_resume(w->cache, &chat->reading, idle, &w->err))
         return false;
     const size_t done = chat->reading.done;
     w->counts.tokens += chat->count;
@@ -164,8 +166,8 @@ static bool compare(struct walk *w, const struct chat *chat, int row)
 /* Windows of which only a part is accepted. */
 static bool reply(struct walk *w, struct chat *chat)
 {
-    for (size_t windows = below(w, 3); windows; windows--) {
-        const int count = 1 + (int)below(w, (size_t)engine_info(w->engine)->window);
+    for (size_t decodes = below(w, 3); decodes; decodes--) {
+        const int count = 1 + (int)below(w, (size_t)engine_info(w->engine)->spec_rows);
         const int kept = 1 + (int)below(w, (size_t)count);
         const struct feed feed = {chat->reading.sequence, chat->ids + chat->count, .count = count};
         append_text(w, chat, (size_t)count);
@@ -178,7 +180,7 @@ static bool reply(struct walk *w, struct chat *chat)
 
 static void end(struct walk *w, struct chat *chat, bool replied)
 {
-    conversations_keep(w->cache, &chat->reading);
+    prefix_cache_keep(w->cache, &chat->reading);
     chat->kept = engine_tokens(w->engine, chat->reading.sequence)->count;
     chat->replied = replied;
     chat->active = false;
@@ -194,9 +196,9 @@ static bool advance(struct walk *w, struct chat *chat)
     /* On a split, several steps are under way at once. */
     int rows;
     do
-        rows = conversations_read(w->cache, &chat->reading, true, &w->err);
+        rows = prefix_cache_read(w->cache, &chat->reading, true, &w->err);
     while (rows && chat->reading.done < chat->prompt && below(w, 4));
-    if (!conversations_settle(w->cache, &w->err))
+    if (!prefix_cache_settle(w->cache, &w->err))
         return false;
     if (!rows || chat->reading.done < chat->prompt)
         return rows;
@@ -208,7 +210,7 @@ static bool advance(struct walk *w, struct chat *chat)
 
 static void stop(struct walk *w)
 {
-    conversations_close(w->cache);
+    prefix_cache_close(w->cache);
     engine_close(w->engine);
     w->cache = NULL;
     w->engine = NULL;
@@ -216,8 +218,8 @@ static void stop(struct walk *w)
 
 static bool start(struct walk *w)
 {
-    w->engine = engine_open(&w->options, &w->err);
-    w->cache = w->engine ? conversations_open(w->engine, &w->options, &w->err) : NULL;
+    w->engine = engine_open(&w->options.engine, &remote_connector, &w->err);
+    w->cache = w->engine ? prefix_cache_open(w->engine, &w->options.engine, &w->err) : NULL;
     return w->cache != NULL;
 }
 
@@ -234,17 +236,17 @@ static bool restart(struct walk *w)
 static bool prepare(struct walk *w, size_t room)
 {
     struct options fresh = w->options;
-    fresh.devices = (struct stage_values){{fresh.exact ? DEVICE_CPU : fresh.devices.items[0]}, 1};
-    fresh.vram = (struct stage_values){{GIB}, fresh.devices.items[0] != DEVICE_CPU};
-    fresh.layer_split = fresh.prefill_max = (struct stage_values){0};
-    fresh.prefill = fresh.expert_cache = OPTION_AUTO;
-    w->fresh = engine_open(&fresh, &w->err);
+    fresh.engine.devices = (struct stage_values){{fresh.engine.exact ? DEVICE_CPU : fresh.engine.devices.items[0]}, .count = 1};
+    fresh.engine.vram = (struct stage_values){{GIB}, fresh.engine.devices.items[0] != DEVICE_CPU};
+    fresh.engine.layer_split = fresh.engine.prefill_max = (struct stage_values){0};
+    fresh.engine.prefill = fresh.engine.expert_cache = OPTION_AUTO;
+    w->fresh = engine_open(&fresh.engine, &remote_connector, &w->err);
     const struct tokenizer *tokenizer = w->fresh ? engine_tokenizer(w->fresh, &w->err) : NULL;
     if (!tokenizer)
         return false;
     const struct engine_info *info = engine_info(w->fresh);
     w->opener = placement_find_marks(tokenizer, info->vocabulary).ids[0];
-    w->options.cache_ram = room * (info->state_bytes + 2 * info->page_bytes + 3 * page_size());
+    w->options.engine.cache_ram = room * (info->state_bytes + 2 * info->page_bytes + 3 * page_size());
     append_turn(w, &w->chats[0], SYSTEM_PROMPT - 1);
     w->chats[0].prompt = SYSTEM_PROMPT;
     for (int i = 1; i < CHATS; i++)
@@ -260,7 +262,7 @@ static bool run(struct walk *w, size_t requests)
         if (chat->active)
             ok = advance(w, chat);
         else if (idle_sequences(w))
-            ok = (++begun % 10 || !w->options.cache_dir || restart(w)) && begin(w, chat, idle_sequences(w));
+            ok = (++begun % 10 || !w->options.engine.cache_dir || restart(w)) && begin(w, chat, idle_sequences(w));
     }
     return ok;
 }

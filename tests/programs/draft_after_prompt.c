@@ -7,6 +7,8 @@
 
 #include "base/numbers.h"
 #include "engine/engine.h"
+#include "options/options.h"
+#include "remote/coordinator.h"
 
 static bool read_ids(struct token_list *tokens, struct error *err)
 {
@@ -58,7 +60,7 @@ int main(int count, char **words)
     const bool ready = options_read_arguments(&options, OPTIONS_LOADING | OPTIONS_LOGITS, count - 2, words + 2, &err) &&
                        read_ids(&tokens, &err) &&
                        (length < tokens.count || error_set(&err, ERROR_USAGE, "give more ids than the prompt has"));
-    struct engine *engine = ready ? engine_open(&options, &err) : NULL;
+    struct engine *engine = ready ? engine_open(&options.engine, &remote_connector, &err) : NULL;
     const bool ok = engine && read_prompt(engine, tokens.ids, length, &err) &&
                     write_rows(engine, &tokens, length, options.out, &err);
     engine_close(engine);

@@ -8,6 +8,8 @@
 #include "base/numbers.h"
 #include "engine/internals.h"
 #include "experts/host.h"
+#include "options/options.h"
+#include "remote/coordinator.h"
 
 static struct {
     int32_t *picks; /* of the current step: [rows][layers][used] */
@@ -63,13 +65,13 @@ static bool trace_line(struct engine *engine, const char *line, struct error *er
 static bool trace_all(struct engine *engine, struct error *err)
 {
     const struct model_config *config = &engine->model->config;
-    if (!config->ffn.experts || engine->rig.count > 1 || engine_info(engine)->has_expert_cache)
+    if (!config->experts || engine->map.count > 1 || engine_info(engine)->has_expert_cache)
         return error_set(err, ERROR_USAGE, "give a model with experts, and leave it in one stage on the CPU");
     recorded.layers = config->layers;
-    recorded.used = config->ffn.used;
+    recorded.used = config->used_experts;
     recorded.picks = calloc((size_t)engine_info(engine)->chunk * recorded.layers * recorded.used, sizeof(int32_t));
     bool ok = recorded.picks || error_no_memory(err, "the picks");
-    printf("%d %d %d\n", recorded.layers, config->ffn.experts, recorded.used);
+    printf("%d %d %d\n", recorded.layers, config->experts, recorded.used);
     char *line = NULL;
     for (size_t capacity = 0; ok && getline(&line, &capacity, stdin) >= 0;)
         ok = trace_line(engine, line, err);
@@ -86,7 +88,7 @@ int main(int count, char **words)
     const bool ready =
         options_read_arguments(&options, OPTIONS_LOADING, 4, (char *[]){"--devices", "cpu", "--spec", "1"}, &err) &&
         options_read_arguments(&options, OPTIONS_LOADING, count - 1, words + 1, &err);
-    struct engine *engine = ready ? engine_open(&options, &err) : NULL;
+    struct engine *engine = ready ? engine_open(&options.engine, &remote_connector, &err) : NULL;
     const bool ok = engine && trace_all(engine, &err);
     engine_close(engine);
     if (!ok)

@@ -1,4 +1,4 @@
-/* The conversation cache on disk. */
+/* The prefix cache on disk. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -17,7 +17,7 @@
 #include "base/numbers.h"
 #include "base/text_file.h"
 #include "device/operations.h"
-#include "engine/cache/catalogue.h"
+#include "serving/prefix_cache/catalogue.h"
 
 /* Every later release must open these. */
 #define OLD_CHECKPOINT_NAME "523ceafa2070307ce9f6f9796198f6ee.strata-checkpoint"

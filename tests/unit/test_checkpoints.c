@@ -1,4 +1,4 @@
-/* The conversation cache's policy: what is kept, and where checkpoints go. */
+/* The prefix cache's policy: what is kept, and where checkpoints go. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -8,8 +8,8 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "engine/cache/placement.h"
-#include "engine/cache/tree.h"
+#include "serving/prefix_cache/placement.h"
+#include "serving/prefix_cache/tree.h"
 
 #define STATE (4 * MIB)
 #define PAGE (64 * KIB)

@@ -6,7 +6,6 @@
 #include <cmocka.h>
 #include <math.h>
 
-#include "base/options.h"
 #include "experts/chunk_policy.h"
 
 #define LINK 1.0 /* seconds a byte */

@@ -12,94 +12,94 @@
 #include "format/half.h"
 
 /* A device for each tier that this CPU has, each with another number of threads, and the memory of one test. */
-struct rig {
+struct fixture {
     struct pool *pools[CPU_TIER_COUNT];
     struct device *devices[CPU_TIER_COUNT];
     int device_count;
     void *blocks[128];
     int block_count;
     uint32_t random;
-    struct cursor cursor;
+    struct segment segment;
 };
 
 static int open_rig(void **state)
 {
-    struct rig *rig = *state = test_calloc(1, sizeof *rig);
+    struct fixture *fixture = *state = test_calloc(1, sizeof *fixture);
     struct error err;
-    for (int tier = 0; tier <= (int)cpu_best_tier(); tier++, rig->device_count++) {
-        rig->pools[tier] = pool_open(1 + 2 * tier, &err);
-        assert_non_null(rig->pools[tier]);
-        rig->devices[tier] = cpu_open(rig->pools[tier], tier, &err);
-        assert_non_null(rig->devices[tier]);
+    for (int tier = 0; tier <= (int)cpu_best_tier(); tier++, fixture->device_count++) {
+        fixture->pools[tier] = pool_open(1 + 2 * tier, &err);
+        assert_non_null(fixture->pools[tier]);
+        fixture->devices[tier] = cpu_open(fixture->pools[tier], tier, &err);
+        assert_non_null(fixture->devices[tier]);
     }
     return 0;
 }
 
 static int close_rig(void **state)
 {
-    struct rig *rig = *state;
-    for (int i = 0; i < rig->block_count; i++)
-        free(rig->blocks[i]);
-    for (int i = 0; i < rig->device_count; i++) {
-        rig->devices[i]->ops->close(rig->devices[i]);
-        pool_close(rig->pools[i]);
+    struct fixture *fixture = *state;
+    for (int i = 0; i < fixture->block_count; i++)
+        free(fixture->blocks[i]);
+    for (int i = 0; i < fixture->device_count; i++) {
+        fixture->devices[i]->ops->close(fixture->devices[i]);
+        pool_close(fixture->pools[i]);
     }
-    test_free(rig);
+    test_free(fixture);
     return 0;
 }
 
-static void *zeros(struct rig *rig, size_t count, size_t size)
+static void *zeros(struct fixture *fixture, size_t count, size_t size)
 {
-    assert_true(rig->block_count < (int)COUNT_OF(rig->blocks));
-    void *block = rig->blocks[rig->block_count++] = calloc(count, size);
+    assert_true(fixture->block_count < (int)COUNT_OF(fixture->blocks));
+    void *block = fixture->blocks[fixture->block_count++] = calloc(count, size);
     assert_non_null(block);
     return block;
 }
 
 /* From -1 to 1. */
-static float uniform(struct rig *rig)
+static float uniform(struct fixture *fixture)
 {
-    rig->random = rig->random * 1664525 + 1013904223;
-    return (float)(rig->random >> 8) * 0x1p-23F - 1;
+    fixture->random = fixture->random * 1664525 + 1013904223;
+    return (float)(fixture->random >> 8) * 0x1p-23F - 1;
 }
 
-static float *random_floats(struct rig *rig, size_t count)
+static float *random_floats(struct fixture *fixture, size_t count)
 {
-    float *values = zeros(rig, count, sizeof *values);
+    float *values = zeros(fixture, count, sizeof *values);
     for (size_t i = 0; i < count; i++)
-        values[i] = uniform(rig);
+        values[i] = uniform(fixture);
     return values;
 }
 
-static uint16_t *random_halves(struct rig *rig, size_t count)
+static uint16_t *random_halves(struct fixture *fixture, size_t count)
 {
-    uint16_t *halves = zeros(rig, count, sizeof *halves);
+    uint16_t *halves = zeros(fixture, count, sizeof *halves);
     for (size_t i = 0; i < count; i++)
-        halves[i] = f16_from_float(uniform(rig));
+        halves[i] = f16_from_float(uniform(fixture));
     return halves;
 }
 
-/* A step of sequence 0. Its cursor lasts until the next call. */
-static struct step step_at(struct rig *rig, struct pages pages, int position, int rows)
+/* A step of sequence 0. Its segment lasts until the next call. */
+static struct step step_at(struct fixture *fixture, struct pages pages, int position, int rows)
 {
     const struct segment segment = {.position = position, .rows = rows};
-    rig->cursor = (struct cursor){.segment_count = 1, .segments = {segment}};
-    return (struct step){rows > WINDOW_ROWS ? STEP_PREFILL : STEP_DECODE,
+    fixture->segment = segment;
+    return (struct step){rows > MAX_DECODE_ROWS ? STEP_PREFILL : STEP_DECODE,
                          .rows = rows,
                          .chunk = segment,
-                         .cursor = &rig->cursor,
+                         .segments = &fixture->segment,
                          .most_segments = 1,
                          .pages = pages};
 }
 
 /* Full of NaN. */
-static struct pages new_pages(struct rig *rig, enum kv_format format, int positions, size_t page_bytes)
+static struct pages new_pages(struct fixture *fixture, enum kv_format format, int positions, size_t page_bytes)
 {
     const int count = DIVIDE_UP(positions, PAGE_TOKENS);
-    int32_t *table = zeros(rig, count, sizeof *table);
+    int32_t *table = zeros(fixture, count, sizeof *table);
     for (int i = 0; i < count; i++)
         table[i] = (i + 1) % count;
-    uint8_t *memory = memset(zeros(rig, count, page_bytes), 0xff, count * page_bytes);
+    uint8_t *memory = memset(zeros(fixture, count, page_bytes), 0xff, count * page_bytes);
     return (struct pages){memory + (count - 1) * page_bytes, page_bytes, table, count, format};
 }
 
@@ -117,14 +117,15 @@ static void round_group(float *values, int count, enum kv_format format)
 }
 
 /* Appends random heads to a cache, and returns what it should then hold, as [position][head][head_width]. */
-static const float *fill_cache(struct rig *rig, const struct attend_op *op, size_t cache, const struct step *step)
+static const float *fill_cache(struct fixture *fixture, const struct attend_op *op, size_t cache,
+                               const struct step *step)
 {
     const int width = op->head_width, heads = step->rows * op->kv_heads;
-    float *values = random_floats(rig, (size_t)heads * width);
+    float *values = random_floats(fixture, (size_t)heads * width);
     const struct prepare_heads_op append = {
         .count = 1,
         .sets = {{.input = values, .input_stride = width, .heads = op->kv_heads, .head_width = width, .cache = cache}}};
-    struct device *device = rig->devices[cache ? 0 : rig->device_count - 1];
+    struct device *device = fixture->devices[cache ? 0 : fixture->device_count - 1];
     device->ops->prepare_heads(device, step, &append);
     for (int head = 0; head < heads; head++)
         for (int i = 0; i < width; i += GROUP_VALUES)
@@ -164,39 +165,39 @@ static void check_attention_head(const struct attend_op *op, const float *keys, 
         assert_true(fabs(op->output[start + i] - sums[i] / total) < 1e-5);
 }
 
-static void check_attention(struct rig *rig, struct attend_op op, enum kv_format format, int position, int rows)
+static void check_attention(struct fixture *fixture, struct attend_op op, enum kv_format format, int position, int rows)
 {
     const size_t row_values = (size_t)op.heads * op.head_width, bytes = rows * row_values * sizeof(float);
     op.values = ROUND_UP(kv_page_bytes(format, op.kv_heads, op.head_width), 256);
-    const struct pages pages = new_pages(rig, format, position + rows, 2 * op.values);
-    struct step step = step_at(rig, pages, 0, position + rows);
-    const float *keys = fill_cache(rig, &op, op.keys, &step), *values = fill_cache(rig, &op, op.values, &step);
-    step = step_at(rig, pages, position, rows);
-    op.queries = random_floats(rig, rows * row_values);
-    op.parts = random_floats(rig, (size_t)WINDOW_ROWS * op.heads * ATTEND_PARTS * (op.head_width + 4));
+    const struct pages pages = new_pages(fixture, format, position + rows, 2 * op.values);
+    struct step step = step_at(fixture, pages, 0, position + rows);
+    const float *keys = fill_cache(fixture, &op, op.keys, &step), *values = fill_cache(fixture, &op, op.values, &step);
+    step = step_at(fixture, pages, position, rows);
+    op.queries = random_floats(fixture, rows * row_values);
+    op.parts = random_floats(fixture, (size_t)MAX_DECODE_ROWS * op.heads * ATTEND_PARTS * (op.head_width + 4));
     op.scale = 1;
-    const float *first = op.output = zeros(rig, bytes, 1);
-    rig->devices[0]->ops->attend(rig->devices[0], &step, &op);
+    const float *first = op.output = zeros(fixture, bytes, 1);
+    fixture->devices[0]->ops->attend(fixture->devices[0], &step, &op);
     for (int row = 0; row < step.rows; row++)
         for (int head = 0; head < op.heads; head++)
             check_attention_head(&op, keys, values, row, position + row, head);
 
-    for (int i = 0; i < rig->device_count; i++) {
+    for (int i = 0; i < fixture->device_count; i++) {
         struct attend_op piece = op;
-        const float *other = piece.output = zeros(rig, bytes, 1);
+        const float *other = piece.output = zeros(fixture, bytes, 1);
         const int piece_rows = i ? 5 * i - 4 : 13;
         for (int row = 0; row < rows; row += piece_rows) {
-            const struct step part = step_at(rig, pages, position + row, MIN(piece_rows, rows - row));
+            const struct step part = step_at(fixture, pages, position + row, MIN(piece_rows, rows - row));
             piece.queries = op.queries + row * row_values;
             piece.output = (float *)other + row * row_values;
             piece.selection.blocks = op.selection.blocks ? op.selection.blocks + row * op.selection.budget : NULL;
-            rig->devices[i]->ops->attend(rig->devices[i], &part, &piece);
+            fixture->devices[i]->ops->attend(fixture->devices[i], &part, &piece);
         }
         assert_memory_equal(other, first, bytes);
     }
 }
 
-/* The windows straddle the lengths where a row gains a part, and where its parts grow. */
+/* The decode steps straddle the lengths where a row gains a part, and where its parts grow. */
 static void dense_attention_matches_the_formula(void **state)
 {
     check_attention(*state, (struct attend_op){.heads = 10, .kv_heads = 2, .head_width = 256}, KV_F16, 125, 7);
@@ -222,7 +223,7 @@ static void sparse_attention_reads_its_blocks_and_the_tail(void **state)
         blocks[i] = i % BUDGET + (i % BUDGET >= i / BUDGET);
     const struct attend_op op = {
         .selection = {blocks, BUDGET, BLOCK_TOKENS}, .heads = 6, .kv_heads = 1, .head_width = 64};
-    check_attention(*state, op, KV_F16, FIRST_SPARSE - 2, WINDOW_ROWS);
+    check_attention(*state, op, KV_F16, FIRST_SPARSE - 2, MAX_DECODE_ROWS);
     check_attention(*state, op, KV_F16, FIRST_SPARSE - 12, ROWS);
 }
 
@@ -230,21 +231,21 @@ static void sparse_attention_reads_its_blocks_and_the_tail(void **state)
 static void the_indexer_breaks_ties_towards_earlier_blocks(void **state)
 {
     enum { ROWS = 2 * SELECT_ROWS + 700, BUDGET = 290, BLOCKS = ROWS / 2 };
-    struct rig *rig = *state;
+    struct fixture *fixture = *state;
     const float norm = 1;
     struct select_op op = {
-        .queries = random_floats(rig, ROWS),
-        .raw_keys = random_floats(rig, ROWS),
+        .queries = random_floats(fixture, ROWS),
+        .raw_keys = random_floats(fixture, ROWS),
         .key_norm = &norm,
-        .open_sum = zeros(rig, 1, sizeof(float)),
-        .scores = zeros(rig, (size_t)SELECT_ROWS * BLOCKS, sizeof(float)),
-        .selection = {zeros(rig, (size_t)ROWS * BUDGET, sizeof(int32_t)), BUDGET, 2},
+        .open_sum = zeros(fixture, 1, sizeof(float)),
+        .scores = zeros(fixture, (size_t)SELECT_ROWS * BLOCKS, sizeof(float)),
+        .selection = {zeros(fixture, (size_t)ROWS * BUDGET, sizeof(int32_t)), BUDGET, 2},
         .heads = 1,
         .head_width = 1,
         .max_blocks = BLOCKS,
     };
-    struct device *device = rig->devices[rig->device_count - 1];
-    const struct step step = step_at(rig, new_pages(rig, KV_F16, ROWS, 256), 0, ROWS);
+    struct device *device = fixture->devices[fixture->device_count - 1];
+    const struct step step = step_at(fixture, new_pages(fixture, KV_F16, ROWS, 256), 0, ROWS);
     device->ops->select(device, &step, &op);
     for (int row = 2 * BUDGET + 1; row < ROWS; row++) {
         bool scores[BLOCKS];
@@ -261,7 +262,7 @@ static void the_indexer_breaks_ties_towards_earlier_blocks(void **state)
 
 static void routing_survives_ties_and_nan(void **state)
 {
-    struct device *device = ((struct rig *)*state)->devices[0];
+    struct device *device = ((struct fixture *)*state)->devices[0];
     static const float logits[3][5] = {{1, 2, 0, 2, 1}, {NAN, -1, NAN, -INFINITY, 5}, {NAN, NAN, NAN, NAN, NAN}};
     static const int32_t expected[3][3] = {{1, 3, 0}, {4, 1, 0}, {0, 1, 2}};
     int32_t experts[9];
@@ -272,19 +273,19 @@ static void routing_survives_ties_and_nan(void **state)
 }
 
 /* At position 0, attention returns the one value there is. */
-static void check_round_trip(struct rig *rig, enum kv_format format, const float *head, const float *expected,
+static void check_round_trip(struct fixture *fixture, enum kv_format format, const float *head, const float *expected,
                              int width)
 {
-    const float *queries = zeros(rig, width, sizeof *queries);
-    float *parts = zeros(rig, (size_t)ATTEND_PARTS * (width + 4), sizeof *parts), output[MAX_HEAD_WIDTH];
+    const float *queries = zeros(fixture, width, sizeof *queries);
+    float *parts = zeros(fixture, (size_t)ATTEND_PARTS * (width + 4), sizeof *parts), output[MAX_HEAD_WIDTH];
     const struct prepare_heads_op append = {
         .count = 1, .sets = {{.input = head, .input_stride = width, .heads = 1, .head_width = width}}};
     const struct attend_op read = {
         .queries = queries, .parts = parts, .output = output, .heads = 1, .kv_heads = 1, .head_width = width};
-    for (int i = 0; i < rig->device_count; i++) {
-        const struct step step = step_at(rig, new_pages(rig, format, 1, kv_page_bytes(format, 1, width)), 0, 1);
-        rig->devices[i]->ops->prepare_heads(rig->devices[i], &step, &append);
-        rig->devices[i]->ops->attend(rig->devices[i], &step, &read);
+    for (int i = 0; i < fixture->device_count; i++) {
+        const struct step step = step_at(fixture, new_pages(fixture, format, 1, kv_page_bytes(format, 1, width)), 0, 1);
+        fixture->devices[i]->ops->prepare_heads(fixture->devices[i], &step, &append);
+        fixture->devices[i]->ops->attend(fixture->devices[i], &step, &read);
         assert_memory_equal(output, expected, width * sizeof *output);
     }
 }
@@ -320,15 +321,15 @@ static void check_normalized(const float *output, const float *input, const floa
 static void a_join_has_a_row_for_each_stream(void **state)
 {
     enum { ROWS = 2, STREAMS = 3, WIDTH = 21, ALL = ROWS * STREAMS * WIDTH };
-    struct rig *rig = *state;
+    struct fixture *fixture = *state;
     float output[ROWS][STREAMS][2][WIDTH];
     struct join_op op = {
         .output = {(float *)output, NULL, 2 * WIDTH}, .streams = STREAMS, .width = WIDTH, .epsilon = 0.25F};
-    op.embedding = random_floats(rig, ALL);
-    op.hidden = random_floats(rig, ALL);
-    op.embedding_norm = random_floats(rig, WIDTH);
-    op.hidden_norm = random_floats(rig, ALL);
-    rig->devices[0]->ops->join(rig->devices[0], &(struct step){.rows = ROWS}, &op);
+    op.embedding = random_floats(fixture, ALL);
+    op.hidden = random_floats(fixture, ALL);
+    op.embedding_norm = random_floats(fixture, WIDTH);
+    op.hidden_norm = random_floats(fixture, ALL);
+    fixture->devices[0]->ops->join(fixture->devices[0], &(struct step){.rows = ROWS}, &op);
     for (int row = 0; row < ROWS; row++) {
         for (int s = 0; s < STREAMS; s++) {
             check_normalized(output[row][s][0], op.embedding + row * WIDTH, op.embedding_norm, WIDTH);
@@ -349,19 +350,19 @@ static void recurrent_state_does_not_depend_on_the_steps(void **state)
         CHANNELS = 2 * 2 * KEY + HEADS * VALUE,
         OUTPUT = HEADS * VALUE
     };
-    struct rig *rig = *state;
-    const float *input = random_floats(rig, (size_t)ROWS * CHANNELS),
-                *kernel = random_floats(rig, (size_t)CHANNELS * 3);
-    const float *gates = random_floats(rig, (size_t)ROWS * HEADS), decay[HEADS] = {-0.01F, -0.1F, -1, -200};
-    float *mixed = zeros(rig, (size_t)ROWS * CHANNELS, sizeof *mixed);
+    struct fixture *fixture = *state;
+    const float *input = random_floats(fixture, (size_t)ROWS * CHANNELS),
+                *kernel = random_floats(fixture, (size_t)CHANNELS * 3);
+    const float *gates = random_floats(fixture, (size_t)ROWS * HEADS), decay[HEADS] = {-0.01F, -0.1F, -1, -200};
+    float *mixed = zeros(fixture, (size_t)ROWS * CHANNELS, sizeof *mixed);
     const float *first = NULL;
     for (int run = 0; run < 4; run++) {
-        struct device *device = rig->devices[run % rig->device_count];
-        float *history = zeros(rig, (size_t)4 * CHANNELS, sizeof *history);
-        float *memory = zeros(rig, (size_t)KEY * OUTPUT, sizeof *memory);
-        float *output = zeros(rig, (size_t)ROWS * OUTPUT, sizeof *output);
+        struct device *device = fixture->devices[run % fixture->device_count];
+        float *history = zeros(fixture, (size_t)4 * CHANNELS, sizeof *history);
+        float *memory = zeros(fixture, (size_t)KEY * OUTPUT, sizeof *memory);
+        float *output = zeros(fixture, (size_t)ROWS * OUTPUT, sizeof *output);
         for (int row = 0, rows = 1 + run * run * 2; row < ROWS; row += rows) {
-            const struct step step = step_at(rig, (struct pages){0}, row, MIN(rows, ROWS - row));
+            const struct step step = step_at(fixture, (struct pages){0}, row, MIN(rows, ROWS - row));
             const float *gate = gates + row * HEADS;
             device->ops->convolve(
                 device, &step,
@@ -376,34 +377,35 @@ static void recurrent_state_does_not_depend_on_the_steps(void **state)
     }
 }
 
-static struct matrix random_q8_0(struct rig *rig, int rows, int cols)
+static struct matrix random_q8_0(struct fixture *fixture, int rows, int cols)
 {
     const int row_bytes = (int)quant_row_bytes(QUANT_Q8_0, cols);
-    uint16_t *words = random_halves(rig, (size_t)rows * row_bytes / 2);
+    uint16_t *words = random_halves(fixture, (size_t)rows * row_bytes / 2);
     for (int i = 0; i < rows * row_bytes / 2; i += quant_traits(QUANT_Q8_0)->block_bytes / 2)
-        words[i] = f16_from_float(uniform(rig) / 256);
+        words[i] = f16_from_float(uniform(fixture) / 256);
     return (struct matrix){(const uint8_t *)words, QUANT_Q8_0, rows, cols, row_bytes};
 }
 
-static struct activations new_activations(struct rig *rig, int rows, int width)
+static struct activations new_activations(struct fixture *fixture, int rows, int width)
 {
-    return (struct activations){random_floats(rig, (size_t)rows * width),
-                                zeros(rig, (size_t)rows * span_count(width), sizeof(struct q8_span)), width};
+    return (struct activations){random_floats(fixture, (size_t)rows * width),
+                                zeros(fixture, (size_t)rows * span_count(width), sizeof(struct q8_span)), width};
 }
 
 /* One expert on every row, in more tasks than run together and in one of full size. Only odd picks are its own. */
 static void an_expert_equals_its_three_products(void **state)
 {
     enum { TASKS = 70, ROWS = TASKS - 1 + TASK_PICKS, WIDTH = 96, HIDDEN = 288 };
-    struct rig *rig = *state;
-    const struct matrix gate = random_q8_0(rig, HIDDEN, WIDTH), up = random_q8_0(rig, HIDDEN, WIDTH);
-    const struct matrix down = random_q8_0(rig, WIDTH, HIDDEN);
-    const struct activations input = new_activations(rig, ROWS, WIDTH), hidden = new_activations(rig, ROWS, HIDDEN);
-    float *ups = zeros(rig, (size_t)ROWS * HIDDEN, sizeof *ups),
-          *gates = zeros(rig, (size_t)ROWS * HIDDEN, sizeof *gates);
-    float *expected = zeros(rig, (size_t)ROWS * WIDTH, sizeof *expected);
+    struct fixture *fixture = *state;
+    const struct matrix gate = random_q8_0(fixture, HIDDEN, WIDTH), up = random_q8_0(fixture, HIDDEN, WIDTH);
+    const struct matrix down = random_q8_0(fixture, WIDTH, HIDDEN);
+    const struct activations input = new_activations(fixture, ROWS, WIDTH),
+                             hidden = new_activations(fixture, ROWS, HIDDEN);
+    float *ups = zeros(fixture, (size_t)ROWS * HIDDEN, sizeof *ups),
+          *gates = zeros(fixture, (size_t)ROWS * HIDDEN, sizeof *gates);
+    float *expected = zeros(fixture, (size_t)ROWS * WIDTH, sizeof *expected);
     const struct step step = {.rows = ROWS};
-    struct device *device = rig->devices[0];
+    struct device *device = fixture->devices[0];
     device->ops->activate(device, &step, &(struct activate_op){input.values, .scale = 1, .output = input});
     device->ops->multiply(device, &step, &(struct multiply_op){input, 2, {{gate, NULL, gates}, {up, NULL, ups}}});
     device->ops->activate(device, &step, &(struct activate_op){gates, ups, 1, .output = hidden});
@@ -415,11 +417,11 @@ static void an_expert_equals_its_three_products(void **state)
         tasks[i] = (struct expert_task){{gate.data, up.data, down.data}, i, i < TASKS - 1 ? 1 : TASK_PICKS};
     for (int i = 0; i < ROWS; i++)
         picks[i] = 2 * (ROWS - 1 - i) + 1;
-    for (int i = 0; i < rig->device_count; i++) {
-        float *outputs = zeros(rig, (size_t)2 * ROWS * WIDTH, sizeof *outputs);
+    for (int i = 0; i < fixture->device_count; i++) {
+        float *outputs = zeros(fixture, (size_t)2 * ROWS * WIDTH, sizeof *outputs);
         const struct experts_op op = {
             {.parts = {gate, up, down}, .used = 2}, tasks, TASKS, picks, 0, ROWS, input, hidden, outputs};
-        rig->devices[i]->ops->experts(rig->devices[i], &step, &op);
+        fixture->devices[i]->ops->experts(fixture->devices[i], &step, &op);
         for (int row = 0; row < ROWS; row++) {
             assert_memory_equal(outputs + 2 * row * WIDTH, (float[WIDTH]){0}, sizeof(float) * WIDTH);
             assert_memory_equal(outputs + (2 * row + 1) * WIDTH, expected + row * WIDTH, sizeof(float) * WIDTH);
@@ -432,10 +434,11 @@ static void an_expert_equals_its_three_products(void **state)
 static void a_chunk_product_does_not_depend_on_its_pieces(void **state)
 {
     enum { INPUTS = 12, COLS = 64, MOST_ROWS = 100 * KERNEL_ROW_TILE };
-    struct rig *rig = *state;
-    const struct activations input = {random_floats(rig, INPUTS * COLS), NULL, COLS};
-    const uint8_t *weights = (const uint8_t *)random_floats(rig, MOST_ROWS * COLS);
-    float *outputs[2] = {zeros(rig, INPUTS * MOST_ROWS, sizeof(float)), zeros(rig, INPUTS * MOST_ROWS, sizeof(float))};
+    struct fixture *fixture = *state;
+    const struct activations input = {random_floats(fixture, INPUTS * COLS), NULL, COLS};
+    const uint8_t *weights = (const uint8_t *)random_floats(fixture, MOST_ROWS * COLS);
+    float *outputs[2] = {zeros(fixture, INPUTS * MOST_ROWS, sizeof(float)),
+                         zeros(fixture, INPUTS * MOST_ROWS, sizeof(float))};
     for (int rows = MOST_ROWS / 2; rows <= MOST_ROWS; rows += 13) {
         for (int run = 0; run < 2; run++) {
             struct error err;

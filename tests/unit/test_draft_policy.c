@@ -6,9 +6,9 @@
 #include <cmocka.h>
 
 #include "base/numbers.h"
-#include "engine/draft_policy.h"
+#include "serving/draft_policy.h"
 
-/* The milliseconds of a window's first row and of each further one, and of a token from the draft layer. */
+/* The milliseconds of a decode step's first row and of each further one, and of a token from the draft layer. */
 struct machine {
     double plain, row, layer;
 };
@@ -22,7 +22,7 @@ struct world {
     struct machine machine;
     int conversations;
     uint64_t random;
-    bool recorded[WINDOW_ROWS + 1];
+    bool recorded[MAX_DECODE_ROWS + 1];
 };
 
 static double uniform(struct world *world)
@@ -34,9 +34,9 @@ static double uniform(struct world *world)
 /* Runs one step, whose time is off by up to a fifth, and adds to `tokens`. Returns its time without that noise. */
 static double simulate_step(struct world *world, double acceptance, int *tokens)
 {
-    struct draft_choice choices[WINDOW_ROWS];
+    struct draft_choice choices[MAX_DECODE_ROWS];
     for (int i = 0; i < world->conversations; i++)
-        choices[i] = (struct draft_choice){SOURCE_LAYER, .limit = WINDOW_ROWS - 1};
+        choices[i] = (struct draft_choice){SOURCE_LAYER, .limit = MAX_DECODE_ROWS - 1};
     draft_policy_choose(&world->policy, choices, world->conversations);
     int rows = 0, depth = 0;
     for (int i = 0; i < world->conversations; i++) {
@@ -49,14 +49,14 @@ static double simulate_step(struct world *world, double acceptance, int *tokens)
         rows += 1 + choices[i].count;
         depth = MAX(depth, choices[i].count);
     }
-    assert_in_range(rows, world->conversations, WINDOW_ROWS);
+    assert_in_range(rows, world->conversations, MAX_DECODE_ROWS);
     const struct machine *machine = &world->machine;
-    const double window = machine->plain + (rows - 1) * machine->row + (world->recorded[rows] ? 0 : GRAPH_MILLISECONDS);
+    const double decode = machine->plain + (rows - 1) * machine->row + (world->recorded[rows] ? 0 : GRAPH_MILLISECONDS);
     world->recorded[rows] = true;
-    draft_policy_record_window(&world->policy, world->conversations, rows, window * (0.8 + 0.4 * uniform(world)));
+    draft_policy_record_decode(&world->policy, world->conversations, rows, decode * (0.8 + 0.4 * uniform(world)));
     if (depth)
         draft_policy_record_layer(&world->policy, depth, depth * machine->layer);
-    return window + depth * machine->layer;
+    return decode + depth * machine->layer;
 }
 
 /* Against one conversation without drafts. */
@@ -72,7 +72,7 @@ static double speed_up(struct world *world, double acceptance, int steps)
 /* After a short warm-up, and for the unluckiest of several seeds. */
 static double worst_speed_up(struct machine machine, int conversations, double acceptance)
 {
-    double worst = WINDOW_ROWS;
+    double worst = MAX_DECODE_ROWS;
     for (uint64_t seed = 1; seed <= 10; seed++) {
         struct world world = {.machine = machine, .conversations = conversations, .random = seed};
         speed_up(&world, acceptance, 64);
@@ -126,7 +126,7 @@ static void rows_go_to_the_likeliest_source_within_its_limit(void **state)
     (void)state;
     struct draft_policy policy = {0};
     for (int i = 0; i < 50; i++) {
-        draft_policy_record_window(&policy, 3, 3, 1);
+        draft_policy_record_decode(&policy, 3, 3, 1);
         draft_policy_record_guess(&policy, SOURCE_LONG_MATCH, 7, false);
         draft_policy_record_guess(&policy, SOURCE_SHORT_MATCH, 0, true);
     }

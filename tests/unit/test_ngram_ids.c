@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "model/lookup.h"
+#include "model/embeddings.h"
 
 #define END_OF_TEXT 248044
 
@@ -23,7 +23,7 @@ static void expect_rows(const int32_t *tokens, int position, const uint64_t rows
         ngram.head_offsets[head + 1] = ngram.head_offsets[head] + ngram.head_rows[head];
     }
     uint64_t ids[MAX_NGRAM_HEADS];
-    lookup_ngram_ids(&ngram, tokens, position, ids);
+    embeddings_ngram_ids(&ngram, tokens, position, ids);
     assert_memory_equal(((const uint64_t[]){ids[0], ids[7], ids[8], ids[15]}), rows, 4 * sizeof *rows);
 }
 

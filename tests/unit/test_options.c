@@ -9,7 +9,7 @@
 #include <cmocka.h>
 
 #include "base/numbers.h"
-#include "base/options.h"
+#include "options/options.h"
 
 #define GROUPS (OPTIONS_RUN | OPTIONS_LOADING | OPTIONS_REPLY | OPTIONS_GENERAL)
 
@@ -51,13 +51,13 @@ static void defaults_leave_the_choice_open(void **state)
 {
     (void)state;
     options_init(&options);
-    const int automatic[] = {options.threads,          options.context,      options.prefill,
-                             options.reply.max_tokens, options.expert_cache, options.reply.sampling.top_k};
+    const int automatic[] = {options.engine.threads,   options.engine.context,      options.engine.prefill,
+                             options.reply.max_tokens, options.engine.expert_cache, options.reply.sampling.top_k};
     for (size_t i = 0; i < COUNT_OF(automatic); i++)
         assert_int_equal(automatic[i], OPTION_AUTO);
     assert_true(isnan(options.reply.sampling.temperature));
-    assert_true(!options.vram.count && !options.devices.count && !options.layer_split.count &&
-                options.link_limit == 0 && !options.cpu_tier && !options.exact);
+    assert_true(!options.engine.vram.count && !options.engine.devices.count && !options.engine.layer_split.count &&
+                options.engine.link_limit == 0 && !options.engine.cpu_tier && !options.engine.exact);
     assert_refused(options_check_required(&options, GROUPS, &err), "--model");
 }
 
@@ -67,17 +67,18 @@ static void every_spelling_is_read(void **state)
     assert_true(PARSE("-m", "a=b.gguf", "--ctx=4096", "--expert-cache", "0", "--exact", "--link-limit", "6.5", "-p",
                       "--ctx", "--devices", "cuda:3", "--stop", "a", "--stop=b=c", "--presence-penalty", "-1", "--seed",
                       "9007199254740993", "operand"));
-    assert_string_equal(options.model, "a=b.gguf");
+    assert_string_equal(options.engine.model, "a=b.gguf");
     assert_string_equal(options.prompt, "--ctx");
     assert_string_equal(options.operand, "operand");
-    assert_true(options.context == 4096 && options.expert_cache == 0 && options.exact && options.devices.items[0] == 3);
-    assert_true(options.link_limit == 6.5 && options.reply.sampling.presence_penalty == -1);
+    assert_true(options.engine.context == 4096 && options.engine.expert_cache == 0 && options.engine.exact &&
+                options.engine.devices.items[0] == 3);
+    assert_true(options.engine.link_limit == 6.5 && options.reply.sampling.presence_penalty == -1);
     assert_int_equal(options.reply.sampling.seed, 9007199254740993);
     assert_int_equal(options.reply.stops.count, 2);
     assert_string_equal(options.reply.stops.items[1], "b=c");
-    assert_true(PARSE("--devices=cpu") && options.devices.items[0] == DEVICE_CPU);
-    assert_true(PARSE("--devices=cuda") && options.devices.items[0] == 0);
-    assert_true(PARSE("--prefill", "64", "--prefill", "auto") && options.prefill == OPTION_AUTO);
+    assert_true(PARSE("--devices=cpu") && options.engine.devices.items[0] == DEVICE_CPU);
+    assert_true(PARSE("--devices=cuda") && options.engine.devices.items[0] == 0);
+    assert_true(PARSE("--prefill", "64", "--prefill", "auto") && options.engine.prefill == OPTION_AUTO);
 }
 
 static void sizes_have_binary_units(void **state)
@@ -90,7 +91,7 @@ static void sizes_have_binary_units(void **state)
                  {"512M", 512 * MIB}, {"1.5G", 1536 * MIB}, {"1048576", MIB}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_true(PARSE("--vram", cases[i].text));
-        assert_int_equal(options.vram.items[0], cases[i].bytes);
+        assert_int_equal(options.engine.vram.items[0], cases[i].bytes);
     }
 }
 
@@ -149,15 +150,15 @@ static void flags_override_the_environment(void **state)
     (void)state;
     setenv("STRATA_ARENA_MMAP", "1", 1);
     setenv("STRATA_CPU_TIER", "avx2", 1);
-    assert_true(PARSE("-q") && options.mmap_experts);
-    assert_string_equal(options.cpu_tier, "avx2");
-    assert_true(PARSE("--mmap-experts=0", "--cpu-tier", "reference") && !options.mmap_experts);
-    assert_string_equal(options.cpu_tier, "reference");
+    assert_true(PARSE("-q") && options.engine.mmap_experts);
+    assert_string_equal(options.engine.cpu_tier, "avx2");
+    assert_true(PARSE("--mmap-experts=0", "--cpu-tier", "reference") && !options.engine.mmap_experts);
+    assert_string_equal(options.engine.cpu_tier, "reference");
     setenv("STRATA_ARENA_MMAP", "maybe", 1);
     assert_refused(PARSE("-q"), "STRATA_ARENA_MMAP");
     setenv("STRATA_ARENA_MMAP", "", 1);
     unsetenv("STRATA_CPU_TIER");
-    assert_true(PARSE("-q") && !options.mmap_experts);
+    assert_true(PARSE("-q") && !options.engine.mmap_experts);
 }
 
 int main(void)

@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "engine/reply_text.h"
+#include "serving/reply_text.h"
 
 #define BAD "\xEF\xBF\xBD"
 

@@ -8,8 +8,8 @@
 #include <cmocka.h>
 
 #include "base/numbers.h"
-#include "device/peaks.h"
-#include "engine/sampler.h"
+#include "device/block_maxima.h"
+#include "serving/sampler.h"
 
 /* Several blocks and a part of one. */
 #define VOCABULARY 1500
@@ -182,7 +182,7 @@ static void penalties_lower_used_tokens(void **state)
     }
 }
 
-/* Against OpenAI's formula, with a reply that is far longer than the window of the repeat penalty. */
+/* Against OpenAI's formula, with a reply that is far longer than the decode step of the repeat penalty. */
 static void presence_and_frequency_count_the_whole_reply_and_no_prompt(void **state)
 {
     (void)state;
@@ -299,15 +299,15 @@ static void biases_move_the_choice_but_not_the_logprobs(void **state)
     sampler_destroy(sampler);
 }
 
-/* The favourites are biased and penalised away, so the given peaks of their blocks are out of date. */
+/* The favourites are biased and penalised away, so the given maxima of their blocks are out of date. */
 static void given_peaks_change_no_choice(void **state)
 {
     (void)state;
-    struct peak peaks[DIVIDE_UP(VOCABULARY, PEAK_BLOCK)];
+    struct block_maximum maxima[DIVIDE_UP(VOCABULARY, LOGIT_BLOCK)];
     for (int id = 0; id < VOCABULARY; id++)
         logits[id] = id == 3 || id == 1499 ? 9 : sinf((float)id);
-    for (int block = 0; block < (int)COUNT_OF(peaks); block++)
-        peaks[block].value = peak_of_block(logits, VOCABULARY, block);
+    for (int block = 0; block < (int)COUNT_OF(maxima); block++)
+        maxima[block].value = block_maximum_value(logits, VOCABULARY, block);
     struct sampling settings = plain;
     settings.top_k = 4;
     settings.presence_penalty = 20;
@@ -316,7 +316,7 @@ static void given_peaks_change_no_choice(void **state)
                    *reference = create((struct sampling){1, 1, .repeat_penalty = 1, .top_k = 4, .seed = plain.seed});
     struct error err;
     assert_true(sampler_set_biases(told, biases, COUNT_OF(biases), &err));
-    sampler_give_peaks(told, logits, peaks);
+    sampler_give_maxima(told, logits, maxima);
 
     static float adjusted[VOCABULARY];
     memcpy(adjusted, logits, sizeof logits);

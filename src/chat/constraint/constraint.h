@@ -5,8 +5,8 @@
 #include <jansson.h>
 
 #include "chat/tags.h"
-#include "engine/sampler.h"
 #include "format/tokenizer.h"
+#include "serving/sampler.h"
 
 /* A model's tokens by their bytes. It is immutable, so one serves every constraint on that model. */
 struct token_trie;

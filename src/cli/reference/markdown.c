@@ -46,7 +46,7 @@ static void print_section(const struct section *section)
 void reference_print_markdown(void)
 {
     puts("# Commands and options\n\n"
-         "`strata reference` prints this page from the table in `src/base/option_table.c`.\n\n"
+         "`strata reference` prints this page from the table in `src/options/table.c`.\n\n"
          "An option is written `--name value` or `--name=value`, and overrides its environment variable. Results go\n"
          "to standard output, and messages to standard error. The exit status is 0, 1 for a failure, or 2 for a wrong\n"
          "call. Work that is cut short ends with 130 after Ctrl-C, and 143 after SIGTERM. `strata --version` prints "

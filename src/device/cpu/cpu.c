@@ -93,7 +93,7 @@ static const struct device_ops cpu_ops = {
     .route = cpu_route,
     .experts = cpu_experts,
     .combine = cpu_combine,
-    .peaks = cpu_peaks,
+    .block_maxima = cpu_block_maxima,
 };
 
 struct device *cpu_open(struct pool *pool, enum cpu_tier tier, struct error *err)

@@ -40,7 +40,7 @@ struct cpu_kernels {
     q8_product_fn *q8_product; /* the quantised types */
 
     /* Any type. Both give the same bits; the second is faster for many inputs. */
-    f32_product_fn *f32_window, *f32_chunk;
+    f32_product_fn *f32_decode, *f32_chunk;
 
     void (*quantize)(const float *values, int width, struct q8_span *spans);
 

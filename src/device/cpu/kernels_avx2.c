@@ -10,4 +10,4 @@ static void q8_product(const struct matrix *weights, const struct read_ahead *ah
         tile_product(weights, ahead, inputs, outputs, count);
 }
 
-const struct cpu_kernels cpu_avx2_kernels = {q8_product, f32_window, f32_chunk, quantize, silu_product};
+const struct cpu_kernels cpu_avx2_kernels = {q8_product, f32_decode, f32_chunk, quantize, silu_product};

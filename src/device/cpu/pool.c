@@ -23,7 +23,7 @@ struct worker {
      * zero when threads race for the last task. */
     alignas(APART) _Atomic int64_t claims;
     struct pool *pool;
-    pthread_t thread;
+    struct thread thread;
 };
 
 /* A thread reads the job only after it has claimed a task, and the job stands until that task is reported finished.
@@ -37,7 +37,7 @@ struct pool {
 
     alignas(APART) struct counter finished; /* tasks of all jobs so far */
 
-    alignas(APART) pthread_mutex_t turn; /* of the callers */
+    alignas(APART) struct mutex turn; /* of the callers */
     atomic_int holders;
 
     alignas(APART) int threads;
@@ -93,7 +93,7 @@ struct pool *pool_open(int threads, struct error *err)
     }
     *pool = (struct pool){
         .threads = 1, .spin_seconds = threads <= machine_usable_cpus() ? SPIN_SECONDS : 0, .workers = workers};
-    pthread_mutex_init(&pool->turn, NULL);
+    mutex_init(&pool->turn);
     for (int i = 0; i < threads; i++)
         workers[i] = (struct worker){.pool = pool};
     for (; pool->threads < threads; pool->threads++) {
@@ -113,8 +113,8 @@ void pool_close(struct pool *pool)
     atomic_store(&pool->closing, true);
     counter_add(&pool->calls, 1);
     for (int i = 1; i < pool->threads; i++)
-        pthread_join(pool->workers[i].thread, NULL);
-    pthread_mutex_destroy(&pool->turn);
+        thread_join(&pool->workers[i].thread);
+    mutex_destroy(&pool->turn);
     free(pool->workers);
     free(pool);
 }
@@ -133,7 +133,7 @@ void pool_run(struct pool *pool, pool_task_fn *function, void *context, int task
         }
         return;
     }
-    pthread_mutex_lock(&pool->turn);
+    mutex_lock(&pool->turn);
     const unsigned goal = atomic_load(&pool->finished.value) + (unsigned)tasks;
     pool->function = function;
     pool->context = context;
@@ -147,7 +147,7 @@ void pool_run(struct pool *pool, pool_task_fn *function, void *context, int task
     run_tasks(pool, 0);
     for (unsigned finished = atomic_load(&pool->finished.value); finished != goal;)
         finished = counter_await(&pool->finished, finished, pool->spin_seconds);
-    pthread_mutex_unlock(&pool->turn);
+    mutex_unlock(&pool->turn);
 }
 
 void pool_rouse(struct pool *pool)

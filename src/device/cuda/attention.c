@@ -61,11 +61,11 @@ void cuda_select(struct device *device, const struct step *step, const struct se
 
 static const struct attend_kernels {
     int head_width;
-    const char *window, *dense, *sparse;
+    const char *decode, *dense, *sparse;
 } tensor_core_kernels[] = {
-    {64, "attend_window_64", "attend_dense_64", "attend_sparse_64"},
-    {128, "attend_window_128", "attend_dense_128", "attend_sparse_128"},
-    {256, "attend_window_256", "attend_dense_256", "attend_sparse_256"},
+    {64, "attend_decode_64", "attend_dense_64", "attend_sparse_64"},
+    {128, "attend_decode_128", "attend_dense_128", "attend_sparse_128"},
+    {256, "attend_decode_256", "attend_dense_256", "attend_sparse_256"},
 };
 
 static const struct attend_kernels *find_tensor_core_kernels(int head_width)
@@ -95,14 +95,14 @@ static void merge_parts(struct gpu *gpu, const char *kernel, const struct attend
     gpu_launch(gpu, merge, args);
 }
 
-static void attend_window(struct gpu *gpu, const char *kernel, const struct attend_args *args)
+static void attend_decode(struct gpu *gpu, const char *kernel, const struct attend_args *args)
 {
     const struct attend_op *op = &args->op;
     const int most_keys = (int)MIN(selection_keys(&op->selection), (int64_t)ATTEND_PARTS * ATTEND_TILE_KEYS);
     const struct launch parts = {
         .kernel = kernel,
         .blocks = {args->rows * warps_of_group(op), op->kv_heads, DIVIDE_UP(most_keys, ATTEND_TILE_KEYS)},
-        .threads = ATTEND_WINDOW_THREADS,
+        .threads = ATTEND_DECODE_THREADS,
         .shared_bytes = tile_buffer_bytes(op, ATTEND_TILE_KEYS)};
     gpu_launch(gpu, parts, args);
     merge_parts(gpu, "merge_attention_parts", args);
@@ -176,7 +176,7 @@ void cuda_attend(struct device *device, const struct step *step, const struct at
             .kernel = "attend_plain", .blocks = {op->heads, step->rows}, .threads = WARP_LANES};
         gpu_launch(gpu, plain, &all_rows);
     } else if (step->kind == STEP_DECODE) {
-        attend_window(gpu, kernels->window, &all_rows);
+        attend_decode(gpu, kernels->decode, &all_rows);
     } else {
         const int dense = dense_rows(step, &op->selection);
         if (dense > 0)

@@ -1,9 +1,9 @@
 /* An open GPU from the inside, for the files that call the driver. */
 #pragma once
 
-#include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/thread.h"
 #include "device/cuda/driver.h"
 #include "device/cuda/launch.h"
 
@@ -23,7 +23,7 @@ struct gpu {
     atomic_bool recording;
     bool overlaps_kernels; /* recorded ones: see release_next in kernels/intrinsics.cuh */
 
-    pthread_mutex_t lock; /* for `kernels` and for writing `failure` */
+    struct mutex lock; /* for `kernels` and for writing `failure` */
     struct cu_module **modules;
     int module_count;
     struct known_kernel *kernels[KERNEL_BUCKETS];

@@ -1,11 +1,11 @@
 #include "device/cuda/driver.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/thread.h"
 
 #define SYMBOL(name)                              \
     {                                             \
@@ -103,8 +103,8 @@ static void load_once(void)
 
 const struct cuda_driver *cuda_load_driver(struct error *err)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_once);
+    static struct once once = ONCE_INIT;
+    thread_once(&once, load_once);
     if (load_error.code == ERROR_NONE)
         return &loaded;
     *err = load_error;

@@ -20,7 +20,7 @@ void cuda_exchange_finish(struct gpu *gpu, const struct step *step, const struct
         gpu_launch(gpu, (struct launch){"take_orders", .threads = ROUND_UP(op->rows * op->route.used, WARP_LANES)}, op);
     }
     device_mark(device, PART_HITS);
-    cuda_window_experts(gpu, step, &op->experts);
+    cuda_decode_experts(gpu, step, &op->experts);
     if (op->post) {
         device_mark(device, PART_WAITING);
         gpu_launch(gpu, (struct launch){"collect_outputs", {2}, .threads = COLLECT_THREADS}, op);

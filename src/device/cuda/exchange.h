@@ -1,4 +1,4 @@
-/* How a recorded window gets at its experts with no call from the host in between.
+/* How a recorded decode step gets at its experts with no call from the host in between.
  *
  * For each layer the GPU routes, looks the picks up in a table of places, and posts them and their input to host
  * memory. If there are misses it waits for orders, which send each over the link or leave it to the CPU. It computes
@@ -7,7 +7,7 @@
 
 #include "device/cuda/expert_jobs.h"
 
-#define WINDOW_PICKS (WINDOW_ROWS * MAX_USED_EXPERTS)
+#define MAX_DECODE_PICKS (MAX_DECODE_ROWS * MAX_USED_EXPERTS)
 
 #define COLLECT_THREADS 320
 #define COLLECT_GROUPS 2
@@ -28,17 +28,18 @@ union order {
     uint64_t word;
 };
 
-/* Picks and orders are their own flags, which spares each a round trip. The host sets these before every window. */
+/* Picks and orders are their own flags, which spares each a round trip. The host sets these before every decode step.
+ */
 #define PICK_PENDING (-1)
 #define ORDER_PENDING 0xfffffffefffffffeULL
 
 /* In host memory, one for each layer. What each side writes has cache lines to itself. */
 struct layer_post {
-    int32_t chosen[WINDOW_PICKS];
-    uint32_t has_input[WINDOW_ROWS];
+    int32_t chosen[MAX_DECODE_PICKS];
+    uint32_t has_input[MAX_DECODE_ROWS];
     uint32_t fetch_nanoseconds;
     uint32_t gap_before[7];
-    union order orders[WINDOW_PICKS];
+    union order orders[MAX_DECODE_PICKS];
     uint32_t computed;
     uint32_t pace_nanoseconds; /* the fetch may not end sooner */
     uint32_t gap_after[14];
@@ -53,16 +54,16 @@ struct mailbox {
 
 /* In the GPU's memory: what one layer's kernels pass on. */
 struct exchange_state {
-    struct expert_job jobs[WINDOW_PICKS];
-    uint32_t cpu_ranks[WINDOW_ROWS]; /* a bit for each of a row's picks that the CPU computes */
-    uint64_t fetch_start;            /* 0 if nothing is fetched */
-    uint32_t failed;                 /* after one timeout nothing waits again */
+    struct expert_job jobs[MAX_DECODE_PICKS];
+    uint32_t cpu_ranks[MAX_DECODE_ROWS]; /* a bit for each of a row's picks that the CPU computes */
+    uint64_t fetch_start;                /* 0 if nothing is fetched */
+    uint32_t failed;                     /* after one timeout nothing waits again */
 };
 
 struct exchange_op {
     int rows;
     struct route_op route;
-    struct window_experts_op experts;
+    struct decode_experts_op experts;
 
     uint8_t *arena;
     int32_t *places; /* by layer and expert */

@@ -1,4 +1,4 @@
-/* A window's experts, whose places only the GPU knows. */
+/* A decode step's experts, whose places only the GPU knows. */
 #pragma once
 
 #include "device/operations.h"
@@ -7,11 +7,11 @@
 struct expert_job {
     uint8_t *slot;
     const uint8_t *sources[EXPERT_PARTS]; /* in host memory, to be copied to the slot; NULL if that holds the expert */
-    uint8_t picks[WINDOW_ROWS];
+    uint8_t picks[MAX_DECODE_ROWS];
     int pick_count;
 };
 
-struct window_experts_op {
+struct decode_experts_op {
     struct expert_shape shape;
     const struct expert_job *jobs; /* as many as there are picks; those with sources come first */
     bool fetches;                  /* whether any may have sources */

@@ -16,12 +16,12 @@
 
 bool gpu_fail(struct gpu *gpu, const struct error *failure)
 {
-    pthread_mutex_lock(&gpu->lock);
+    mutex_lock(&gpu->lock);
     if (!gpu->failed) {
         gpu->failure = *failure;
         gpu->failed = true;
     }
-    pthread_mutex_unlock(&gpu->lock);
+    mutex_unlock(&gpu->lock);
     return false;
 }
 
@@ -71,7 +71,7 @@ static void close_device(struct device *device)
         gpu->driver->cuCtxSetCurrent(NULL);
         gpu->driver->cuDevicePrimaryCtxRelease_v2(gpu->card);
     }
-    pthread_mutex_destroy(&gpu->lock);
+    mutex_destroy(&gpu->lock);
     free(gpu);
 }
 
@@ -103,7 +103,7 @@ static const struct device_ops cuda_ops = {
     .attend = cuda_attend,
     .route = cuda_route,
     .combine = cuda_combine,
-    .peaks = cuda_peaks,
+    .block_maxima = cuda_block_maxima,
     .multiply = cuda_multiply,
     .experts = cuda_experts,
 };
@@ -200,7 +200,7 @@ struct gpu *gpu_open(int ordinal, struct error *err)
     gpu->device.ops = &cuda_ops;
     gpu->driver = driver;
     gpu->card = card;
-    pthread_mutex_init(&gpu->lock, NULL);
+    mutex_init(&gpu->lock);
     describe_card(gpu, ordinal);
     if (start_and_measure(gpu, err))
         return gpu;

@@ -138,9 +138,9 @@ void gpu_launch(struct gpu *gpu, struct launch launch, const void *arguments)
     if (!gpu_enter(gpu))
         return;
     struct cu_function *function = NULL;
-    pthread_mutex_lock(&gpu->lock);
+    mutex_lock(&gpu->lock);
     int status = find_kernel(gpu, launch.kernel, &function);
-    pthread_mutex_unlock(&gpu->lock);
+    mutex_unlock(&gpu->lock);
 
     const struct cu_launch_attribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                               .value = {1}};

@@ -42,9 +42,9 @@ void cuda_attend(struct device *device, const struct step *step, const struct at
 void cuda_route(struct device *device, const struct step *step, const struct route_op *op);
 void cuda_experts(struct device *device, const struct step *step, const struct experts_op *op);
 void cuda_combine(struct device *device, const struct step *step, const struct combine_op *op);
-void cuda_peaks(struct device *device, const struct step *step, const struct peaks_op *op);
+void cuda_block_maxima(struct device *device, const struct step *step, const struct block_maxima_op *op);
 
 /* False, with nothing queued, unless the step is so small that each block of the product can activate for itself. */
 bool cuda_activate_within_product(struct gpu *gpu, const struct step *step, const struct activate_op *op);
 
-void cuda_window_experts(struct gpu *gpu, const struct step *step, const struct window_experts_op *op);
+void cuda_decode_experts(struct gpu *gpu, const struct step *step, const struct decode_experts_op *op);

@@ -36,7 +36,7 @@ ANY_DEVICE size_t route_shared_bytes(const struct route_op *op)
 }
 
 #define COMBINE_THREADS 128
-#define PEAK_THREADS 128
+#define MAXIMUM_THREADS 128
 
 #define CONVOLVE_CHANNELS 64 /* of a block */
 #define CONVOLVE_SLOTS 8     /* the most rows that a block works on at once */
@@ -91,9 +91,9 @@ struct select_args {
 #define ATTEND_TILE_KEYS 32
 #define ATTEND_SPARSE_TILE_KEYS 16
 #define ATTEND_DENSE_PART_KEYS 2048
-#define ATTEND_WINDOW_WARPS 4
+#define ATTEND_DECODE_WARPS 4
 #define ATTEND_DENSE_WARPS 8
-#define ATTEND_WINDOW_THREADS (ATTEND_WINDOW_WARPS * WARP_LANES)
+#define ATTEND_DECODE_THREADS (ATTEND_DECODE_WARPS * WARP_LANES)
 #define ATTEND_DENSE_THREADS (ATTEND_DENSE_WARPS * WARP_LANES)
 
 struct attend_args {

@@ -1,4 +1,4 @@
-/* Shared by products.c, which launches the products of chunks, and window_products.c. */
+/* Shared by products.c, which launches the products of chunks, and decode_products.c. */
 #pragma once
 
 #include "device/cuda/launch.h"
@@ -6,7 +6,7 @@
 
 /* Whether anything faster than the plain kernel can read these weights and inputs. */
 bool product_is_regular(const struct matrix *weights, const struct activations *input);
-bool product_suits_window(const struct gpu *gpu, const struct step *step, const struct matrix *weights,
+bool product_suits_decode(const struct gpu *gpu, const struct step *step, const struct matrix *weights,
                           const struct activations *input);
 
 int codebook_bytes(enum quant_type type);
@@ -16,4 +16,4 @@ struct batched_product expert_product(const struct expert_shape *shape, enum exp
                                       float *output);
 
 void cuda_multiply_plainly(struct gpu *gpu, const struct batched_product *job);
-void cuda_multiply_window(struct gpu *gpu, const struct step *step, const struct multiply_op *op);
+void cuda_multiply_decode(struct gpu *gpu, const struct step *step, const struct multiply_op *op);

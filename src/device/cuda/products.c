@@ -144,7 +144,7 @@ static void launch_quantized_chunk(struct gpu *gpu, struct batched_product *job)
     gpu_launch(gpu, launch, job);
 }
 
-/* The f16 tensor cores have neither the precision of an exact step nor the bits of a window. */
+/* The f16 tensor cores have neither the precision of an exact step nor the bits of a decode step. */
 static bool suits_chunk(const struct step *step, const struct batched_product *job)
 {
     bool suits = !step->exact;
@@ -207,16 +207,16 @@ static void multiply_stack(struct gpu *gpu, const struct step *step, struct mult
 void cuda_multiply(struct device *device, const struct step *step, const struct multiply_op *op)
 {
     struct gpu *gpu = gpu_of(device);
-    struct multiply_op window = {.input = op->input}, batched = {.input = op->input};
+    struct multiply_op decode = {.input = op->input}, batched = {.input = op->input};
     for (int i = 0; i < op->count; i++) {
-        const bool is_window = product_suits_window(gpu, step, &op->products[i].weights, &op->input);
-        struct multiply_op *list = is_window ? &window : &batched;
+        const bool is_decode = product_suits_decode(gpu, step, &op->products[i].weights, &op->input);
+        struct multiply_op *list = is_decode ? &decode : &batched;
         list->products[list->count++] = op->products[i];
     }
     while (batched.count > 0)
         multiply_stack(gpu, step, &batched);
-    if (window.count > 0)
-        cuda_multiply_window(gpu, step, &window);
+    if (decode.count > 0)
+        cuda_multiply_decode(gpu, step, &decode);
 }
 
 struct batched_product expert_product(const struct expert_shape *shape, enum expert_part part, struct activations input,

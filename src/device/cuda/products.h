@@ -8,14 +8,14 @@
 
 /* A team is the lanes that share one span of one weight row, a group for each. */
 #define TEAM_LANES SPAN_GROUPS
-#define WINDOW_MAX_THREADS 512
+#define DECODE_MAX_THREADS 512
 #define COPY_BYTES 16
 
 /* Only the plain kernel reads float rows that are not aligned vectors of this length. */
 #define VECTOR_VALUES 8
 
-/* How a window kernel cuts a matrix. A block takes `rows` of it. Each span has `sweep` teams, which go down the tile
- * that many rows at a time, so that a team keeps the same activations in its registers. */
+/* How a decode step kernel cuts a matrix. A block takes `rows` of it. Each span has `sweep` teams, which go down the
+ * tile that many rows at a time, so that a team keeps the same activations in its registers. */
 struct tiling {
     int rows, sweep;
 
@@ -24,7 +24,7 @@ struct tiling {
     int weight_bytes, value_bytes, codebook_bytes;
 };
 
-struct window_multiply {
+struct decode_multiply {
     struct multiply_op op;
     struct tiling tilings[MAX_PRODUCTS];
     int block_ends[MAX_PRODUCTS]; /* blocks are given to the products in order */
@@ -35,12 +35,12 @@ struct window_multiply {
     float gate_scale;
 };
 
-/* One half of a window's experts; the grid is (tiles, jobs).
+/* One half of a decode step's experts; the grid is (tiles, jobs).
  *
  * Where experts are fetched, the first half runs twice, with a row of carrier blocks before the jobs. Those bring the
  * gate and up parts while the cached experts are multiplied, and then the down parts while the fetched ones are. */
-struct window_experts {
-    struct window_experts_op op;
+struct decode_experts {
+    struct decode_experts_op op;
     int job_count;
     int carriers;
     bool of_fetched; /* the second of those runs */

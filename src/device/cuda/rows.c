@@ -44,9 +44,9 @@ void cuda_activate(struct device *device, const struct step *step, const struct 
 {
     if (op->product.weights.rows && cuda_activate_within_product(gpu_of(device), step, op))
         return;
-    /* A window waits for the arithmetic, and a chunk for memory. */
+    /* A decode step waits for the arithmetic, and a chunk for memory. */
     if (step->kind == STEP_DECODE)
-        gpu_launch(gpu_of(device), threads_of_values("activate_window", op->output.width, step), op);
+        gpu_launch(gpu_of(device), threads_of_values("activate_decode", op->output.width, step), op);
     else
         gpu_launch(gpu_of(device), warps_of_rows("activate_rows", span_count(op->output.width), step), op);
     if (op->product.weights.rows)
@@ -112,8 +112,9 @@ void cuda_combine(struct device *device, const struct step *step, const struct c
     gpu_launch(gpu_of(device), launch, op);
 }
 
-void cuda_peaks(struct device *device, const struct step *step, const struct peaks_op *op)
+void cuda_block_maxima(struct device *device, const struct step *step, const struct block_maxima_op *op)
 {
-    const int blocks = DIVIDE_UP(DIVIDE_UP(op->count, PEAK_BLOCK), PEAK_THREADS / WARP_LANES);
-    gpu_launch(gpu_of(device), (struct launch){"find_peaks", {blocks, step->rows}, .threads = PEAK_THREADS}, op);
+    const int blocks = DIVIDE_UP(DIVIDE_UP(op->count, LOGIT_BLOCK), MAXIMUM_THREADS / WARP_LANES);
+    gpu_launch(gpu_of(device), (struct launch){"find_block_maxima", {blocks, step->rows}, .threads = MAXIMUM_THREADS},
+               op);
 }

@@ -13,7 +13,7 @@
 /* The GPU's page tables take 8 bytes for each 4 KiB of page-locked RAM. */
 #define PINNED_BYTES_PER_TABLE_BYTE 512
 
-/* Graphs of every window size take about as much as the context for this many layers. */
+/* Graphs of every decode step size take about as much as the context for this many layers. */
 #define LAYERS_PER_CONTEXT 200
 
 static size_t fixed_bytes(const struct stage_sizes *sizes)
@@ -23,7 +23,7 @@ static size_t fixed_bytes(const struct stage_sizes *sizes)
 
 size_t budget_loan_bytes(const struct budget *budget)
 {
-    return stage_loan_bytes(budget->site.model, &budget->stage);
+    return stage_loan_bytes(budget->assignment.model, &budget->stage);
 }
 
 /* The CPU's buffers lie in the same memory as everything else. */
@@ -42,14 +42,14 @@ size_t budget_arena_room(const struct budget *budget)
 /* Kernels may read a little past the last slot. */
 static size_t slots_bytes(const struct budget *budget, int slots)
 {
-    return expert_slots_bytes(&budget->site.model->weights.experts, slots) + LAYOUT_ALIGNMENT;
+    return expert_slots_bytes(&budget->assignment.model->weights.experts, slots) + LAYOUT_ALIGNMENT;
 }
 
 void budget_set_shape(struct budget *budget, int context, int chunk)
 {
     budget->stage.context = context;
     budget->stage.chunk = MAX(MIN(chunk, context), 1);
-    budget->sizes = stage_sizes(budget->site.model, &budget->stage);
+    budget->sizes = stage_sizes(budget->assignment.model, &budget->stage);
 }
 
 /* What the stages on one card ask of it. */
@@ -65,12 +65,12 @@ struct demand {
 
 static size_t least_bytes(const struct budget *budget)
 {
-    return budget->site.vram.driver + fixed_bytes(&budget->sizes) + budget_loan_bytes(budget);
+    return budget->assignment.vram.driver + fixed_bytes(&budget->sizes) + budget_loan_bytes(budget);
 }
 
 static int shares_of(const struct budget *budget)
 {
-    return 1 + 16 * budget->site.model->config.blocks;
+    return 1 + 16 * budget->assignment.model->config.blocks;
 }
 
 static struct demand add_up_demand(const struct budget *budgets, int count, int device)
@@ -78,15 +78,15 @@ static struct demand add_up_demand(const struct budget *budgets, int count, int 
     struct demand demand = {0};
     for (const struct budget *budget = budgets; budget < budgets + count; budget++) {
         if (budget->stage.on_gpu)
-            demand.pinned += expert_store_arena_bytes(&budget->site.model->weights.experts);
-        if (budget->site.device != device)
+            demand.pinned += expert_store_copy_bytes(&budget->assignment.model->weights.experts);
+        if (budget->assignment.device != device)
             continue;
         demand.stages++;
-        demand.context = MAX(demand.context, budget->site.vram.driver);
-        demand.drivers += budget->site.vram.driver;
-        demand.capped += budget->site.cap;
-        demand.uncapped += budget->site.cap ? 0 : least_bytes(budget);
-        demand.shares += budget->site.cap ? 0 : shares_of(budget);
+        demand.context = MAX(demand.context, budget->assignment.vram.driver);
+        demand.drivers += budget->assignment.vram.driver;
+        demand.capped += budget->assignment.cap;
+        demand.uncapped += budget->assignment.cap ? 0 : least_bytes(budget);
+        demand.shares += budget->assignment.cap ? 0 : shares_of(budget);
     }
     return demand;
 }
@@ -99,25 +99,27 @@ static size_t part_of(size_t bytes, size_t part, size_t whole)
 void budgets_limit_vram(struct budget *budgets, int count)
 {
     for (struct budget *budget = budgets; budget < budgets + count; budget++) {
-        const struct site *site = &budget->site;
+        const struct assignment *assignment = &budget->assignment;
         if (!budget->stage.on_gpu)
             continue;
-        const struct demand demand = add_up_demand(budgets, count, site->device);
-        const size_t card = demand.drivers + site->vram.free - MIN(site->vram.free / 16, MOST_SPARE_VRAM);
-        const size_t needed = demand.capped + demand.uncapped, own = site->cap ? site->cap : least_bytes(budget);
-        budget->driver_bytes = site->vram.driver + demand.pinned / PINNED_BYTES_PER_TABLE_BYTE / MAX(demand.stages, 1) +
-                               demand.context / 16 + demand.context * site->model->config.blocks / LAYERS_PER_CONTEXT;
+        const struct demand demand = add_up_demand(budgets, count, assignment->device);
+        const size_t card = demand.drivers + assignment->vram.free - MIN(assignment->vram.free / 16, MOST_SPARE_VRAM);
+        const size_t needed = demand.capped + demand.uncapped,
+                     own = assignment->cap ? assignment->cap : least_bytes(budget);
+        budget->driver_bytes =
+            assignment->vram.driver + demand.pinned / PINNED_BYTES_PER_TABLE_BYTE / MAX(demand.stages, 1) +
+            demand.context / 16 + demand.context * assignment->model->config.blocks / LAYERS_PER_CONTEXT;
         if (needed > card)
             budget->vram_limit = part_of(card, own, needed);
         else
-            budget->vram_limit = own + (site->cap ? 0 : part_of(card - needed, shares_of(budget), demand.shares));
+            budget->vram_limit = own + (assignment->cap ? 0 : part_of(card - needed, shares_of(budget), demand.shares));
     }
 }
 
 /* An automatic context leaves the experts, or the file's pages, as much as it takes itself. */
 void budget_choose_context(struct budget *budget, int context)
 {
-    const bool shares_memory = budget->site.model->config.ffn.experts || !budget->stage.on_gpu;
+    const bool shares_memory = budget->assignment.model->config.experts || !budget->stage.on_gpu;
     budget_set_shape(budget, context, SMALLEST_CHUNK);
     while (budget->stage.context >= 2 * SMALLEST_CONTEXT &&
            budget_arena_room(budget) < MAX(budget_loan_bytes(budget), shares_memory ? budget->sizes.pages : 0))
@@ -129,7 +131,7 @@ static int preferred_chunk(const struct budget *budget)
 {
     if (!budget->stage.on_gpu)
         return PREFERRED_CPU_CHUNK;
-    const size_t all = slots_bytes(budget, expert_set_count(&budget->site.model->weights.experts));
+    const size_t all = slots_bytes(budget, expert_set_count(&budget->assignment.model->weights.experts));
     return budget_arena_room(budget) < all ? LARGEST_CHUNK : PREFERRED_RESIDENT_CHUNK;
 }
 
@@ -137,7 +139,7 @@ static int preferred_chunk(const struct budget *budget)
 void budget_choose_chunk(struct budget *budget, int chunk)
 {
     const bool given = chunk != OPTION_AUTO;
-    const int context = budget->stage.context, ceiling = budget->site.ceiling;
+    const int context = budget->stage.context, ceiling = budget->assignment.ceiling;
     const int wanted = given ? chunk : preferred_chunk(budget);
     const bool capped = ceiling && ceiling < MIN(wanted, context);
     budget_set_shape(budget, context, capped ? ceiling : wanted);
@@ -171,23 +173,24 @@ static bool check_fit(const struct budget *budget, struct error *err)
             "but %s is available; lower --ctx, or close other programs",
             size_text(needed + sizes->host_buffers).text, size_text(state).text, budget->stage.context,
             size_text(buffers).text, budget->stage.chunk, size_text(budget->ram).text);
-    const bool capped = budget->site.cap == budget->vram_limit;
+    const bool capped = budget->assignment.cap == budget->vram_limit;
     return error_set(err, ERROR_MEMORY,
                      "too little VRAM on %s: %s is needed (%s of dense weights, %s for a context of %d tokens, %s of "
                      "buffers for chunks of %d, %s for the driver), but %s %s; %s, lower --ctx, or give layers to "
                      "another device with --devices",
-                     budget->site.name, size_text(needed + budget->driver_bytes).text, size_text(sizes->weights).text,
-                     size_text(state).text, budget->stage.context, size_text(buffers).text, budget->stage.chunk,
-                     size_text(budget->driver_bytes).text, capped ? "--vram allows" : "the card can give",
-                     size_text(budget->vram_limit).text, capped ? "raise --vram" : "close other programs");
+                     budget->assignment.name, size_text(needed + budget->driver_bytes).text,
+                     size_text(sizes->weights).text, size_text(state).text, budget->stage.context,
+                     size_text(buffers).text, budget->stage.chunk, size_text(budget->driver_bytes).text,
+                     capped ? "--vram allows" : "the card can give", size_text(budget->vram_limit).text,
+                     capped ? "raise --vram" : "close other programs");
 }
 
-bool budget_size_arena(struct budget *budget, const struct options *options, struct error *err)
+bool budget_size_arena(struct budget *budget, const struct engine_options *options, struct error *err)
 {
     if (!check_fit(budget, err))
         return false;
     struct stage_plan *stage = &budget->stage;
-    const struct expert_set *experts = &budget->site.model->weights.experts;
+    const struct expert_set *experts = &budget->assignment.model->weights.experts;
     const int all = expert_set_count(experts);
     const size_t pages = budget->sizes.pages, room = budget_arena_room(budget) + pages;
     stage->arena_bytes = budget_loan_bytes(budget) + pages;
@@ -200,7 +203,7 @@ bool budget_size_arena(struct budget *budget, const struct options *options, str
         return error_set(err, ERROR_MEMORY,
                          "too little VRAM on %s: %d expert slots need %s, but %s is left, enough for %d; lower "
                          "--expert-cache or leave it at auto",
-                         budget->site.name, stage->slots, size_text(slots_bytes(budget, stage->slots)).text,
+                         budget->assignment.name, stage->slots, size_text(slots_bytes(budget, stage->slots)).text,
                          size_text(room).text, affordable);
     stage->resident = true; /* to price a loan that has no ring */
     const size_t resident_bytes = slots_bytes(budget, all) + budget_loan_bytes(budget) + pages;
@@ -209,19 +212,19 @@ bool budget_size_arena(struct budget *budget, const struct options *options, str
                              ? resident_bytes
                              : MAX(stage->arena_bytes, MIN(slots_bytes(budget, stage->slots) + pages, room));
     stage->cpu_share = options->cpu_share;
-    budget->sizes = stage_sizes(budget->site.model, stage);
+    budget->sizes = stage_sizes(budget->assignment.model, stage);
     return true;
 }
 
 size_t budget_weights_in_ram(const struct budget *budget)
 {
-    const struct weights *weights = &budget->site.model->weights;
+    const struct weights *weights = &budget->assignment.model->weights;
     size_t bytes = 0;
     for (size_t i = 0; !budget->stage.on_gpu && i < weights->placement_count; i++)
         if (weights->placements[i].matrix && weights->placements[i].source.file->in_ram)
             bytes += weights->placements[i].source.bytes;
     const struct expert_set *experts = &weights->experts;
-    const bool mapped = !budget->stage.resident && budget->stage.store != STORE_ARENA;
+    const bool mapped = !budget->stage.resident && budget->stage.store != STORE_COPIED;
     for (int i = 0; mapped && i < experts->layer_count * EXPERT_PARTS; i++) {
         const struct file_range range = expert_part_range(&experts->layers[i / EXPERT_PARTS], 0, i % EXPERT_PARTS);
         bytes += range.file->in_ram ? range.bytes * experts->per_layer : 0;

@@ -1,7 +1,7 @@
 /* One stage's part of the memory plan: what its device can fund. */
 #pragma once
 
-#include "base/options.h"
+#include "engine/engine_options.h"
 #include "stage/local.h"
 
 #define SMALLEST_CONTEXT 512
@@ -11,7 +11,7 @@
 #define HOST_BUFFER_DIVISOR 8
 
 /* A stage's layers, and the device that is to run them. */
-struct site {
+struct assignment {
     struct model *model; /* a slice */
     int device;          /* a CUDA ordinal, or DEVICE_CPU */
     const char *name;
@@ -30,11 +30,11 @@ enum chunk_limit {
     CHUNK_BY_RAM,
     CHUNK_BY_CEILING,
     CHUNK_BY_PACE,
-    CHUNK_BY_DRIVER,
+    CHUNK_BY_COORDINATOR,
 };
 
 struct budget {
-    struct site site;
+    struct assignment assignment;
     struct stage_plan stage;
     struct stage_sizes sizes;
     size_t ram;          /* available to the process */
@@ -65,7 +65,7 @@ void budget_choose_context(struct budget *budget, int context);
 void budget_choose_chunk(struct budget *budget, int chunk);
 
 /* Fails if the shape does not fit. Otherwise what is left becomes the expert cache. */
-bool budget_size_arena(struct budget *budget, const struct options *options, struct error *err);
+bool budget_size_arena(struct budget *budget, const struct engine_options *options, struct error *err);
 
 /* What must be in RAM, apart from experts. */
 size_t budget_host_bytes(const struct budget *budget);

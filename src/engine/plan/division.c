@@ -17,7 +17,7 @@ static bool check_range(const char *option, struct layer_range_option range, str
                                                range.first, range.end, whole.end);
 }
 
-bool division_own_span(const struct options *options, struct layer_span whole, struct layer_span *own,
+bool division_own_span(const struct engine_options *options, struct layer_span whole, struct layer_span *own,
                        struct error *err)
 {
     const struct layer_range_option range = options->stage_layers.items[0];
@@ -58,7 +58,7 @@ static bool check_split_avoids(const struct stage_values *split, struct layer_ra
     return true;
 }
 
-bool division_around_remotes(const struct options *options, struct layer_span whole, struct chain_spans *chain,
+bool division_around_remotes(const struct engine_options *options, struct layer_span whole, struct chain_spans *chain,
                              struct error *err)
 {
     const struct stage_values *split = &options->layer_split;
@@ -79,12 +79,12 @@ bool division_around_remotes(const struct options *options, struct layer_span wh
     return add_local_spans(chain, rest, split, err);
 }
 
-bool division_count_stages(const struct options *options, struct layer_span span, int *count, struct error *err)
+bool division_count_stages(const struct engine_options *options, struct layer_span span, int *count, struct error *err)
 {
     const struct stage_values *split = &options->layer_split;
     const int devices = options->devices.count;
     *count = split->count ? split->count + 1 : span.has_head ? devices : 1;
-    if (!span.has_head && !split->count && (devices > 1 || (options_has(options, "layer-split") && !options->mpi)))
+    if (!span.has_head && !split->count && (devices > 1 || (split->is_given && !options->mpi)))
         return error_set(err, ERROR_USAGE,
                          "a stage cannot use --layer-split auto; name the first layer of each of its later devices, "
                          "between %d and %d",
@@ -106,7 +106,7 @@ bool division_count_stages(const struct options *options, struct layer_span span
 struct survey {
     const struct model *whole;
     struct layer_span span;
-    const struct options *options;
+    const struct engine_options *options;
     struct host host;
     int context;
     struct split_problem problem;
@@ -117,37 +117,38 @@ static bool survey_layer(struct survey *survey, int layer, struct error *err)
 {
     const struct layer_span span = {layer, layer + 1,
                                     .has_head = survey->span.has_head && layer + 1 == survey->span.end};
-    const struct site site = {.model = model_slice(survey->whole, span, err)};
-    if (!site.model)
+    const struct assignment assignment = {.model = model_slice(survey->whole, span, err)};
+    if (!assignment.model)
         return false;
-    struct budget budget = plan_first_budget(&site, survey->options, survey->host.ram);
+    struct budget budget = plan_first_budget(&assignment, survey->options, survey->host.ram);
     budget_set_shape(&budget, survey->context, SMALLEST_CHUNK);
-    const struct expert_set *experts = &site.model->weights.experts;
+    const struct expert_set *experts = &assignment.model->weights.experts;
     survey->problem.layers[layer - survey->span.first] = (struct split_layer){
         .fixed = (double)(budget.sizes.weights + budget.sizes.state + budget.sizes.pages),
         .experts = (double)expert_set_bytes(experts),
-        .dense = (double)model_matrix_bytes(site.model),
-        .routed = routed_bytes_per_token(site.model),
-        .picks = site.model->config.ffn.used,
+        .dense = (double)model_matrix_bytes(assignment.model),
+        .routed = routed_bytes_per_token(assignment.model),
+        .picks = assignment.model->config.used_experts,
     };
     survey->overhead = MAX(survey->overhead, budget.sizes.buffers + budget_loan_bytes(&budget));
-    model_close(site.model);
+    model_close(assignment.model);
     return true;
 }
 
 /* Stages that share a card are priced as if they shared it equally. */
-static void survey_devices(struct survey *survey, const struct site *sites, int count)
+static void survey_devices(struct survey *survey, const struct assignment *assignments, int count)
 {
     struct budget budgets[MAX_STAGES];
     for (int i = 0; i < count; i++) {
-        struct site site = sites[i];
-        site.model = (struct model *)survey->whole;
-        budgets[i] = plan_first_budget(&site, survey->options, survey->host.ram);
+        struct assignment assignment = assignments[i];
+        assignment.model = (struct model *)survey->whole;
+        budgets[i] = plan_first_budget(&assignment, survey->options, survey->host.ram);
     }
     budgets_limit_vram(budgets, count);
     const double cpu_rate = LIKELY_READ_RATE * survey->host.threads;
     for (int i = 0; i < count; i++) {
-        const double card_rate = sites[i].vram.bandwidth > 0 ? sites[i].vram.bandwidth : LIKELY_GPU_BANDWIDTH;
+        const double card_rate =
+            assignments[i].vram.bandwidth > 0 ? assignments[i].vram.bandwidth : LIKELY_GPU_BANDWIDTH;
         const bool on_gpu = budgets[i].stage.on_gpu;
         survey->problem.devices[i] = (struct split_device){
             .room = on_gpu ? (double)bytes_left(budget_device_room(&budgets[i]), survey->overhead) : INFINITY,
@@ -158,7 +159,8 @@ static void survey_devices(struct survey *survey, const struct site *sites, int 
 }
 
 /* An automatic context shrinks until the layers fit. If they never do, the plan of an even division says why. */
-static bool choose_fastest(struct survey *survey, const struct site *sites, int count, int *ends, struct error *err)
+static bool choose_fastest(struct survey *survey, const struct assignment *assignments, int count, int *ends,
+                           struct error *err)
 {
     const int layers = survey->problem.layer_count = survey->span.end - survey->span.first;
     survey->problem.device_count = count;
@@ -167,7 +169,7 @@ static bool choose_fastest(struct survey *survey, const struct site *sites, int 
         for (int layer = survey->span.first; layer < survey->span.end; layer++)
             if (!survey_layer(survey, layer, err))
                 return false;
-        survey_devices(survey, sites, count);
+        survey_devices(survey, assignments, count);
         if (split_choose(&survey->problem, ends))
             return true;
         if (survey->options->context != OPTION_AUTO || survey->context < 2 * SMALLEST_CONTEXT)
@@ -178,8 +180,8 @@ static bool choose_fastest(struct survey *survey, const struct site *sites, int 
     return true;
 }
 
-bool division_choose(const struct model *whole, struct layer_span span, const struct site *sites, int count,
-                     const struct options *options, struct host host, int ends[MAX_STAGES], struct error *err)
+bool division_choose(const struct model *whole, struct layer_span span, const struct assignment *assignments, int count,
+                     const struct engine_options *options, struct host host, int ends[MAX_STAGES], struct error *err)
 {
     if (count == 1 || options->layer_split.count) {
         for (int i = 0; i < count; i++)
@@ -190,7 +192,7 @@ bool division_choose(const struct model *whole, struct layer_span span, const st
     if (!survey)
         return error_no_memory(err, "the plan");
     *survey = (struct survey){.whole = whole, .span = span, .options = options, .host = host};
-    const bool chosen = choose_fastest(survey, sites, count, ends, err);
+    const bool chosen = choose_fastest(survey, assignments, count, ends, err);
     for (int i = 0; chosen && i < count; i++)
         ends[i] += span.first;
     free(survey);

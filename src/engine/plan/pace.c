@@ -25,16 +25,16 @@ static double dense_bytes_per_token(const struct model *model)
 double routed_bytes_per_token(const struct model *model)
 {
     const struct expert_set *experts = &model->weights.experts;
-    return (double)expert_slots_bytes(experts, experts->layer_count) * model->config.ffn.used;
+    return (double)expert_slots_bytes(experts, experts->layer_count) * model->config.used_experts;
 }
 
 struct pace pace_of_budget(const struct budget *budget)
 {
-    const struct model *model = budget->site.model;
+    const struct model *model = budget->assignment.model;
     const struct stage_plan *stage = &budget->stage;
     const double weights = dense_bytes_per_token(model) + routed_bytes_per_token(model);
     struct pace pace = {
-        .device = budget->site.device,
+        .device = budget->assignment.device,
         .most_rows = stage->chunk,
         .piece_seconds = LAYER_SECONDS * model->config.layers,
         .row_seconds = weights / (stage->on_gpu ? GPU_PRODUCT_RATE : CPU_PRODUCT_RATE),
@@ -46,7 +46,7 @@ struct pace pace_of_budget(const struct budget *budget)
     pace.all_seconds = (double)expert_set_bytes(experts) / rate;
     pace.absent_seconds = pace.all_seconds - (double)budget_arena_room(budget) / rate;
     pace.lent_seconds = (double)stage_loan_bytes(model, stage) / stage->chunk / rate;
-    pace.routed = (double)model->config.ffn.used / model->config.ffn.experts;
+    pace.routed = (double)model->config.used_experts / model->config.experts;
     return pace;
 }
 

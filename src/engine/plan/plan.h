@@ -12,18 +12,19 @@ struct host {
 };
 
 /* What the plan must know of the chain's other processes. */
-struct elsewhere {
-    struct site sites[MAX_STAGES]; /* on a driver, the stages that others run; only their models and numbers are set */
+struct remote_layout {
+    struct assignment assignments[MAX_STAGES]; /* on a coordinator, the stages that others run; only their models and
+                                                  numbers are set */
     int count;
-    int bridged;      /* the local site that lies behind the loopback bridge; 0 for none */
-    int driver_chunk; /* on a stage; 0 until it knows */
+    int bridged;           /* the local assignment that lies behind the loopback bridge; 0 for none */
+    int coordinator_chunk; /* on a stage; 0 until it knows */
 };
 
 struct plan {
     struct budget stages[MAX_STAGES];
     int count;
     struct host host;
-    const struct elsewhere *elsewhere;
+    const struct remote_layout *remote;
     int context;
     int chunk; /* the chain's; a stage with a smaller one reads it in pieces */
     enum chunk_limit chunk_limit;
@@ -32,22 +33,22 @@ struct plan {
     double gain_of_pieces;
 
     size_t hand_off_bytes;
-    size_t link_bytes;        /* of the packets on their way to and from other processes */
-    size_t cache_ram;         /* for the conversation cache */
+    size_t network_bytes;     /* of the packets on their way to and from other processes */
+    size_t cache_ram;         /* for the prefix cache */
     size_t bridged_cache_ram; /* and for that of the stage behind the loopback bridge */
 };
 
 /* The context and the chunk that it accepts can be used to their ends. */
-bool plan_make(struct plan *plan, const struct site *sites, int count, const struct elsewhere *elsewhere,
-               const struct options *options, struct host host, struct error *err);
+bool plan_make(struct plan *plan, const struct assignment *assignments, int count, const struct remote_layout *remote,
+               const struct engine_options *options, struct host host, struct error *err);
 
 /* A stage's budget before any choice: the shortest context and chunk, and no limit yet. */
-struct budget plan_first_budget(const struct site *site, const struct options *options, size_t ram);
+struct budget plan_first_budget(const struct assignment *assignment, const struct engine_options *options, size_t ram);
 
 /* The context that is asked for, or that would be best. */
-int plan_wanted_context(const struct model *model, const struct options *options);
+int plan_wanted_context(const struct model *model, const struct engine_options *options);
 
-enum kv_format plan_kv_format(const struct options *options);
+enum kv_format plan_kv_format(const struct engine_options *options);
 const char *kv_format_name(enum kv_format format);
 const char *plan_kv_name(const struct plan *plan);
 
@@ -56,9 +57,9 @@ struct phrase {
 };
 
 /* As in "stage 1 (layers 12 to 47)". */
-struct phrase site_name(const struct site *site);
+struct phrase assignment_name(const struct assignment *assignment);
 
 /* For people: the whole plan as a table, what a start logs of it, and what is wrong with it. */
 void plan_describe(const struct plan *plan, const struct model *whole, struct buffer *text);
 void plan_announce(const struct plan *plan, const struct model *whole);
-void plan_warn(const struct plan *plan, const struct options *options);
+void plan_warn(const struct plan *plan, const struct engine_options *options);

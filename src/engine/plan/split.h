@@ -1,7 +1,7 @@
 /* Divides a model's layers among devices so that a token takes the least time. Pure: it sees only numbers. */
 #pragma once
 
-#include "base/options.h"
+#include "engine/engine_options.h"
 #include "model/config.h"
 
 /* In bytes. */

@@ -23,7 +23,7 @@ static void add_row(struct buffer *text, const char *name, size_t bytes, struct 
 
 static const struct expert_set *experts_of(const struct budget *budget)
 {
-    return &budget->site.model->weights.experts;
+    return &budget->assignment.model->weights.experts;
 }
 
 static bool borrows(const struct budget *budget)
@@ -33,13 +33,13 @@ static bool borrows(const struct budget *budget)
 
 static struct phrase device_label(const struct budget *budget)
 {
-    return budget->stage.on_gpu ? say("CUDA%d", budget->site.device) : say("CPU");
+    return budget->stage.on_gpu ? say("CUDA%d", budget->assignment.device) : say("CPU");
 }
 
-struct phrase site_name(const struct site *site)
+struct phrase assignment_name(const struct assignment *assignment)
 {
-    const struct layer_span span = site->model->config.span;
-    const int index = site->number;
+    const struct layer_span span = assignment->model->config.span;
+    const int index = assignment->number;
     if (span.first == span.end)
         return say("stage %d (the %s)", index, span.has_head ? "head" : "embedding");
     return span.first + 1 == span.end ? say("stage %d (layer %d)", index, span.first)
@@ -48,14 +48,14 @@ struct phrase site_name(const struct site *site)
 
 static struct phrase plan_stage_name(const struct plan *plan, int index)
 {
-    return site_name(&plan->stages[index].site);
+    return assignment_name(&plan->stages[index].assignment);
 }
 
 /* Of all the local stages together. */
 static struct layer_span span_of(const struct plan *plan)
 {
-    struct layer_span span = plan->stages[0].site.model->config.span;
-    span.end = plan->stages[plan->count - 1].site.model->config.span.end;
+    struct layer_span span = plan->stages[0].assignment.model->config.span;
+    span.end = plan->stages[plan->count - 1].assignment.model->config.span.end;
     return span;
 }
 
@@ -69,7 +69,7 @@ static const char *chunk_reason(enum chunk_limit limit, bool on_loan)
         [CHUNK_BY_RAM] = "the most that RAM has room for",
         [CHUNK_BY_CEILING] = "as STRATA_PREFILL_MAX says",
         [CHUNK_BY_PACE] = "the fastest by estimate",
-        [CHUNK_BY_DRIVER] = "as the driver says",
+        [CHUNK_BY_COORDINATOR] = "as the coordinator says",
     };
     return reasons[limit];
 }
@@ -80,7 +80,7 @@ static struct phrase chunk_text(const struct plan *plan)
     size_t loans = 0;
     for (const struct budget *budget = plan->stages; budget < plan->stages + plan->count; budget++) {
         on_loan = on_loan || borrows(budget);
-        shared = shared || stage_shared_rows(budget->site.model, &budget->stage);
+        shared = shared || stage_shared_rows(budget->assignment.model, &budget->stage);
         loans += budget_loan_bytes(budget);
     }
     return say("%d tokens, %s; its buffers %s %s%s", plan->chunk, chunk_reason(plan->chunk_limit, on_loan),
@@ -119,14 +119,14 @@ static void describe_model(const struct plan *plan, const struct model *model, s
     const struct model_config *config = &model->config;
     buffer_printf(text, "Model    %s\n         %s, %d layers of width %d", gguf_path(model->gguf),
                   config->architecture->name, config->layers, config->width);
-    if (config->ffn.experts)
-        buffer_printf(text, ", %d of %d experts a layer", config->ffn.used, config->ffn.experts);
+    if (config->experts)
+        buffer_printf(text, ", %d of %d experts a layer", config->used_experts, config->experts);
     if (config_has_draft_layer(config))
         buffer_printf(text, "\nDrafts   from the layer in %s", draft_path(model));
     if (!span_of(plan).has_embedding)
-        buffer_printf(text, "\nLayers   %d to %d, for a driver", span_of(plan).first, span_of(plan).end - 1);
-    for (int i = 0; i < plan->elsewhere->count; i++)
-        buffer_printf(text, "\nRemote   %s", site_name(&plan->elsewhere->sites[i]).text);
+        buffer_printf(text, "\nLayers   %d to %d, for a coordinator", span_of(plan).first, span_of(plan).end - 1);
+    for (int i = 0; i < plan->remote->count; i++)
+        buffer_printf(text, "\nRemote   %s", assignment_name(&plan->remote->assignments[i]).text);
     buffer_printf(text, "\nContext  %d of the model's %d tokens\n", plan->context, config->trained_context);
     describe_chunks(plan, text);
 }
@@ -134,7 +134,7 @@ static void describe_model(const struct plan *plan, const struct model *model, s
 static void describe_state(const struct budget *budget, struct buffer *text)
 {
     add_row(text, "recurrent state", budget->sizes.state, say("for %d conversation(s)", budget->stage.sequences));
-    add_row(text, "decode buffers", budget->sizes.buffers, say("for up to %d tokens a step", WINDOW_ROWS));
+    add_row(text, "decode buffers", budget->sizes.buffers, say("for up to %d tokens a step", MAX_DECODE_ROWS));
 }
 
 /* What the pages and a chunk's buffers add to the slots; they take the rest from the cache. */
@@ -157,7 +157,7 @@ static void describe_gpu(const struct plan *plan, int index, struct buffer *text
     const struct stage_sizes *sizes = &budget->sizes;
     const int slots = budget->stage.slots, experts = expert_set_count(experts_of(budget));
     const size_t cache = expert_slots_bytes(experts_of(budget), slots);
-    buffer_printf(text, "\n%s%s\n", budget->site.name,
+    buffer_printf(text, "\n%s%s\n", budget->assignment.name,
                   plan->count > 1 ? say(", %s", plan_stage_name(plan, index).text).text : "");
     add_row(text, "driver", budget->driver_bytes, say("context, kernels, graphs and page tables"));
     add_row(text, "dense weights", sizes->weights, say("everything but routed experts and lookup tables"));
@@ -168,14 +168,14 @@ static void describe_gpu(const struct plan *plan, int index, struct buffer *text
     add_row(text, "total",
             budget->driver_bytes + sizes->weights + sizes->state + sizes->buffers + budget->stage.arena_bytes,
             say("of %s allowed; the card has %s", size_text(budget->vram_limit).text,
-                size_text(budget->site.vram.total).text));
+                size_text(budget->assignment.vram.total).text));
 }
 
 /* Returns the bytes of its rows, and of its transfer buffers. */
 static size_t describe_stage_ram(const struct plan *plan, int index, struct buffer *text)
 {
     static const char *const stores[] = {
-        [STORE_ARENA] = "in a page-locked arena",
+        [STORE_COPIED] = "in a page-locked arena",
         [STORE_MAPPED] = "in the mapped file",
         [STORE_PAGED] = "in the mapped file; RAM cannot hold it all, so the disk is read while running",
     };
@@ -183,7 +183,7 @@ static size_t describe_stage_ram(const struct plan *plan, int index, struct buff
     const struct stage_plan *stage = &budget->stage;
     const struct phrase place = say(
         "%s%s", plan->count > 1 ? say("of %s, ", plan_stage_name(plan, index).text).text : "", stores[stage->store]);
-    const size_t matrices = stage->on_gpu ? 0 : model_matrix_bytes(budget->site.model);
+    const size_t matrices = stage->on_gpu ? 0 : model_matrix_bytes(budget->assignment.model);
     const size_t experts = stage->resident ? 0 : expert_set_bytes(experts_of(budget));
     if (!stage->on_gpu) {
         add_row(text, "dense weights", matrices + budget->sizes.weights, place);
@@ -198,7 +198,7 @@ static size_t describe_stage_ram(const struct plan *plan, int index, struct buff
 static void describe_ram(const struct plan *plan, struct buffer *text)
 {
     const size_t cache_ram = plan->cache_ram + plan->bridged_cache_ram;
-    size_t total = plan->hand_off_bytes + plan->link_bytes + cache_ram, transfers = 0, in_ram = 0;
+    size_t total = plan->hand_off_bytes + plan->network_bytes + cache_ram, transfers = 0, in_ram = 0;
     buffer_printf(text, "\n%s\n", plan->host.cpu);
     for (int i = 0; i < plan->count; i++) {
         total += describe_stage_ram(plan, i, text);
@@ -208,8 +208,8 @@ static void describe_ram(const struct plan *plan, struct buffer *text)
     add_row(text, "transfer buffers", transfers, say("embeddings, logits and the CPU's share of prompts"));
     if (plan->hand_off_bytes)
         add_row(text, "hand-offs", plan->hand_off_bytes, say("two chunks between each stage and the next"));
-    if (plan->link_bytes)
-        add_row(text, "link", plan->link_bytes, say("two chunks on their way, for each other process"));
+    if (plan->network_bytes)
+        add_row(text, "network", plan->network_bytes, say("two chunks on their way, for each other process"));
     add_row(text, "conversations", cache_ram, say("at most, for their cache"));
     add_row(text, "total", total,
             say("of %s available%s", size_text(plan->host.ram + in_ram).text,
@@ -225,7 +225,7 @@ void plan_describe(const struct plan *plan, const struct model *whole, struct bu
     describe_ram(plan, text);
     bool has_table = false;
     for (int i = 0; i < plan->count; i++)
-        has_table = has_table || plan->stages[i].site.model->weights.ngram_table;
+        has_table = has_table || plan->stages[i].assignment.model->weights.ngram_table;
     if (span_of(plan).has_embedding || has_table)
         buffer_append_text(text, "\nLeft in the file\n");
     if (span_of(plan).has_embedding)
@@ -249,9 +249,9 @@ static void announce_stage(const struct plan *plan, int index)
 {
     const struct budget *budget = &plan->stages[index];
     const bool has_cache = budget->stage.on_gpu && experts_of(budget)->layer_count;
-    const int ceiling = budget->site.ceiling;
+    const int ceiling = budget->assignment.ceiling;
     if (plan->count > 1)
-        log_info("%s on %s%s", plan_stage_name(plan, index).text, budget->site.name,
+        log_info("%s on %s%s", plan_stage_name(plan, index).text, budget->assignment.name,
                  has_cache ? say(": %s", cache_text(plan, budget).text).text : "");
     else if (has_cache)
         log_info("%s", cache_text(plan, budget).text);
@@ -268,8 +268,8 @@ void plan_announce(const struct plan *plan, const struct model *whole)
     log_info("%s%s %s; context of %d tokens",
              span.has_embedding ? "" : say("layers %d to %d of ", span.first, span.end - 1).text,
              whole->config.architecture->name,
-             plan->count > 1 ? say("in %d stages", plan->count + plan->elsewhere->count).text
-                             : say("on %s", plan->stages[0].site.name).text,
+             plan->count > 1 ? say("in %d stages", plan->count + plan->remote->count).text
+                             : say("on %s", plan->stages[0].assignment.name).text,
              plan->context);
     log_info("prompt chunk: %s", chunk_text(plan).text);
     if (config_has_draft_layer(&whole->config))
@@ -285,7 +285,7 @@ void plan_announce(const struct plan *plan, const struct model *whole)
                     size_text(plan->host.ram).text);
 }
 
-void plan_warn(const struct plan *plan, const struct options *options)
+void plan_warn(const struct plan *plan, const struct engine_options *options)
 {
     for (int i = 0; options->prefill != OPTION_AUTO && i < plan->count; i++) {
         const struct budget *budget = &plan->stages[i];

@@ -24,7 +24,7 @@ struct work {
     size_t data_start;
     size_t batch_values;
 
-    pthread_mutex_t mutex; /* for all that follows */
+    struct mutex mutex; /* for all that follows */
     size_t next_recipe, next_row;
     size_t bytes_taken;
     struct progress progress;
@@ -108,7 +108,7 @@ static bool convert_batch(const struct work *work, struct batch batch, float *va
 
 static bool take_batch(struct work *work, struct batch *batch)
 {
-    pthread_mutex_lock(&work->mutex);
+    mutex_lock(&work->mutex);
     const bool found = !work->failed && work->next_recipe < work->plan->count;
     if (found) {
         const struct recipe *recipe = &work->plan->recipes[work->next_recipe];
@@ -119,7 +119,7 @@ static bool take_batch(struct work *work, struct batch *batch)
         progress_update(&work->progress, work->bytes_taken);
         work->bytes_taken += quant_row_bytes(recipe->type, batch->rows * recipe->columns);
     }
-    pthread_mutex_unlock(&work->mutex);
+    mutex_unlock(&work->mutex);
     return found;
 }
 
@@ -132,19 +132,19 @@ static void *convert_batches(void *argument)
     for (struct batch batch; ok && take_batch(work, &batch);)
         ok = convert_batch(work, batch, buffers, buffers + work->batch_values, &err);
     free(buffers);
-    pthread_mutex_lock(&work->mutex);
+    mutex_lock(&work->mutex);
     if (!ok && !work->failed) {
         *work->err = err;
         work->failed = true;
     }
-    pthread_mutex_unlock(&work->mutex);
+    mutex_unlock(&work->mutex);
     return NULL;
 }
 
 bool convert_tensors(const struct conversion_plan *plan, const struct new_file *output, size_t data_start,
                      struct error *err)
 {
-    struct work work = {plan, output, data_start, BATCH_VALUES, .mutex = PTHREAD_MUTEX_INITIALIZER, .err = err};
+    struct work work = {plan, output, data_start, BATCH_VALUES, .mutex = MUTEX_INIT, .err = err};
     size_t total = 0;
     for (const struct recipe *recipe = plan->recipes; recipe < plan->recipes + plan->count; recipe++) {
         work.batch_values = MAX(work.batch_values, recipe->columns);
@@ -153,7 +153,7 @@ bool convert_tensors(const struct conversion_plan *plan, const struct new_file *
     work.progress = progress_start("converting", NULL, 0, total);
 
     /* This thread works too, so one that cannot start costs only time. */
-    pthread_t threads[MAX_THREADS];
+    struct thread threads[MAX_THREADS];
     struct error ignored;
     const int usable = machine_usable_cpus();
     int started = 0;
@@ -162,7 +162,7 @@ bool convert_tensors(const struct conversion_plan *plan, const struct new_file *
         started++;
     convert_batches(&work);
     while (started > 0)
-        pthread_join(threads[--started], NULL);
+        thread_join(&threads[--started]);
     progress_finish(&work.progress);
     return !work.failed;
 }

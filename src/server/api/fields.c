@@ -8,8 +8,8 @@
 #include <string.h>
 
 #include "chat/calls/repair.h"
-#include "engine/reply_text.h"
 #include "server/shortage.h"
+#include "serving/reply_text.h"
 
 #define NESTING_LIMIT 128
 #define CONTAINER_VALUES 5

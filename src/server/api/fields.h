@@ -5,8 +5,8 @@
 #include <jansson.h>
 
 #include "base/buffer.h"
-#include "base/options.h"
 #include "format/token_list.h"
+#include "options/options.h"
 
 /* A parsed value takes up to 80 times the bytes of its text, so the size of a body does not bound its memory. A
  * member's name counts as a value too, and an object or an array as five. */

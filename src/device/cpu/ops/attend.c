@@ -1,8 +1,8 @@
 /* Attention, a tile of keys at a time under a running softmax, so that no buffer grows with the context.
  *
- * A window's rows, and a chunk's sparse ones, each go through their own keys, with all the heads that share them. A
- * chunk's dense rows go through the keys together, with a query in each lane. All three cut a row's keys into the same
- * parts and add in the same order, so a row has the same bits in any step. */
+ * A decode step's rows, and a chunk's sparse ones, each go through their own keys, with all the heads that share them.
+ * A chunk's dense rows go through the keys together, with a query in each lane. All three cut a row's keys into the
+ * same parts and add in the same order, so a row has the same bits in any step. */
 #include "device/cpu/ops/ops.h"
 
 #define TILE_KEYS TILE_COLUMNS
@@ -19,26 +19,26 @@ struct key_list {
 };
 
 /* What follows a part's weighted sums of values. */
-enum { PART_PEAK, PART_TOTAL, PART_EXTRA = 4 };
+enum { PART_MAXIMUM, PART_TOTAL, PART_EXTRA = 4 };
 
 struct attend_plan {
     const struct attend_op *op;
     int group;           /* heads that share a key */
     int padded;          /* the head width in tiles */
     int first_row, rows; /* those of a chunk that are worked on together */
-    int parts;           /* the most that a row of a window has */
+    int parts;           /* the most that a row of a decode step has */
 };
 
 /* The running softmax of one head. */
 struct head_softmax {
     float *sums;
-    float peak, total;
+    float maximum, total;
 };
 
 /* Of the heads of one row that share a key. */
 struct group_softmax {
-    float *sums;           /* [group][padded] */
-    float *peaks, *totals; /* [group] */
+    float *sums;            /* [group][padded] */
+    float *maxima, *totals; /* [group] */
 };
 
 static struct key_list list_keys(const struct step *step, const struct attend_plan *plan, int row)
@@ -88,23 +88,23 @@ static void load_tile(const struct job *job, float *tile, size_t cache, const st
     }
 }
 
-/* Turns a head's scores for `count` keys into weights, and fades what it has summed if they raise its peak. */
+/* Turns a head's scores for `count` keys into weights, and fades what it has summed if they raise its maximum. */
 static void weigh_scores(const struct job *job, const struct group_softmax *softmax, int head, float *scores, int count)
 {
     const struct attend_plan *plan = job->op;
-    float peak = softmax->peaks[head];
+    float maximum = softmax->maxima[head];
     for (int i = 0; i < count; i++)
-        peak = MAX(scores[i], peak);
+        maximum = MAX(scores[i], maximum);
     for (int i = count; i < TILE_KEYS; i++)
         scores[i] = -INFINITY;
-    if (peak > softmax->peaks[head]) {
-        const float fade = softmax_weight(softmax->peaks[head], peak);
+    if (maximum > softmax->maxima[head]) {
+        const float fade = softmax_weight(softmax->maxima[head], maximum);
         float *sums = softmax->sums + head * plan->padded;
         job->cpu->loops->scale(sums, fade, sums, NULL, plan->padded);
         softmax->totals[head] *= fade;
-        softmax->peaks[head] = peak;
+        softmax->maxima[head] = maximum;
     }
-    softmax->totals[head] += job->cpu->loops->row_weights(scores, peak);
+    softmax->totals[head] += job->cpu->loops->row_weights(scores, maximum);
 }
 
 static size_t group_scratch_values(const struct attend_plan *plan)
@@ -121,13 +121,13 @@ static struct group_softmax attend_group(const struct job *job, const struct key
     const struct cpu_loops *loops = job->cpu->loops;
     const int group = plan->group, padded = plan->padded;
     float *tile = scratch, *queries = tile + TILE_KEYS * padded, *sums = queries + group * padded;
-    float *scores = sums + group * padded, *peaks = scores + group * TILE_KEYS;
-    const struct group_softmax softmax = {sums, peaks, peaks + group};
+    float *scores = sums + group * padded, *maxima = scores + group * TILE_KEYS;
+    const struct group_softmax softmax = {sums, maxima, maxima + group};
     memset(scratch, 0, group_scratch_values(plan) * sizeof *scratch);
     for (int head = 0; head < group; head++) {
         const float *query = op->queries + ((size_t)row * op->heads + kv_head * group + head) * op->head_width;
         loops->scale(queries + head * padded, op->scale, query, NULL, op->head_width);
-        peaks[head] = NO_PEAK;
+        maxima[head] = NO_MAXIMUM;
     }
 
     for (; first < end; first += TILE_KEYS) {
@@ -165,7 +165,7 @@ static void attend_part(const struct job *job, int item, float *scratch)
     for (int head = 0; head < plan->group; head++) {
         float *saved = part_of(op, row, kv_head * plan->group + head, part);
         memcpy(saved, softmax.sums + head * plan->padded, op->head_width * sizeof *saved);
-        saved[op->head_width + PART_PEAK] = softmax.peaks[head];
+        saved[op->head_width + PART_MAXIMUM] = softmax.maxima[head];
         saved[op->head_width + PART_TOTAL] = softmax.totals[head];
     }
 }
@@ -174,12 +174,12 @@ static void join_part(const struct job *job, struct head_softmax *whole, struct 
 {
     const struct attend_plan *plan = job->op;
     const int width = plan->op->head_width;
-    const float peak = MAX(part.peak, whole->peak);
-    const float fade = softmax_weight(whole->peak, peak), weight = softmax_weight(part.peak, peak);
+    const float maximum = MAX(part.maximum, whole->maximum);
+    const float fade = softmax_weight(whole->maximum, maximum), weight = softmax_weight(part.maximum, maximum);
     job->cpu->loops->scale(whole->sums, fade, whole->sums, NULL, width);
     job->cpu->loops->add_scaled(whole->sums, weight, part.sums, width);
     whole->total = whole->total * fade + weight * part.total;
-    whole->peak = peak;
+    whole->maximum = maximum;
 }
 
 /* An item is one head of one row. */
@@ -190,16 +190,16 @@ static void join_parts(const struct job *job, int item, float *scratch)
     const struct attend_op *op = plan->op;
     const int row = item / op->heads, head = item % op->heads, width = op->head_width;
     const struct key_list list = list_keys(job->step, plan, row);
-    struct head_softmax whole = {op->output + (size_t)item * width, .peak = NO_PEAK};
+    struct head_softmax whole = {op->output + (size_t)item * width, .maximum = NO_MAXIMUM};
     memset(whole.sums, 0, width * sizeof *whole.sums);
     for (int part = 0; part < part_count(&list); part++) {
         float *saved = part_of(op, row, head, part);
-        join_part(job, &whole, (struct head_softmax){saved, saved[width + PART_PEAK], saved[width + PART_TOTAL]});
+        join_part(job, &whole, (struct head_softmax){saved, saved[width + PART_MAXIMUM], saved[width + PART_TOTAL]});
     }
     job->cpu->loops->scale(whole.sums, 1.0F / whole.total, whole.sums, NULL, width);
 }
 
-static void attend_window(struct device *device, const struct step *step, struct attend_plan *plan)
+static void attend_decode(struct device *device, const struct step *step, struct attend_plan *plan)
 {
     const struct attend_op *op = plan->op;
     int keys = 0;
@@ -209,11 +209,11 @@ static void attend_window(struct device *device, const struct step *step, struct
         keys = MAX(keys, MIN(list.count, part_keys(&list)));
     }
     const int items = step->rows * op->kv_heads * plan->parts;
-    cpu_share(
+    cpu_parallel(
         device, step, plan,
         (struct work){attend_part, items, (size_t)keys * plan->group * op->head_width, group_scratch_values(plan)});
-    cpu_share(device, step, plan,
-              (struct work){join_parts, step->rows * op->heads, (size_t)plan->parts * op->head_width, 0});
+    cpu_parallel(device, step, plan,
+                 (struct work){join_parts, step->rows * op->heads, (size_t)plan->parts * op->head_width, 0});
 }
 
 static size_t sparse_scratch_values(const struct attend_plan *plan)
@@ -229,17 +229,17 @@ static void attend_sparse_row(const struct job *job, int item, float *scratch)
     const int row = plan->first_row + item / op->kv_heads, kv_head = item % op->kv_heads, width = op->head_width;
     const struct key_list list = list_keys(job->step, plan, row);
     float *output = op->output + ((size_t)row * op->heads + kv_head * plan->group) * width;
-    float *peaks = scratch + group_scratch_values(plan), *totals = peaks + plan->group;
+    float *maxima = scratch + group_scratch_values(plan), *totals = maxima + plan->group;
     memset(output, 0, sizeof *output * plan->group * width);
     for (int first = 0; first < list.count; first += part_keys(&list)) {
         const int end = MIN(first + part_keys(&list), list.count);
         const struct group_softmax part = attend_group(job, &list, row, kv_head, first, end, scratch);
         for (int head = 0; head < plan->group; head++) {
-            struct head_softmax whole = {output + head * width, first ? peaks[head] : NO_PEAK,
+            struct head_softmax whole = {output + head * width, first ? maxima[head] : NO_MAXIMUM,
                                          first ? totals[head] : 0};
             join_part(job, &whole,
-                      (struct head_softmax){part.sums + head * plan->padded, part.peaks[head], part.totals[head]});
-            peaks[head] = whole.peak;
+                      (struct head_softmax){part.sums + head * plan->padded, part.maxima[head], part.totals[head]});
+            maxima[head] = whole.maximum;
             totals[head] = whole.total;
         }
     }
@@ -288,7 +288,7 @@ static struct column_softmax empty_columns(float *sums, int width)
 {
     struct column_softmax softmax = {.sums = sums, .width = width};
     for (int i = 0; i < TILE_COLUMNS; i++)
-        softmax.peaks[i] = NO_PEAK;
+        softmax.maxima[i] = NO_MAXIMUM;
     memset(sums, 0, sizeof *sums * width * TILE_COLUMNS);
     return softmax;
 }
@@ -361,12 +361,12 @@ static void attend_chunk(struct device *device, const struct step *step, struct 
             if (row_part_keys(step, plan, plan->first_row + plan->rows) != keys)
                 break;
         const int tiles = query_tiles(plan) * op->kv_heads;
-        cpu_share(device, step, plan,
-                  (struct work){attend_queries, tiles, TILE_COLUMNS * key_values, tile_scratch_values(plan)});
+        cpu_parallel(device, step, plan,
+                     (struct work){attend_queries, tiles, TILE_COLUMNS * key_values, tile_scratch_values(plan)});
     }
     const int groups = (step->rows - dense_rows) * op->kv_heads;
-    cpu_share(device, step, plan,
-              (struct work){attend_sparse_row, groups, plan->group * key_values, sparse_scratch_values(plan)});
+    cpu_parallel(device, step, plan,
+                 (struct work){attend_sparse_row, groups, plan->group * key_values, sparse_scratch_values(plan)});
 }
 
 void cpu_attend(struct device *device, const struct step *step, const struct attend_op *op)
@@ -376,5 +376,5 @@ void cpu_attend(struct device *device, const struct step *step, const struct att
         .group = op->heads / op->kv_heads,
         .padded = ROUND_UP(op->head_width, TILE_COLUMNS),
     };
-    (step->rows <= WINDOW_ROWS ? attend_window : attend_chunk)(device, step, &plan);
+    (step->rows <= MAX_DECODE_ROWS ? attend_decode : attend_chunk)(device, step, &plan);
 }

@@ -90,5 +90,5 @@ void cpu_prepare_heads(struct device *device, const struct step *step, const str
     size_t values = 0;
     for (int i = 0; i < op->count; i++)
         values += (size_t)op->sets[i].heads * op->sets[i].head_width;
-    cpu_share(device, step, op, (struct work){prepare_row, step->rows, 2 * values, MAX_HEAD_WIDTH});
+    cpu_parallel(device, step, op, (struct work){prepare_row, step->rows, 2 * values, MAX_HEAD_WIDTH});
 }

@@ -35,19 +35,19 @@ struct delta_strip {
     int key_width, columns;
 };
 
-/* The peak of a softmax that has seen no score. It is finite, so that a masked score gets no weight. */
-#define NO_PEAK (-FLT_MAX)
+/* The maximum of a softmax that has seen no score. It is finite, so that a masked score gets no weight. */
+#define NO_MAXIMUM (-FLT_MAX)
 
 /* Exactly zero for a masked score, and for any whose products could be subnormal, which is slow. */
-static inline float softmax_weight(float score, float peak)
+static inline float softmax_weight(float score, float maximum)
 {
-    const float weight = exponential(score - peak);
-    return score - peak < -60.0F ? 0.0F : weight;
+    const float weight = exponential(score - maximum);
+    return score - maximum < -60.0F ? 0.0F : weight;
 }
 
 /* The running softmax of TILE_COLUMNS queries, one in each column. */
 struct column_softmax {
-    float peaks[TILE_COLUMNS], totals[TILE_COLUMNS];
+    float maxima[TILE_COLUMNS], totals[TILE_COLUMNS];
     float *sums; /* [width][TILE_COLUMNS] */
     int width;
 };
@@ -83,10 +83,10 @@ struct cpu_loops {
     void (*silu_gate)(float *output, float scale, const float *gate, const float *input, int width);
     void (*sigmoid_gate)(float *output, const float *gate, const float *input, int width);
 
-    /* Turns TILE_COLUMNS scores into e^(score - peak), and returns their sum. */
-    float (*row_weights)(float *scores, float peak);
+    /* Turns TILE_COLUMNS scores into e^(score - maximum), and returns their sum. */
+    float (*row_weights)(float *scores, float maximum);
 
-    /* The same bits for scores [key][TILE_COLUMNS]. It raises the peaks first, and fades what has been summed. */
+    /* The same bits for scores [key][TILE_COLUMNS]. It raises the maxima first, and fades what has been summed. */
     void (*column_weights)(struct column_softmax *softmax, float *scores);
 
     /* Adds the softmax over a further part of the keys. */

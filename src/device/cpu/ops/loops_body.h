@@ -169,25 +169,25 @@ static void sigmoid_gate(float *output, const float *gate, const float *input, i
         output[i] = sigmoid(gate[i]) * input[i];
 }
 
-static float row_weights(float *scores, float peak)
+static float row_weights(float *scores, float maximum)
 {
     for (int i = 0; i < TILE_COLUMNS; i++)
-        scores[i] = softmax_weight(scores[i], peak);
+        scores[i] = softmax_weight(scores[i], maximum);
     vector sums[SUM_VECTORS] = {0};
     for (int v = 0; v < TILE_COLUMNS / LANES; v++)
         sums[v % SUM_VECTORS] += vector_load(scores + v * LANES);
     return lane_total(sums);
 }
 
-/* Raises the peaks to at least `peaks`. */
-static void fade_columns(struct column_softmax *restrict softmax, const float *restrict peaks)
+/* Raises the maxima to at least `maxima`. */
+static void fade_columns(struct column_softmax *restrict softmax, const float *restrict maxima)
 {
     float fades[TILE_COLUMNS];
     for (int i = 0; i < TILE_COLUMNS; i++) {
-        const float peak = MAX(peaks[i], softmax->peaks[i]);
-        fades[i] = softmax_weight(softmax->peaks[i], peak);
+        const float maximum = MAX(maxima[i], softmax->maxima[i]);
+        fades[i] = softmax_weight(softmax->maxima[i], maximum);
         softmax->totals[i] *= fades[i];
-        softmax->peaks[i] = peak;
+        softmax->maxima[i] = maximum;
     }
     float *restrict sums = softmax->sums;
     for (int d = 0; d < softmax->width; d++)
@@ -197,15 +197,15 @@ static void fade_columns(struct column_softmax *restrict softmax, const float *r
 
 static void column_weights(struct column_softmax *restrict softmax, float *restrict scores)
 {
-    float peaks[TILE_COLUMNS], totals[SUM_LANES][TILE_COLUMNS] = {0};
-    memcpy(peaks, softmax->peaks, sizeof peaks);
+    float maxima[TILE_COLUMNS], totals[SUM_LANES][TILE_COLUMNS] = {0};
+    memcpy(maxima, softmax->maxima, sizeof maxima);
     for (int key = 0; key < TILE_COLUMNS; key++)
         for (int i = 0; i < TILE_COLUMNS; i++)
-            peaks[i] = MAX(scores[key * TILE_COLUMNS + i], peaks[i]);
-    fade_columns(softmax, peaks);
+            maxima[i] = MAX(scores[key * TILE_COLUMNS + i], maxima[i]);
+    fade_columns(softmax, maxima);
     for (int key = 0; key < TILE_COLUMNS; key++, scores += TILE_COLUMNS) {
         for (int i = 0; i < TILE_COLUMNS; i++) {
-            scores[i] = softmax_weight(scores[i], peaks[i]);
+            scores[i] = softmax_weight(scores[i], maxima[i]);
             totals[key % SUM_LANES][i] += scores[i];
         }
     }
@@ -220,9 +220,9 @@ static void column_weights(struct column_softmax *restrict softmax, float *restr
 static void join_columns(struct column_softmax *restrict softmax, const struct column_softmax *restrict part)
 {
     float weights[TILE_COLUMNS];
-    fade_columns(softmax, part->peaks);
+    fade_columns(softmax, part->maxima);
     for (int i = 0; i < TILE_COLUMNS; i++) {
-        weights[i] = softmax_weight(part->peaks[i], softmax->peaks[i]);
+        weights[i] = softmax_weight(part->maxima[i], softmax->maxima[i]);
         softmax->totals[i] += weights[i] * part->totals[i];
     }
     float *restrict sums = softmax->sums;

@@ -35,7 +35,7 @@ struct work {
 };
 
 /* Returns when every item has run. */
-void cpu_share(struct device *device, const struct step *step, const void *op, struct work work);
+void cpu_parallel(struct device *device, const struct step *step, const void *op, struct work work);
 
 static inline float *activation_row(const struct activations *rows, size_t row)
 {
@@ -90,7 +90,7 @@ void cpu_multiply(struct device *device, const struct step *step, const struct m
 void cpu_experts(struct device *device, const struct step *step, const struct experts_op *op);
 void cpu_route(struct device *device, const struct step *step, const struct route_op *op);
 void cpu_combine(struct device *device, const struct step *step, const struct combine_op *op);
-void cpu_peaks(struct device *device, const struct step *step, const struct peaks_op *op);
+void cpu_block_maxima(struct device *device, const struct step *step, const struct block_maxima_op *op);
 void cpu_residual(struct device *device, const struct step *step, const struct residual_op *op);
 void cpu_activate(struct device *device, const struct step *step, const struct activate_op *op);
 void cpu_mix(struct device *device, const struct step *step, const struct mix_op *op);

@@ -51,7 +51,7 @@ static void multiply_piece(const struct cpu *cpu, const struct matrix *weights, 
     if (is_q8_product(weights, operands->input)) {
         kernels->q8_product(weights, &ahead, operands->spans, operands->outputs, operands->count);
     } else {
-        f32_product_fn *product = operands->count <= WINDOW_ROWS ? kernels->f32_window : kernels->f32_chunk;
+        f32_product_fn *product = operands->count <= MAX_DECODE_ROWS ? kernels->f32_decode : kernels->f32_chunk;
         product(weights, operands->values, operands->outputs, operands->count);
     }
 }
@@ -116,7 +116,7 @@ void cpu_multiply(struct device *device, const struct step *step, const struct m
         items += plan.pieces[i] * plan.input_blocks;
     }
     const size_t tile_values = (size_t)KERNEL_ROW_TILE * op->input.width * step->rows;
-    cpu_share(device, step, &plan, (struct work){multiply_item, items, tile_values, 0});
+    cpu_parallel(device, step, &plan, (struct work){multiply_item, items, tile_values, 0});
 }
 
 /* How the matrices of one shape are divided. An item is one piece of one expert. */
@@ -234,9 +234,9 @@ void cpu_experts(struct device *device, const struct step *step, const struct ex
             .down = divide_experts(device, &op->shape.parts[EXPERT_DOWN], &op->hidden, count),
             .pieces_done = pieces_done,
         };
-        cpu_share(
+        cpu_parallel(
             device, step, &plan,
             (struct work){hidden_item, plan.hidden.items, WHOLE_TASK, (size_t)TASK_PICKS * plan.hidden.piece_rows});
-        cpu_share(device, step, &plan, (struct work){down_item, plan.down.items, WHOLE_TASK, 0});
+        cpu_parallel(device, step, &plan, (struct work){down_item, plan.down.items, WHOLE_TASK, 0});
     }
 }

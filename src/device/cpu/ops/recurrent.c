@@ -65,8 +65,8 @@ void cpu_convolve(struct device *device, const struct step *step, const struct c
 {
     const size_t row_values = (size_t)ITEM_CHANNELS * (op->taps + 1);
     const int items = DIVIDE_UP(op->channels, ITEM_CHANNELS) * step_segment_count(step);
-    cpu_share(device, step, op,
-              (struct work){convolve_channels, items, row_values * (mean_segment_rows(step) + 1), row_values});
+    cpu_parallel(device, step, op,
+                 (struct work){convolve_channels, items, row_values * (mean_segment_rows(step) + 1), row_values});
 }
 
 static float inverse_length(const struct cpu_loops *loops, const float *head, int width)
@@ -112,6 +112,6 @@ void cpu_delta(struct device *device, const struct step *step, const struct delt
 {
     const int items = step_segment_count(step) * op->value_heads * DIVIDE_UP(op->value_width, STRIP_COLUMNS);
     const size_t strip_values = (size_t)op->key_width * MIN(op->value_width, STRIP_COLUMNS);
-    cpu_share(device, step, op,
-              (struct work){delta_strip, items, 2 * strip_values * mean_segment_rows(step), strip_values});
+    cpu_parallel(device, step, op,
+                 (struct work){delta_strip, items, 2 * strip_values * mean_segment_rows(step), strip_values});
 }

@@ -27,17 +27,17 @@ static void route_row(const struct job *job, int row, float *scratch)
     int32_t *experts = op->experts + row * op->used;
     pick_experts(op, logits, experts);
 
-    const float peak = logits[experts[0]];
+    const float maximum = logits[experts[0]];
     float total = 0;
     for (int i = 0; i < (op->renormalize ? op->used : op->expert_count); i++)
-        total += expf(logits[op->renormalize ? experts[i] : i] - peak);
+        total += expf(logits[op->renormalize ? experts[i] : i] - maximum);
     for (int rank = 0; rank < op->used; rank++)
-        op->weights[row * op->used + rank] = expf(logits[experts[rank]] - peak) / total;
+        op->weights[row * op->used + rank] = expf(logits[experts[rank]] - maximum) / total;
 }
 
 void cpu_route(struct device *device, const struct step *step, const struct route_op *op)
 {
-    cpu_share(device, step, op, (struct work){route_row, step->rows, (size_t)op->expert_count * 8, 0});
+    cpu_parallel(device, step, op, (struct work){route_row, step->rows, (size_t)op->expert_count * 8, 0});
 }
 
 static void combine_row(const struct job *job, int row, float *scratch)
@@ -58,5 +58,5 @@ static void combine_row(const struct job *job, int row, float *scratch)
 
 void cpu_combine(struct device *device, const struct step *step, const struct combine_op *op)
 {
-    cpu_share(device, step, op, (struct work){combine_row, step->rows, (size_t)op->used * op->width, 0});
+    cpu_parallel(device, step, op, (struct work){combine_row, step->rows, (size_t)op->used * op->width, 0});
 }

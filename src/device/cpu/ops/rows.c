@@ -43,7 +43,7 @@ static void residual_row(const struct job *job, int row, float *scratch)
 
 void cpu_residual(struct device *device, const struct step *step, const struct residual_op *op)
 {
-    cpu_share(device, step, op, (struct work){residual_row, step->rows, (size_t)2 * op->streams * op->width, 0});
+    cpu_parallel(device, step, op, (struct work){residual_row, step->rows, (size_t)2 * op->streams * op->width, 0});
 }
 
 static void activate_row(const struct job *job, int row, float *scratch)
@@ -58,7 +58,7 @@ static void activate_row(const struct job *job, int row, float *scratch)
 
 void cpu_activate(struct device *device, const struct step *step, const struct activate_op *op)
 {
-    cpu_share(device, step, op, (struct work){activate_row, step->rows, (size_t)2 * op->output.width, 0});
+    cpu_parallel(device, step, op, (struct work){activate_row, step->rows, (size_t)2 * op->output.width, 0});
     if (op->product.weights.rows)
         cpu_multiply(device, step, &(struct multiply_op){op->output, 1, {op->product}});
 }
@@ -80,7 +80,7 @@ static void mix_row(const struct job *job, int row, float *gated)
 void cpu_mix(struct device *device, const struct step *step, const struct mix_op *op)
 {
     const size_t width = op->output.width;
-    cpu_share(device, step, op, (struct work){mix_row, step->rows, 2 * width * op->streams, width});
+    cpu_parallel(device, step, op, (struct work){mix_row, step->rows, 2 * width * op->streams, width});
 }
 
 /* An item is one stream of one row. */
@@ -105,7 +105,7 @@ static void ngram_gate_stream(const struct job *job, int item, float *scratch)
 void cpu_ngram_gate(struct device *device, const struct step *step, const struct ngram_gate_op *op)
 {
     const size_t width = op->width;
-    cpu_share(device, step, op, (struct work){ngram_gate_stream, step->rows * op->streams, 3 * width, 2 * width});
+    cpu_parallel(device, step, op, (struct work){ngram_gate_stream, step->rows * op->streams, 3 * width, 2 * width});
 }
 
 /* An item is one stream of one row. */
@@ -124,7 +124,7 @@ static void join_stream(const struct job *job, int item, float *scratch)
 
 void cpu_join(struct device *device, const struct step *step, const struct join_op *op)
 {
-    cpu_share(device, step, op, (struct work){join_stream, step->rows * op->streams, (size_t)4 * op->width, 0});
+    cpu_parallel(device, step, op, (struct work){join_stream, step->rows * op->streams, (size_t)4 * op->width, 0});
 }
 
 static void gate_heads_row(const struct job *job, int row, float *scratch)
@@ -150,5 +150,5 @@ static void gate_heads_row(const struct job *job, int row, float *scratch)
 
 void cpu_gate_heads(struct device *device, const struct step *step, const struct gate_heads_op *op)
 {
-    cpu_share(device, step, op, (struct work){gate_heads_row, step->rows, (size_t)2 * op->output.width, 0});
+    cpu_parallel(device, step, op, (struct work){gate_heads_row, step->rows, (size_t)2 * op->output.width, 0});
 }

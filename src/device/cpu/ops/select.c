@@ -139,7 +139,8 @@ static void choose_blocks(const struct job *job, int item, float *scratch)
 
 void cpu_select(struct device *device, const struct step *step, const struct select_op *op)
 {
-    cpu_share(device, step, op, (struct work){add_block_keys, step_segment_count(step), 0, (size_t)2 * op->head_width});
+    cpu_parallel(device, step, op,
+                 (struct work){add_block_keys, step_segment_count(step), 0, (size_t)2 * op->head_width});
     if (!op->selection.blocks)
         return;
     const size_t tile_values = (size_t)(TILE_COLUMNS + op->heads) * ROUND_UP(op->head_width, TILE_COLUMNS);
@@ -150,7 +151,8 @@ void cpu_select(struct device *device, const struct step *step, const struct sel
             blocks = MAX(blocks, candidate_blocks(step, op, row));
         const struct select_batch batch = {op, first, DIVIDE_UP(blocks, ITEM_BLOCKS)};
         const size_t item_values = (size_t)MIN(blocks, ITEM_BLOCKS) * op->heads * op->head_width;
-        cpu_share(device, step, &batch, (struct work){score_blocks, rows * batch.row_items, item_values, tile_values});
-        cpu_share(device, step, &batch, (struct work){choose_blocks, rows, (size_t)blocks * 16, 0});
+        cpu_parallel(device, step, &batch,
+                     (struct work){score_blocks, rows * batch.row_items, item_values, tile_values});
+        cpu_parallel(device, step, &batch, (struct work){choose_blocks, rows, (size_t)blocks * 16, 0});
     }
 }

@@ -66,7 +66,7 @@ static void read_panel(const struct matrix *weights, const struct tile *tile, in
 }
 
 /* A span's value, with a row in each lane. */
-static floats panel_window_value(const struct panel *panel, const float *values, int width)
+static floats panel_decode_value(const struct panel *panel, const float *values, int width)
 {
     floats trees[8];
     for (int l = 0; l < 8; l++) {
@@ -79,7 +79,7 @@ static floats panel_window_value(const struct panel *panel, const float *values,
     return tree(trees);
 }
 
-static void window_by_tiles(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
+static void decode_by_tiles(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
 {
     const struct prefetcher prefetcher = prefetcher_start(weights, &straight_on, LANES);
     for (int row = 0; row < weights->rows; row += LANES) {
@@ -92,7 +92,7 @@ static void window_by_tiles(const struct matrix *weights, const float *const *in
             const int width = MIN(SPAN_VALUES, weights->cols - first);
             read_panel(weights, &tile, first, width, &panel);
             for (int i = 0; i < count; i++)
-                totals[i] += panel_window_value(&panel, inputs[i] + first, width);
+                totals[i] += panel_decode_value(&panel, inputs[i] + first, width);
         }
         tile_write(weights, row, totals, outputs, count);
     }
@@ -106,7 +106,7 @@ INLINE floats load_weights(enum quant_type type, const uint8_t *row, int column)
 }
 
 /* A span's value, with a chain in each lane. */
-INLINE float row_window_value(enum quant_type type, const uint8_t *row, const float *values, int width)
+INLINE float row_decode_value(enum quant_type type, const uint8_t *row, const float *values, int width)
 {
     enum { VECTORS = FLOAT_CHAINS / LANES };
     floats chains[VECTORS] = {0};
@@ -130,8 +130,8 @@ INLINE float row_window_value(enum quant_type type, const uint8_t *row, const fl
     return chains[0][0];
 }
 
-/* Float weights need no unpacking, so a window reads them row by row. */
-INLINE void window_by_rows(enum quant_type type, const struct matrix *weights, const float *const *inputs,
+/* Float weights need no unpacking, so a decode step reads them row by row. */
+INLINE void decode_by_rows(enum quant_type type, const struct matrix *weights, const float *const *inputs,
                            float *const *outputs, int count)
 {
     const int value_bytes = type == QUANT_F32 ? 4 : 2, cols = weights->cols;
@@ -142,25 +142,25 @@ INLINE void window_by_rows(enum quant_type type, const struct matrix *weights, c
             for (int first = 0; first < cols; first += SPAN_VALUES) {
                 const uint8_t *span = row + first * value_bytes;
                 prefetch((uintptr_t)span + PREFETCH_BYTES, SPAN_VALUES * value_bytes);
-                total += row_window_value(type, span, inputs[i] + first, cols - first);
+                total += row_decode_value(type, span, inputs[i] + first, cols - first);
             }
             outputs[i][r] = total;
         }
     }
 }
 
-static void f32_window(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
+static void f32_decode(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
 {
     if (weights->cols % GROUP_VALUES != 0)
         plain_f32_product(weights, inputs, outputs, count);
     else if (weights->type == QUANT_F32)
-        window_by_rows(QUANT_F32, weights, inputs, outputs, count);
+        decode_by_rows(QUANT_F32, weights, inputs, outputs, count);
     else if (weights->type == QUANT_F16)
-        window_by_rows(QUANT_F16, weights, inputs, outputs, count);
+        decode_by_rows(QUANT_F16, weights, inputs, outputs, count);
     else if (weights->type == QUANT_BF16)
-        window_by_rows(QUANT_BF16, weights, inputs, outputs, count);
+        decode_by_rows(QUANT_BF16, weights, inputs, outputs, count);
     else
-        window_by_tiles(weights, inputs, outputs, count);
+        decode_by_tiles(weights, inputs, outputs, count);
 }
 
 /* The same span of neighbouring tiles, and its products so far. */
@@ -247,7 +247,7 @@ static void chunk_by_panels(const struct matrix *weights, const float *const *in
 static void f32_chunk(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
 {
     if (weights->cols % GROUP_VALUES != 0)
-        f32_window(weights, inputs, outputs, count);
+        f32_decode(weights, inputs, outputs, count);
     else
         chunk_by_panels(weights, inputs, outputs, count);
 }

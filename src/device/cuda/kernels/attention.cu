@@ -1,5 +1,5 @@
 /* Attention with an online softmax. On tensor cores a warp takes 16 queries of one KV head through tiles of keys:
- *     window: one row's group of heads and one part of its keys; the block's warps divide the values' columns
+ *     decode step: one row's group of heads and one part of its keys; the block's warps divide the values' columns
  *     sparse: one row's group of heads and all its selected keys
  *     dense:  consecutive rows' groups and all or one part of their keys; the block's warps share each tile */
 #include <float.h>
@@ -350,15 +350,15 @@ template <int width, int tile_keys, int columns, int warps> struct warp_attentio
     }
 };
 
-/* Whole tiles, and a function of the row's own keys alone, so that its bits are the same in any window. */
+/* Whole tiles, and a function of the row's own keys alone, so that its bits are the same in any decode step. */
 DEVICE int keys_of_part(const key_list &keys)
 {
     return DIVIDE_UP(keys.count, ATTEND_PARTS * ATTEND_TILE_KEYS) * ATTEND_TILE_KEYS;
 }
 
-template <int width> DEVICE void attend_window(const attend_args &args)
+template <int width> DEVICE void attend_decode(const attend_args &args)
 {
-    warp_attention<width, ATTEND_TILE_KEYS, width / ATTEND_WINDOW_WARPS, ATTEND_WINDOW_WARPS> warp;
+    warp_attention<width, ATTEND_TILE_KEYS, width / ATTEND_DECODE_WARPS, ATTEND_DECODE_WARPS> warp;
     const int kv_head = (int)blockIdx.y, part = (int)blockIdx.z;
     const key_list keys = warp.take_row(args, kv_head);
     const int begin = part * keys_of_part(keys);
@@ -484,19 +484,19 @@ KERNEL(join_attention_parts, MAX_HEAD_WIDTH, const attend_args &args)
         join_dense_parts<256>(args);
 }
 
-KERNEL(attend_window_64, ATTEND_WINDOW_THREADS, const attend_args &args)
+KERNEL(attend_decode_64, ATTEND_DECODE_THREADS, const attend_args &args)
 {
-    attend_window<64>(args);
+    attend_decode<64>(args);
 }
 
-KERNEL(attend_window_128, ATTEND_WINDOW_THREADS, const attend_args &args)
+KERNEL(attend_decode_128, ATTEND_DECODE_THREADS, const attend_args &args)
 {
-    attend_window<128>(args);
+    attend_decode<128>(args);
 }
 
-KERNEL(attend_window_256, ATTEND_WINDOW_THREADS, const attend_args &args)
+KERNEL(attend_decode_256, ATTEND_DECODE_THREADS, const attend_args &args)
 {
-    attend_window<256>(args);
+    attend_decode<256>(args);
 }
 
 KERNEL(attend_sparse_64, WARP_LANES, const attend_args &args)

@@ -25,13 +25,10 @@ DEVICE int grid_warp_index()
     return (int)blockIdx.x * block_warps() + warp_index();
 }
 
-/* For a grid's axis of segment_blocks(). A segment that the step lacks has no rows. Both loads are under way at once.
- */
+/* For a grid's axis of segment_blocks(). A segment that the step lacks has no rows. */
 DEVICE segment segment_of_block(const step &whole, unsigned index)
 {
-    segment own = step_segment(&whole, (int)index);
-    own.rows = (int)index < step_segment_count(&whole) ? own.rows : 0;
-    return own;
+    return step_segment(&whole, (int)index);
 }
 
 /* Replaces each value by its sum over the block. A second call needs a barrier before it. */

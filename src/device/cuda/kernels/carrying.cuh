@@ -1,4 +1,4 @@
-/* Bringing a window's missed experts over the link. */
+/* Bringing a decode step's missed experts over the link. */
 #pragma once
 
 #include "device/cuda/kernels/copy.cuh"
@@ -10,7 +10,7 @@ DEVICE bool is_fetched(const expert_job &job)
 }
 
 /* Parts [first, end) of every fetched expert, shared by the first `carriers` blocks along x. */
-DEVICE void carry_parts(const window_experts &experts, int first, int end)
+DEVICE void carry_parts(const decode_experts &experts, int first, int end)
 {
     const expert_shape &shape = experts.op.shape;
     const expert_job *jobs = experts.op.jobs;

@@ -85,16 +85,16 @@ DEVICE expert_job job_of_fetch(const exchange_op &op, const int32_t *chosen, int
 }
 
 /* Moves the jobs that fetch to the front, where the carriers look for them. */
-KERNEL(take_orders, WINDOW_PICKS, const exchange_op &op)
+KERNEL(take_orders, MAX_DECODE_PICKS, const exchange_op &op)
 {
-    __shared__ int32_t chosen[WINDOW_PICKS];
-    __shared__ uint32_t cpu_ranks[WINDOW_ROWS];
+    __shared__ int32_t chosen[MAX_DECODE_PICKS];
+    __shared__ uint32_t cpu_ranks[MAX_DECODE_ROWS];
     __shared__ int listed;
     const int pick = (int)threadIdx.x, picks = op.rows * op.route.used;
     expert_job job = job_of_pick(pick < picks ? op.state->jobs[pick].slot : nullptr, pick);
     const bool missed = pick < picks && !job.slot;
     chosen[pick] = pick < picks ? op.route.experts[pick] : -1;
-    if (pick < WINDOW_ROWS)
+    if (pick < MAX_DECODE_ROWS)
         cpu_ranks[pick] = 0;
     if (pick == 0)
         listed = 0;
@@ -116,7 +116,7 @@ KERNEL(take_orders, WINDOW_PICKS, const exchange_op &op)
     const bool any_fetches = __syncthreads_or(fetches);
     if (!fetches && pick < picks)
         op.state->jobs[atomicAdd(&listed, 1)] = job;
-    if (pick < WINDOW_ROWS)
+    if (pick < MAX_DECODE_ROWS)
         op.state->cpu_ranks[pick] = cpu_ranks[pick];
     if (pick == 0)
         op.state->fetch_start = any_fetches ? nanoseconds() : 0;

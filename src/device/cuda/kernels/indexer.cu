@@ -137,7 +137,7 @@ DEVICE void score_keys(float (&scores)[WARP_KEY_OCTETS / 2][4], const uint4 (&ke
     }
 }
 
-/* The rows of one block, counted within the launch: a window's segment, or SCORE_ROWS rows of a chunk. */
+/* The rows of one block, counted within the launch: a decode step's segment, or SCORE_ROWS rows of a chunk. */
 DEVICE segment rows_to_score(const select_args &args)
 {
     if (args.step.kind == STEP_DECODE)

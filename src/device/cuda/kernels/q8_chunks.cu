@@ -1,4 +1,4 @@
-/* Quantised matrices times a chunk, on the int8 tensor cores and with the bits of a window.
+/* Quantised matrices times a chunk, on the int8 tensor cores and with the bits of a decode step.
  *
  * A block multiplies 128 weight rows by one batch, a span at a time. Each warp keeps the span of its own 16 rows in
  * registers while it goes through the batch in tiles of eight inputs. Meanwhile its next span arrives, and so does each

@@ -259,7 +259,7 @@ template <int width> DEVICE void delta_rule(const delta_args &args)
     for (int i = 0; i < TEAM_COLUMNS; i++)
         if (column + i < op.value_width)
             load_team_vector(state[i], stored + i * op.key_width, op.key_width);
-    await_previous(); /* no other kernel of a window touches the state */
+    await_previous(); /* no other kernel of a decode step touches the state */
     raw_delta_row<width> raw;
     fetch_delta_row(raw, op, min(own.first_row + team_index(), end_row - 1));
 

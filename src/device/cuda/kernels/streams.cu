@@ -96,7 +96,7 @@ DEVICE void store_block_span(const activations &output, float value)
     }
 }
 
-KERNEL(activate_window, SPAN_VALUES, const activate_op &op)
+KERNEL(activate_decode, SPAN_VALUES, const activate_op &op)
 {
     const int width = op.output.width, column = (int)(blockIdx.x * SPAN_VALUES + threadIdx.x);
     const size_t index = (size_t)blockIdx.y * width + min(column, width - 1);

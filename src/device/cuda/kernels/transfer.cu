@@ -52,8 +52,8 @@ EARLY_KERNEL(copy_memory, 256, const memory_copy &copy)
                (size_t)gridDim.x * blockDim.x);
 }
 
-/* For a window whose products have no carriers of their own. */
-KERNEL(fetch_experts, FETCH_THREADS, const window_experts &experts)
+/* For a decode step whose products have no carriers of their own. */
+KERNEL(fetch_experts, FETCH_THREADS, const decode_experts &experts)
 {
     carry_parts(experts, EXPERT_GATE, EXPERT_PARTS);
 }

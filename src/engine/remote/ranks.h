@@ -1,9 +1,0 @@
-/* Gives each rank of an MPI job its part of a model. */
-#pragma once
-
-#include "base/options.h"
-#include "link/cluster.h"
-
-/* All ranks call it with the same options. It rewrites rank 0's into a driver's, and the others' into a stage's. */
-bool ranks_assign(const struct cluster_ops *cluster, struct cluster_place place, struct options *options,
-                  struct error *err);

@@ -1,0 +1,270 @@
+#include "experts/decode_state.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+/* A layer normally posts within this time. After it the wait gives way to other threads, and much later it sleeps. */
+#define SPIN_SECONDS 200e-6
+#define YIELD_SECONDS 5e-3
+#define NAP_SECONDS 200e-6
+
+static void lay_out_device(struct decode_service *service, const struct expert_set *set, struct layout *layout)
+{
+    service->device_places = layout_take(layout, expert_set_count(set), sizeof(int32_t));
+    service->state = layout_take(layout, 1, sizeof *service->state);
+}
+
+size_t decode_service_device_bytes(const struct expert_set *set)
+{
+    struct layout layout = {0};
+    lay_out_device(&(struct decode_service){0}, set, &layout);
+    return layout.used;
+}
+
+static size_t lay_out_host(struct decode_service *service)
+{
+    const struct offload_setup *setup = &service->offload->setup;
+    const struct expert_shape *shape = &setup->set->layers[0].shape;
+    const struct matrix *gate = &shape->parts[EXPERT_GATE];
+    const size_t picks = MAX_DECODE_ROWS * shape->used;
+    struct layout layout = {.base = service->host_memory};
+    service->sent_places = layout_take(&layout, expert_set_count(setup->set), sizeof(int32_t));
+    service->posts = layout_take(&layout, setup->set->layer_count, sizeof *service->posts);
+    service->mailbox.input = activations_lay_out(&layout, MAX_DECODE_ROWS, gate->cols, setup->exact);
+    service->mailbox.outputs = layout_floats(&layout, picks, gate->cols);
+    service->mailbox.timed_out = layout_take(&layout, 1, sizeof(uint32_t));
+    service->hidden = activations_lay_out(&layout, picks, gate->rows, setup->exact);
+    service->layers = layout_take(&layout, setup->set->layer_count, sizeof *service->layers);
+    service->arrivals = layout_take(&layout, setup->set->layer_count * picks, sizeof *service->arrivals);
+    return layout.used;
+}
+
+static void guess_costs(struct decode_service *service)
+{
+    const struct offload_setup *setup = &service->offload->setup;
+    for (int layer = 0; layer < setup->set->layer_count; layer++) {
+        const double bytes = (double)setup->set->layers[layer].shape.slot_bytes;
+        service->layers[layer].costs = (struct miss_costs){bytes * service->offload->uplink.seconds_per_byte,
+                                                           bytes / (LIKELY_READ_RATE * pool_threads(setup->pool))};
+    }
+}
+
+bool decode_service_open(struct offload *offload, struct error *err)
+{
+    struct decode_service *service = offload->decodes = calloc(1, sizeof *service);
+    if (!service)
+        return error_no_memory(err, "the expert cache's tables");
+    service->offload = offload;
+    const struct expert_set *set = offload->setup.set;
+    struct gpu *gpu = offload->setup.gpu;
+    struct device *device = gpu_device(gpu);
+    service->device_memory = device->ops->allocate(device, decode_service_device_bytes(set), "the expert table", err);
+    if (!service->device_memory)
+        return false;
+    lay_out_device(service, set, &(struct layout){.base = service->device_memory});
+    service->host_memory = gpu_allocate_host(gpu, lay_out_host(service), "the experts' mailbox", err);
+    if (!service->host_memory)
+        return false;
+    lay_out_host(service);
+    guess_costs(service);
+    return groups_init(&service->misses, set->per_layer, err);
+}
+
+void decode_service_close(struct decode_service *service)
+{
+    if (!service)
+        return;
+    const struct offload_setup *setup = &service->offload->setup;
+    struct device *device = gpu_device(setup->gpu);
+    gpu_free_host(setup->gpu, service->host_memory);
+    device->ops->release(device, service->device_memory, decode_service_device_bytes(setup->set));
+    groups_free(&service->misses);
+    free(service);
+}
+
+static void describe_sources(const struct decode_service *service, int layer, struct exchange_op *op)
+{
+    const struct expert_store *store = service->offload->host.store;
+    if (!expert_store_is_pinned(store, layer))
+        return;
+    const uint8_t *second[EXPERT_PARTS];
+    expert_store_locate_pinned(store, layer, 0, op->first_sources);
+    expert_store_locate_pinned(store, layer, 1, second);
+    op->experts.fetches = true;
+    for (int part = 0; part < EXPERT_PARTS; part++)
+        op->source_strides[part] = (size_t)(second[part] - op->first_sources[part]);
+}
+
+static struct exchange_op describe_exchange(const struct decode_service *service, const struct step *step,
+                                            const struct expert_work *work)
+{
+    const struct offload_setup *setup = &service->offload->setup;
+    const struct expert_shape *shape = &setup->set->layers[work->layer].shape;
+    struct exchange_op op = {
+        .rows = step->rows,
+        .route = *work->route,
+        .experts = {*shape, service->state->jobs, false, work->input, work->hidden.values, work->outputs},
+        .arena = setup->arena,
+        .places = service->device_places,
+        .first_id = work->layer * setup->set->per_layer,
+        .state = service->state,
+    };
+    if (setup->resident)
+        return op;
+    const int float_parts =
+        quant_is_float(shape->parts[EXPERT_GATE].type) + quant_is_float(shape->parts[EXPERT_UP].type);
+    op.post = &service->posts[work->layer];
+    op.mailbox = service->mailbox;
+    op.post_values = step->exact || float_parts > 0;
+    op.post_spans = !step->exact && float_parts < 2;
+    describe_sources(service, work->layer, &op);
+    return op;
+}
+
+static void queue_routing(void *context, const struct step *step, const struct expert_work *work)
+{
+    const struct decode_service *service = context;
+    const struct exchange_op op = describe_exchange(service, step, work);
+    cuda_exchange_route(service->offload->setup.gpu, &op);
+}
+
+static void queue_experts(void *context, const struct step *step, const struct expert_work *work)
+{
+    const struct decode_service *service = context;
+    const struct exchange_op op = describe_exchange(service, step, work);
+    cuda_exchange_finish(service->offload->setup.gpu, step, &op);
+}
+
+struct expert_runner decode_runner(struct decode_service *service)
+{
+    return (struct expert_runner){queue_routing, queue_experts, service, .routes = true};
+}
+
+static void clear_post(struct layer_post *post, int picks)
+{
+    for (int pick = 0; pick < picks; pick++) {
+        post->chosen[pick] = PICK_PENDING;
+        post->orders[pick].word = ORDER_PENDING;
+    }
+    memset(post->has_input, 0, sizeof post->has_input);
+    post->computed = 0;
+}
+
+void decode_prepare(struct decode_service *service, struct layer_range layers, int rows)
+{
+    const struct offload_setup *setup = &service->offload->setup;
+    const int32_t *places = expert_cache_places(service->offload->cache);
+    const size_t bytes = expert_set_count(setup->set) * sizeof *places;
+    if (setup->resident && memcmp(service->sent_places, places, bytes) == 0)
+        return;
+    memcpy(service->sent_places, places, bytes);
+    pacer_wait(setup->pacer, bytes);
+    gpu_send(setup->gpu, QUEUE_MAIN, service->device_places, service->sent_places, bytes);
+    for (int layer = layers.first; layer < layers.end; layer++)
+        clear_post(&service->posts[layer], rows * setup->set->layers[layer].shape.used);
+}
+
+static bool is_pending(const int32_t *words, int count, int32_t pending)
+{
+    for (int i = count - 1; i >= 0; i--)
+        if (__atomic_load_n(&words[i], __ATOMIC_ACQUIRE) == pending)
+            return true;
+    return false;
+}
+
+/* Until the GPU has replaced each of some words of a layer's post. */
+static bool await_words(const struct decode_service *service, int layer, const int32_t *words, int count,
+                        int32_t pending, struct error *err)
+{
+    const struct offload_setup *setup = &service->offload->setup;
+    const double start = clock_seconds();
+    while (is_pending(words, count, pending)) {
+        const double waited = clock_seconds() - start;
+        if (waited < SPIN_SECONDS)
+            __builtin_ia32_pause();
+        else if (waited < YIELD_SECONDS)
+            sched_yield();
+        else if (!gpu_is_healthy(setup->gpu))
+            return gpu_device(setup->gpu)->ops->wait(gpu_device(setup->gpu), err);
+        else if (waited < 2 * EXCHANGE_TIMEOUT_SECONDS)
+            clock_sleep(NAP_SECONDS);
+        else {
+            error_record(err, ERROR_DEVICE, "%s did not reach layer %d within %.0f s; check the GPU and start again",
+                         gpu_device(setup->gpu)->name, layer, waited);
+            return gpu_fail(setup->gpu, err);
+        }
+    }
+    return true;
+}
+
+static bool serve_layer(struct decode_service *service, int layer, int rows, struct error *err)
+{
+    const struct offload_setup *setup = &service->offload->setup;
+    const struct layer_post *post = &service->posts[layer];
+    struct decision decision = {.layer = layer, .rows = rows};
+    pool_rouse(setup->pool);
+    if (!await_words(service, layer, post->chosen, rows * setup->set->layers[layer].shape.used, PICK_PENDING, err))
+        return false;
+    decode_give_orders(service, &decision);
+    if (!decision.cpu_experts)
+        return true;
+    if (!await_words(service, layer, (const int32_t *)post->has_input, rows, 0, err))
+        return false;
+    decode_compute(service, &decision);
+    return true;
+}
+
+bool decode_serve(struct decode_service *service, struct layer_range layers, int rows, struct error *err)
+{
+    struct offload *offload = service->offload;
+    const struct expert_set *set = offload->setup.set;
+    if (offload->setup.resident) {
+        offload->counts.hits += (uint64_t)rows * set->layers[0].shape.used * (layers.end - layers.first);
+        return true;
+    }
+    for (int layer = layers.first; layer < layers.end; layer++)
+        if (!serve_layer(service, layer, rows, err))
+            return false;
+    if (layers.first == 0)
+        offload->clock += rows;
+    return true;
+}
+
+static bool await_arrivals(struct decode_service *service, struct error *err)
+{
+    const struct offload_setup *setup = &service->offload->setup;
+    if (!service->arrival_count)
+        return true;
+    decode_send_arrivals(service);
+    if (!gpu_queue_wait(setup->gpu, QUEUE_BACKGROUND, err))
+        return false;
+    for (int i = 0; i < service->arrival_count; i++) {
+        const struct arrival *arrival = &service->arrivals[i];
+        expert_cache_arrived(service->offload->cache, arrival->layer * setup->set->per_layer + arrival->expert);
+    }
+    service->arrival_count = service->arrivals_sent = 0;
+    return true;
+}
+
+bool decode_conclude(struct decode_service *service, struct error *err)
+{
+    struct offload *offload = service->offload;
+    if (*service->mailbox.timed_out) { /* Experts that the cache counts on have never arrived. */
+        error_record(err, ERROR_DEVICE,
+                     "%s waited %d s for experts from the host and gave up; the process was stopped, the machine is "
+                     "overloaded, or its disk is too slow for a model larger than RAM; start Strata again",
+                     gpu_device(offload->setup.gpu)->name, EXCHANGE_TIMEOUT_SECONDS);
+        return gpu_fail(offload->setup.gpu, err);
+    }
+    for (int layer = 0; layer < offload->setup.set->layer_count; layer++) {
+        struct layer_record *record = &service->layers[layer];
+        if (record->fetched)
+            share_observe(&record->costs.link, 1e-9 * service->posts[layer].fetch_nanoseconds, record->fetched);
+        if (record->fetched && layer < offload->setup.set->trunk_layers) {
+            offload->fetches.bytes += record->fetched * expert_weight_bytes(&offload->setup.set->layers[layer].shape);
+            offload->fetches.seconds += 1e-9 * service->posts[layer].fetch_nanoseconds;
+        }
+        record->fetched = 0;
+    }
+    return await_arrivals(service, err);
+}

@@ -1,0 +1,49 @@
+/* Shared by decode_service.c, which sets decode steps up, and decode_misses.c, which answers one layer's post. */
+#pragma once
+
+#include "experts/decode_service.h"
+#include "experts/share.h"
+
+struct decode_service {
+    struct offload *offload;
+
+    void *device_memory;
+    int32_t *device_places;
+    struct exchange_state *state;
+
+    void *host_memory;
+    int32_t *sent_places;
+    struct layer_post *posts;
+    struct mailbox mailbox;
+    struct activations hidden; /* the CPU's scratch */
+
+    struct pick_groups misses;
+    double carry;
+    struct layer_record {
+        struct miss_costs costs;
+        int fetched; /* in this decode step */
+    } * layers;
+
+    /* Experts that the CPU computed, on their way to the cache. They count as present from the next step on. */
+    struct arrival {
+        int layer, expert;
+        int32_t place;
+    } * arrivals;
+    int arrival_count, arrivals_sent;
+    double next_admission;
+};
+
+/* One layer's misses while they are being answered. */
+struct decision {
+    int layer, rows;
+    int32_t missed[MAX_DECODE_PICKS]; /* the expert of each missed pick that is still the CPU's, or -1 */
+    int cpu_experts, cpu_picks;
+};
+
+/* Once the layer's picks are there. */
+void decode_give_orders(struct decode_service *service, struct decision *decision);
+
+/* Once its input is there too. */
+void decode_compute(struct decode_service *service, const struct decision *decision);
+
+void decode_send_arrivals(struct decode_service *service);

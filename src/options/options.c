@@ -1,0 +1,129 @@
+#include "options/options.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/nearest.h"
+#include "base/numbers.h"
+
+#define LONGEST_FLAG 64
+
+void options_init(struct options *options)
+{
+    *options = (struct options){0};
+    for (const struct option_row *row = option_table; row->name; row++) {
+        void *field = (char *)options + row->offset;
+        struct error never;
+        if (row->initial)
+            option_parse(row, row->name, row->initial, options, &never);
+        else if (row->kind == OPTION_REAL)
+            *(double *)field = NAN;
+        else if (row->kind == OPTION_INT)
+            *(int *)field = OPTION_AUTO;
+    }
+    options->engine.layer_split.is_given = false;
+    memset(options->given, 0, sizeof options->given);
+}
+
+const struct option_row *option_find(unsigned groups, const char *name)
+{
+    for (const struct option_row *row = option_table; row->name; row++)
+        if (row->group & groups && strcmp(row->name, name) == 0)
+            return row;
+    return NULL;
+}
+
+bool options_has(const struct options *options, const char *name)
+{
+    return options->given[option_find(~0U, name) - option_table];
+}
+
+static const struct option_row *find_flag(unsigned groups, const char *flag)
+{
+    if (flag[1] == '-')
+        return option_find(groups, flag + 2);
+    for (const struct option_row *row = option_table; row->name; row++)
+        if (row->group & groups && row->letter && row->letter == flag[1] && !flag[2])
+            return row;
+    return NULL;
+}
+
+static bool refuse_unknown(unsigned groups, const char *typed, const char *dashes, struct error *err)
+{
+    struct nearest nearest = {.typed = typed + strspn(typed, "-")};
+    if (!option_find(groups, nearest.typed) && option_find(~groups, nearest.typed))
+        return error_set(err, ERROR_USAGE, "the option %s does not apply here", typed);
+    for (const struct option_row *row = option_table; row->name; row++)
+        if (row->group & groups)
+            nearest_consider(&nearest, row->name);
+    if (nearest.best)
+        return error_set(err, ERROR_USAGE, "unknown option %s; did you mean %s%s?", typed, dashes, nearest.best);
+    return error_set(err, ERROR_USAGE, "unknown option %s", typed);
+}
+
+bool options_set(struct options *options, unsigned groups, const char *name, const char *text, struct error *err)
+{
+    const struct option_row *row = option_find(groups, name);
+    return row ? option_parse(row, name, text, options, err) : refuse_unknown(groups, name, "", err);
+}
+
+bool options_read_environment(struct options *options, unsigned groups, struct error *err)
+{
+    for (const struct option_row *row = option_table; row->name; row++) {
+        const char *const variables[] = {row->synonym, row->variable};
+        for (size_t i = 0; row->group & groups && i < COUNT_OF(variables); i++) {
+            const char *text = variables[i] ? getenv(variables[i]) : NULL;
+            if (text && *text && !option_parse(row, variables[i], text, options, err))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* Returns how many arguments the flag took, or 0 on failure. `next` is NULL after the last argument. */
+static int read_flag(struct options *options, unsigned groups, const char *argument, const char *next,
+                     struct error *err)
+{
+    const size_t length = strcspn(argument, "=");
+    char flag[LONGEST_FLAG];
+    snprintf(flag, sizeof flag, "%.*s", (int)length, argument);
+    const struct option_row *row = find_flag(groups, flag);
+    if (!row)
+        return refuse_unknown(groups, flag, "--", err);
+    if (argument[length] == '=')
+        return option_parse(row, flag, argument + length + 1, options, err);
+    if (row->kind == OPTION_SWITCH)
+        return option_parse(row, flag, "1", options, err);
+    if (!next)
+        return error_set(err, ERROR_USAGE, "%s needs a value: %s %s", flag, flag, row->value);
+    return option_parse(row, flag, next, options, err) ? 2 : 0;
+}
+
+bool options_read_arguments(struct options *options, unsigned groups, int count, char *const *arguments,
+                            struct error *err)
+{
+    for (int i = 0; i < count && !options->help;) {
+        const char *argument = arguments[i];
+        int used = 1;
+        if (argument[0] == '-' && argument[1])
+            used = read_flag(options, groups, argument, i + 1 < count ? arguments[i + 1] : NULL, err);
+        else if (options->operand)
+            return error_set(err, ERROR_USAGE, "unexpected argument '%s'; quote text that holds spaces", argument);
+        else
+            options->operand = argument;
+        if (!used)
+            return false;
+        i += used;
+    }
+    return true;
+}
+
+bool options_check_required(const struct options *options, unsigned groups, struct error *err)
+{
+    for (const struct option_row *row = option_table; row->name; row++)
+        if (row->group & groups && row->required && !*(const char *const *)((const char *)options + row->offset))
+            return error_set(err, ERROR_USAGE, "--%s %s is required", row->name, row->value);
+    return true;
+}

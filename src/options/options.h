@@ -1,0 +1,137 @@
+/* Every setting of the program and the library. One table in table.c yields the parser, the environment
+ * variables, --help, the reference and man pages, and completion. Text values are borrowed from whoever set them. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "engine/engine_options.h"
+#include "serving/reply_options.h"
+
+#define MAX_OPTIONS 128
+
+struct server_options {
+    const char *host;
+    int port;
+    const char *api_key, *api_key_file;
+    struct option_list allowed_hosts, cors;
+};
+
+struct bench_options {
+    const char *prompts, *turns, *shares; /* lists with commas */
+    int tokens, rounds, warm_up, replay;
+    bool profile;
+};
+
+/* What a command was told. Each layer is given its own part alone. */
+struct options {
+    struct engine_options engine;
+    struct reply_options reply;
+    struct server_options server;
+    struct bench_options bench;
+
+    /* What the other commands read and write */
+    const char *operand; /* the argument that is not an option */
+    const char *prompt, *system, *text_file, *tokens_file, *out, *format;
+    bool raw, print_ids, no_special, no_bos;
+
+    struct {
+        const char *effort, *history;
+    } chat;
+    struct {
+        const char *sublayers_file;
+        int step;
+        bool draft;
+    } logits;
+    struct {
+        size_t ram, vram, disk; /* 0 for what the machine has */
+    } assumed;
+    const char *type; /* to convert to */
+
+    bool quiet, verbose, help;
+    bool given[MAX_OPTIONS]; /* by row of the table */
+};
+
+/* Each option is in one group, and a command accepts a set of groups. */
+enum option_group {
+    OPTIONS_GENERAL = 1 << 0,
+    OPTIONS_LOADING = 1 << 1,
+    OPTIONS_REPLY = 1 << 2,
+    OPTIONS_RUN = 1 << 3,
+    OPTIONS_SERVE = 1 << 4,
+    OPTIONS_LOGITS = 1 << 5,
+    OPTIONS_TOKENIZE = 1 << 6,
+    OPTIONS_BENCH = 1 << 7,
+    OPTIONS_CONVERT = 1 << 8,
+    OPTIONS_CHAT = 1 << 9,
+    OPTIONS_STAGE = 1 << 10,
+    OPTIONS_CLUSTER = 1 << 11,
+    OPTIONS_DOCTOR = 1 << 12,
+    OPTIONS_REFERENCE = 1 << 13,
+};
+
+enum option_kind {
+    OPTION_SWITCH, /* bool */
+    OPTION_TEXT,   /* const char *, which may be empty */
+    OPTION_NAME,   /* const char *, which may not */
+    OPTION_CHOICE, /* const char *: one of the words in `value`, which | separates */
+    OPTION_LIST,   /* struct option_list: each use adds an item */
+    OPTION_RANGE,  /* struct layer_ranges: each use adds one */
+    OPTION_INT,    /* int */
+    OPTION_AUTO_INT,
+    OPTION_SEED,      /* int64_t */
+    OPTION_REAL,      /* double */
+    OPTION_SHARE,     /* double */
+    OPTION_SIZE,      /* size_t */
+    OPTION_AUTO_SIZE, /* size_t, which may be 0; SIZE_MAX for auto */
+
+    /* struct stage_values, written with commas */
+    OPTION_DEVICES,
+    OPTION_SIZES,
+    OPTION_LAYERS,
+    OPTION_CEILINGS,
+};
+
+struct option_row {
+    const char *name;
+    const char *value; /* what help calls the value; NULL for a switch */
+    size_t offset;     /* in struct options */
+    const char *help;
+    const char *initial;  /* the default, as a user would write it; NULL if it is unset */
+    const char *variable; /* in the environment */
+    const char *synonym;  /* another variable, which the first overrides */
+    double low, high;     /* of a number */
+    enum option_group group;
+    enum option_kind kind;
+    char letter;
+    bool required; /* only for text */
+};
+
+/* Ends with a row that has no name. */
+extern const struct option_row option_table[];
+
+/* Sets every default. */
+void options_init(struct options *options);
+
+/* `label` is what the user called the option, for the error. A failure changes nothing. */
+bool option_parse(const struct option_row *row, const char *label, const char *text, struct options *options,
+                  struct error *err);
+
+/* Sets the option of these groups that has this name, given without dashes. */
+bool options_set(struct options *options, unsigned groups, const char *name, const char *text, struct error *err);
+
+/* NULL if these groups have no such option. */
+const struct option_row *option_find(unsigned groups, const char *name);
+
+/* Whether the user set this option, even if only to its default. */
+bool options_has(const struct options *options, const char *name);
+
+/* An empty variable counts as absent. */
+bool options_read_environment(struct options *options, unsigned groups, struct error *err);
+
+/* Reads `--name value`, `--name=value`, `-x value` and at most one operand. Stops at --help. */
+bool options_read_arguments(struct options *options, unsigned groups, int count, char *const *arguments,
+                            struct error *err);
+
+bool options_check_required(const struct options *options, unsigned groups, struct error *err);

@@ -1,0 +1,459 @@
+#include "serving/prefix_cache.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/numbers.h"
+#include "serving/prefix_cache/archive.h"
+#include "serving/prefix_cache/placement.h"
+
+/* Reading fewer tokens than this again is explained only with --verbose. */
+#define NOTABLE_LOSS 256
+
+struct prefix_cache {
+    struct engine *engine;
+    const struct engine_info *info;
+    struct tree *tree;
+    struct archive *archive; /* NULL without --cache-dir */
+    struct turn_marks marks;
+    void **pages;                               /* one checkpoint's, for the engine */
+    struct fingerprint owners[MAX_DECODE_ROWS]; /* of what each sequence holds */
+
+    /* The checkpoints of steps that later stages may still be reading. */
+    struct checkpoint *pending[MAX_CHECKPOINTS];
+    int pending_count, pending_sequence;
+};
+
+static bool open_archive(struct prefix_cache *cache, const struct engine_options *options, struct error *err)
+{
+    const struct engine_info *info = cache->info;
+    if (!info->cache_ram) {
+        log_warning("--cache-dir has no effect, since checkpoints pass through RAM and --cache-ram gives them none");
+        return true;
+    }
+    cache->archive = archive_open(cache->engine, options->cache_dir, options->cache_disk, err);
+    return cache->archive != NULL;
+}
+
+static bool set_up(struct prefix_cache *cache, struct engine *engine, const struct engine_options *options,
+                   struct error *err)
+{
+    const struct engine_info *info = engine_info(engine);
+    struct error no_tokenizer;
+    cache->engine = engine;
+    cache->info = info;
+    cache->marks = placement_find_marks(engine_tokenizer(engine, &no_tokenizer), info->vocabulary);
+    cache->tree = tree_open(info->cache_ram, info->state_bytes, info->page_bytes);
+    cache->pages = calloc(DIVIDE_UP((size_t)info->context, PAGE_TOKENS), sizeof *cache->pages);
+    if (!cache->tree || !cache->pages)
+        return error_no_memory(err, "the prefix cache");
+    return !options->cache_dir || open_archive(cache, options, err);
+}
+
+struct prefix_cache *prefix_cache_open(struct engine *engine, const struct engine_options *options, struct error *err)
+{
+    struct prefix_cache *cache = calloc(1, sizeof *cache);
+    if (cache ? set_up(cache, engine, options, err) : error_no_memory(err, "the prefix cache"))
+        return cache;
+    prefix_cache_close(cache);
+    return NULL;
+}
+
+void prefix_cache_close(struct prefix_cache *cache)
+{
+    if (!cache)
+        return;
+    archive_close(cache->archive);
+    tree_close(cache->tree);
+    free(cache->pages);
+    free(cache);
+}
+
+static void mark_used(struct prefix_cache *cache, struct checkpoint *checkpoint)
+{
+    tree_touch(cache->tree, checkpoint);
+    if (cache->archive)
+        store_queue_add(cache->archive->queue, checkpoint);
+}
+
+/* NULL if there is such a checkpoint already, or no room for it. */
+static struct checkpoint *reserve(struct prefix_cache *cache, struct prefix prefix)
+{
+    struct checkpoint *checkpoint = tree_find_exact(cache->tree, prefix);
+    if (checkpoint) {
+        mark_used(cache, checkpoint);
+        return NULL;
+    }
+    checkpoint = tree_reserve(cache->tree, prefix);
+    /* What waits to be written cannot be evicted. */
+    return !checkpoint && cache->archive && archive_try_flush(cache->archive) ? tree_reserve(cache->tree, prefix)
+                                                                              : checkpoint;
+}
+
+/* Copies from the sequence the pages that no other checkpoint had, and the state unless a snapshot gave it. */
+static bool fill(struct prefix_cache *cache, int sequence, struct checkpoint *checkpoint, bool with_state)
+{
+    int first = 0;
+    while (first < checkpoint->page_count && checkpoint->pages[first]->filled)
+        first++;
+    const int count = checkpoint->page_count - first;
+    for (int i = 0; i < count; i++)
+        cache->pages[i] = checkpoint->pages[first + i]->data;
+    struct error err;
+    const struct stage_saving saving = {sequence, (int)checkpoint->length, with_state ? checkpoint->state : NULL, first,
+                                        count,    .pages = cache->pages};
+    if (!engine_save(cache->engine, &saving, &err)) {
+        log_warning("a checkpoint was skipped: %s", err.message);
+        return false;
+    }
+    for (int i = first; i < checkpoint->page_count; i++)
+        checkpoint->pages[i]->filled = true;
+    return true;
+}
+
+static void settle(struct prefix_cache *cache, struct checkpoint *checkpoint, bool filled)
+{
+    if (!filled) {
+        tree_remove(cache->tree, checkpoint);
+        return;
+    }
+    tree_confirm(cache->tree, checkpoint);
+    mark_used(cache, checkpoint);
+}
+
+/* Whether a sequence can go on after its first `count` tokens. */
+static bool can_stop_at(const struct prefix_cache *cache, int sequence, size_t count)
+{
+    const size_t held = engine_tokens(cache->engine, sequence)->count;
+    return count && (cache->info->state_bytes ? count == held : count <= held);
+}
+
+static void keep(struct prefix_cache *cache, int sequence, size_t count)
+{
+    const struct prefix prefix = {cache->owners[sequence], engine_tokens(cache->engine, sequence)->ids, count};
+    struct checkpoint *checkpoint = can_stop_at(cache, sequence, count) ? reserve(cache, prefix) : NULL;
+    if (checkpoint)
+        settle(cache, checkpoint, fill(cache, sequence, checkpoint, true));
+}
+
+void prefix_cache_keep(struct prefix_cache *cache, const struct reading *reading)
+{
+    if (reading->use_cache)
+        keep(cache, reading->sequence, engine_reusable(cache->engine, reading->sequence));
+}
+
+static unsigned sequences_of(const struct prefix_cache *cache, const struct fingerprint *owner)
+{
+    unsigned mask = 0;
+    for (int sequence = 0; sequence < cache->info->sequences; sequence++)
+        mask |= (unsigned)fingerprints_equal(&cache->owners[sequence], owner) << sequence;
+    return mask;
+}
+
+/* The idle sequence that can go on with the most of the prompt; failing that, the one whose tokens the prompt would
+ * displace the fewest of. */
+static int choose_sequence(const struct prefix_cache *cache, unsigned idle, struct match *match)
+{
+    const unsigned own = sequences_of(cache, &match->owner.id);
+    int best = -1, cheapest = 0;
+    size_t least = SIZE_MAX;
+    for (int sequence = 0; sequence < cache->info->sequences; sequence++) {
+        if (!(idle >> sequence & 1))
+            continue;
+        const struct token_list *held = engine_tokens(cache->engine, sequence);
+        const size_t visible = own >> sequence & 1 ? held->count : 0,
+                     reusable = MIN(engine_reusable(cache->engine, sequence), visible);
+        const size_t common = tokens_common_prefix(held->ids, visible, match->prompt.ids, match->prompt.count);
+        if (can_stop_at(cache, sequence, reusable) && match_consider(match, held->ids, reusable))
+            best = sequence;
+        match_note(match, held->ids, visible);
+        if (held->count - common < least) {
+            least = held->count - common;
+            cheapest = sequence;
+        }
+    }
+    return best >= 0 ? best : cheapest;
+}
+
+/* A GPU's recurrent state after a reply is not that of reading it, so the next turn goes back to a checkpoint. Where
+ * the RAM could not keep that, rounding is a smaller price than reading the whole conversation at every turn. Returns
+ * the sequence to go on with as it is, or -1. */
+static int find_last_resort(const struct prefix_cache *cache, unsigned idle, const struct match *match)
+{
+    const unsigned candidates = match->rewinds ? 0 : idle & sequences_of(cache, &match->owner.id);
+    const size_t slack = CHECKPOINT_SPACING + engine_chunk_unit(cache->engine);
+    for (int sequence = 0; candidates >> sequence; sequence++) {
+        const struct token_list *held = engine_tokens(cache->engine, sequence);
+        struct match whole = *match;
+        if (candidates >> sequence & 1 && match->usable + slack < engine_reusable(cache->engine, sequence) &&
+            match_consider(&whole, held->ids, held->count))
+            return sequence;
+    }
+    return -1;
+}
+
+/* Brings a checkpoint into RAM if the disk has a better one. Afterwards `match` knows of the disk's conversations, but
+ * counts none of them as usable. */
+static void recall(struct prefix_cache *cache, struct match *match)
+{
+    for (bool searching = true; searching;) {
+        struct match found = *match;
+        tree_find(cache->tree, &found);
+        const struct entry *stored = catalogue_find(&cache->archive->catalogue, &found);
+        struct checkpoint *checkpoint =
+            stored ? reserve(cache, (struct prefix){match->owner.id, found.prompt.ids, found.usable}) : NULL;
+        searching = checkpoint && !archive_load(cache->archive, stored, checkpoint);
+        if (checkpoint)
+            settle(cache, checkpoint, !searching);
+        match->common = found.common;
+        match->length = found.length;
+    }
+}
+
+/* Checks the checkpoints of version 1 that would serve a prompt better than any other. */
+static bool check_old_entries(struct prefix_cache *cache, const struct reading *reading, unsigned idle,
+                              struct error *err)
+{
+    for (;;) {
+        struct match match = {reading->prompt, !cache->info->state_bytes, .owner = reading->owner};
+        const int sequence = choose_sequence(cache, idle, &match);
+        tree_find(cache->tree, &match);
+        struct entry page;
+        if (!catalogue_find_unchecked(&cache->archive->catalogue, match, &page))
+            return true;
+        cache->owners[sequence] = reading->owner.id;
+        if (!archive_check_page(cache->archive, sequence, &page, err))
+            return false;
+        engine_truncate(cache->engine, sequence, 0);
+    }
+}
+
+static bool restore(struct prefix_cache *cache, int sequence, struct checkpoint *checkpoint, size_t length,
+                    struct error *err)
+{
+    for (int i = 0; i < checkpoint->page_count && (size_t)i * PAGE_TOKENS < length; i++)
+        cache->pages[i] = checkpoint->pages[i]->data;
+    mark_used(cache, checkpoint);
+    const struct stage_restoration saved = {sequence, (int)length, checkpoint->tokens, .state = checkpoint->state,
+                                            .pages = (const void *const *)cache->pages};
+    return engine_restore(cache->engine, saved, sequences_of(cache, &checkpoint->owner), err);
+}
+
+static void explain_loss(const struct prefix_cache *cache, const struct match *match)
+{
+    const size_t hoped = MIN(match->length, match->prompt.count), lost = hoped - match->usable;
+    if (lost < (log_is_verbose() ? 2 : NOTABLE_LOSS)) /* The last token is always read. */
+        return;
+    if (match->common - match->usable < lost / 2)
+        log_info(
+            "cache: reusing %zu of %zu tokens; the prompt differs from the nearest conversation, of %zu, after %zu",
+            match->usable, match->prompt.count, match->length, match->common);
+    else
+        log_info("cache: reusing %zu of %zu tokens; %zu are known, but no later checkpoint was kept in the %s of "
+                 "--cache-ram",
+                 match->usable, match->prompt.count, match->common, size_text(cache->info->cache_ram).text);
+}
+
+/* A checkpoint whose part a stage no longer has goes from RAM and from the disk, so that it will be taken anew. */
+static void forget(struct prefix_cache *cache, struct checkpoint *checkpoint, const struct match *match)
+{
+    if (cache->archive)
+        store_queue_flush(cache->archive->queue);
+    tree_remove(cache->tree, checkpoint);
+    while (cache->archive) { /* It may be there in both versions. */
+        struct match same = {match->prompt, match->rewinds, match->owner, .usable = match->usable - 1};
+        const struct entry *stored = catalogue_find(&cache->archive->catalogue, &same);
+        if (!stored)
+            return;
+        catalogue_discard(&cache->archive->catalogue, stored);
+    }
+}
+
+/* The best checkpoint that raises match->usable and that every stage can restore, or NULL. */
+static bool find_whole(struct prefix_cache *cache, struct match *match, struct checkpoint **checkpoint,
+                       struct error *err)
+{
+    for (const struct match start = *match;; *match = start) {
+        if (cache->archive)
+            recall(cache, match);
+        *checkpoint = tree_find(cache->tree, match);
+        bool possible = true;
+        if (*checkpoint && !engine_can_restore(cache->engine, match->prompt.ids, match->usable, &possible, err))
+            return false;
+        if (possible)
+            return true;
+        log_info("cache: a stage no longer has its part of a checkpoint of %zu tokens", match->usable);
+        forget(cache, *checkpoint, match);
+    }
+}
+
+/* Has a sequence go on from its first `count` tokens, for the reading's owner. */
+static bool take_sequence(struct prefix_cache *cache, struct reading *reading, int sequence, size_t count)
+{
+    reading->sequence = sequence;
+    reading->done = engine_truncate(cache->engine, sequence, count);
+    cache->owners[sequence] = reading->owner.id;
+    return true;
+}
+
+bool prefix_cache_resume(struct prefix_cache *cache, struct reading *reading, unsigned idle, struct error *err)
+{
+    if (!engine_rejoin(cache->engine, err))
+        return false;
+    for (int sequence = 0; sequence < cache->info->sequences; sequence++)
+        if (idle >> sequence & 1 && engine_is_lost(cache->engine, sequence))
+            engine_truncate(cache->engine, sequence, 0);
+    if (reading->use_cache && cache->archive && !check_old_entries(cache, reading, idle, err))
+        return false;
+    struct match match = {reading->prompt, !cache->info->state_bytes, .owner = reading->owner};
+    const int sequence = choose_sequence(cache, idle, &match);
+    reading->departure = 0;
+    if (!reading->use_cache)
+        return take_sequence(cache, reading, sequence, 0);
+    tree_begin_request(cache->tree);
+    struct checkpoint *checkpoint;
+    if (!find_whole(cache, &match, &checkpoint, err))
+        return false;
+    reading->departure = match.common;
+    const int last_resort = find_last_resort(cache, idle, &match);
+    if (last_resort >= 0)
+        return take_sequence(cache, reading, last_resort, SIZE_MAX);
+    explain_loss(cache, &match);
+    if (checkpoint && !restore(cache, sequence, checkpoint, match.usable, err))
+        return false;
+    return take_sequence(cache, reading, sequence, match.usable);
+}
+
+/* Without recurrent state, one checkpoint at the prompt's end serves every position. */
+static struct checkpoint_places place_checkpoints(const struct prefix_cache *cache, const struct reading *reading,
+                                                  size_t end)
+{
+    const struct engine_info *info = cache->info;
+    const bool is_reusable = engine_reusable(cache->engine, reading->sequence) == reading->done;
+    if (!reading->use_cache || !info->cache_ram || !info->state_bytes || !is_reusable)
+        return (struct checkpoint_places){0};
+    const struct placement placement = {reading->prompt, &cache->marks, engine_chunk_unit(cache->engine),
+                                        reading->departure};
+    return placement_plan(&placement, reading->done, end);
+}
+
+/* Gives the pending checkpoints their pages, or drops them if their steps failed. */
+static void settle_pending(struct prefix_cache *cache, bool read)
+{
+    for (int i = 0; i < cache->pending_count; i++)
+        settle(cache, cache->pending[i], read && fill(cache, cache->pending_sequence, cache->pending[i], false));
+    cache->pending_count = 0;
+}
+
+bool prefix_cache_settle(struct prefix_cache *cache, struct error *err)
+{
+    const bool read = engine_settle(cache->engine, err);
+    settle_pending(cache, read);
+    return read;
+}
+
+/* Returns how many of the step's positions got a checkpoint, whose states are to be its snapshots. */
+static int reserve_snapshots(struct prefix_cache *cache, const struct reading *reading,
+                             const struct checkpoint_places *places, struct snapshot *snapshots)
+{
+    struct checkpoint *reserved[MAX_SNAPSHOTS];
+    /* From the last one back, so that the others can share its pages. */
+    for (int i = places->count; i-- > 0;)
+        reserved[i] = reserve(cache, (struct prefix){reading->owner.id, reading->prompt.ids, places->positions[i]});
+    int count = 0;
+    for (int i = 0; i < places->count; i++) {
+        if (!reserved[i])
+            continue;
+        snapshots[count++] = (struct snapshot){(int)(reserved[i]->length - reading->done), reserved[i]->state};
+        cache->pending[cache->pending_count++] = reserved[i];
+    }
+    cache->pending_sequence = reading->sequence;
+    return count;
+}
+
+/* Pending checkpoints cannot be evicted, so they must not crowd out the later ones, which are worth more. */
+static bool pending_is_full(const struct prefix_cache *cache, size_t tokens)
+{
+    const struct engine_info *info = cache->info;
+    const size_t bytes = cache->pending_count * info->state_bytes + tokens / PAGE_TOKENS * info->page_bytes;
+    return cache->pending_count >= MAX_CHECKPOINTS / 2 || (cache->pending_count && bytes > info->cache_ram / 2);
+}
+
+int prefix_cache_read(struct prefix_cache *cache, struct reading *reading, bool may_lag, struct error *err)
+{
+    const size_t end = engine_chunk_end(cache->engine, reading->done, reading->prompt.count);
+    if (pending_is_full(cache, end) && !prefix_cache_settle(cache, err))
+        return 0;
+    const bool is_last = end == reading->prompt.count, lags = may_lag && cache->info->stages > 1 && !is_last;
+    const struct checkpoint_places places = place_checkpoints(cache, reading, end);
+    struct snapshot snapshots[MAX_SNAPSHOTS];
+    const struct feed feed = {
+        .sequence = reading->sequence,
+        .tokens = reading->prompt.ids + reading->done,
+        .count = (int)(end - reading->done),
+        .kind = STEP_PREFILL,
+        .upcoming = reading->prompt.count - end,
+        .snapshots = snapshots,
+        .snapshot_count = reserve_snapshots(cache, reading, &places, snapshots),
+        .may_lag = lags,
+    };
+    const bool read = engine_step(cache->engine, &feed, err);
+    if (!read) {
+        struct error second_failure;
+        engine_settle(cache->engine, &second_failure);
+    }
+    if (!read || !lags)
+        settle_pending(cache, read);
+    if (!read)
+        return 0;
+    reading->done = end;
+    if (is_last && !cache->info->state_bytes)
+        prefix_cache_keep(cache, reading);
+    return feed.count;
+}
+
+size_t prefix_cache_bytes(const struct prefix_cache *cache)
+{
+    return tree_bytes(cache->tree);
+}
+
+void prefix_cache_save(struct prefix_cache *cache, int sequence, size_t count)
+{
+    keep(cache, sequence, count);
+    tree_begin_request(cache->tree);
+}
+
+/* Without recurrent state, the coordinator's later request to save covers every position. */
+bool prefix_cache_step(struct prefix_cache *cache, struct feed feed, const int32_t *rows, int count, struct error *err)
+{
+    const size_t done = engine_tokens(cache->engine, feed.sequence)->count;
+    const struct reading reading = {{.ids = (int32_t *)feed.tokens - done}, .sequence = feed.sequence, .done = done};
+    struct checkpoint_places places = {.count = cache->info->state_bytes ? count : 0};
+    for (int i = 0; i < places.count; i++)
+        places.positions[i] = done + (size_t)rows[i];
+    struct snapshot snapshots[MAX_SNAPSHOTS];
+    feed.snapshots = snapshots;
+    feed.snapshot_count = reserve_snapshots(cache, &reading, &places, snapshots);
+    const bool read = engine_step(cache->engine, &feed, err);
+    settle_pending(cache, read);
+    if (read && cache->archive && done < PAGE_TOKENS)
+        archive_check_against(cache->archive, feed.sequence);
+    return read;
+}
+
+bool prefix_cache_holds(struct prefix_cache *cache, const int32_t *tokens, size_t count)
+{
+    /* A match never uses its prompt's last token, so this prompt is a token longer. */
+    struct match match = {{(int32_t *)tokens, .count = count + 1}, !cache->info->state_bytes, .usable = count - 1};
+    if (cache->archive)
+        recall(cache, &match);
+    return tree_find_exact(cache->tree, (struct prefix){.tokens = tokens, count});
+}
+
+bool prefix_cache_restore(struct prefix_cache *cache, int sequence, const int32_t *tokens, size_t count,
+                          struct error *err)
+{
+    struct checkpoint *checkpoint = tree_find_exact(cache->tree, (struct prefix){.tokens = tokens, count});
+    return checkpoint ? restore(cache, sequence, checkpoint, count, err)
+                      : error_set(err, ERROR_USAGE, "there is no checkpoint of these %zu tokens", count);
+}

@@ -1,0 +1,157 @@
+"""The link's protocol, spoken by a mock of the other side that gets it wrong."""
+
+import hashlib
+import struct
+
+import pytest
+import zmq
+from zmq.utils import z85
+
+HELLO, WELCOME, PULSE, READY, DATA, HANG_UP = range(1, 7)
+RUN, COMMIT, TRUNCATE, SAVE, HOLDS, RESTORE, CPU_SHARE, ECHO, REPORT = range(1, 10)
+HEADER = struct.Struct("<4sIIIQ")
+TERMS = struct.Struct("<8s6i")
+VERSION, CONTEXT, CHUNK = 2, 64, 32
+
+
+@pytest.fixture
+def sockets():
+    context = zmq.Context()
+    context.rcvtimeo = 60_000
+    yield context.socket
+    context.destroy(linger=0)
+
+
+def request(verb, *parts, count=None, prefill=0, tentative=0, upcoming=0, snapshots=(), snapshot_count=None, share=0.0):
+    """A part is a sequence, a position and a number of rows."""
+    numbers = [number for part in (*parts, *[(0, 0, 0)] * (8 - len(parts))) for number in part]
+    numbers += [prefill, tentative, upcoming, len(snapshots) if snapshot_count is None else snapshot_count]
+    numbers += [*snapshots, *[0] * (8 - len(snapshots))]
+    return struct.pack("<Ii36if", verb, len(parts) if count is None else count, *numbers, share)
+
+
+class MockDriver:
+    def __init__(self, socket, address):
+        self.socket, self.peer, self.session, self.serial = socket, None, None, 0
+        socket.bind(f"tcp://{address}")
+
+    def receive(self, wanted):
+        """The body of the next packet of this kind."""
+        while True:
+            peer, packet = self.socket.recv_multipart()
+            _, _, kind, _, session = HEADER.unpack_from(packet)
+            if kind == wanted == HELLO and session != self.session:
+                self.peer, self.session, self.serial = peer, session, 0
+            elif kind != wanted or kind == HELLO or session != self.session:
+                continue
+            return packet[HEADER.size :]
+
+    def send(self, kind, body, version=VERSION):
+        self.socket.send_multipart([self.peer, HEADER.pack(b"SLNK", version, kind, self.serial, self.session) + body])
+        self.serial += kind != WELCOME
+
+    def welcome(self, chunk=CHUNK, sequences=2):
+        greeting = self.receive(HELLO)[: -TERMS.size]
+        self.send(WELCOME, greeting + TERMS.pack(b"f16", CONTEXT, sequences, 8, chunk, 1, 200_000))
+
+
+@pytest.fixture
+def mocked(lab, cpu, models, sockets):
+    address = lab.free_address()
+    coordinator = MockDriver(sockets(zmq.ROUTER), address)
+    return coordinator, lab.stage(cpu, models("qwen35moe"), address, "0,1", "--stage-plain")
+
+
+WRONG_REQUESTS = [
+    (request(77), "verb"),
+    (request(RUN, count=9), "number of parts"),
+    (request(RUN, count=-1), "number of parts"),
+    (request(RUN), "number of rows"),
+    (request(RUN, (2, 0, 1)), "sequence"),
+    (request(RUN, (0, 0, 1), (0, 0, 1)), "sequence"),
+    (request(RUN, (0, 5, 1)), "position"),
+    (request(RUN, (0, 0, CHUNK + 1), prefill=1), "number of rows"),
+    (request(RUN, (0, 0, 9)), "number of rows"),
+    (request(RUN, (0, 0, 1), (1, 0, 1), prefill=1), "kind of step"),
+    (request(RUN, (0, 0, 5), (1, 0, 5), tentative=1), "number of rows"),
+    (request(RUN, (0, 0, 2**31 - 1)), "number of tokens"),
+    (request(RUN, (0, 0, 9), prefill=1, upcoming=CONTEXT - 8), "number of upcoming tokens"),
+    (request(RUN, (0, 0, 30), prefill=1, snapshots=[31]), "snapshot"),
+    (request(RUN, (0, 0, 30), prefill=1, snapshots=[3, 3]), "snapshot"),
+    (request(RUN, (0, 0, 5), snapshots=[3]), "snapshot"),
+    (request(RUN, (0, 0, 30), prefill=1, snapshot_count=9), "snapshot"),
+    (request(COMMIT, (0, 0, 1)), "number of rows to keep"),
+    (request(TRUNCATE, (-1, 0, 0)), "sequence"),
+    (request(HOLDS, (0, 0, 0)), "number of tokens"),
+    (request(RESTORE, (0, 0, CONTEXT + 1)), "number of tokens"),
+    (request(RESTORE, (0, 0, 2)) + bytes(8), "no checkpoint"),
+    (request(CPU_SHARE, share=float("nan")), "CPU share"),
+    (request(RUN, (0, 0, 1)) + struct.pack("<i", 10**6) + bytes(20_000), "outside the model's vocabulary"),
+]
+
+
+def test_a_stage_hangs_up_on_a_wrong_request_and_dials_again(mocked):
+    coordinator, stage = mocked
+    for wrong, reason in WRONG_REQUESTS:
+        coordinator.welcome()
+        coordinator.receive(READY)
+        coordinator.send(DATA, wrong)
+        assert reason in coordinator.receive(HANG_UP).decode()
+    stage.stop_cleanly()
+
+
+def test_a_lost_packet_ends_the_session(mocked):
+    coordinator, _ = mocked
+    coordinator.welcome()
+    coordinator.receive(READY)
+    coordinator.serial += 1
+    coordinator.send(DATA, request(REPORT))
+    assert coordinator.receive(HANG_UP) == b"the connection broke"
+
+
+@pytest.mark.parametrize(("terms", "reason"), [({"chunk": 2**30}, "chunks of"), ({"sequences": 9}, "batch must be")])
+def test_a_stage_refuses_impossible_terms(mocked, terms, reason):
+    coordinator, stage = mocked
+    coordinator.welcome(**terms)
+    assert stage.status() != 0
+    assert reason in stage.log
+
+
+def test_a_stage_stops_at_another_version(mocked):
+    coordinator, stage = mocked
+    coordinator.receive(HELLO)
+    coordinator.send(WELCOME, b"", version=1)
+    assert stage.status() == 1
+    assert f"version is 1 on the coordinator and {VERSION} on the stage" in stage.log
+
+
+def test_a_coordinator_admits_only_the_holder_of_the_secret_key(lab, cpu, models, sockets):
+    """The public key is not enough. With the secret one, junk is ignored and another version is told ours."""
+    address, key = lab.free_address(), lab.folder / "key"
+    key.write_text("sixteen bytes or more\n")
+    coordinator = lab.start(lab.coordinator(cpu, (address, "0,1")), models("qwen35moe"), "--stage-key", key)
+    coordinator.await_line("waiting on port")
+    secret = z85.encode(hashlib.sha256(b"sixteen bytes or more").digest())
+    public = zmq.curve_public(secret)
+
+    def call(own_public, own_secret):
+        socket = sockets(zmq.DEALER)
+        socket.curve_serverkey, socket.curve_publickey, socket.curve_secretkey = public, own_public, own_secret
+        refusals = socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_FAILED_AUTH)
+        socket.connect(f"tcp://{address}")
+        return socket, refusals
+
+    _, refusals = call(*zmq.curve_keypair())
+    assert refusals.recv_multipart()
+
+    socket, _ = call(public, secret)
+    for junk in (
+        [b""],
+        [b"SLNK"],
+        [b"a", b"b"],
+        *([HEADER.pack(b"SLNK", VERSION, kind, 0, 1)] for kind in (HELLO, DATA, 99)),
+    ):
+        socket.send_multipart(junk)
+    socket.send(HEADER.pack(b"SLNK", 1, HELLO, 0, 1))
+    assert HEADER.unpack(socket.recv())[:3] == (b"SLNK", VERSION, WELCOME)
+    coordinator.await_line(f"version is {VERSION} on the coordinator and 1 on the stage")
