@@ -237,7 +237,7 @@ static bool prepare(struct walk *w, size_t room)
 {
     struct options fresh = w->options;
     fresh.engine.devices = (struct stage_values){{fresh.engine.exact ? DEVICE_CPU : fresh.engine.devices.items[0]}, .count = 1};
-    fresh.engine.vram = (struct stage_values){{GIB}, fresh.engine.devices.items[0] != DEVICE_CPU};
+    fresh.engine.vram = (struct stage_values){{GIB}, .count = fresh.engine.devices.items[0] != DEVICE_CPU};
     fresh.engine.layer_split = fresh.engine.prefill_max = (struct stage_values){0};
     fresh.engine.prefill = fresh.engine.expert_cache = OPTION_AUTO;
     w->fresh = engine_open(&fresh.engine, &remote_connector, &w->err);

@@ -1,4 +1,4 @@
-/* One file of the cache's folder: a checkpoint's tokens and state, or a page. docs/conversations.md has the format. */
+/* One file of the cache's folder: a checkpoint's tokens and state, or a page. docs/prefix-cache.md has the format. */
 #pragma once
 
 #include "base/disk.h"
