@@ -31,8 +31,8 @@ get_directory_property(tests TESTS)
 set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT STRATA_TEST_SHARED=${PROJECT_SOURCE_DIR}/../shared
              LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/cuda-emu)
 
-foreach(name batch_replies cache_replay chat_probe constraint_cost conversation_walk draft_after_prompt routing_trace
-             decode_walk)
+foreach(name batch_replies cache_replay chat_probe constraint_cost conversation_walk decode_walk dequantize
+             draft_after_prompt routing_trace)
     add_executable(${name} programs/${name}.c)
     target_link_libraries(${name} strata_core)
 endforeach()

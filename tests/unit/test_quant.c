@@ -1,4 +1,5 @@
-/* The types' plain meaning, against ggml's own values and worked examples; and f16 against the CPU's. */
+/* The types' plain meaning, against ggml's own values in ../shared and worked examples; and f16 against the CPU's.
+ * test_quant.py compares them with gguf-py. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -9,6 +10,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/numbers.h"
 #include "device/cpu/kernels.h"
@@ -34,7 +36,8 @@ static void test_every_type_matches_ggml(void **state)
     (void)state;
     static float want[GOLDEN_VALUES], got[GOLDEN_VALUES];
     static uint8_t blocks[sizeof want];
-    if (!getenv("STRATA_TEST_SHARED") || !read_golden("Q8_0", "bin", blocks, sizeof blocks))
+    const char *shared = getenv("STRATA_TEST_SHARED");
+    if (!shared || access(shared, F_OK) != 0)
         skip();
     for (enum quant_type type = QUANT_F16; type < QUANT_ID_LIMIT; type++) {
         if (!quant_traits(type))
@@ -101,7 +104,7 @@ static void test_unknown_ids_have_no_traits(void **state)
     assert_null(quant_traits(UINT32_MAX));
 }
 
-/* Every f16, and the floats around each point where rounding turns. */
+/* Every f16, and the floats around each point where rounding changes direction. */
 __attribute__((target("f16c"))) static void test_f16_matches_the_cpu(void **state)
 {
     (void)state;
