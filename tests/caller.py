@@ -3,15 +3,12 @@
 Each piece of that reply is an added token, so the reply encodes to the same ids when it comes back in a prompt.
 """
 
-from pathlib import Path
 from types import SimpleNamespace
 
 import gguf_files
 import scripted
 from fixtures.vocabulary import CONTROL, NORMAL, USER_DEFINED, marker_id
 from fixtures.writer import write_file
-
-SHARED = Path(__file__).resolve().parents[2] / "shared" / "templates"
 
 REASONING, TEXT = "Let me look.", "Checking."
 ARGUMENTS = {"city": "  Zürich\n", "zip": "007", "place": [47.37689912345678, 8]}
@@ -60,7 +57,6 @@ XML_CALL = """{{ '\\n\\n<tool_call>\\n<function=' + call.function.name + '>\\n' 
 {%- endfor %}{{ '</function>\\n</tool_call>' }}"""
 JSON_CALL = "{{ '\\n<tool_call>\\n' + call.function | tojson + '\\n</tool_call>' }}"
 TEMPLATES = {"xml": TEMPLATE.replace("CALL", XML_CALL), "json": TEMPLATE.replace("CALL", JSON_CALL)}
-TEMPLATES |= {path.stem: path.read_text(encoding="utf-8") for path in sorted(SHARED.glob("*.jinja"))}
 
 
 def script(template):

@@ -6,11 +6,11 @@ from pathlib import Path
 import fixtures
 import pytest
 import scripted
+import shared_folder
 from remote_lab import Lab
 from runner import Device, Strata
 
 ROOT = Path(__file__).resolve().parent.parent
-GOLDEN = ROOT.parent / "shared" / "golden"
 THREADED_ON_THE_CPU = {"access", "apis", "library", "remote", "remote_faults", "server"}
 
 
@@ -98,12 +98,7 @@ def models():
 
     @functools.cache
     def load(name):
-        if not name.startswith("golden/"):
-            return fixtures.load(name)
-        folder = GOLDEN.parent / name
-        if not folder.exists():
-            pytest.skip(f"{folder} is absent")
-        return fixtures.Model.read(folder)
+        return fixtures.Model.read(shared_folder.path(name)) if name.startswith("golden/") else fixtures.load(name)
 
     return load
 

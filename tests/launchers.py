@@ -9,8 +9,10 @@ from runner import Strata
 
 
 def launched(device, *launcher):
-    if not shutil.which(launcher[0]) or subprocess.run([*launcher, "true"], check=False).returncode:
-        pytest.skip(f"this machine lacks {launcher[0]}, or does not allow it")
+    if not shutil.which(launcher[0]):
+        pytest.skip(f"{launcher[0]} is not installed")
+    if subprocess.run([*launcher, "true"], check=False).returncode:
+        pytest.skip(f"this machine does not allow {launcher[0]}")
 
     def run(command, model, *options, **keywords):
         call = (device.strata.path, command, "-m", model.path, *device.options, *options)

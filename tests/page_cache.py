@@ -17,6 +17,8 @@ def cached_bytes(path):
 
 def evict(paths):
     """Skips the test on a file system that lies in RAM."""
+    paths = list(paths)
+    assert paths
     for path in paths:
         with path.open("rb") as file:
             os.fsync(file.fileno())

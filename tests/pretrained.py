@@ -16,6 +16,6 @@ def pull(strata, repository):
     command = [strata.path, "pull", f"{repository}:Q8_0"]
     result = subprocess.run(command, env=strata.environment(), capture_output=True, text=True, check=False)
     if result.returncode == 1 and ("cannot reach" in result.stderr or "HF_HUB_OFFLINE" in result.stderr):
-        pytest.skip(result.stderr)
+        pytest.skip(f"the hub is out of reach: {result.stderr}")
     assert result.returncode == 0, result.stderr
     return SimpleNamespace(repository=repository, path=result.stdout.strip())

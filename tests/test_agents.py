@@ -8,8 +8,10 @@ import scripted
 from caller import ARGUMENTS, FUNCTION, SCHEMA
 from clients import APIS
 from pretrained import REPOSITORIES, pull
-from serving import CHAT, MESSAGES, PATHS, RESPONSES, read_events, serve, wait_until
+from shared_folder import each_template
 from transformers.utils.chat_template_utils import render_jinja_template
+
+from serving import CHAT, MESSAGES, PATHS, RESPONSES, read_events, serve, wait_until
 
 TOOL = {"type": "function", "function": FUNCTION}
 ANTHROPIC_TOOL = {"name": FUNCTION["name"], "description": FUNCTION["description"], "input_schema": SCHEMA}
@@ -139,9 +141,8 @@ TEMPLATES = caller.TEMPLATES | {
 }
 
 
-@pytest.mark.parametrize("name", TEMPLATES)
-def test_every_template_gets_what_it_accepts(strata, tmp_path, name):
-    template = TEMPLATES[name]
+@each_template(TEMPLATES)
+def test_every_template_gets_what_it_accepts(strata, tmp_path, template):
     with serve(strata, caller.write(tmp_path, template), "--ctx", 4096, "--batch", 1, "--cache-ram", 0) as server:
         for path in PATHS:
             messages = rendered_conversation(template)
@@ -240,7 +241,7 @@ def test_a_deferred_tool_is_shown_where_it_is_found(server):
 
 
 @pytest.mark.parametrize("spacing", [{"separators": (",", ":")}, {"indent": 2}])
-def test_a_call_that_the_client_spaces_anew_is_not_read_again(server, spacing):
+def test_a_call_that_the_client_spaces_anew_is_not_prefilled_again(server, spacing):
     body = {"messages": [say("user", "Weather?")], "tools": [TOOL]}
     first = server.ask(body, path=CHAT)
     message = first["choices"][0]["message"]

@@ -15,6 +15,8 @@ import scripted
 from caller import ARGUMENTS, FUNCTION, REASONING, SCHEMA, TEXT
 from clients import APIS, anthropic_client, openai_client
 from scripted import REPLY
+from shared_folder import each_template
+
 from serving import CHAT, MESSAGES, PATHS, RESPONSES, read_events, serve
 
 CONTEXT = 4096
@@ -50,10 +52,10 @@ def plain(strata, parrot):
         yield server
 
 
-@pytest.mark.parametrize("name", [name for name in caller.TEMPLATES if name.startswith(("xml", "json", "Qwen"))])
-def test_a_tool_round_trip_reads_only_the_result(strata, tmp_path, name):
+@each_template(caller.TEMPLATES, published="Qwen*")
+def test_a_tool_round_trip_prefills_only_the_result(strata, tmp_path, template):
     turns = []
-    with serve(strata, caller.write(tmp_path, caller.TEMPLATES[name]), "--ctx", CONTEXT) as server:
+    with serve(strata, caller.write(tmp_path, template), "--ctx", CONTEXT) as server:
         for number, (api, stream) in enumerate(itertools.product(APIS, (False, True))):
             conversation = api(server, f"{number} Weather?", FUNCTION, stream)
             first = conversation.reply()

@@ -7,6 +7,7 @@ import jinja2
 import pytest
 from jinja_cases import CHAT_TEMPLATES, CONVERSATIONS, EXCESSES, EXPRESSIONS, MISTAKES, STATEMENTS, VARIABLES
 from runner import Strata
+from shared_folder import each_template
 from transformers.utils.chat_template_utils import render_jinja_template
 
 TEMPLATES = CHAT_TEMPLATES | caller.TEMPLATES
@@ -50,9 +51,8 @@ def test_limits(render, name):
 
 
 @pytest.mark.parametrize("conversation", CONVERSATIONS)
-@pytest.mark.parametrize("name", TEMPLATES)
-def test_chat_templates(render, name, conversation):
-    template = TEMPLATES[name]
+@each_template(TEMPLATES)
+def test_chat_templates(render, template, conversation):
     variables = DEFAULTS | CONVERSATIONS[conversation]
     try:
         before = reference(template, **variables)
@@ -73,7 +73,7 @@ def test_chat_templates(render, name, conversation):
     ],
 )
 def test_what_a_loop_gathers_takes_memory_in_proportion(render, start, step):
-    """A copy on each turn would need many times the limit on memory."""
+    """A copy on each iteration would need many times the limit on memory."""
     template = "{% set n = namespace(all=START) %}{% for tool in tools %}{% set n.all = STEP %}{% endfor %}{{ n.all }}"
     template = template.replace("START", start).replace("STEP", step)
     variables = {"tools": [{"name": f"tool{i}", "description": f"Does {i}. " * 40} for i in range(4000)]}

@@ -19,6 +19,10 @@ QUANTIZED_EXPERTS = ["qwen4exp", "qwen35moe", "qwen3moe", "granitemoe", "olmoe"]
 # budget, and only the models that each test names.
 SHORT_INPUT = 40
 
+AVX2_FLAGS = {"avx2", "fma", "bmi2", "f16c"}
+AVX512_FLAGS = {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni", "avx512vbmi", "avx512_vbmi2"}
+TIER_FLAGS = {"avx2": AVX2_FLAGS, "avx512": AVX2_FLAGS | AVX512_FLAGS | {"avx512_bitalg", "gfni"}}
+
 
 def full_except(names, *quick):
     return [pytest.param(name, marks=() if name in quick else pytest.mark.full) for name in names]
@@ -47,9 +51,9 @@ def logits(models, pytestconfig):
 
 
 def require_tier(options):
-    flags = Path("/proc/cpuinfo").read_text(encoding="utf-8").split()
-    for tier, flag in {"avx2": "avx2", "avx512": "avx512_vnni"}.items():
-        if tier in options and flag not in flags:
+    flags = set(Path("/proc/cpuinfo").read_text(encoding="utf-8").split())
+    for tier, needed in TIER_FLAGS.items():
+        if tier in options and not needed <= flags:
             pytest.skip(f"this CPU has no {tier}")
 
 
@@ -97,12 +101,12 @@ def test_fast_logits_of_a_whole_input(device, name, logits, models):
 
 
 @on_both_devices(*RECIPES)
-def test_fast_logits_in_windows(device, name, logits, models):
+def test_fast_logits_in_decode_steps(device, name, logits, models):
     assert np.median(errors(logits(device, name, "--step", 8), models(name))) <= FAST_MEDIAN_ERROR
 
 
 @pytest.mark.parametrize("name", [*RECIPES, "golden/qwen4exp"])
-@pytest.mark.parametrize("options", [(), ("--step", 8), ("--exact",)], ids=["whole", "windows", "exact"])
+@pytest.mark.parametrize("options", [(), ("--step", 8), ("--exact",)], ids=["whole", "decode", "exact"])
 def test_cpu_bits_do_not_depend_on_threads(cpu, name, options, logits):
     for threads in (1, 5):
         assert_same_bits(logits(cpu, name, *options, "--threads", threads), logits(cpu, name, *options))
@@ -110,20 +114,20 @@ def test_cpu_bits_do_not_depend_on_threads(cpu, name, options, logits):
 
 @pytest.mark.parametrize("name", RECIPES)
 @pytest.mark.parametrize("tier", ["reference", "avx2", "avx512"])
-def test_cpu_windows_do_not_depend_on_the_tier(cpu, name, tier, logits):
+def test_cpu_decode_steps_do_not_depend_on_the_tier(cpu, name, tier, logits):
     require_tier([tier])
     assert_same_bits(logits(cpu, name, "--step", 8, "--cpu-tier", tier), logits(cpu, name, "--step", 8))
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_cpu_bits_do_not_depend_on_the_window(cpu, name, logits):
+def test_cpu_bits_do_not_depend_on_the_step_size(cpu, name, logits):
     for step in range(1, 8):
         assert_same_bits(logits(cpu, name, "--step", step), logits(cpu, name, "--step", 8))
 
 
 @pytest.mark.parametrize("name", full_except(MODELS, "qwen4exp"))
 @pytest.mark.parametrize("step", full_except(range(1, 8), 1, 3))
-def test_gpu_bits_do_not_depend_on_the_window(gpu, name, step, logits):
+def test_gpu_bits_do_not_depend_on_the_step_size(gpu, name, step, logits):
     assert_same_bits(logits(gpu, name, "--step", step), logits(gpu, name, "--step", 8))
 
 
@@ -138,14 +142,14 @@ PLACEMENTS = [
 
 
 @pytest.mark.parametrize("name", full_except(QUANTIZED_EXPERTS, "granitemoe"))
-@pytest.mark.parametrize("options", [("--step", 17), ("--step", 8), ("--step", 1)], ids=["chunks", "windows", "tokens"])
+@pytest.mark.parametrize("options", [("--step", 17), ("--step", 8), ("--step", 1)], ids=["chunks", "decode", "tokens"])
 @pytest.mark.parametrize("placement", PLACEMENTS)
 def test_gpu_bits_do_not_depend_on_placement(gpu, name, options, placement, logits):
     require_tier(placement.split())
     assert_same_bits(logits(gpu, name, *options, *placement.split()), logits(gpu, name, *options))
 
 
-@pytest.mark.parametrize("options", [(), ("--step", 8)], ids=["whole", "windows"])
+@pytest.mark.parametrize("options", [(), ("--step", 8)], ids=["whole", "decode"])
 def test_every_expert_type_has_the_same_bits_on_the_cpu_and_the_gpu(gpu, options, logits):
     assert_same_bits(logits(gpu, "qwen3moe", *options, "--expert-cache", 0), logits(gpu, "qwen3moe", *options))
 
