@@ -37,7 +37,7 @@ def load_draft_model(recipe, weights):
 
 
 def trunk_states(model, tokens):
-    """[token][stream][width]: before the final read of several streams, but after the output norm of a single one."""
+    """[token][stream][width]: before the final read of several residual streams, or after the output norm of one."""
     states = []
     last = model.model.norm if hasattr(model.model, "norm") else model.model.layers[-1]
     last.register_forward_hook(lambda module, inputs, output: states.append(output))

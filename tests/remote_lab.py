@@ -1,4 +1,4 @@
-"""Drivers and stages as processes that a test can watch, stop and kill."""
+"""Coordinators and stages as processes that a test can watch, stop and kill."""
 
 import contextlib
 import itertools

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import cases
 import drive
 import gguf
+import link
 import numpy as np
 import pytest
 import report
@@ -17,10 +18,9 @@ import results
 import shapes
 import synth_model
 from runner import Strata, id_text
-from serving import serve
 from shapes import Shape
 
-import link
+from serving import serve
 
 NGRAM_ROWS, SEED = 1000, 1
 TOKENS = np.arange(synth_model.FIRST + 1000, synth_model.FIRST + 1200)
@@ -62,22 +62,22 @@ def test_the_sidecar_holds_to_its_share_at_every_depth(cpu, model, acceptance):
     assert reply["accepted"] == acceptance * reply["drafted"]
 
 
-def stored_tensors(link):
-    shards = (gguf.GGUFReader(synth_model.shard_path(link, i)) for i in range(synth_model.SHARDS))
+def stored_tensors(sharded):
+    shards = (gguf.GGUFReader(synth_model.shard_path(sharded, i)) for i in range(synth_model.SHARDS))
     return {t.name: t for shard in shards for t in shard.tensors}
 
 
 @pytest.mark.full
 def test_shards_hold_the_model_and_its_plain_twin(tmp_path, monkeypatch):
     monkeypatch.setattr(shapes, "tokenizer", dict)  # GGUFReader is slow with so many strings
-    tiny, whole, link, twin = shapes.SHAPES["tiny"], *(tmp_path / name for name in ("a.gguf", "b.gguf", "c.gguf"))
+    tiny, whole, sharded, twin = shapes.SHAPES["tiny"], *(tmp_path / name for name in ("a.gguf", "b.gguf", "c.gguf"))
     synth_model.write_model(whole, tiny, NGRAM_ROWS, SEED)
-    synth_model.write_shards(link, tiny, NGRAM_ROWS, SEED)
-    synth_model.write_plain_twin(twin, link, tiny, NGRAM_ROWS, SEED)
-    for path, shape in ((link, tiny), (twin, tiny.plain())):
+    synth_model.write_shards(sharded, tiny, NGRAM_ROWS, SEED)
+    synth_model.write_plain_twin(twin, sharded, tiny, NGRAM_ROWS, SEED)
+    for path, shape in ((sharded, tiny), (twin, tiny.plain())):
         found = {name: (tuple(t.shape), t.tensor_type.name) for name, t in stored_tensors(path).items()}
         assert found == {t.name: (t.dims, t.type) for t in shapes.model_tensors(shape, NGRAM_ROWS)}
-    stored = stored_tensors(link)
+    stored = stored_tensors(sharded)
     assert all(np.array_equal(t.data, stored[t.name].data) for t in gguf.GGUFReader(whole).tensors)
     shutil.rmtree(tmp_path)
 
@@ -166,7 +166,7 @@ def test_the_joint_rate_counts_only_while_all_write():
 
 
 @pytest.mark.full
-def test_the_driver_runs_clients_together(strata, parrot):
+def test_the_load_generator_runs_clients_together(strata, parrot):
     with serve(strata, parrot, "--batch", 3) as server:
         options = ("--port", str(server.port), "--prompts", "16", "--new", "2000", "--rounds", "1", "--clients", "3")
         assert "3 clients: decode" in subprocess.check_output([sys.executable, drive.__file__, *options], text=True)
@@ -174,7 +174,7 @@ def test_the_driver_runs_clients_together(strata, parrot):
 
 @pytest.mark.full
 @pytest.mark.parametrize("pacing", [(), ("--relay",)], ids=["tc", "relay"])
-def test_the_link_is_compared_with_one_process(strata, model, pacing):
+def test_a_remote_stage_is_compared_with_one_process(strata, model, pacing):
     options = ("--strata", strata.path, "--layers", "1,2", "--prompt", "40", "--new", "4", "--rounds", "1", *pacing)
     report = subprocess.check_output([sys.executable, link.__file__, model.path, *options], text=True)
     assert ("there and back" in report, report.count("peak PSS"), report.count("over the link")) == (True, 2, 2)

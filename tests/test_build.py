@@ -52,7 +52,7 @@ class Machine:
         for file in (self.checkout / "scripts/nvcc.sh", self.checkout / "cmake/cuda.cmake"):
             file.write_text(file.read_text().replace("/usr/local", f"{home}/local").replace("/sys/", f"{home}/sys/"))
         (self.checkout / "CMakeLists.txt").write_text(PROJECT)
-        for kernel in ("attention", "peaks"):
+        for kernel in ("attention", "block_maxima"):
             self.write(self.checkout / f"src/device/cuda/kernels/{kernel}.cu", "")
         self.write(self.checkout / "strata", 'echo "strata $*"')
         self.write("bin/python3", PYTHON)
@@ -162,7 +162,7 @@ def test_cuda_12_serves_where_13_fails(machine):
     assert machine.embedded() == ("86, 0", 12)
 
 
-@pytest.mark.parametrize("kernel", ["peaks.cu", "attention.cu"], ids=["in the trial", "in the build"])
+@pytest.mark.parametrize("kernel", ["block_maxima.cu", "attention.cu"], ids=["in the trial", "in the build"])
 def test_compiler_error_is_shown_and_stops_every_start(machine, kernel):
     machine.driver("8.6, 550.163.01")
     machine.compiler("offers/12", "12.9", fails_on=kernel)

@@ -13,6 +13,7 @@ import pytest
 import scripted
 from runner import id_text
 from scripted import CHAIN_FIRST, END, REPLY, chain_text
+
 from serving import TIMEOUT_SECONDS
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
@@ -98,16 +99,16 @@ def test_run_writes_the_reply(cpu, parrot, options, text):
 
 
 def test_run_applies_the_template(cpu, strata, parrot):
-    def tokens_read(*options):
+    def tokens_prefilled(*options):
         return int(re.search(r"prompt: (\d+) tokens", cpu("run", parrot, "-p", "U", "-n", 1, *options).stderr)[1])
 
     def length(text):
         return len(strata("tokenize", "-m", parrot.path, "-p", text).stdout.split())
 
     turn = "<|im_start|>user\nU<|im_end|>\n<|im_start|>assistant\n"
-    assert tokens_read() == length(turn)
-    assert tokens_read("--system", "S") == length("<|im_start|>system\nS<|im_end|>\n" + turn)
-    assert tokens_read("--raw") == 1
+    assert tokens_prefilled() == length(turn)
+    assert tokens_prefilled("--system", "S") == length("<|im_start|>system\nS<|im_end|>\n" + turn)
+    assert tokens_prefilled("--raw") == 1
 
 
 def test_run_reports_speed_unless_quiet(cpu, parrot):

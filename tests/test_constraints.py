@@ -21,6 +21,7 @@ import pydantic
 import pytest
 import referencing
 from fixtures.vocabulary import TEMPLATE
+
 from serving import serve
 
 SEEDS = 10
@@ -228,7 +229,7 @@ def test_drafts_do_not_change_a_constrained_reply(servers):
     assert 0 < accepted < drafted
 
 
-def test_the_benchmark_driver_passes(strata, parrot):
+def test_the_load_generator_passes(strata, parrot):
     with serve(strata, parrot) as server:
         options = ("--port", str(server.port), "--prompts", "64", "--new", "32", "--rounds", "1", "--constrained")
         assert subprocess.check_output([sys.executable, drive.__file__, *options], text=True).count("constraint") == 3

@@ -10,8 +10,9 @@ from draft_reference import draft_logits
 from fixtures import RECIPES
 from fixtures.writer import Tensor, write_file
 from runner import id_text
-from serving import serve
 from test_models import SHORT_INPUT, assert_exact, assert_same_bits, full_except
+
+from serving import serve
 
 OWN = [name for name, recipe in RECIPES.items() if recipe.draft_layer]
 GOLDEN = ["golden/qwen4exp", "golden/qwen35moe", "golden/qwen35"]
@@ -54,7 +55,7 @@ def test_exact_draft_logits_on_the_gpu(gpu, models, expected, pytestconfig, name
     [*(("cpu", name) for name in (*OWN, *GOLDEN)), *(("gpu", name) for name in OWN)],
     indirect=["device"],
 )
-@pytest.mark.parametrize("chunk", [34, 12, 9], ids=["one chunk", "three chunks", "just over a window"])
+@pytest.mark.parametrize("chunk", [34, 12, 9], ids=["one chunk", "three chunks", "just over a decode step"])
 def test_a_prompt_fills_the_draft_layers_cache(device, models, expected, tmp_path, name, chunk):
     model, prompt_length, out = models(name), 34, tmp_path / "logits.f32"
     tokens = model.tokens[:SHORT_INPUT]

@@ -32,7 +32,7 @@ def walk(device, model, batch, *options):
     options = ("--batch", batch, "--ctx", 1024, *placement(device), *options)
     counts = json.loads(device.program("decode_walk", model, 1, 6 if device.emulated else 30, options=options).stdout)
     assert counts["kept"] > 0 < counts["rejected"]
-    assert (counts["shared_windows"] > 0) == (batch > 1)
+    assert (counts["shared_decodes"] > 0) == (batch > 1)
     return counts
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from gguf import GGUFReader
 from scripted import chain_text
+
 from serving import TIMEOUT_SECONDS, serve
 
 DAMAGED = "gives logits that are not numbers"
@@ -86,7 +87,7 @@ def test_weights_that_are_not_numbers_are_an_error(device, name, pattern, models
     results = {
         (tensor, length): device("run", model, *options, stdin="5 " * length, status=None)
         for tensor in spoiled(model, pattern)
-        for length in (2, 10)  # a window and a chunk
+        for length in (2, 10)  # a decode step and a chunk
     }
     assert results
     assert [case for case, result in results.items() if f"{model.path} {DAMAGED}" not in result.stderr] == []

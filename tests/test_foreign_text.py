@@ -7,6 +7,7 @@ import pexpect
 import pytest
 import scripted
 import talker
+
 from serving import TIMEOUT_SECONDS
 
 FORGERY = "a\nstrata: b\x1b[2J\x9b\r\x7f\u2028\u202e中"
@@ -50,8 +51,8 @@ def test_a_plan_cannot_steer_a_terminal(strata, parrot, tmp_path):
 def test_a_shell_reads_the_printed_stage_command(cpu, models, lab, tmp_path, name):
     model, key = scripted.ScriptedModel(tmp_path / f"{name}.gguf"), tmp_path / f"{name}.key"
     model.path.symlink_to(models("granitemoe").path)
-    driver = lab.start(cpu, model, "--remote-stage=127.0.0.1:0", "--remote-layers=0,1", "--stage-key", key)
-    command = driver.await_line(r"  (strata serve -m .*)\n")[1]
+    coordinator = lab.start(cpu, model, "--remote-stage=127.0.0.1:0", "--remote-layers=0,1", "--stage-key", key)
+    command = coordinator.await_line(r"  (strata serve -m .*)\n")[1]
     output = subprocess.check_output(["bash", "-c", r"strata() { printf '%s\0' " + f'"$@"; }}; {command}'])
     words = os.fsdecode(output).split("\0")
     assert (words[:3], words[5:]) == (

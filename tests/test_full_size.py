@@ -43,7 +43,7 @@ def exact(cpu, model):
     return sublayers(cpu, model, TOKENS, "--exact")
 
 
-@pytest.mark.parametrize("options", [(), ("--step", 8)], ids=["whole", "windows"])
+@pytest.mark.parametrize("options", [(), ("--step", 8)], ids=["whole", "decode"])
 def test_every_sublayer_of_the_fast_path_is_close(gpu, model, exact, options):
     got = sublayers(gpu, model, TOKENS, "--expert-cache", 600, *options)
     errors = np.linalg.norm(got - exact, axis=2) / np.linalg.norm(exact, axis=2)
@@ -53,8 +53,8 @@ def test_every_sublayer_of_the_fast_path_is_close(gpu, model, exact, options):
         assert medians.max() <= SUBLAYER_MEDIAN_ERROR
 
 
-@pytest.mark.parametrize("steps", [(1, 3, 8), (300, 300, 300)], ids=["windows", "chunks"])
-def test_bits_depend_on_neither_placement_nor_window(gpu, model, steps):
+@pytest.mark.parametrize("steps", [(1, 3, 8), (300, 300, 300)], ids=["decode", "chunks"])
+def test_bits_depend_on_neither_placement_nor_step_size(gpu, model, steps):
     placements = ["", "--expert-cache 300 --threads 3 --cpu-tier avx2", "--expert-cache 50 --mmap-experts"]
     runs = [
         sublayers(gpu, model, TOKENS[:600], "--step", step, *placement.split())

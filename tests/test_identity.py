@@ -44,7 +44,7 @@ def answer_of(strata, model, prompt, *options):
 
 
 @pytest.mark.parametrize("in_place", [False, True])
-def test_a_fine_tune_reads_the_prompt_itself(strata, twins, prompt, tmp_path, in_place):
+def test_a_fine_tune_prefills_the_prompt_itself(strata, twins, prompt, tmp_path, in_place):
     base, tuned = twins
     folder = ("--cache-dir", tmp_path / "cache")
     of_base, of_tuned = answer_of(strata, base, prompt, *folder), answer_of(strata, tuned, prompt)

@@ -132,9 +132,9 @@ def test_a_full_container_has_room_if_it_is_full_of_cached_files(cpu, parrot, tm
 def test_no_weights_cross_the_cable_to_another_pc(cpu, lab, tmp_path):
     model, cable = write_model(tmp_path, 16), network.Relay(12e6)
     lab.callback(cable.close)
-    driver = lab.start(lab.driver(cpu, (cable.driver_address, "0,1")), model)
+    coordinator = lab.start(lab.coordinator(cpu, (cable.coordinator_address, "0,1")), model)
     lab.stage(cpu, model, cable.dialled_address, "0,1")
-    driver.await_line("there and back")
+    coordinator.await_line("there and back")
     assert 0 < cable.carried_bytes() < 2 << 20  # which measure the round trip
 
 

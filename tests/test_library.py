@@ -212,7 +212,7 @@ def test_replies_advance_together_and_the_rest_wait(library, models):
         assert replies[2].count(READ) <= 8
 
 
-def test_a_cancelled_prompt_keeps_what_it_has_read(library, models):
+def test_a_cancelled_prompt_keeps_what_it_has_prefilled(library, models):
     fixture = models("qwen35moe")
     with library.open(fixture.path, exact=1, prefill=16) as model:
         cancelled = Reply(library, model, fixture.tokens)

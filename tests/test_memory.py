@@ -49,7 +49,7 @@ def test_the_cache_takes_what_the_cap_leaves(gpu, models):
 
 @pytest.mark.parametrize("name", ["olmoe", "qwen4exp-odd"], ids=["plain", "with a draft layer"])
 def test_a_run_stays_under_its_cap_to_the_end_of_its_context(gpu, models, name):
-    """The coordinator refuses anything beyond the cap, so the plan has to count every byte."""
+    """The driver refuses anything beyond the cap, so the plan has to count every byte."""
     model = models(name)
     options = ("--ctx", 64, "--prefill", 32)
     plan = gpu("plan", model, *options).stdout
@@ -73,7 +73,7 @@ def test_a_card_that_fills_up_later_gets_one_warning(strata, gpu, models, capfd)
 
 @pytest.mark.parametrize("graph", [1, 2, 3, 4])
 def test_no_memory_for_a_graph_fails_one_request(strata, gpu, models, graph):
-    """Each kind and size of window gets its graph when a request first needs it."""
+    """Each kind and size of decode step gets its graph when a request first needs it."""
     model, options = models("qwen4exp-odd"), ("--ctx", 64, "--expert-cache", 16)
     with serve(strata, model, *options, device=gpu) as server:
         right = ask(server, [1, 2], 8)
@@ -167,7 +167,7 @@ def test_a_context_beyond_the_model_is_a_wrong_call(cpu, models):
     )
 
 
-@pytest.mark.parametrize("options", [(), ("--mmap-experts",)], ids=["arena", "mapped"])
+@pytest.mark.parametrize("options", [(), ("--mmap-experts",)], ids=["copied", "mapped"])
 @pytest.mark.parametrize("pin_limit", [0, 700_000], ids=["nothing", "one layer"])
 def test_a_refused_pin_costs_only_speed(gpu, models, options, pin_limit):
     model = models("granitemoe")
@@ -176,7 +176,7 @@ def test_a_refused_pin_costs_only_speed(gpu, models, options, pin_limit):
     assert result.stdout == reply(gpu, model, "-n", 12).stdout
 
 
-@pytest.mark.parametrize("options", [(), ("--mmap-experts",)], ids=["arena", "mapped"])
+@pytest.mark.parametrize("options", [(), ("--mmap-experts",)], ids=["copied", "mapped"])
 def test_a_model_in_tmpfs_is_counted_once(gpu, models, options):
     """The available RAM changes by itself, so the plans are told apart by their words."""
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
@@ -193,8 +193,8 @@ def test_the_hit_rate_counts_every_miss(gpu, models):
 
 @pytest.mark.parametrize("seed", [1, 2])
 @pytest.mark.threaded
-def test_timing_changes_no_bit_across_chunks_and_windows(gpu, models, seed):
-    """Steps of 13 end in a window, which takes back the slots that the chunks borrowed."""
+def test_timing_changes_no_bit_across_prefill_and_decode(gpu, models, seed):
+    """Steps of 13 end in a decode step, which takes back the slots that the chunks borrowed."""
     model = models("granitemoe")
     tokens = model.tokens[:44]
     got = gpu.logits(model, tokens, "--step", 13, "--expert-cache", 16, env={"CUDA_EMU_JITTER": str(seed)})

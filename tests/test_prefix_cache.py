@@ -1,4 +1,4 @@
-"""The prefix cache: a random walk against fresh reads, and what users see of it."""
+"""The prefix cache: a random walk against fresh prefills, and what users see of it."""
 
 import fcntl
 import json
@@ -13,7 +13,7 @@ from runner import id_text
 
 from serving import serve
 
-WINDOW = 8
+MAX_DECODE_ROWS = 8
 AMPLE, TINY = 1000, 2  # room in RAM, counted in short conversations
 
 
@@ -40,7 +40,7 @@ MORE_WALKS = [
 
 
 @pytest.mark.parametrize(("name", "seed", "batch", "prefill"), CPU_WALKS + MORE_WALKS)
-def test_nothing_is_read_twice_given_room(walk, cpu, tmp_path, name, seed, batch, prefill):
+def test_nothing_is_prefilled_twice_given_room(walk, cpu, tmp_path, name, seed, batch, prefill):
     counts = walk(cpu, name, seed, 60, AMPLE, "--batch", batch, "--prefill", prefill, "--cache-dir", tmp_path)
     assert counts["forgotten"] == 0
     assert counts["reused"] > counts["tokens"] / 2
@@ -103,7 +103,7 @@ def test_side_requests_do_not_displace_a_conversation(strata, device, models, tm
 
     def begin(server):
         assert ask(server, first)[1] == 0
-        assert ask(server, turn(model, 4, 60) + opening)[1] < WINDOW
+        assert ask(server, turn(model, 4, 60) + opening)[1] < MAX_DECODE_ROWS
         assert ask(server, system + turn(model, 5, 30) + opening)[1] >= len(system)
 
     if restart:
@@ -113,9 +113,9 @@ def test_side_requests_do_not_displace_a_conversation(strata, device, models, tm
         if not restart:
             begin(server)
         text, cached = ask(server, second)
-        assert cached >= len(answered) - 1  # A reply's last token is sampled, but never read.
+        assert cached >= len(answered) - 1  # A reply's last token is sampled, but never enters the KV cache.
         again, cached = ask(server, second)
-        assert (again, cached >= len(second) - WINDOW) == (text, True)
+        assert (again, cached >= len(second) - MAX_DECODE_ROWS) == (text, True)
         assert ask(server, second, cache_prompt=False) == (text, 0)
 
 
@@ -152,7 +152,7 @@ def test_another_split_reads_the_same_folder(strata, cpu, models, tmp_path):
         (("--cache-ram=1K",), 390, "390 are known, but no later checkpoint was kept"),
     ],
 )
-def test_the_log_says_why_a_conversation_is_read_again(strata, models, capfd, options, edited, reason):
+def test_the_log_says_why_a_conversation_is_prefilled_again(strata, models, capfd, options, edited, reason):
     model = models("qwen4exp-odd")
     prompt = turn(model, 1, 400) + turn(model, 0, 3)
     with serve(strata, model, *options) as server:
@@ -247,7 +247,7 @@ class TestFolder:
         assert stat.S_IMODE(self.folder.stat().st_mode) == 0o700
         assert {stat.S_IMODE(path.stat().st_mode) for path in self.folder.iterdir()} == {0o600}
         moved = shutil.copytree(self.model.path.parent, tmp_path / "moved") / self.model.path.name
-        assert self.cached(strata, replace(self.model, path=moved)) >= len(self.prompt) - WINDOW
+        assert self.cached(strata, replace(self.model, path=moved)) >= len(self.prompt) - MAX_DECODE_ROWS
 
     def test_other_weights_do_not_use_it(self, tmp_path):
         changed = shutil.copytree(self.model.path.parent, tmp_path / "changed") / self.model.path.name
@@ -265,7 +265,7 @@ class TestFolder:
             path.write_bytes(data)
         result = self.run()
         assert (result.stdout, "is damaged" in result.stderr) == (self.reply, True)
-        assert self.cached(strata) >= len(self.prompt) - WINDOW
+        assert self.cached(strata) >= len(self.prompt) - MAX_DECODE_ROWS
 
     def test_a_limit_that_holds_nothing_is_a_warning(self):
         (self.folder / "notes.txt").write_text("mine")

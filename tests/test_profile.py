@@ -13,7 +13,7 @@ COLUMNS = ("ms", "floor", "reached", "mb", "rate", "tops")
 LAST_DIGIT = 0.001
 EXACT_BYTES = 4  # of a key or a value under --exact
 
-WINDOW, CHUNK, NEW = 7, 20, 3
+SHORT, LONG, NEW = 7, 20, 3  # tokens: a prompt that fits a decode step, one that needs a chunk, and a reply
 OFFLOADING = ("--expert-cache", 5)
 PLACES = {
     "cpu": ("cpu", ()),
@@ -34,12 +34,12 @@ def read_tables(text):
     return tables
 
 
-def profile(device, model, *options, lengths=(WINDOW, CHUNK), env=None):
+def profile(device, model, *options, lengths=(SHORT, LONG), env=None):
     options = ("--prompts", ",".join(map(str, lengths)), "-n", NEW, "--rounds", 1, "--warm-up", 1, *options)
     started = time.monotonic()
     text = device("bench", model, "--profile", "--ctx", 128, *options, env=env).stdout
     found = SimpleNamespace(text=text, ms=1000 * (time.monotonic() - started), cases={})
-    heading = r"^A (chunk|window) \D+(\d+) tokens.*: mean of (\d+), with ([\d.]+) rows\n((?: .*\n)+)"
+    heading = r"^A (chunk|decode) \D+(\d+) tokens.*: mean of (\d+), with ([\d.]+) rows\n((?: .*\n)+)"
     for kind, length, steps, rows, body in re.findall(heading, text, re.MULTILINE):
         found.cases[kind, int(length)] = SimpleNamespace(steps=int(steps), rows=float(rows), tables=read_tables(body))
     return found
@@ -121,9 +121,9 @@ def test_the_parts_add_up_to_the_steps_that_were_timed(profiles, place):
     found = profiles(place)
     check_sums(found)
     assert sum(case.steps * case.tables[0]["whole"]["ms"] for case in found.cases.values()) < found.ms
-    for length in (WINDOW, CHUNK):
-        chunk, window = found.cases["chunk", length], found.cases["window", length]
-        assert (chunk.steps, chunk.rows, window.steps, window.rows) == (1, length, NEW - 1, 1)
+    for length in (SHORT, LONG):
+        chunk, decode = found.cases["chunk", length], found.cases["decode", length]
+        assert (chunk.steps, chunk.rows, decode.steps, decode.rows) == (1, length, NEW - 1, 1)
         prompt_ms = float(re.search(rf"^ +{length} +([\d.]+)", found.text, re.MULTILINE)[1])
         assert chunk.tables[0]["whole"]["ms"] >= 0.999 * prompt_ms - 0.05
 
@@ -131,16 +131,16 @@ def test_the_parts_add_up_to_the_steps_that_were_timed(profiles, place):
 @pytest.mark.parametrize("place", EVERYWHERE)
 def test_bytes_follow_from_the_shapes(profiles, shapes, place):
     cases = profiles(place).cases
-    for length in (WINDOW, CHUNK):
-        window = cases["window", length]
+    for length in (SHORT, LONG):
+        decode = cases["decode", length]
         dense = [shapes.dense(held) for held in range(length + 1, length + NEW)]
-        assert megabytes(window, "dense") == close_to(sum(dense) / len(dense))
-        assert megabytes(window, "hits", "experts", "pool") == close_to(shapes.token_experts())
+        assert megabytes(decode, "dense") == close_to(sum(dense) / len(dense))
+        assert megabytes(decode, "hits", "experts", "pool") == close_to(shapes.token_experts())
         assert megabytes(cases["chunk", length], "dense") == close_to(shapes.dense(length))
 
 
 @pytest.mark.parametrize("place", EVERYWHERE[1:])
-@pytest.mark.parametrize("length", [WINDOW, CHUNK])
+@pytest.mark.parametrize("length", [SHORT, LONG])
 def test_an_expert_that_several_rows_chose_counts_once(profiles, shapes, place, length):
     on_cpu = megabytes(profiles("cpu").cases["chunk", length], "experts")
     assert shapes.token_experts() < 1e6 * on_cpu < length * shapes.token_experts()
@@ -157,42 +157,42 @@ def test_only_offloading_uses_the_pool_and_the_link(profiles):
 
 
 def test_a_floor_is_bytes_over_the_measured_rate(gpu, model):
-    found = profile(gpu, model, "--spec", 1, "--expert-cache", 0, "--link-limit", 0.01, lengths=[CHUNK])
+    found = profile(gpu, model, "--spec", 1, "--expert-cache", 0, "--link-limit", 0.01, lengths=[LONG])
     vram, link, ram = map(float, re.search(r"VRAM (\S+) GB/s, link (\S+) GB/s, RAM (\S+) GB/s", found.text).groups())
     assert link == 0.01
-    (chunk,), (window,) = found.cases["chunk", CHUNK].tables, found.cases["window", CHUNK].tables
+    (chunk,), (decode,) = found.cases["chunk", LONG].tables, found.cases["decode", LONG].tables
     assert chunk["link"]["floor"] * link == pytest.approx(chunk["link"]["mb"], abs=LAST_DIGIT)
-    for row, rate in ((window["dense"], vram), (window["pool"], ram)):
+    for row, rate in ((decode["dense"], vram), (decode["pool"], ram)):
         rounding = LAST_DIGIT * (1 + rate + 10 * row["floor"])
         assert row["floor"] * rate == pytest.approx(row["mb"], abs=rounding)
     on_gpu = sum(chunk[part]["floor"] for part in ("dense", "hits", "sampling"))
     assert chunk["whole"]["floor"] == pytest.approx(max(on_gpu, chunk["link"]["floor"]), abs=3 * LAST_DIGIT)
-    in_turn = sum(window[part]["floor"] for part in ("dense", "pool", "sampling"))
-    assert window["whole"]["floor"] == pytest.approx(in_turn, abs=3 * LAST_DIGIT)
+    in_turn = sum(decode[part]["floor"] for part in ("dense", "pool", "sampling"))
+    assert decode["whole"]["floor"] == pytest.approx(in_turn, abs=3 * LAST_DIGIT)
 
 
 @pytest.mark.parametrize("place", ["cpu", "offloading", pytest.param("gpu split", marks=pytest.mark.full)])
 def test_drafts_are_a_part_of_their_own(request, model, shapes, place):
     device, options = PLACES[place]
-    found = profile(request.getfixturevalue(device), model, "-n", 5, *options, lengths=[CHUNK])
+    found = profile(request.getfixturevalue(device), model, "-n", 5, *options, lengths=[LONG])
     check_sums(found)
-    chunk, window = found.cases["chunk", CHUNK], found.cases["window", CHUNK]
+    chunk, decode = found.cases["chunk", LONG], found.cases["decode", LONG]
     caches = shapes.size(rf"blk\.{shapes.layers}\.(nextn\.eh_proj|hc_attn_(up|down\w*)|attn_[kv]|indexer\.k_proj)")
     assert megabytes(chunk, "draft") == close_to(2 * caches)  # the last row follows once the next token is known
-    assert megabytes(window, "draft") > caches / 1e6
-    assert window.rows > 1  # the warm-up is too short to draft, so the first drafts follow no measured time
+    assert megabytes(decode, "draft") > caches / 1e6
+    assert decode.rows > 1  # the warm-up is too short to draft, so the first drafts follow no measured time
 
 
-def test_conversations_share_their_windows(cpu, model):
-    found = profile(cpu, model, "--spec", 1, "--batch", 3, "--prefill", 12, lengths=[CHUNK])
+def test_conversations_share_their_decode_steps(cpu, model):
+    found = profile(cpu, model, "--spec", 1, "--batch", 3, "--prefill", 12, lengths=[LONG])
     check_sums(found)
-    chunk, window = found.cases["chunk", CHUNK], found.cases["window", CHUNK]
-    assert round(chunk.steps * chunk.rows) == 3 * CHUNK
-    assert round(window.steps * window.rows) == 3 * (NEW - 1)
+    chunk, decode = found.cases["chunk", LONG], found.cases["decode", LONG]
+    assert round(chunk.steps * chunk.rows) == 3 * LONG
+    assert round(decode.steps * decode.rows) == 3 * (NEW - 1)
 
 
-def test_a_stage_behind_a_link_is_said_to_be_left_out(cpu, model):
-    found = profile(cpu.split(1, 2), model, "--bridge-loopback", 0, lengths=[CHUNK])
+def test_a_remote_stage_is_said_to_be_left_out(cpu, model):
+    found = profile(cpu.split(1, 2), model, "--bridge-loopback", 0, lengths=[LONG])
     check_sums(found)
     assert "Remote stages are not covered" in found.text
     assert re.findall(r"^Stage (\d)", found.text, re.MULTILINE) == ["0", "2"]

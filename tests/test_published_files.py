@@ -191,7 +191,7 @@ def test_a_rope_factor_is_applied(models, check, keys):
     check(variant)
 
 
-def test_norms_with_a_row_for_each_stream(models, check):
+def test_norms_with_a_row_for_each_residual_stream(models, check):
     variant = Variant(models("qwen4exp-odd"))
     streams, width = int(variant.get(".hyper_connection.count")), int(variant.get(".embedding_length"))
     norms = [tensor for tensor in variant.tensors.values() if tensor.shape == (streams * width,)]

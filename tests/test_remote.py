@@ -1,4 +1,4 @@
-"""Stages behind a link give the bits of the plain split: over the loopback bridge, TCP and MPI."""
+"""Remote stages give the bits of the plain split: over the loopback bridge, TCP and MPI."""
 
 import json
 import re
@@ -16,7 +16,7 @@ from serving import serve
 
 MODEL = "qwen4exp-odd"  # recurrent and attention layers, an n-gram table and a draft layer
 SERVING = ("--ctx=512", "--prefill=48", "--batch=2", "--threads=1")
-STEP = ("--step", 18, "--threads=1")  # 39 tokens are two chunks and a window
+STEP = ("--step", 18, "--threads=1")  # 39 tokens are two chunks and a decode step
 MPIRUN = ("mpirun", "-n", "3", "--bind-to", "none", "--oversubscribe", "--allow-run-as-root")
 MPIRUN += ("--mca", "pml", "ob1", "--mca", "btl", "self,vader")  # within this machine
 
@@ -81,13 +81,13 @@ def test_three_mpi_ranks_change_no_bit(lab, strata, cpu, models, plain):
         models(MODEL),
         replace(cpu, flags=("--mpi",), env={"LSAN_OPTIONS": "detect_leaks=0"}),
     )  # Open MPI leaks
-    job = lab.start(ranks, model, *SERVING, launcher=MPIRUN)
+    mpirun = lab.start(ranks, model, *SERVING, launcher=MPIRUN)
     try:
-        conversation = converse(job.server(), model)
+        conversation = converse(mpirun.server(), model)
     finally:
-        job.handle.terminate()
-        job.status()
-    assert len(re.findall(r"rank \d: serving", job.log)) == 2
+        mpirun.handle.terminate()
+        mpirun.status()
+    assert len(re.findall(r"rank \d: serving", mpirun.log)) == 2
 
     logits = []
     for options in ((), ("--draft", "--layer-split=1,3")):
@@ -153,10 +153,10 @@ def test_a_walk_through_conversations(cpu, models, tmp_path, name, room, hop):
     assert (counts["forgotten"] == 0) == (room == 1000)
 
 
-def test_a_walk_through_windows(cpu, models):
+def test_a_walk_through_decode_steps(cpu, models):
     options = ("--batch=4", "--ctx=1024", "--threads=1")
     walk = bridged(cpu.split(1, 3), 0).program("decode_walk", models(MODEL), 1, 30, options=options)
-    assert min(json.loads(walk.stdout)[name] for name in ("kept", "rejected", "shared_windows")) > 0
+    assert min(json.loads(walk.stdout)[name] for name in ("kept", "rejected", "shared_decodes")) > 0
 
 
 def test_each_plan_has_only_its_own_layers(cpu, models):

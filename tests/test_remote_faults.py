@@ -179,7 +179,7 @@ def test_a_stage_picks_its_coordinator_up_again(pair, right_reply, fault, phase)
 
 @contextlib.contextmanager
 def frozen_main_thread(process):
-    """In the midst of computing. Its other threads go on, and so do its pulses."""
+    """In the midst of computing. Its other threads go on, and so does its heartbeat."""
     ptrace = ctypes.CDLL(None, use_errno=True).ptrace
     ptrace.argtypes = [ctypes.c_long] * 4
     pid = process.handle.pid
@@ -201,7 +201,7 @@ def frozen_main_thread(process):
         ptrace(PTRACE_DETACH, pid, 0, 0)
 
 
-def test_a_stage_that_hangs_is_noticed_in_spite_of_its_pulses(pair, right_reply):
+def test_a_stage_that_hangs_is_noticed_in_spite_of_its_heartbeat(pair, right_reply):
     pair.start(HASTY)
     future = pair.begin_request("prompt")
     with frozen_main_thread(pair.stage):
@@ -211,12 +211,12 @@ def test_a_stage_that_hangs_is_noticed_in_spite_of_its_pulses(pair, right_reply)
     pair.assert_well(right_reply)
 
 
-def test_every_conversation_of_a_batch_is_read_again(pair):
-    """One decodes, one has its prompt read and one is idle. Only one of their steps can see the failure."""
+def test_every_conversation_of_a_batch_is_prefilled_again(pair):
+    """One decodes, one is in prefill and one is idle. Only one of their steps can see the failure."""
     pair.start(PATIENT, "--batch=3")
     prompts = [turn(pair.model, seed, length) for seed, length in ((3, 20), (4, 330), (5, 30))]
     counts = (150, 8, 8)
-    right = [ask(pair.server, *job, cache_prompt=False)[0] for job in zip(prompts, counts, strict=True)]
+    right = [ask(pair.server, *case, cache_prompt=False)[0] for case in zip(prompts, counts, strict=True)]
     assert ask(pair.server, prompts[2][:-1], 1)[1] < 8
     before = pair.cable.carried_bytes()
     with ThreadPoolExecutor(2) as pool:

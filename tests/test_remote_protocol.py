@@ -1,4 +1,4 @@
-"""The link's protocol, spoken by a mock of the other side that gets it wrong."""
+"""The protocol between a coordinator and a stage, spoken by a mock of the other side that gets it wrong."""
 
 import hashlib
 import struct
@@ -10,7 +10,7 @@ from zmq.utils import z85
 HELLO, WELCOME, PULSE, READY, DATA, HANG_UP = range(1, 7)
 RUN, COMMIT, TRUNCATE, SAVE, HOLDS, RESTORE, CPU_SHARE, ECHO, REPORT = range(1, 10)
 HEADER = struct.Struct("<4sIIIQ")
-TERMS = struct.Struct("<8s6i")
+SHARED_SETTINGS = struct.Struct("<8s6i")
 VERSION, CONTEXT, CHUNK = 2, 64, 32
 
 
@@ -22,15 +22,15 @@ def sockets():
     context.destroy(linger=0)
 
 
-def request(verb, *parts, count=None, prefill=0, tentative=0, upcoming=0, snapshots=(), snapshot_count=None, share=0.0):
-    """A part is a sequence, a position and a number of rows."""
-    numbers = [number for part in (*parts, *[(0, 0, 0)] * (8 - len(parts))) for number in part]
+def rpc(kind, *segments, count=None, prefill=0, tentative=0, upcoming=0, snapshots=(), snapshot_count=None, share=0.0):
+    """A segment is a sequence, a position and a number of rows."""
+    numbers = [number for segment in (*segments, *[(0, 0, 0)] * (8 - len(segments))) for number in segment]
     numbers += [prefill, tentative, upcoming, len(snapshots) if snapshot_count is None else snapshot_count]
     numbers += [*snapshots, *[0] * (8 - len(snapshots))]
-    return struct.pack("<Ii36if", verb, len(parts) if count is None else count, *numbers, share)
+    return struct.pack("<Ii36if", kind, len(segments) if count is None else count, *numbers, share)
 
 
-class MockDriver:
+class MockCoordinator:
     def __init__(self, socket, address):
         self.socket, self.peer, self.session, self.serial = socket, None, None, 0
         socket.bind(f"tcp://{address}")
@@ -51,48 +51,48 @@ class MockDriver:
         self.serial += kind != WELCOME
 
     def welcome(self, chunk=CHUNK, sequences=2):
-        greeting = self.receive(HELLO)[: -TERMS.size]
-        self.send(WELCOME, greeting + TERMS.pack(b"f16", CONTEXT, sequences, 8, chunk, 1, 200_000))
+        greeting = self.receive(HELLO)[: -SHARED_SETTINGS.size]
+        self.send(WELCOME, greeting + SHARED_SETTINGS.pack(b"f16", CONTEXT, sequences, 8, chunk, 1, 200_000))
 
 
 @pytest.fixture
 def mocked(lab, cpu, models, sockets):
     address = lab.free_address()
-    coordinator = MockDriver(sockets(zmq.ROUTER), address)
+    coordinator = MockCoordinator(sockets(zmq.ROUTER), address)
     return coordinator, lab.stage(cpu, models("qwen35moe"), address, "0,1", "--stage-plain")
 
 
-WRONG_REQUESTS = [
-    (request(77), "verb"),
-    (request(RUN, count=9), "number of parts"),
-    (request(RUN, count=-1), "number of parts"),
-    (request(RUN), "number of rows"),
-    (request(RUN, (2, 0, 1)), "sequence"),
-    (request(RUN, (0, 0, 1), (0, 0, 1)), "sequence"),
-    (request(RUN, (0, 5, 1)), "position"),
-    (request(RUN, (0, 0, CHUNK + 1), prefill=1), "number of rows"),
-    (request(RUN, (0, 0, 9)), "number of rows"),
-    (request(RUN, (0, 0, 1), (1, 0, 1), prefill=1), "kind of step"),
-    (request(RUN, (0, 0, 5), (1, 0, 5), tentative=1), "number of rows"),
-    (request(RUN, (0, 0, 2**31 - 1)), "number of tokens"),
-    (request(RUN, (0, 0, 9), prefill=1, upcoming=CONTEXT - 8), "number of upcoming tokens"),
-    (request(RUN, (0, 0, 30), prefill=1, snapshots=[31]), "snapshot"),
-    (request(RUN, (0, 0, 30), prefill=1, snapshots=[3, 3]), "snapshot"),
-    (request(RUN, (0, 0, 5), snapshots=[3]), "snapshot"),
-    (request(RUN, (0, 0, 30), prefill=1, snapshot_count=9), "snapshot"),
-    (request(COMMIT, (0, 0, 1)), "number of rows to keep"),
-    (request(TRUNCATE, (-1, 0, 0)), "sequence"),
-    (request(HOLDS, (0, 0, 0)), "number of tokens"),
-    (request(RESTORE, (0, 0, CONTEXT + 1)), "number of tokens"),
-    (request(RESTORE, (0, 0, 2)) + bytes(8), "no checkpoint"),
-    (request(CPU_SHARE, share=float("nan")), "CPU share"),
-    (request(RUN, (0, 0, 1)) + struct.pack("<i", 10**6) + bytes(20_000), "outside the model's vocabulary"),
+WRONG_CALLS = [
+    (rpc(77), "call"),
+    (rpc(RUN, count=9), "number of parts"),
+    (rpc(RUN, count=-1), "number of parts"),
+    (rpc(RUN), "number of rows"),
+    (rpc(RUN, (2, 0, 1)), "sequence"),
+    (rpc(RUN, (0, 0, 1), (0, 0, 1)), "sequence"),
+    (rpc(RUN, (0, 5, 1)), "position"),
+    (rpc(RUN, (0, 0, CHUNK + 1), prefill=1), "number of rows"),
+    (rpc(RUN, (0, 0, 9)), "number of rows"),
+    (rpc(RUN, (0, 0, 1), (1, 0, 1), prefill=1), "kind of step"),
+    (rpc(RUN, (0, 0, 5), (1, 0, 5), tentative=1), "number of rows"),
+    (rpc(RUN, (0, 0, 2**31 - 1)), "number of tokens"),
+    (rpc(RUN, (0, 0, 9), prefill=1, upcoming=CONTEXT - 8), "number of upcoming tokens"),
+    (rpc(RUN, (0, 0, 30), prefill=1, snapshots=[31]), "snapshot"),
+    (rpc(RUN, (0, 0, 30), prefill=1, snapshots=[3, 3]), "snapshot"),
+    (rpc(RUN, (0, 0, 5), snapshots=[3]), "snapshot"),
+    (rpc(RUN, (0, 0, 30), prefill=1, snapshot_count=9), "snapshot"),
+    (rpc(COMMIT, (0, 0, 1)), "number of rows to keep"),
+    (rpc(TRUNCATE, (-1, 0, 0)), "sequence"),
+    (rpc(HOLDS, (0, 0, 0)), "number of tokens"),
+    (rpc(RESTORE, (0, 0, CONTEXT + 1)), "number of tokens"),
+    (rpc(RESTORE, (0, 0, 2)) + bytes(8), "no checkpoint"),
+    (rpc(CPU_SHARE, share=float("nan")), "CPU share"),
+    (rpc(RUN, (0, 0, 1)) + struct.pack("<i", 10**6) + bytes(20_000), "outside the model's vocabulary"),
 ]
 
 
-def test_a_stage_hangs_up_on_a_wrong_request_and_dials_again(mocked):
+def test_a_stage_hangs_up_on_a_wrong_call_and_dials_again(mocked):
     coordinator, stage = mocked
-    for wrong, reason in WRONG_REQUESTS:
+    for wrong, reason in WRONG_CALLS:
         coordinator.welcome()
         coordinator.receive(READY)
         coordinator.send(DATA, wrong)
@@ -105,14 +105,14 @@ def test_a_lost_packet_ends_the_session(mocked):
     coordinator.welcome()
     coordinator.receive(READY)
     coordinator.serial += 1
-    coordinator.send(DATA, request(REPORT))
+    coordinator.send(DATA, rpc(REPORT))
     assert coordinator.receive(HANG_UP) == b"the connection broke"
 
 
-@pytest.mark.parametrize(("terms", "reason"), [({"chunk": 2**30}, "chunks of"), ({"sequences": 9}, "batch must be")])
-def test_a_stage_refuses_impossible_terms(mocked, terms, reason):
+@pytest.mark.parametrize(("settings", "reason"), [({"chunk": 2**30}, "chunks of"), ({"sequences": 9}, "batch must be")])
+def test_a_stage_refuses_impossible_settings(mocked, settings, reason):
     coordinator, stage = mocked
-    coordinator.welcome(**terms)
+    coordinator.welcome(**settings)
     assert stage.status() != 0
     assert reason in stage.log
 

@@ -14,6 +14,7 @@ import scripted
 from clients import openai_client
 from fixtures.vocabulary import CONTROL
 from scripted import CHAIN_FIRST, CONTEXT, REPLY, chain_text
+
 from serving import TIMEOUT_SECONDS, serve, wait_until
 
 ENDLESS = {"prompt": [2000], "temperature": 0}
@@ -82,7 +83,7 @@ def test_timings_count_only_decode_steps(server):
     assert timings["predicted_per_second"] * timings["predicted_ms"] == pytest.approx(4_000)
 
 
-def test_the_benchmark_driver_passes(server):
+def test_the_load_generator_passes(server):
     options = ("--port", str(server.port), "--prompts", "64,200", "--new", "8", "--rounds", "1")
     assert subprocess.check_output([sys.executable, drive.__file__, *options], text=True).count("decode") == 2
 

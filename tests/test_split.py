@@ -30,7 +30,7 @@ def emulated(emulated_gpu):
 @pytest.mark.parametrize("device", ["cpu", "gpu"], indirect=True)
 @pytest.mark.parametrize(("name", "layers"), SPLITS)
 def test_a_split_changes_no_bit(device, models, name, layers):
-    """Two chunks and a window."""
+    """Two chunks and a decode step."""
     model = models(name)
     tokens = model.tokens[:39]
     assert same_bits(
@@ -38,7 +38,7 @@ def test_a_split_changes_no_bit(device, models, name, layers):
     )
 
 
-@pytest.mark.parametrize("store", [(), ("--mmap-experts",)], ids=["arena", "mapped"])
+@pytest.mark.parametrize("store", [(), ("--mmap-experts",)], ids=["copied", "mapped"])
 def test_stages_on_one_card_change_no_bit(gpu, models, store):
     model = models("qwen3moe")
     tokens, twice = model.tokens[:27], replace(gpu, name="cuda:0,cuda:0", layer_split="3")
@@ -64,7 +64,7 @@ def test_sublayers_keep_their_numbers(cpu, models, tmp_path):
 @pytest.mark.parametrize("ceilings", ["256", "0,512", "512,256,0,256", ",,256"])
 @pytest.mark.parametrize("draft", [(), ("--draft",)], ids=["trunk", "draft"])
 def test_uneven_ceilings_agree(cpu, models, ceilings, draft):
-    """The first chunk leaves a capped stage a last piece that is only a window."""
+    """The first chunk leaves a capped stage a last piece that is only a decode step."""
     model = models("qwen4exp-odd")
     tokens, options = long_input(model, 1100), ("--exact", "--prefill", 772, *draft)
     got = cpu.split(1, 2, 3).logits(model, tokens, *options, env={"STRATA_PREFILL_MAX": ceilings})

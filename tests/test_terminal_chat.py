@@ -10,6 +10,7 @@ import pytest
 import scripted
 import talker
 from scripted import CONTEXT, REPLY
+
 from serving import TIMEOUT_SECONDS
 
 ANSWER = "Plain\x1b[31m\x9b text"
@@ -76,11 +77,11 @@ def test_a_paste_is_one_message(chat):
 
 
 def test_a_long_paste_is_whole(chat):
-    def tokens_read(lines):
+    def tokens_prefilled(lines):
         with chat() as terminal:
             return int(re.search(r"(\d+) read", terminal.enter("\x1b[200~" + "123456789\r" * lines + "0\x1b[201~"))[1])
 
-    assert tokens_read(300) - tokens_read(0) == 3000
+    assert tokens_prefilled(300) - tokens_prefilled(0) == 3000
 
 
 def test_ctrl_c_stops_a_reply_or_drops_a_line_and_the_chat_goes_on(chat):

@@ -7,8 +7,9 @@ import pytest
 import scripted
 from fixtures.vocabulary import TEMPLATE
 from scripted import chain_text
-from serving import CHAT, serve
 from test_agents import assert_prompt, call, note, say
+
+from serving import CHAT, serve
 
 MARK = "\ufeff"
 MANY = 300
@@ -75,10 +76,10 @@ def test_no_key_is_cut_short_or_hidden_in_a_comment(strata, parrot, tmp_path):
 
 def test_a_stage_key_may_be_binary_and_so_may_a_file_to_tokenize(cpu, strata, models, parrot, lab, tmp_path):
     (path := tmp_path / "bytes").write_bytes(bytes(range(32)))
-    driver = lab.start(
+    coordinator = lab.start(
         cpu, models("granitemoe"), "--remote-stage=127.0.0.1:0", "--remote-layers=0,1", "--stage-key", path
     )
-    driver.await_line("waiting on port")
+    coordinator.await_line("waiting on port")
     assert strata("tokenize", "-m", parrot.path, "--file", path).stdout.split() == list(map(str, range(32)))
 
 

@@ -87,12 +87,13 @@ def test_a_stage_reuses_its_part(lab, cpu, models, tmp_path):
 
 
 @pytest.mark.parametrize("old_side", ["coordinator", "stage"])
-def test_its_link_is_refused_by_version(lab, cpu, models, old_side):
+def test_its_protocol_is_refused_by_version(lab, cpu, models, old_side):
     model, address = models("qwen35moe"), lab.free_address()
     sides = {"coordinator": cpu, "stage": cpu, old_side: released(cpu)}
     coordinator = lab.start(lab.coordinator(sides["coordinator"], (address, "0,1")), model)
     stage = lab.stage(sides["stage"], model, address, "0,1")
-    versions = "1 on the coordinator and 2" if old_side == "coordinator" else "2 on the coordinator and 1"
+    first, second = (1, 2) if old_side == "coordinator" else (2, 1)
+    refusal = rf"version is {first} on the \w+ and {second} on the stage"  # each release in its own words
     assert stage.status() == 1
-    assert f"version is {versions} on the stage" in stage.log
-    coordinator.await_line(f"version is {versions} on the stage")
+    stage.await_line(refusal)
+    coordinator.await_line(refusal)
