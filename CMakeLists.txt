@@ -70,7 +70,7 @@ file(RELATIVE_PATH plugin_folder ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FU
 set_property(SOURCE src/remote/transport/cluster.c PROPERTY COMPILE_DEFINITIONS STRATA_PLUGIN_FOLDER="${plugin_folder}")
 pkg_check_modules(OPEN_MPI QUIET IMPORTED_TARGET ompi-c)
 if(OPEN_MPI_FOUND)
-    add_library(strata-mpi MODULE src/remote/transport/mpi_plugin.c src/base/clock.c)
+    add_library(strata-mpi MODULE src/remote/transport/mpi_plugin.c src/base/linux/clock.c src/base/linux/mutex.c)
     set_target_properties(strata-mpi PROPERTIES PREFIX "")
     target_include_directories(strata-mpi PRIVATE src)
     target_link_libraries(strata-mpi PkgConfig::OPEN_MPI Threads::Threads m)

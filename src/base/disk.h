@@ -1,36 +1,27 @@
-/* Paths, folders, and files that are written. */
+/* Folders, and files that are written. */
 #pragma once
 
-#include <limits.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include "base/error.h"
+#include "base/path.h"
 
-/* For use as `path_format(...).text`. One that would be too long is empty, so that any use of it fails. */
-struct path {
-    char text[PATH_MAX];
-};
-
-struct path path_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
-/* A file in Strata's part of the folder that an XDG variable names, or else of the usual one under HOME. */
-struct path path_of_own_file(const char *variable, const char *usual_folder, const char *name);
-
-struct path path_folder(const char *path);
-const char *path_last_part(const char *path);
-bool path_ends_with(const char *path, const char *ending);
+/* Whether anything is there, perhaps behind a link. errno has the cause if not. */
+bool disk_exists(const char *path);
+bool disk_has_folder(const char *path);
 
 /* Whether a regular file is there, perhaps behind a link. `bytes` may be NULL. */
 bool disk_has_file(const char *path, size_t *bytes);
 
-/* The path without links or dots; as it is, if it leads nowhere. */
-struct path path_resolve(const char *path);
-
 /* Calls `visit` with each name in a folder. */
 bool disk_list(const char *folder, void (*visit)(void *context, const char *name), void *context);
 
+/* errno has the cause of a failure of these. A rename replaces what had the new name. */
 bool disk_delete(const char *path);
+bool disk_rename(const char *path, const char *new_path);
+bool disk_make_link(const char *path, const char *target);
 
 /* Sets the time of a file's last write, in nanoseconds since 1970. Fails if there is no such file. */
 bool disk_set_time(const char *path, int64_t time);
@@ -51,10 +42,22 @@ bool disk_check_space(const char *folder, size_t bytes, const char *what, struct
 /* Records errno as the cause, and returns false. */
 bool disk_write_failed(const char *path, struct error *err);
 
+/* Opens a file for reading and writing, and makes it if need be. Returns a descriptor, or -1 with errno set. */
+int disk_open(const char *path);
+void disk_close(int descriptor);
+
+/* errno has the cause of a failure of these. Reading goes on from the last read, and `count` is 0 at the end. */
+bool disk_read(int descriptor, void *bytes, size_t room, size_t *count);
+bool disk_empty(int descriptor);
+bool disk_sync(int descriptor);
+
+/* Empties the stream's file if it is a regular one, and leaves a pipe or a device alone. */
+bool disk_empty_stream(FILE *stream);
+
 /* `path` is for the message. Any thread may call it. */
 bool disk_write(int descriptor, const char *path, const void *bytes, size_t length, size_t offset, struct error *err);
 
-/* Waits until no other process holds the lock. Returns a descriptor whose closing releases it, or -1. */
+/* Waits until no other process holds the lock. Returns a descriptor for disk_close, which releases it, or -1. */
 int disk_lock(const char *path, struct error *err);
 
 /* A file that takes its name only when it is complete, so that a failure or a kill leaves the old one as it was. */
@@ -67,11 +70,18 @@ struct new_file {
 
 bool new_file_create(struct new_file *file, const char *path, struct error *err);
 
+/* The same, with the permissions of the old file if there is one. Fails, perhaps without a message, unless that is a
+ * regular file which may be written, and no link. */
+bool new_file_create_like_old(struct new_file *file, const char *path, struct error *err);
+
 /* So that only its owner may read it. */
 bool new_file_make_private(const struct new_file *file, struct error *err);
 
 /* A path by which this process can open the unfinished file. */
 struct path new_file_readable_path(const struct new_file *file);
+
+/* A stream that writes the unfinished file, for fclose before new_file_finish. NULL with errno set on failure. */
+FILE *new_file_open_stream(const struct new_file *file);
 
 /* Publishes the file if `ok`, and otherwise discards it. Returns whether it was published. */
 bool new_file_finish(struct new_file *file, bool ok, struct error *err);

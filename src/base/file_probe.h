@@ -13,6 +13,3 @@ bool probe_begins_with(const char *path, const char *start);
 
 /* Whether two paths lead to one file or folder, or would once it is made. */
 bool probe_is_same(const char *first, const char *second);
-
-/* The path with its links resolved, or as it is if nothing is there. */
-struct path probe_target(const char *path);

@@ -3,11 +3,11 @@
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/printable.h"
+#include "base/terminal.h"
 
 #define BAR_WIDTH 24
 #define QUIET_SECONDS 0.5
@@ -102,7 +102,7 @@ void progress_update(struct progress *progress, size_t done)
     const double now = clock_seconds();
     if (current_level < LOG_NORMAL || now - progress->started < QUIET_SECONDS || done >= progress->total)
         return;
-    const bool terminal = isatty(STDERR_FILENO);
+    const bool terminal = is_terminal(stderr);
     if (progress->visible && now - progress->shown < (terminal ? TERMINAL_INTERVAL : FILE_INTERVAL))
         return;
     progress->shown = now;
@@ -121,7 +121,7 @@ void progress_update(struct progress *progress, size_t done)
 
 void progress_finish(struct progress *progress)
 {
-    if (progress->visible && isatty(STDERR_FILENO))
+    if (progress->visible && is_terminal(stderr))
         fputs("\r\033[K", stderr);
     progress->visible = false;
 }

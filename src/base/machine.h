@@ -9,6 +9,9 @@ int machine_default_threads(void);
 /* Logical CPUs in the affinity mask, within the quota. More busy threads than this must not spin. */
 int machine_usable_cpus(void);
 
+/* Logical CPUs that are online, whether or not this process may use them. */
+int machine_all_cpus(void);
+
 /* RAM that can be had without swapping, within the cgroup's limit. Reclaimable file cache counts as available. */
 size_t machine_available_memory(void);
 

@@ -1,29 +1,10 @@
 #include "base/peers.h"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <sys/socket.h>
-
 #include "base/clock.h"
-#include "base/numbers.h"
+#include "base/network.h"
 #include "base/thread.h"
 
 #define SWEEP_SECONDS 1.0
-
-static void set_option(int socket, int level, int option, int value)
-{
-    setsockopt(socket, level, option, &value, sizeof value);
-}
-
-/* A timeout on our own writes would start only once megabytes of buffer are full, and end only once a third of them is
- * free. The system sees every step of the peer's window. */
-void peers_limit_stalls(int listener, int seconds)
-{
-    set_option(listener, IPPROTO_TCP, TCP_USER_TIMEOUT, 1000 * seconds);
-    set_option(listener, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(listener, IPPROTO_TCP, TCP_KEEPIDLE, MAX(seconds / 2, 1));
-    set_option(listener, IPPROTO_TCP, TCP_KEEPINTVL, MAX(seconds / 8, 1));
-}
 
 static void *sweep(void *context)
 {
@@ -33,7 +14,7 @@ static void *sweep(void *context)
         const double now = clock_seconds();
         for (const struct peer *peer = peers->first; peer; peer = peer->next)
             if (peer->deadline <= now)
-                shutdown(peer->socket, SHUT_RDWR);
+                socket_shut_down(peer->socket);
         condition_wait_for(&peers->stopped, &peers->lock, SWEEP_SECONDS);
     }
     mutex_unlock(&peers->lock);
@@ -78,9 +59,9 @@ void peers_add(struct peers *peers, struct peer *peer)
 void peers_remove(struct peers *peers, const struct peer *peer)
 {
     mutex_lock(&peers->lock);
-    struct peer **link = &peers->first;
-    while (*link != peer)
-        link = &(*link)->next;
-    *link = peer->next;
+    struct peer **place = &peers->first;
+    while (*place != peer)
+        place = &(*place)->next;
+    *place = peer->next;
     mutex_unlock(&peers->lock);
 }

@@ -1,14 +1,11 @@
-/* Keeps a peer from holding a TCP connection for ever, by taking no data or by sending too little. */
+/* Keeps a peer from holding a TCP connection for ever, by sending too little. socket_limit_stalls deals with one
+ * that takes no data. */
 #pragma once
 
 #include <stdatomic.h>
 
 #include "base/error.h"
 #include "base/thread.h"
-
-/* Has the system end a connection of this listening socket once its peer has taken none of the waiting data for that
- * long, or has vanished. A connection on which nothing waits to be sent may stay quiet. */
-void peers_limit_stalls(int listener, int seconds);
 
 /* A connection that is shut down at its deadline, which wakes the thread that waits on it. */
 struct peer {

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "base/error.h"
+#include "base/relax_x86.h"
 
 struct thread {
     pthread_t handle;
@@ -14,6 +15,9 @@ struct thread {
 bool thread_start(struct thread *thread, const char *name, void *(*function)(void *), void *argument,
                   struct error *err);
 void thread_join(struct thread *thread);
+
+/* Offers this CPU to another thread that is ready to run. */
+void thread_yield(void);
 
 struct once {
     pthread_once_t state;

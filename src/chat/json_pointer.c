@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
+
 /* Undoes the escapes of a URI and of a JSON pointer, in place. */
 static void unescape(char *text)
 {
@@ -32,8 +34,8 @@ static const json_t *child_named(const json_t *parent, char *name)
 
 const json_t *json_pointer_follow(const json_t *root, char *pointer)
 {
-    const json_t *target = strcmp(strsep(&pointer, "/"), "#") == 0 ? root : NULL;
+    const json_t *target = strcmp(text_split_off(&pointer, "/"), "#") == 0 ? root : NULL;
     while (pointer)
-        target = child_named(target, strsep(&pointer, "/"));
+        target = child_named(target, text_split_off(&pointer, "/"));
     return target;
 }

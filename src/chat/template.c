@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/text.h"
+
 static bool find_source(const struct gguf *gguf, struct gguf_string *source)
 {
     return gguf_text(gguf_find(gguf, "tokenizer.chat_template"), 0, source) && source->length > 0;
@@ -15,7 +17,7 @@ bool chat_has_template(const struct gguf *gguf)
 
 static bool mentions(const struct chat_template *template, const char *text)
 {
-    return memmem(template->source.data, template->source.length, text, strlen(text)) != NULL;
+    return text_find_bytes(template->source.data, template->source.length, text, strlen(text)) != NULL;
 }
 
 bool chat_template_open(struct chat_template *template, const struct gguf *gguf, const struct tokenizer *tokenizer,

@@ -31,7 +31,7 @@ static bool load(struct chat_history *kept, struct error *err)
 
 static bool write_messages(History *messages, const struct new_file *file, struct error *err)
 {
-    FILE *stream = fopen(new_file_readable_path(file).text, "we");
+    FILE *stream = new_file_open_stream(file);
     if (!stream)
         return disk_write_failed(file->path, err);
     const bool written = history(messages, &(HistEvent){0}, H_SAVE_FP, stream) >= 0 && !ferror(stream);
@@ -41,7 +41,7 @@ static bool write_messages(History *messages, const struct new_file *file, struc
 /* The old file is replaced only by a complete one, so a full disk loses none of its messages. */
 static bool save(const struct chat_history *kept, struct error *err)
 {
-    const struct path path = probe_target(kept->file.text);
+    const struct path path = path_resolve(kept->file.text);
     if (probe_exists(path.text) && !probe_is_writable(path.text))
         return disk_write_failed(path.text, err);
     struct new_file file;

@@ -2,14 +2,12 @@
 
 #include <errno.h>
 #include <histedit.h>
-#include <langinfo.h>
-#include <locale.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 #include <wchar.h>
 
+#include "base/terminal.h"
 #include "base/text_file.h"
 #include "cli/chat_history.h"
 #include "cli/input.h"
@@ -73,8 +71,7 @@ static unsigned char insert_paste(EditLine *editor, wint_t key)
 static bool open_editor(struct chat_input *input, const char *history_option)
 {
     /* In another locale the editor would drop whatever is not ASCII. */
-    if (!setlocale(LC_CTYPE, "") || strcmp(nl_langinfo(CODESET), "UTF-8") != 0)
-        setlocale(LC_CTYPE, "C.UTF-8");
+    terminal_use_utf8();
     if (chat_history_open(&input->history, history_option))
         input->editor = el_init("strata", stdin, stderr, stderr);
     if (!input->editor)
@@ -102,7 +99,7 @@ static bool open_editor(struct chat_input *input, const char *history_option)
 struct chat_input *chat_input_open(const char *history, struct error *err)
 {
     struct chat_input *input = calloc(1, sizeof *input);
-    if (input && (!isatty(STDIN_FILENO) || !isatty(STDERR_FILENO) || open_editor(input, history)))
+    if (input && (!is_terminal(stdin) || !is_terminal(stderr) || open_editor(input, history)))
         return input;
     chat_input_close(input);
     (void)error_no_memory(err, "the line editor");

@@ -2,13 +2,13 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "base/buffer.h"
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/numbers.h"
+#include "base/pages.h"
 #include "base/printable.h"
-#include "base/text_file.h"
 #include "cli/command.h"
 #include "cli/doctor/catalogue.h"
 #include "cli/doctor/probes.h"
@@ -19,8 +19,6 @@
 
 /* Between what PCIe 3.0 gives on four lanes and on eight. */
 #define NARROW_LINK_RATE 4.5e9
-
-#define HUGE_PAGE_SETTING "/sys/kernel/mm/transparent_hugepage/enabled"
 
 struct checkup {
     const struct options *options;
@@ -62,16 +60,6 @@ static void examine_cpu(struct checkup *checkup)
                      "the host's CPU type through");
 }
 
-static bool refuses_huge_pages(void)
-{
-    struct buffer setting = {0};
-    struct error absent;
-    const bool refused =
-        file_read_all(HUGE_PAGE_SETTING, &setting, &absent) && setting.data && strstr(setting.data, "[never]");
-    buffer_free(&setting);
-    return refused;
-}
-
 /* --ram may promise more than there is. */
 static size_t ram_for_probes(const struct checkup *checkup)
 {
@@ -86,10 +74,9 @@ static bool examine_ram(struct checkup *checkup, struct error *err)
         return false;
     print_row("RAM", "%s available; the cores read it at %.1f GB/s", size_text(machine_available_memory()).text,
               rate / 1e9);
-    if (refuses_huge_pages())
-        note_problem(checkup,
-                     "Huge pages are off, which slows loading and the CPU's experts; as root: echo madvise > %s",
-                     HUGE_PAGE_SETTING);
+    const char *advice = pages_huge_advice();
+    if (advice)
+        note_problem(checkup, "Huge pages are off, which slows loading and the CPU's experts; %s", advice);
     return true;
 }
 
@@ -178,7 +165,7 @@ static void examine_disk(struct checkup *checkup)
 {
     const struct path cache = hub_cache_folder();
     struct path folder = cache;
-    while (access(folder.text, F_OK) != 0 && strcmp(folder.text, ".") != 0 && strcmp(folder.text, "/") != 0)
+    while (!disk_exists(folder.text) && strcmp(folder.text, path_folder(folder.text).text) != 0)
         folder = path_folder(folder.text);
     const size_t available = disk_free_bytes(folder.text), assumed = checkup->options->assumed.disk;
     print_row("Disk", "%s free for downloads, in %s",

@@ -4,24 +4,24 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
+#include "base/signals.h"
+
 #define EXIT_SIGNALLED 128
 
 atomic_bool interrupt_received;
 static atomic_int caught;
 static atomic_bool typed;
 
-static void note_signal(int signal_number, siginfo_t *info, void *context)
+static void note_signal(int signal_number, bool was_typed)
 {
-    (void)context;
     atomic_store(&caught, signal_number);
-    atomic_store(&typed, info->si_code == SI_KERNEL);
+    atomic_store(&typed, was_typed);
     atomic_store(&interrupt_received, true);
 }
 
 void interrupt_catch(int signal_number)
 {
-    const struct sigaction action = {.sa_sigaction = note_signal, .sa_flags = SA_SIGINFO | SA_RESTART | SA_RESETHAND};
-    sigaction(signal_number, &action, NULL);
+    signals_catch_once(signal_number, note_signal);
 }
 
 void interrupt_exit_if_received(void)

@@ -1,14 +1,14 @@
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "base/bus_error.h"
+#include "base/disk.h"
 #include "base/log.h"
 #include "base/nearest.h"
 #include "base/printable.h"
+#include "base/signals.h"
 #include "base/standard_input.h"
-#include "cli/bus_error.h"
 #include "cli/help.h"
 #include "cli/output.h"
 #include "cli/stage.h"
@@ -57,7 +57,7 @@ static bool read_call(const struct command *command, int count, char *const *arg
 static bool run_on_local_model(const struct command *command, struct options *options, struct error *err)
 {
     char *pulled = NULL;
-    if (options->engine.model && access(options->engine.model, F_OK) != 0 && hub_is_model_name(options->engine.model)) {
+    if (options->engine.model && !disk_exists(options->engine.model) && hub_is_model_name(options->engine.model)) {
         options->engine.model = pulled = hub_pull(options->engine.model, err);
         if (!pulled)
             return false;
@@ -108,9 +108,7 @@ static bool dispatch(int count, char *const *arguments, struct error *err)
 int main(int argc, char **argv)
 {
     standard_streams_reserve();
-    /* A closed pipe, or a limit on the size of files, is then a failed write like any other. */
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
+    signals_ignore_for_writes();
     bus_error_catch();
     struct error err = {0};
     if (dispatch(argc - 1, argv + 1, &err) && output_flush_standard(&err))

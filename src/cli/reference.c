@@ -1,6 +1,6 @@
-#include <strings.h>
 
 #include "base/numbers.h"
+#include "base/text.h"
 #include "cli/command.h"
 #include "cli/reference/formats.h"
 
@@ -16,7 +16,7 @@ static bool print_reference(struct options *options, struct error *err)
 {
     (void)err;
     for (size_t i = 0; i < COUNT_OF(formats); i++)
-        if (strcasecmp(options->format, formats[i].name) == 0)
+        if (text_equal_caseless(options->format, formats[i].name))
             formats[i].print();
     return true;
 }

@@ -2,14 +2,14 @@
 
 #include <ctype.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/disk.h"
 #include "base/numbers.h"
+#include "base/text.h"
 
 bool file_name_starts_with(const char *text, const char *start)
 {
-    return strncasecmp(text, start, strlen(start)) == 0;
+    return text_equal_caseless_within(text, start, strlen(start));
 }
 
 static bool begins_quantised_type(const char *text)
@@ -38,7 +38,7 @@ static bool begins_word(const char *text, const char *at)
 /* A version number may follow the word. */
 static bool has_word(const char *text, const char *word)
 {
-    for (const char *at = text; (at = strcasestr(at, word)); at++)
+    for (const char *at = text; (at = text_find_caseless(at, word)); at++)
         if (begins_word(text, at) && !isalpha((unsigned char)at[strlen(word)]))
             return true;
     return false;
@@ -53,12 +53,12 @@ static bool is_importance_matrix(const char *path)
     for (const char *at = path; *at; at++)
         if (begins_word(path, at) && begins_quantised_type(at))
             return false;
-    return strcasestr(name, "imatrix");
+    return text_find_caseless(name, "imatrix");
 }
 
 static bool is_unused_companion(const char *path)
 {
-    return strcasestr(path, "mmproj") || has_word(path, "dflash") || has_word(path, "dspark") ||
+    return text_find_caseless(path, "mmproj") || has_word(path, "dflash") || has_word(path, "dspark") ||
            has_word(path, "eagle3") || is_importance_matrix(path);
 }
 
@@ -71,7 +71,7 @@ enum file_role file_name_role(const char *path)
         return FILE_DRAFT_SIDECAR;
     if (file_name_starts_with(name, NGRAM_TABLE_PREFIX))
         return FILE_NGRAM_TABLE;
-    if (file_name_starts_with(path, "mtp/") || strcasestr(path, "/mtp/"))
+    if (file_name_starts_with(path, "mtp/") || text_find_caseless(path, "/mtp/"))
         return FILE_OTHER;
     /* In capitals, MTP marks a whole model that includes its draft layer. */
     const bool is_doubtful = strstr(name, DRAFT_SIDECAR_PREFIX) || has_word(path, "eagle") || has_word(path, "draft");

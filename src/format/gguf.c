@@ -7,8 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "base/disk.h"
 #include "format/gguf_extents.h"
 #include "format/gguf_shard.h"
 
@@ -61,13 +61,11 @@ static bool read_split(const struct gguf_shard *shard, struct split *split, stru
 }
 
 /* Writes the set's path up to the shard number. A link of any name may lead to a shard. */
-static bool find_stem(const char *path, const struct split *split, char stem[PATH_MAX], struct error *err)
+static bool find_stem(const char *path, const struct split *split, char stem[MAX_PATH_BYTES], struct error *err)
 {
     struct gguf_shard_name name;
-    snprintf(stem, PATH_MAX, "%s", path);
-    const bool named =
-        gguf_parse_shard_name(stem, &name) || (realpath(path, stem) && gguf_parse_shard_name(stem, &name));
-    if (!named || name.number != split->index + 1 || name.count != split->count)
+    snprintf(stem, MAX_PATH_BYTES, "%s", gguf_parse_shard_name(path, &name) ? path : path_resolve(path).text);
+    if (!gguf_parse_shard_name(stem, &name) || name.number != split->index + 1 || name.count != split->count)
         return error_set(err, ERROR_BAD_MODEL,
                          "%s is shard %d of %d, so its name must end in " SHARD_SUFFIX " for the others to be found; "
                          "restore the names that the shards were downloaded with",
@@ -77,7 +75,7 @@ static bool find_stem(const char *path, const struct split *split, char stem[PAT
 }
 
 struct shard_path {
-    char text[PATH_MAX + 32];
+    char text[MAX_PATH_BYTES + 32];
 };
 
 static struct shard_path shard_path(const char *stem, int index, int count)
@@ -91,7 +89,7 @@ static bool check_all_present(const char *stem, int count, struct error *err)
 {
     int first = 0, missing = 0;
     for (int i = 0; i < count; i++)
-        if (access(shard_path(stem, i, count).text, F_OK) != 0 && errno == ENOENT && missing++ == 0)
+        if (!disk_exists(shard_path(stem, i, count).text) && errno == ENOENT && missing++ == 0)
             first = i;
     if (missing == 1)
         return error_set(err, ERROR_BAD_MODEL, "shard %d of %d is missing: %s; download it into the same folder",
@@ -128,7 +126,7 @@ static size_t count_tensors(const struct gguf *gguf)
 /* Replaces the one shard that the user named with the whole of its set. */
 static bool open_set(struct gguf *gguf, const char *path, struct split split, struct error *err)
 {
-    char stem[PATH_MAX];
+    char stem[MAX_PATH_BYTES];
     const uint16_t count = (uint16_t)split.count;
     if (!find_stem(path, &split, stem, err) || !check_all_present(stem, count, err))
         return false;

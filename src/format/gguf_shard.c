@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
+#include "base/disk.h"
 #include "base/numbers.h"
 #include "format/gguf_extents.h"
 
@@ -68,8 +68,11 @@ static bool read_name(struct reader *reader, const char **out)
     if (!readable)
         return error_set(reader->err, ERROR_BAD_MODEL, "the %zu bytes at byte %zu are not a name" DAMAGED, name.length,
                          start);
-    *out = strndup(name.data, name.length);
-    return *out || error_no_memory(reader->err, "the header");
+    char *copy = calloc(name.length + 1, 1);
+    if (!copy)
+        return error_no_memory(reader->err, "the header");
+    *out = memcpy(copy, name.data, name.length);
+    return true;
 }
 
 static void *allocate_entries(struct reader *reader, uint64_t count, uint64_t limit, size_t size, const char *what)
@@ -330,8 +333,7 @@ static bool read_header(struct gguf_shard *shard, struct error *err)
 
 bool gguf_shard_open(struct gguf_shard *shard, const char *path, struct error *err)
 {
-    struct stat status;
-    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+    if (disk_has_folder(path))
         return error_set(err, ERROR_BAD_MODEL,
                          "%s is a folder; give a .gguf file, or make one from safetensors with `strata convert`", path);
     if (!file_map(&shard->file, path, err))

@@ -2,10 +2,10 @@
 
 #include <math.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/log.h"
 #include "base/numbers.h"
+#include "base/text.h"
 #include "format/tokenizer.h"
 #include "hub/convert/metadata.h"
 #include "hub/convert/tensors.h"
@@ -32,7 +32,7 @@ struct conversion {
 static const struct target *find_target(const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(targets); i++)
-        if (!name || strcasecmp(name, quant_traits(targets[i].type)->name) == 0)
+        if (!name || text_equal_caseless(name, quant_traits(targets[i].type)->name))
             return &targets[i];
     return NULL;
 }
@@ -51,8 +51,8 @@ static float llama3_rope_factor(const struct checkpoint_config *config, size_t p
     const double high = checkpoint_real(config->rope, "high_freq_factor", 4);
     const double context = checkpoint_real(config->rope, "original_max_position_embeddings", 8192);
     const double frequency = pow(config->rope_base, -2.0 * (double)pair / (double)config->sizes[DIM_ROPE]);
-    const double turns = context * frequency / (2 * M_PI);
-    const double fastness = fmin(fmax((turns - low) / (high - low), 0), 1);
+    const double rotations = context * frequency / (2 * M_PI);
+    const double fastness = fmin(fmax((rotations - low) / (high - low), 0), 1);
     return (float)(1 / ((1 - fastness) / factor + fastness));
 }
 

@@ -1,9 +1,7 @@
 #include "hub/pull.h"
 
-#include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "format/gguf.h"
 #include "hub/convert.h"
@@ -61,17 +59,24 @@ static bool find_in_snapshot(struct pull *pull, const char *snapshot)
     return found;
 }
 
+struct search {
+    struct pull *pull;
+    bool found;
+};
+
+static void search_snapshot(void *context, const char *commit)
+{
+    struct search *search = context;
+    if (!search->found && commit[0] != '.')
+        search->found = find_in_snapshot(search->pull, hub_cache_snapshot(&search->pull->cache, commit).text);
+}
+
 /* Pulling one type of a repository that has changed leaves its other types in older snapshots. */
 static bool find_in_any_snapshot(struct pull *pull)
 {
-    DIR *snapshots = opendir(hub_cache_snapshot(&pull->cache, "").text);
-    if (!snapshots)
-        return false;
-    bool found = false;
-    for (const struct dirent *entry; !found && (entry = readdir(snapshots));)
-        found = entry->d_name[0] != '.' && find_in_snapshot(pull, hub_cache_snapshot(&pull->cache, entry->d_name).text);
-    closedir(snapshots);
-    return found;
+    struct search search = {.pull = pull};
+    disk_list(hub_cache_snapshot(&pull->cache, "").text, search_snapshot, &search);
+    return search.found;
 }
 
 static bool find_cached(struct pull *pull)
@@ -120,7 +125,7 @@ static bool convert_snapshot(struct pull *pull, const char *snapshot, struct err
         return false;
     /* Another process may have made it while this one waited. */
     const bool ok = opens(path) || (disk_make_parents(path, err) && hub_convert(snapshot, path, pull->type, err));
-    close(lock);
+    disk_close(lock);
     return ok;
 }
 

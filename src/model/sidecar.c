@@ -1,13 +1,12 @@
 #include "model/sidecar.h"
 
-#include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/buffer.h"
 #include "base/disk.h"
 #include "base/numbers.h"
+#include "base/text.h"
 #include "format/gguf.h"
 
 #define FOLDER "MTP"
@@ -53,7 +52,7 @@ static struct likeness likeness(const char *sidecar, const char *model)
     int words = 0;
     for (; !ends_title(ours); ours = next_word(ours), theirs = next_word(theirs), words++) {
         const size_t length = strcspn(ours, SEPARATORS);
-        if (length != strcspn(theirs, SEPARATORS) || strncasecmp(ours, theirs, length) != 0)
+        if (length != strcspn(theirs, SEPARATORS) || !text_equal_caseless_within(ours, theirs, length))
             break;
     }
     return (struct likeness){words, ends_title(ours) && ends_title(theirs)};
@@ -94,14 +93,14 @@ static bool is_candidate(const char *sidecar, const char *model, enum file_role 
 static int preference_of(const char *sidecar)
 {
     const char *name = path_last_part(sidecar);
-    const int type = strcasestr(name, "Q8_0") ? 2 : strcasestr(name, "Q4_K_M") ? 1 : 0;
-    return type + (strcasestr(name, "shared") ? PREFERENCES / 2 : 0);
+    const int type = text_find_caseless(name, "Q8_0") ? 2 : text_find_caseless(name, "Q4_K_M") ? 1 : 0;
+    return type + (text_find_caseless(name, "shared") ? PREFERENCES / 2 : 0);
 }
 
 static int rank_of(const char *sidecar, const char *model, enum file_role role)
 {
     const int closeness = role == FILE_DRAFT_SIDECAR ? likeness(sidecar, model).words
-                                                     : strcasecmp(stem_of(sidecar).text, stem_of(model).text) == 0;
+                                                     : text_equal_caseless(stem_of(sidecar).text, stem_of(model).text);
     return closeness * PREFERENCES + preference_of(sidecar);
 }
 
@@ -126,22 +125,20 @@ size_t sidecar_choose(const char *model_path, enum file_role role, const char *c
     return best;
 }
 
-/* Appends the path of each GGUF file with its NUL, and returns how many. */
-static size_t list_folder(const char *folder, struct buffer *names)
+struct gguf_files {
+    const char *folder;  /* that is being listed */
+    struct buffer paths; /* each with its NUL */
+    size_t count;
+};
+
+static void add_if_gguf(void *context, const char *name)
 {
-    DIR *directory = opendir(folder);
-    if (!directory)
-        return 0;
-    size_t count = 0;
-    for (const struct dirent *entry; (entry = readdir(directory));) {
-        const struct path path = path_format("%s/%s", folder, entry->d_name);
-        if (path_ends_with(path.text, ".gguf") && disk_has_file(path.text, NULL)) {
-            buffer_append(names, path.text, strlen(path.text) + 1);
-            count++;
-        }
+    struct gguf_files *files = context;
+    const struct path path = path_format("%s/%s", files->folder, name);
+    if (path_ends_with(path.text, ".gguf") && disk_has_file(path.text, NULL)) {
+        buffer_append(&files->paths, path.text, strlen(path.text) + 1);
+        files->count++;
     }
-    closedir(directory);
-    return count;
 }
 
 static char *choose_listed(const char *model_path, enum file_role role, const char *names, size_t count)
@@ -160,18 +157,20 @@ static char *choose_listed(const char *model_path, enum file_role role, const ch
 char *sidecar_find(const char *model_path, enum file_role role)
 {
     /* Only the folder is resolved: in the hub's cache the file is a link to a blob that has no telling name. */
-    struct path home;
-    if (!realpath(path_folder(model_path).text, home.text))
+    const struct path home = path_resolve(path_folder(model_path).text);
+    if (!disk_exists(home.text))
         return NULL;
     const struct path above = path_folder(home.text);
     const struct path folders[] = {home, path_format("%s/" FOLDER, home.text), above,
                                    path_format("%s/" FOLDER, above.text)};
-    struct buffer names = {0};
-    size_t count = 0;
-    for (size_t i = 0; i < COUNT_OF(folders); i++)
-        count += list_folder(folders[i].text, &names);
+    struct gguf_files files = {0};
+    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+        files.folder = folders[i].text;
+        disk_list(files.folder, add_if_gguf, &files);
+    }
     const struct path model = path_format("%s/%s", home.text, path_last_part(model_path));
-    char *path = count && !names.failed ? choose_listed(model.text, role, names.data, count) : NULL;
-    buffer_free(&names);
+    char *path =
+        files.count && !files.paths.failed ? choose_listed(model.text, role, files.paths.data, files.count) : NULL;
+    buffer_free(&files.paths);
     return path;
 }

@@ -1,13 +1,13 @@
 /* Turns an option's text into its value. */
 #include <errno.h>
 #include <limits.h>
-#include <locale.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/text.h"
 #include "options/options.h"
 
 #define DIGITS "0123456789"
@@ -24,7 +24,7 @@ static bool has_word(const char *words, const char *text)
 {
     while (*words) {
         const size_t length = strcspn(words, "|");
-        if (length == strlen(text) && strncasecmp(words, text, length) == 0)
+        if (length == strlen(text) && text_equal_caseless_within(words, text, length))
             return true;
         words += length + (words[length] == '|');
     }
@@ -39,15 +39,10 @@ static bool read_integer(const char *text, int64_t *value)
     return *digits && !digits[strspn(digits, DIGITS)] && errno == 0;
 }
 
-/* Returns what follows a plain decimal number, or NULL. The locale of a program that embeds us plays no part. */
+/* Returns what follows a plain decimal number, or NULL. */
 static const char *read_real(const char *text, double *value)
 {
-    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
-    if (!plain)
-        return NULL;
-    char *end;
-    *value = strtod_l(text, &end, plain);
-    freelocale(plain);
+    const char *end = text_to_real(text, value);
     return end > text && end <= text + strspn(text, DIGITS ".+-eE") && isfinite(*value) ? end : NULL;
 }
 
@@ -196,7 +191,7 @@ static bool parse_stage_values(struct setting s, struct stage_values *field, str
     struct stage_values list = {.is_given = true};
     const bool is_auto = s.row->initial && strcmp(s.text, "auto") == 0;
     for (const char *next = is_auto ? NULL : s.text; next;) {
-        const char *start = next + strspn(next, " \t"), *end = strchrnul(start, ',');
+        const char *start = next + strspn(next, " \t"), *end = start + strcspn(start, ",");
         next = *end ? end + 1 : NULL;
         while (end > start && strchr(" \t\r", end[-1]))
             end--;
@@ -216,7 +211,7 @@ static bool parse_stage_values(struct setting s, struct stage_values *field, str
 static bool parse_range(struct setting s, struct layer_ranges *field, struct error *err)
 {
     char first_text[LONGEST_ITEM + 1];
-    const char *comma = strchrnul(s.text, ',');
+    const char *comma = s.text + strcspn(s.text, ",");
     snprintf(first_text, sizeof first_text, "%.*s", (int)(comma - s.text), s.text);
     int64_t first, end;
     if (!*comma || !read_integer(first_text, &first) || !read_integer(comma + 1, &end) || first < 0 || end > INT_MAX)

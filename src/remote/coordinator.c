@@ -1,9 +1,9 @@
 #include "remote/coordinator.h"
 
 #include <stdio.h>
-#include <unistd.h>
 
 #include "base/clock.h"
+#include "base/network.h"
 #include "base/numbers.h"
 #include "base/printable.h"
 #include "engine/internals.h"
@@ -39,7 +39,7 @@ static void tell_how_to_call(const struct coordinator *coordinator, struct tcp_a
     const struct engine_options *options = coordinator->options;
     const int port = address.port;
     if (!*address.host || strcmp(address.host, "0.0.0.0") == 0)
-        gethostname(address.host, sizeof address.host - 1);
+        network_host_name(address.host, sizeof address.host);
     log_info("waiting on port %d for a stage with layers %d to %d", port, span.first, span.end - 1);
     if (options->stage_key)
         log_info("  copy %s to its PC, and run there:", shell_word(options->stage_key).text);

@@ -3,12 +3,12 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <sys/random.h>
 
 #include "base/activity.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/numbers.h"
+#include "base/random.h"
 #include "remote/handshake.h"
 
 #define PULSE_SECONDS 0.1
@@ -208,7 +208,7 @@ static bool take(struct connection *connection, struct packet *packet)
 static uint64_t draw_session_id(void)
 {
     uint64_t id = 0;
-    if (getrandom(&id, sizeof id, 0) != sizeof id)
+    if (!random_bytes(&id, sizeof id))
         id = (uint64_t)(clock_seconds() * 1e9);
     return id | 1;
 }

@@ -1,7 +1,5 @@
 #include "remote/ranks.h"
 
-#include <unistd.h>
-
 #include "base/machine.h"
 #include "base/numbers.h"
 #include "engine/plan/division.h"
@@ -114,7 +112,7 @@ bool ranks_assign(const struct cluster_ops *cluster, struct cluster_place place,
 {
     if (!check_options(options, place.ranks, err))
         return false;
-    if (options->threads == OPTION_AUTO && machine_default_threads() == 1 && sysconf(_SC_NPROCESSORS_ONLN) > 2)
+    if (options->threads == OPTION_AUTO && machine_default_threads() == 1 && machine_all_cpus() > 2)
         log_warning("rank %d may use only one core; give mpirun --bind-to none", place.rank);
     choose_device(options, place);
     struct rank_memory own, memories[MAX_RANKS];

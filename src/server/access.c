@@ -1,11 +1,11 @@
 #include "server/access.h"
 
-#include <arpa/inet.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/log.h"
+#include "base/network.h"
+#include "base/text.h"
 #include "base/text_file.h"
 
 #define BLANKS " \t\r\n"
@@ -34,7 +34,7 @@ static bool read_key_file(struct access *access, const char *path, struct error 
     struct buffer text = {0};
     bool ok = file_read_text(path, &text, err);
     for (char *rest = text.data; ok && rest;) {
-        const char *line = trim(strsep(&rest, "\r\n"));
+        const char *line = trim(text_split_off(&rest, "\r\n"));
         if (*line && *line != '#')
             ok = add_key(access, line, path, err);
     }
@@ -64,7 +64,7 @@ static bool check_lists(const struct options *options, struct error *err)
 bool access_init(struct access *access, const struct options *options, struct error *err)
 {
     *access = (struct access){.options = options};
-    gethostname(access->machine, sizeof access->machine - 1);
+    network_host_name(access->machine, sizeof access->machine);
     return check_lists(options, err) &&
            (!options->server.api_key || add_key(access, options->server.api_key, "--api-key", err)) &&
            (!options->server.api_key_file || read_key_file(access, options->server.api_key_file, err));
@@ -122,7 +122,7 @@ static const char *bearer_token(const struct http_request *request)
 {
     static const char scheme[] = "Bearer ";
     const char *value = http_header(request, "Authorization");
-    if (!value || strncasecmp(value, scheme, strlen(scheme)) != 0)
+    if (!value || !text_equal_caseless_within(value, scheme, strlen(scheme)))
         return NULL;
     value += strlen(scheme);
     return value + strspn(value, " ");
@@ -154,7 +154,7 @@ struct owner access_owner(const struct access *access, const struct http_request
 static bool is_listed(const struct option_list *list, const char *item)
 {
     for (int i = 0; i < list->count; i++)
-        if (strcasecmp(list->items[i], item) == 0)
+        if (text_equal_caseless(list->items[i], item))
             return true;
     return false;
 }
@@ -176,9 +176,7 @@ static bool is_own_name(const struct access *access, const char *name)
     snprintf(local, sizeof local, "%s.local", access->machine);
     const struct option_list own = {
         {"localhost", "host.docker.internal", access->machine, local, access->options->server.host}, .count = 5};
-    struct in6_addr address;
-    return inet_pton(AF_INET, name, &address) == 1 || inet_pton(AF_INET6, name, &address) == 1 ||
-           is_listed(&own, name) || is_listed(&access->options->server.allowed_hosts, name);
+    return network_is_address(name) || is_listed(&own, name) || is_listed(&access->options->server.allowed_hosts, name);
 }
 
 /* A page can point its own name at this machine, and would then count as our origin. It cannot hide that name. */
@@ -204,7 +202,7 @@ static bool check_origin(const struct access *access, const char *origin, const 
     if (!origin || shares_with(access, origin))
         return true;
     const char *mark = strstr(origin, SCHEME_END);
-    return (mark && host && strcasecmp(mark + strlen(SCHEME_END), host) == 0) ||
+    return (mark && host && text_equal_caseless(mark + strlen(SCHEME_END), host)) ||
            error_set(err, ERROR_USAGE, "pages from %.200s may not use the server; start it with --cors to let them",
                      origin);
 }

@@ -3,15 +3,14 @@
 #include <assert.h>
 #include <math.h>
 #include <microhttpd.h>
-#include <poll.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/network.h"
 #include "base/numbers.h"
 #include "base/peers.h"
 #include "base/printable.h"
@@ -84,8 +83,7 @@ static void renew_deadline(struct client *client)
 bool http_client_left(const struct http_request *request)
 {
     /* The library does not look at the socket while a handler waits. */
-    const int socket = socket_of(((const struct exchange *)request)->connection);
-    return poll(&(struct pollfd){.fd = socket, .events = POLLRDHUP}, 1, 0) > 0;
+    return socket_peer_left(socket_of(((const struct exchange *)request)->connection));
 }
 
 bool http_is_answered(const struct http_request *request)
@@ -323,7 +321,7 @@ static struct MHD_Daemon *start_daemon(struct http_server *server, int listener)
 struct http_server *http_start(int listener, struct http_handler handler, struct error *err)
 {
     json_object_seed(0); /* before there are threads */
-    peers_limit_stalls(listener, PATIENCE_SECONDS);
+    socket_limit_stalls(listener, PATIENCE_SECONDS);
     struct http_server *server = calloc(1, sizeof *server);
     if (server && peers_start(&server->peers, err)) {
         server->handler = handler;
@@ -333,7 +331,7 @@ struct http_server *http_start(int listener, struct http_handler handler, struct
         peers_stop(&server->peers);
     }
     free(server);
-    close(listener);
+    socket_close(listener);
     error_record(err, ERROR_IO, "cannot start the HTTP server; check the limits on memory, threads and open files");
     return NULL;
 }

@@ -11,7 +11,7 @@
 
 #include <cmocka.h>
 
-#include "base/cgroup.h"
+#include "base/linux/cgroup.h"
 #include "base/machine.h"
 #include "base/numbers.h"
 #include "base/pages.h"

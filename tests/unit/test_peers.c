@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/network.h"
 #include "base/peers.h"
 
 struct pair {
@@ -23,7 +24,7 @@ static struct pair connect_pair(int stall_seconds)
     const int listener = socket(AF_INET, SOCK_STREAM, 0), theirs = socket(AF_INET, SOCK_STREAM, 0);
     assert_int_equal(bind(listener, (struct sockaddr *)&address, sizeof address), 0);
     assert_int_equal(listen(listener, 1), 0);
-    peers_limit_stalls(listener, stall_seconds);
+    socket_limit_stalls(listener, stall_seconds);
     assert_int_equal(getsockname(listener, (struct sockaddr *)&address, &(socklen_t){sizeof address}), 0);
     assert_int_equal(connect(theirs, (struct sockaddr *)&address, sizeof address), 0);
     const struct pair pair = {accept(listener, NULL, NULL), theirs};

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/text.h"
 #include "chat/calls/repair.h"
 #include "chat/json_pointer.h"
 #include "chat/json_types.h"
@@ -75,7 +76,8 @@ static unsigned find_types(struct search *search, const json_t *schema, const ch
 static bool has_key(const struct buffer *json, const char *key, size_t length)
 {
     const char *end = json->data + json->length;
-    for (const char *at = json->data; at && (at = memmem(at, (size_t)(end - at), key, length)) && at < end; at++)
+    for (const char *at = json->data; at && (at = text_find_bytes(at, (size_t)(end - at), key, length)) && at < end;
+         at++)
         if (at > json->data && at[-1] == '"' && strncmp(at + length, "\":", 2) == 0)
             return true;
     return false;

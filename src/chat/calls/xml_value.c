@@ -3,6 +3,7 @@
  * candidate. It is ruled out if a later </parameter> would be left with nothing to close. */
 #include <string.h>
 
+#include "base/text.h"
 #include "chat/calls/arguments.h"
 #include "chat/calls/reading.h"
 #include "chat/calls/xml_tags.h"
@@ -57,7 +58,7 @@ static bool is_nested(const struct call *call)
 
 static bool value_holds(const struct call *call, size_t end, const char *text, size_t length)
 {
-    return memmem(call->source.data + call->value_start, end - call->value_start, text, length);
+    return text_find_bytes(call->source.data + call->value_start, end - call->value_start, text, length);
 }
 
 /* Whether a closing tag pairs with an opening one in the value, as in HTML. */

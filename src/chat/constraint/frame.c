@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/text.h"
 #include "chat/json_text.h"
 
 /* Scanning this many bytes is one unit of the matcher's work. */
@@ -152,7 +153,7 @@ static bool repeats_tag(const struct frame *frame, const char *text, size_t leng
     for (uint32_t i = 0; i < members->count; i++)
         if (members->items[i].length >= length && memcmp(members->items[i].text, tag, length) == 0)
             return true;
-    return memmem(text + frame->opening, frame->start - frame->opening, tag, length);
+    return text_find_bytes(text + frame->opening, frame->start - frame->opening, tag, length);
 }
 
 bool frame_repeats(const struct frame *frame, const struct buffer *text, bool ended, uint64_t *work)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/sort.h"
 
 /* A list that takes more of the matcher's work than this ends early. Only very ambiguous schemas get there. */
 #define MAX_LIST_WORK 4000000
@@ -92,7 +93,7 @@ static bool build(struct token_trie *trie, int32_t *ids, int vocabulary, struct 
             ids[count++] = id;
         bytes += trie->texts[id].length;
     }
-    qsort_r(ids, count, sizeof *ids, compare_texts, trie->texts);
+    sort_with(ids, count, sizeof *ids, compare_texts, trie->texts);
     trie->nodes = calloc(bytes + 1, sizeof *trie->nodes);
     if (!trie->nodes)
         return error_no_memory(err, "the token trie");

@@ -1,6 +1,7 @@
 /* The global functions, and the methods of a dict. */
 #include <time.h>
 
+#include "base/calendar.h"
 #include "chat/jinja/builtins.h"
 #include "chat/jinja/print.h"
 
@@ -18,7 +19,7 @@ static struct value strftime_now(const struct call *call)
     char *terminated = memcpy(jinja_allocate(run, format.length + 1, 1), format.data, format.length);
     char *date = jinja_allocate(run, MAX_DATE, 1);
     struct tm now;
-    if (!localtime_r(&(time_t){time(NULL)}, &now))
+    if (!calendar_local(time(NULL), &now))
         jinja_fail(run, "the system has no date");
     const size_t length = strftime(date, MAX_DATE, terminated, &now);
     return string_value(jinja_quote(run, (struct text){.data = date, .length = length}));

@@ -6,6 +6,7 @@
 #include <utf8proc.h>
 
 #include "base/numbers.h"
+#include "base/text.h"
 
 #define MAX_TEXT (32 * MIB)
 
@@ -28,7 +29,7 @@ int jinja_compare_text(struct run *run, struct text a, struct text b)
 
 size_t jinja_find(struct run *run, struct text text, struct text needle, size_t start)
 {
-    const char *found = memmem(text.data + start, text.length - start, needle.data, needle.length);
+    const char *found = text_find_bytes(text.data + start, text.length - start, needle.data, needle.length);
     const size_t end = found ? (size_t)(found - text.data) : text.length;
     jinja_spend(run, 1 + (end - start + needle.length) / BYTES_PER_STEP);
     return found ? end : NOT_FOUND;

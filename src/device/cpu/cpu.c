@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "base/pages.h"
 #include "device/cpu/ops/ops.h"
 
@@ -16,10 +17,9 @@
 static void *allocate(struct device *device, size_t bytes, const char *what, struct error *err)
 {
     (void)device;
-    void *memory = NULL;
-    if (bytes > MAX_HEAP_BYTES)
-        memory = pages_allocate(bytes);
-    else if (posix_memalign(&memory, ALIGNMENT, MAX(bytes, 1)) == 0)
+    const bool on_heap = bytes <= MAX_HEAP_BYTES;
+    void *memory = on_heap ? memory_allocate_aligned(ALIGNMENT, MAX(bytes, 1)) : pages_allocate(bytes);
+    if (memory && on_heap)
         memset(memory, 0, bytes);
     if (!memory)
         error_record(err, ERROR_MEMORY, "cannot allocate %s of RAM for %s; lower --ctx or close other programs",
@@ -33,7 +33,7 @@ static void release(struct device *device, void *memory, size_t bytes)
     if (bytes > MAX_HEAP_BYTES)
         pages_free(memory, bytes);
     else
-        free(memory);
+        memory_free_aligned(memory);
 }
 
 static void copy(struct device *device, void *destination, const void *source, size_t bytes)
@@ -64,7 +64,7 @@ static void mark(struct device *device, enum time_part part)
 
 static void close_cpu(struct device *device)
 {
-    free(((struct cpu *)device)->scratch);
+    memory_free_aligned(((struct cpu *)device)->scratch);
     free(device);
 }
 
@@ -104,10 +104,10 @@ struct device *cpu_open(struct pool *pool, enum cpu_tier tier, struct error *err
         [CPU_AVX512] = &cpu_loops_avx512,
     };
     const int threads = pool_threads(pool);
-    float *scratch = aligned_alloc(ALIGNMENT, threads * SCRATCH_VALUES * sizeof *scratch);
+    float *scratch = memory_allocate_aligned(ALIGNMENT, threads * SCRATCH_VALUES * sizeof *scratch);
     struct cpu *cpu = scratch ? malloc(sizeof *cpu) : NULL;
     if (!cpu) {
-        free(scratch);
+        memory_free_aligned(scratch);
         (void)error_no_memory(err, "the CPU device");
         return NULL;
     }

@@ -2,10 +2,10 @@
 
 #include <stdalign.h>
 #include <stdint.h>
-#include <stdlib.h>
 
 #include "base/activity.h"
 #include "base/machine.h"
+#include "base/memory.h"
 #include "base/numbers.h"
 #include "base/thread.h"
 
@@ -37,7 +37,7 @@ struct pool {
 
     alignas(APART) struct counter finished; /* tasks of all jobs so far */
 
-    alignas(APART) struct mutex turn; /* of the callers */
+    alignas(APART) struct mutex lock; /* of the callers */
     atomic_int holders;
 
     alignas(APART) int threads;
@@ -83,17 +83,17 @@ static void *work(void *argument)
 
 struct pool *pool_open(int threads, struct error *err)
 {
-    struct pool *pool = aligned_alloc(APART, sizeof *pool);
-    struct worker *workers = aligned_alloc(APART, threads * sizeof *workers);
+    struct pool *pool = memory_allocate_aligned(APART, sizeof *pool);
+    struct worker *workers = memory_allocate_aligned(APART, threads * sizeof *workers);
     if (!pool || !workers) {
-        free(pool);
-        free(workers);
+        memory_free_aligned(pool);
+        memory_free_aligned(workers);
         (void)error_no_memory(err, "the thread pool");
         return NULL;
     }
     *pool = (struct pool){
         .threads = 1, .spin_seconds = threads <= machine_usable_cpus() ? SPIN_SECONDS : 0, .workers = workers};
-    mutex_init(&pool->turn);
+    mutex_init(&pool->lock);
     for (int i = 0; i < threads; i++)
         workers[i] = (struct worker){.pool = pool};
     for (; pool->threads < threads; pool->threads++) {
@@ -114,9 +114,9 @@ void pool_close(struct pool *pool)
     counter_add(&pool->calls, 1);
     for (int i = 1; i < pool->threads; i++)
         thread_join(&pool->workers[i].thread);
-    mutex_destroy(&pool->turn);
-    free(pool->workers);
-    free(pool);
+    mutex_destroy(&pool->lock);
+    memory_free_aligned(pool->workers);
+    memory_free_aligned(pool);
 }
 
 int pool_threads(const struct pool *pool)
@@ -133,7 +133,7 @@ void pool_run(struct pool *pool, pool_task_fn *function, void *context, int task
         }
         return;
     }
-    mutex_lock(&pool->turn);
+    mutex_lock(&pool->lock);
     const unsigned goal = atomic_load(&pool->finished.value) + (unsigned)tasks;
     pool->function = function;
     pool->context = context;
@@ -147,7 +147,7 @@ void pool_run(struct pool *pool, pool_task_fn *function, void *context, int task
     run_tasks(pool, 0);
     for (unsigned finished = atomic_load(&pool->finished.value); finished != goal;)
         finished = counter_await(&pool->finished, finished, pool->spin_seconds);
-    mutex_unlock(&pool->turn);
+    mutex_unlock(&pool->lock);
 }
 
 void pool_rouse(struct pool *pool)

@@ -1,10 +1,10 @@
 #include "device/cuda/driver.h"
 
-#include <dlfcn.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/process.h"
+#include "base/shared_library.h"
 #include "base/thread.h"
 
 #define SYMBOL(name)                              \
@@ -66,10 +66,10 @@ static const struct {
 static struct cuda_driver loaded;
 static struct error load_error;
 
-/* ISO C has no conversion from what dlsym returns to a function pointer, hence the copy. */
+/* ISO C has no conversion from a symbol's address to a function pointer, hence the copy. */
 static bool find_symbol(void *library, const char *name, void *function_pointer)
 {
-    void *address = dlsym(library, name);
+    void *address = shared_library_find(library, name);
     memcpy(function_pointer, &address, sizeof address);
     return address != NULL;
 }
@@ -77,11 +77,11 @@ static bool find_symbol(void *library, const char *name, void *function_pointer)
 static bool load_driver(struct cuda_driver *driver, struct error *err)
 {
     /* Loading a kernel at its first use would wait for running kernels, which may be waiting for this host. */
-    setenv("CUDA_MODULE_LOADING", "EAGER", 1);
+    process_set_variable("CUDA_MODULE_LOADING", "EAGER");
 
-    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    void *library = shared_library_open(cuda_library_name, SYMBOLS_PRIVATE);
     if (!library)
-        return error_set(err, ERROR_DEVICE, "no NVIDIA driver is installed (%s)", dlerror());
+        return error_set(err, ERROR_DEVICE, "no NVIDIA driver is installed (%s)", shared_library_failure());
     for (size_t i = 0; i < COUNT_OF(symbols); i++)
         if (!find_symbol(library, symbols[i].name, (char *)driver + symbols[i].offset))
             return error_set(err, ERROR_DEVICE, "the NVIDIA driver lacks %s; update it", symbols[i].name);
@@ -137,7 +137,7 @@ struct nvml {
 
 static bool load_nvml(struct nvml *nvml)
 {
-    void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
+    void *library = shared_library_open(nvml_library_name, SYMBOLS_PRIVATE);
     return library && find_symbol(library, "nvmlInit_v2", &nvml->start) &&
            find_symbol(library, "nvmlShutdown", &nvml->stop) &&
            find_symbol(library, "nvmlDeviceGetHandleByPciBusId_v2", &nvml->find_card) &&

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "base/numbers.h"
@@ -12,7 +11,7 @@
 #include "hub/pull/settings.h"
 
 /* Leaves room for the repository's name and a file's path. */
-#define MAX_ROOT_BYTES (PATH_MAX / 2)
+#define MAX_ROOT_BYTES (MAX_PATH_BYTES / 2)
 
 bool hub_cache_locate(struct hub_cache *cache, const char *repository, struct error *err)
 {
@@ -100,8 +99,8 @@ static bool link_blob(const struct entry *entry, const char *path, struct error 
     struct path target = path_format("../../blobs/%s", entry->name.text);
     for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/'))
         target = path_format("../%s", target.text);
-    unlink(entry->link.text);
-    return symlink(target.text, entry->link.text) == 0 || rename(entry->blob.text, entry->link.text) == 0 ||
+    disk_delete(entry->link.text);
+    return disk_make_link(entry->link.text, target.text) || disk_rename(entry->blob.text, entry->link.text) ||
            error_set(err, ERROR_IO, "cannot create %s: %s", entry->link.text, strerror(errno));
 }
 
@@ -119,7 +118,7 @@ static bool fill_entry(const struct hub_cache *cache, struct hub_client *client,
         is_whole(entry.link.text, file) ||
         ((is_whole(entry.blob.text, file) || hub_download(client, route.text, file, entry.blob.text, err)) &&
          link_blob(&entry, file->path, err));
-    close(lock);
+    disk_close(lock);
     return ok;
 }
 

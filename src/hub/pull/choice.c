@@ -3,9 +3,9 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/numbers.h"
+#include "base/text.h"
 #include "format/gguf.h"
 #include "format/safetensors.h"
 #include "model/sidecar.h"
@@ -94,7 +94,7 @@ static bool matches(const struct hub_listing *listing, size_t index, const char 
         return false;
     if (quant && (strcmp(quant, path) == 0 || strcmp(quant, path_last_part(path)) == 0))
         return true;
-    return (!quant || strcasecmp(quant, label_of(path).text) == 0) &&
+    return (!quant || text_equal_caseless(quant, label_of(path).text)) &&
            (role == FILE_MODEL || !has_plain_model(listing)) && !has_whole_twin(listing, path);
 }
 

@@ -1,10 +1,8 @@
 #include "hub/pull/download.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "base/numbers.h"
@@ -62,7 +60,7 @@ static bool discard(void *context, struct error *err)
     download->sink.length = 0;
     start_digest(download);
     start_progress(download, path_last_part(download->file->path), 0);
-    return ftruncate(download->descriptor, 0) == 0 || refuse_disk(download, err);
+    return disk_empty(download->descriptor) || refuse_disk(download, err);
 }
 
 /* Takes in what an earlier run left. */
@@ -71,11 +69,11 @@ static bool read_partial(struct download *download, struct error *err)
     start_digest(download);
     start_progress(download, "checking what was downloaded before", 0);
     char piece[64 * KIB];
-    for (ssize_t count; (count = read(download->descriptor, piece, sizeof piece)) != 0;) {
-        if (count < 0)
+    for (size_t count = 1; count > 0;) {
+        if (!disk_read(download->descriptor, piece, sizeof piece, &count))
             return refuse_disk(download, err);
-        digest_add(&download->digest, piece, (size_t)count);
-        download->sink.length += (size_t)count;
+        digest_add(&download->digest, piece, count);
+        download->sink.length += count;
         progress_update(&download->progress, download->sink.length);
     }
     start_progress(download, path_last_part(download->file->path), download->sink.length);
@@ -105,7 +103,7 @@ static bool complete(struct download *download, struct hub_client *client, const
     if (check(download, err))
         return true;
     if (!resumed) {
-        unlink(download->partial.text);
+        disk_delete(download->partial.text);
         return false;
     }
     log_warning("what an earlier run left of %s is damaged, so the download starts again", file->path);
@@ -117,15 +115,15 @@ bool hub_download(struct hub_client *client, const char *folder, const struct hu
 {
     struct download download = {.file = file, .partial = hub_partial_path(destination)};
     download.sink = (struct hub_sink){&download, store, discard, .size = file->size, .resumable = true};
-    download.descriptor = open(download.partial.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    download.descriptor = disk_open(download.partial.text);
     if (download.descriptor < 0)
         return refuse_disk(&download, err);
     if (!file->checksum.text[0])
         log_warning("the hub gives no checksum for %s, so it cannot be verified", file->path);
     bool ok = read_partial(&download, err) && complete(&download, client, folder, err);
     progress_finish(&download.progress);
-    ok = ok && ((fdatasync(download.descriptor) == 0 && rename(download.partial.text, destination) == 0) ||
+    ok = ok && ((disk_sync(download.descriptor) && disk_rename(download.partial.text, destination)) ||
                 refuse_disk(&download, err));
-    close(download.descriptor);
+    disk_close(download.descriptor);
     return ok;
 }

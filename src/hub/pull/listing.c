@@ -1,7 +1,6 @@
 #include "hub/pull/listing.h"
 
 #include <ctype.h>
-#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +11,7 @@
 
 #define MAX_PAGE_BYTES (64 * MIB)
 #define MAX_PAGES 1000
-#define MAX_PATH_BYTES 1024
+#define MAX_FILE_PATH_BYTES 1024
 #define MAX_FILE_BYTES ((size_t)1 << 50)
 #define MAX_DEPTH 8
 
@@ -49,7 +48,7 @@ static bool is_safe_path(const char *path)
         if (iscntrl((unsigned char)*c) || *c == '\\')
             return false;
     const struct path framed = path_format("/%s/", path);
-    return strlen(path) <= MAX_PATH_BYTES && !strstr(framed.text, "//") && !strstr(framed.text, "/./") &&
+    return strlen(path) <= MAX_FILE_PATH_BYTES && !strstr(framed.text, "//") && !strstr(framed.text, "/./") &&
            !strstr(framed.text, "/../");
 }
 
@@ -169,30 +168,37 @@ bool hub_list_remote(struct hub_listing *listing, struct hub_client *client, con
     return ok;
 }
 
-static bool list_folder(struct hub_listing *listing, const char *folder, size_t root_length, int depth,
-                        struct error *err)
+struct walk {
+    struct hub_listing *listing;
+    size_t root_length;
+    const char *folder;
+    int depth;
+    bool ok;
+    struct error *err;
+};
+
+static void list_entry(void *context, const char *name)
 {
-    DIR *directory = depth < MAX_DEPTH ? opendir(folder) : NULL;
-    if (!directory)
-        return true;
-    bool ok = true;
-    for (const struct dirent *entry; ok && (entry = readdir(directory));) {
-        const struct path path = path_format("%s/%s", folder, entry->d_name);
-        struct hub_file file = {0};
-        if (disk_has_file(path.text, &file.size))
-            ok = add_file(listing, path.text + root_length + 1, file, err);
-        else if (entry->d_name[0] != '.')
-            ok = list_folder(listing, path.text, root_length, depth + 1, err);
+    struct walk *walk = context;
+    if (!walk->ok)
+        return;
+    const struct path path = path_format("%s/%s", walk->folder, name);
+    struct hub_file file = {0};
+    if (disk_has_file(path.text, &file.size)) {
+        walk->ok = add_file(walk->listing, path.text + walk->root_length + 1, file, walk->err);
+    } else if (name[0] != '.' && walk->depth + 1 < MAX_DEPTH) {
+        struct walk inner = {walk->listing, walk->root_length, path.text, walk->depth + 1, true, walk->err};
+        disk_list(inner.folder, list_entry, &inner);
+        walk->ok = inner.ok;
     }
-    closedir(directory);
-    return ok;
 }
 
 bool hub_list_snapshot(struct hub_listing *listing, const char *folder, struct error *err)
 {
-    const bool ok = list_folder(listing, folder, strlen(folder), 0, err);
+    struct walk walk = {listing, strlen(folder), folder, .ok = true, .err = err};
+    disk_list(folder, list_entry, &walk);
     sort_files(listing);
-    return ok;
+    return walk.ok;
 }
 
 void hub_listing_free(struct hub_listing *listing)

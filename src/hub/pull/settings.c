@@ -1,13 +1,12 @@
 #include "hub/pull/settings.h"
 
-#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "base/numbers.h"
+#include "base/process.h"
+#include "base/text.h"
 #include "base/text_file.h"
 
 #define DEFAULT_ENDPOINT "https://huggingface.co"
@@ -24,8 +23,7 @@ static struct path join(const char *folder, const char *rest)
 {
     if (folder[0] != '~')
         return path_format("%s%s", folder, folder[0] ? rest : "");
-    const struct passwd *user = variable("HOME", NULL) ? NULL : getpwuid(getuid());
-    const char *home = variable("HOME", user ? user->pw_dir : NULL);
+    const char *home = process_home();
     return home ? path_format("%s%s%s", home, folder + 1, rest) : (struct path){""};
 }
 
@@ -72,7 +70,7 @@ bool hub_is_offline(void)
 {
     static const char *const truths[] = {"1", "on", "yes", "true"};
     for (size_t i = 0; i < COUNT_OF(truths); i++)
-        if (strcasecmp(variable("HF_HUB_OFFLINE", ""), truths[i]) == 0)
+        if (text_equal_caseless(variable("HF_HUB_OFFLINE", ""), truths[i]))
             return true;
     return false;
 }

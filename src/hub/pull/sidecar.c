@@ -1,7 +1,6 @@
 #include "hub/pull/sidecar.h"
 
 #include <string.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "format/gguf.h"
@@ -40,7 +39,7 @@ void hub_pull_sidecar(const struct hub_cache *cache, struct hub_client *client, 
                         hub_choose_sidecar(listing, model + length, FILE_DRAFT_SIDECAR);
     struct error failure;
     if (!wanted || (create_empty(pending.text, &failure) && hub_cache_fill(cache, client, listing, &failure)))
-        unlink(pending.text);
+        disk_delete(pending.text);
     else
         warn(&failure);
 }

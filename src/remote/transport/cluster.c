@@ -1,11 +1,11 @@
 #include "remote/transport/cluster.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/disk.h"
+#include "base/process.h"
+#include "base/shared_library.h"
 
 /* MPI can start only once in a process, so there is one of these. */
 static const struct cluster_ops *started;
@@ -13,10 +13,10 @@ static const struct cluster_ops *started;
 /* It lies beside the program in a build folder, and among the libraries in an installation. */
 static struct path plugin_path(void)
 {
-    char program[PATH_MAX] = "";
-    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
+    const struct path program = process_program();
+    if (!program.text[0])
         return path_format("%s", CLUSTER_PLUGIN);
-    const struct path folder = path_folder(program), beside = path_format("%s/%s", folder.text, CLUSTER_PLUGIN);
+    const struct path folder = path_folder(program.text), beside = path_format("%s/%s", folder.text, CLUSTER_PLUGIN);
     if (disk_has_file(beside.text, NULL))
         return beside;
     return path_format("%s/%s/%s", folder.text, STRATA_PLUGIN_FOLDER, CLUSTER_PLUGIN);
@@ -26,14 +26,14 @@ const struct cluster_ops *cluster_start(struct cluster_place *place, struct erro
 {
     /* Open MPI's own plug-ins look for its symbols among the global ones. */
     const struct path path = plugin_path();
-    void *plugin = dlopen(path.text, RTLD_NOW | RTLD_GLOBAL);
-    const struct cluster_ops *ops = plugin ? dlsym(plugin, CLUSTER_SYMBOL) : NULL;
+    void *plugin = shared_library_open(path.text, SYMBOLS_GLOBAL);
+    const struct cluster_ops *ops = plugin ? shared_library_find(plugin, CLUSTER_SYMBOL) : NULL;
     if (!ops)
         error_record(
             err, ERROR_IO,
             "--mpi needs its plug-in: %s; install Open MPI (openmpi-bin), and if the plug-in itself is missing, "
             "build again with libopenmpi-dev",
-            dlerror());
+            shared_library_failure());
     else if (strcmp(ops->version, STRATA_VERSION) != 0)
         error_record(err, ERROR_IO, "%s belongs to Strata %s, and this is %s; build both again", path.text,
                      ops->version, STRATA_VERSION);

@@ -4,11 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
-#include <unistd.h>
 
 #include "base/digest.h"
 #include "base/log.h"
+#include "base/random.h"
 #include "base/text_file.h"
 
 #define SHORTEST_KEY 16
@@ -27,10 +26,10 @@ static struct digest_text hash(const void *bytes, size_t length)
 
 bool key_create(const char *path, struct error *err)
 {
-    if (access(path, F_OK) == 0)
+    if (disk_exists(path))
         return true;
     uint8_t random[32];
-    if (getrandom(random, sizeof random, 0) != sizeof random)
+    if (!random_bytes(random, sizeof random))
         return error_set(err, ERROR_IO, "the system gives no random numbers for a key: %s", strerror(errno));
     char text[128];
     const int length = snprintf(text, sizeof text, "strata-stage-key-1-%s\n", hash(random, sizeof random).text);

@@ -1,9 +1,9 @@
 /* The MPI plug-in: the only file that calls MPI, and always with the host's memory. */
 #include <mpi.h>
-#include <pthread.h>
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "base/thread.h"
 #include "remote/transport/cluster.h"
 
 #define TAG 1
@@ -16,13 +16,13 @@
 
 #define FAREWELL_SECONDS 0.3
 
-/* Threads take turns with MPI. */
-static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+/* One thread at a time calls MPI. */
+static struct mutex lock = MUTEX_INIT;
 
 struct sending {
     struct sending *next;
     struct packet *packet;
-    MPI_Request rpc;
+    MPI_Request request;
 };
 
 struct channel {
@@ -60,20 +60,20 @@ static void send_packet(struct transport *transport, struct packet *packet)
         return;
     }
     *sending = (struct sending){.packet = packet};
-    pthread_mutex_lock(&turn);
+    mutex_lock(&lock);
     *(channel->first ? &channel->last->next : &channel->first) = sending;
     channel->last = sending;
     channel->used_at = clock_seconds();
-    MPI_Isend(packet->bytes, (int)packet->length, MPI_BYTE, channel->rank, TAG, MPI_COMM_WORLD, &sending->rpc);
+    MPI_Isend(packet->bytes, (int)packet->length, MPI_BYTE, channel->rank, TAG, MPI_COMM_WORLD, &sending->request);
     // NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): free_what_was_sent completes the request
-    pthread_mutex_unlock(&turn);
+    mutex_unlock(&lock);
 }
 
 static void free_what_was_sent(struct channel *channel)
 {
     for (int done; channel->first;) {
         struct sending *sending = channel->first;
-        MPI_Test(&sending->rpc, &done, MPI_STATUS_IGNORE);
+        MPI_Test(&sending->request, &done, MPI_STATUS_IGNORE);
         if (!done)
             return;
         channel->first = sending->next;
@@ -102,11 +102,11 @@ static struct packet *receive_packet(struct transport *transport, double seconds
 {
     struct channel *channel = (struct channel *)transport;
     for (const double deadline = clock_seconds() + seconds;;) {
-        pthread_mutex_lock(&turn);
+        mutex_lock(&lock);
         free_what_was_sent(channel);
         struct packet *packet = take_packet(channel);
         const double now = clock_seconds(), nap = NAP_FRACTION * (now - channel->used_at);
-        pthread_mutex_unlock(&turn);
+        mutex_unlock(&lock);
         if (packet || now >= deadline)
             return packet;
         clock_sleep(MIN(MAX(nap, SHORTEST_NAP), LONGEST_NAP));

@@ -3,14 +3,13 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 #include <zmq.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/thread.h"
+#include "base/wakeup.h"
 
 #define KEY_BYTES 32
 #define KEY_TEXT_BYTES 41
@@ -177,7 +176,7 @@ static void send_packet(struct transport *transport, struct packet *packet)
     if (tcp->socket && (!tcp->listens || zmq_send(tcp->socket, &peer, PEER_BYTES, ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0))
         zmq_msg_send(&message, tcp->socket, ZMQ_DONTWAIT);
     if (tcp->socket && has_input(tcp->socket))
-        eventfd_write(tcp->wake, 1);
+        wakeup_raise(tcp->wake);
     mutex_unlock(&tcp->lock);
     zmq_msg_close(&message);
 }
@@ -212,7 +211,7 @@ static void await_input(struct tcp *tcp, int descriptor, double seconds)
     };
     zmq_poll(items, 1 + (tcp->doorkeeper ? DOOR : tcp->monitor ? MONITOR : WAKE), (long)(1000 * seconds));
     if (items[WAKE].revents)
-        eventfd_read(tcp->wake, &(eventfd_t){0});
+        wakeup_clear(tcp->wake);
     if (items[MONITOR].revents)
         complain(tcp);
     if (items[DOOR].revents)
@@ -253,7 +252,7 @@ static void close_tcp(struct transport *transport)
     while (tcp->context && zmq_ctx_term(tcp->context) != 0 && errno == EINTR) {
     }
     if (tcp->wake >= 0)
-        close(tcp->wake);
+        wakeup_close(tcp->wake);
     mutex_destroy(&tcp->lock);
     free(tcp);
 }
@@ -262,7 +261,7 @@ static const struct transport_ops tcp_ops = {send_packet, receive_packet, redial
 
 static bool open_context(struct tcp *tcp, const struct stage_key *key)
 {
-    tcp->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    tcp->wake = wakeup_open();
     tcp->context = zmq_ctx_new();
     if (tcp->wake < 0 || !tcp->context || zmq_ctx_set(tcp->context, ZMQ_BLOCKY, 0) != 0)
         return false;

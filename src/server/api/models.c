@@ -1,12 +1,15 @@
 /* The list of models, which has one entry. It holds the fields of OpenAI's form and of Anthropic's. */
 #include <time.h>
 
+#include "base/calendar.h"
 #include "server/service.h"
 
 static json_t *describe_model(const struct service *service)
 {
-    char date[32];
-    strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&service->loaded, &(struct tm){0}));
+    char date[32] = "";
+    struct tm loaded;
+    if (calendar_utc(service->loaded, &loaded))
+        strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", &loaded);
     // clang-format off
     return json_pack("{s:O, s:s, s:I, s:s, s:s, s:O, s:s, s:i, s:i, s:i}",
                      "id", service->model_name,

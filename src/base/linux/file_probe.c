@@ -1,7 +1,6 @@
 #include "base/file_probe.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -37,10 +36,4 @@ bool probe_is_same(const char *first, const char *second)
 {
     return are_one_file(first, second) || (strcmp(path_last_part(first), path_last_part(second)) == 0 &&
                                            are_one_file(path_folder(first).text, path_folder(second).text));
-}
-
-struct path probe_target(const char *path)
-{
-    struct path target;
-    return realpath(path, target.text) ? target : path_format("%s", path);
 }

@@ -1,4 +1,4 @@
-#include "cli/bus_error.h"
+#include "base/bus_error.h"
 
 #include <fcntl.h>
 #include <limits.h>

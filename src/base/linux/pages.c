@@ -1,12 +1,15 @@
 #include "base/pages.h"
 
 #include <stdint.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/numbers.h"
+#include "base/text_file.h"
 
 #define HUGE_PAGE_BYTES (2 * MIB)
+#define HUGE_PAGE_SETTING "/sys/kernel/mm/transparent_hugepage/enabled"
 #define POPULATED_BYTES (8 * MIB)
 
 size_t page_size(void)
@@ -49,4 +52,14 @@ void pages_free(void *pages, size_t bytes)
 {
     if (pages)
         munmap(pages, whole_pages(bytes));
+}
+
+const char *pages_huge_advice(void)
+{
+    struct buffer setting = {0};
+    struct error absent;
+    const bool refused =
+        file_read_all(HUGE_PAGE_SETTING, &setting, &absent) && setting.data && strstr(setting.data, "[never]");
+    buffer_free(&setting);
+    return refused ? "as root: echo madvise > " HUGE_PAGE_SETTING : NULL;
 }

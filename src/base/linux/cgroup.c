@@ -1,4 +1,4 @@
-#include "base/cgroup.h"
+#include "base/linux/cgroup.h"
 
 #include <limits.h>
 #include <math.h>

@@ -1,5 +1,7 @@
 #include "base/clock.h"
 
+#include "base/linux/timespec.h"
+
 #define SLEEP_SLACK_SECONDS 200e-6
 
 double clock_seconds(void)
@@ -9,15 +11,9 @@ double clock_seconds(void)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-struct timespec clock_timespec(double seconds)
-{
-    const time_t whole = (time_t)seconds;
-    return (struct timespec){whole, (long)((seconds - (double)whole) * 1e9)};
-}
-
 void clock_sleep(double seconds)
 {
-    const struct timespec span = clock_timespec(seconds);
+    const struct timespec span = timespec_of(seconds);
     nanosleep(&span, NULL);
 }
 
