@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run the benchmark cases: write each model, then serve and drive it with Strata and with each peer in turn.
+"""Run the benchmark cases: write each model, then serve and time it with Strata and with each peer.
 
 Arguments after `--` go to `strata serve`. Each model is written once for all its cases, and deleted before the next.
 A case may be a pattern, such as 'flash-draft*'. A server that fails does not stop the others.

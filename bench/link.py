@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Compare a driver and a stage, over a paced link, with the same split in one process.
+"""Compare a coordinator and a remote stage, over a paced network, with the same split in one process.
 
-It reports decode and a long prompt for both, the link's round trip, and each process's peak memory against its plan.
+It reports decode and prefill for both, the network's round trip, and each process's peak memory against its plan.
 MODEL comes from synth_model.py. Arguments after `--` go to every process.
 """
 
@@ -54,12 +54,12 @@ def serving(process: Process, args: argparse.Namespace) -> Iterator[subprocess.P
             raise
 
 
-def await_driver(driver: subprocess.Popen[bytes], stage: subprocess.Popen[bytes], log: Path) -> int:
-    """A driver would wait for ever for a stage that has failed."""
-    while "listening on" not in log.read_text(encoding="utf-8") and driver.poll() is None:
+def await_coordinator(coordinator: subprocess.Popen[bytes], stage: subprocess.Popen[bytes], log: Path) -> int:
+    """A coordinator would wait for ever for a stage that has failed."""
+    while "listening on" not in log.read_text(encoding="utf-8") and coordinator.poll() is None:
         with contextlib.suppress(subprocess.TimeoutExpired):
             raise drive.BenchError(f"the stage ended with status {stage.wait(0.1)}")
-    return servers.await_port(driver, log)
+    return servers.await_port(coordinator, log)
 
 
 def time_requests(port: int, args: argparse.Namespace, after_request: Callable[[], None]) -> Speeds:
@@ -95,7 +95,7 @@ def plan_totals(text: str) -> list[float]:
 
 
 def placement(args: argparse.Namespace, stages: list[int]) -> list[str]:
-    """For these of the three stages: before the link, behind it, and after it."""
+    """For these of the three stages: the coordinator's first, the remote one, and the coordinator's last."""
     caps = ["--vram", ",".join(args.vram.split(",")[stage] for stage in stages)] if args.vram else []
     return ["--devices", ",".join([args.device] * len(stages)), *caps]
 
@@ -109,31 +109,34 @@ def open_cable(args: argparse.Namespace) -> network.Namespaces | network.Relay:
     return network.Relay(args.gbits * 1e9)
 
 
-def measure_link(args: argparse.Namespace, common: list[str], folder: Path) -> Speeds:
+def measure_remote(args: argparse.Namespace, common: list[str], folder: Path) -> Speeds:
     security = ["--stage-plain"] if args.plain else ["--stage-key", str(folder / "key")]
     with contextlib.closing(open_cable(args)) as cable, contextlib.ExitStack() as stack:
-        drives = ["--remote-stage", cable.driver_address, "--remote-layers", args.layers]
+        listens = ["--remote-stage", cable.coordinator_address, "--remote-layers", args.layers]
         serves = ["--stage-server", cable.dialled_address, "--stage-layers", args.layers]
-        driver = Process("driver", [*common, *security, *drives, *placement(args, [0, 2])], folder / "driver.log")
+        coordinator = Process(
+            "driver", [*common, *security, *listens, *placement(args, [0, 2])], folder / "coordinator.log"
+        )
         stage = Process("stage", [*common, *security, *serves, *placement(args, [1])], folder / "stage.log")
-        plans, idle_vram, vram = [plan(args, process.flags) for process in (driver, stage)], servers.vram_in_use(), 0
+        plans = [plan(args, process.flags) for process in (coordinator, stage)]
+        idle_vram, vram = servers.vram_in_use(), 0
 
         def sample() -> None:
             nonlocal vram
             vram = max(vram, servers.vram_in_use() - idle_vram)
-            for process in (driver, stage):
+            for process in (coordinator, stage):
                 process.peak_pss = max(process.peak_pss, servers.proportional_set_size(process.pid))
 
         with cable.side("stage"):
             stage_server = stack.enter_context(serving(stage, args))
-        with cable.side("driver"):
-            server = stack.enter_context(serving(driver, args))
-            speeds = time_requests(await_driver(server, stage_server, driver.log), args, sample)
+        with cable.side("coordinator"):
+            server = stack.enter_context(serving(coordinator, args))
+            speeds = time_requests(await_coordinator(server, stage_server, coordinator.log), args, sample)
 
-        trip = find(r"(\d+ KiB take [\d.]+ ms) there and back", driver.log.read_text(encoding="utf-8"))
+        trip = find(r"(\d+ KiB take [\d.]+ ms) there and back", coordinator.log.read_text(encoding="utf-8"))
         kind = f"{'plain TCP' if args.plain else 'CURVE'}, {type(cable).__name__.lower()}"
         print(f"link of {args.gbits} Gbit/s ({kind}): {trip} there and back")
-        for process, text in zip((driver, stage), plans, strict=True):
+        for process, text in zip((coordinator, stage), plans, strict=True):
             planned = plan_totals(text)[-1]
             rss = int(find(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text(encoding="utf-8"))) << 10
             print(
@@ -159,10 +162,10 @@ def compare(args: argparse.Namespace, folder: Path) -> None:
     whole = Process("one process", [*common, *split], folder / "split.log")
     with serving(whole, args) as server:
         alone = time_requests(servers.await_port(server, whole.log), args, lambda: None)
-    linked = measure_link(args, common, folder)
+    remote = measure_remote(args, common, folder)
     for name, theirs, ours in (
-        ("decode", alone.decode, linked.decode),
-        (f"prompt of {args.prompt}", alone.prompt, linked.prompt),
+        ("decode", alone.decode, remote.decode),
+        (f"prompt of {args.prompt}", alone.prompt, remote.prompt),
     ):
         one, two = statistics.median(theirs), statistics.median(ours)
         print(f"{name}: {one:.1f} tok/s in one process, {two:.1f} over the link ({two / one - 1:+.1%})")
@@ -171,7 +174,7 @@ def compare(args: argparse.Namespace, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", metavar="MODEL")
-    parser.add_argument("--layers", required=True, metavar="A,B", help="those of the stage; A is at least 1")
+    parser.add_argument("--layers", required=True, metavar="A,B", help="the remote stage's layers; A is at least 1")
     parser.add_argument("--device", default="cpu", help="of every stage")
     parser.add_argument("--vram", metavar="SIZE,SIZE,SIZE", help="for the layers before A, up to B, and after")
     parser.add_argument("--gbits", type=float, default=2.5)

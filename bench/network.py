@@ -1,4 +1,4 @@
-"""A cable of a chosen speed between a driver and a stage on this machine, for link.py and the tests."""
+"""A cable of a chosen speed between a coordinator and a remote stage on this machine, for link.py and the tests."""
 
 import contextlib
 import ctypes
@@ -16,7 +16,7 @@ BURST_BYTES = 64 << 10
 
 
 def reserve_port() -> socket.socket:
-    """While it is open the system gives the port to nobody, but a driver that names it may listen there."""
+    """While it is open the system gives the port to nobody, but a coordinator that names it may listen there."""
     holder = socket.socket()
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     holder.bind(("127.0.0.1", 0))
@@ -29,7 +29,7 @@ class Relay:
     def __init__(self, bits_per_second: float) -> None:
         self.rate = bits_per_second / 8
         self.holder, self.listener = reserve_port(), socket.create_server(("127.0.0.1", 0))
-        self.driver_address = "{}:{}".format(*self.holder.getsockname())
+        self.coordinator_address = "{}:{}".format(*self.holder.getsockname())
         self.dialled_address = "{}:{}".format(*self.listener.getsockname())
         self.forwarded = 0
         self.whole = threading.Event()
@@ -42,10 +42,10 @@ class Relay:
                 threading.Thread(target=self.connect, args=(self.listener.accept()[0],), daemon=True).start()
 
     def connect(self, stage: socket.socket) -> None:
-        with stage, contextlib.suppress(OSError), socket.create_connection(self.holder.getsockname()) as driver:
-            back = threading.Thread(target=self.forward, args=(driver, stage), daemon=True)
+        with stage, contextlib.suppress(OSError), socket.create_connection(self.holder.getsockname()) as coordinator:
+            back = threading.Thread(target=self.forward, args=(coordinator, stage), daemon=True)
             back.start()
-            self.forward(stage, driver)
+            self.forward(stage, coordinator)
             back.join()
 
     def forward(self, source: socket.socket, destination: socket.socket) -> None:
@@ -95,15 +95,15 @@ def enter_namespace(descriptor: int) -> None:
 class Namespaces:
     """Two new network namespaces, joined by a veth pair that tc paces. It needs root."""
 
-    driver_address = dialled_address = "10.0.0.1:7000"
+    coordinator_address = dialled_address = "10.0.0.1:7000"
 
     def __init__(self, bits_per_second: float) -> None:
-        self.names = {side: f"strata-{side}-{uuid.uuid4().hex[:8]}" for side in ("driver", "stage")}
-        driver, stage = self.names.values()
+        self.names = {side: f"strata-{side}-{uuid.uuid4().hex[:8]}" for side in ("coordinator", "stage")}
+        coordinator, stage = self.names.values()
         pacing = f"tbf rate {bits_per_second:.0f}bit burst {BURST_BYTES} latency 100ms"
         try:
-            self.run(f"ip netns add {driver}", f"ip netns add {stage}")
-            self.run(f"ip -n {driver} link add name cable type veth peer name cable netns {stage}")
+            self.run(f"ip netns add {coordinator}", f"ip netns add {stage}")
+            self.run(f"ip -n {coordinator} link add name cable type veth peer name cable netns {stage}")
             for host, name in enumerate(self.names.values(), 1):
                 self.run(f"ip -n {name} address add 10.0.0.{host}/24 dev cable", f"ip -n {name} link set dev lo up")
                 self.run(f"ip -n {name} link set dev cable up", f"tc -n {name} qdisc add dev cable root {pacing}")
@@ -128,7 +128,7 @@ class Namespaces:
                 enter_namespace(before.fileno())
 
     def carried_bytes(self) -> int:
-        with self.side("driver"):
+        with self.side("coordinator"):
             fields = Path("/proc/thread-self/net/dev").read_text(encoding="ascii").split("cable:")[1].split()
         return int(fields[0]) + int(fields[8])
 

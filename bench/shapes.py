@@ -56,14 +56,14 @@ def hyper_connection(name: str, width: int) -> Iterator[Tensor]:
 
 def type_for_layer(types: str, layer: int) -> str:
     """`types` is TYPE, or TYPE:LAYERS+TYPE:LAYERS..., whose types are spread evenly over the layers."""
-    turns = []
+    places = []
     for entry in types.split("+"):
         name, _, count = entry.partition(":")
         if name not in QUANTS or not (count or "1").isdigit():
             raise SystemExit(f"--experts: '{entry}' is not TYPE or TYPE:LAYERS; the types are {' '.join(QUANTS)}")
         layers = int(count or "1")
-        turns += [((i + 0.5) / layers, name) for i in range(layers)]
-    return sorted(turns)[layer % len(turns)][1]
+        places += [((i + 0.5) / layers, name) for i in range(layers)]
+    return sorted(places)[layer % len(places)][1]
 
 
 def layer_tensors(s: Shape, layer: int) -> Iterator[Tensor]:
