@@ -179,7 +179,7 @@ void call_guard_destroy(struct call_guard *guard)
     matcher_destroy(guard->current);
     matcher_destroy(guard->next);
     matcher_destroy(guard->checker);
-    arena_free(&guard->grammar.arena);
+    region_free(&guard->grammar.region);
     free(guard);
 }
 

@@ -86,13 +86,13 @@ static void check_examples(const struct example *examples, size_t count, enum sc
         struct error err;
         const struct rule *rule = compile(&grammar, e->schema, use, lenient);
         if (!rule)
-            fail_msg("%s: %s", e->schema, grammar.arena.failure.message);
+            fail_msg("%s: %s", e->schema, grammar.region.failure.message);
         struct matcher *matcher = matcher_create(rule, &err);
         for (const char *const *text = e->texts; *text; text++)
             check_text(matcher, e->schema, *text);
         check_no_dead_end(matcher, e->schema);
         matcher_destroy(matcher);
-        arena_free(&grammar.arena);
+        region_free(&grammar.region);
     }
 }
 
@@ -101,8 +101,8 @@ static void check_examples(const struct example *examples, size_t count, enum sc
 static void check_refusal(const char *schema, const char *message)
 {
     struct grammar grammar = {0};
-    if (compile(&grammar, schema, SCHEMA_ANSWER, NULL) || !strstr(grammar.arena.failure.message, message))
-        fail_msg("%.200s gave \"%s\"", schema, grammar.arena.failure.message);
-    assert_int_equal(grammar.arena.failure.code, ERROR_USAGE);
-    arena_free(&grammar.arena);
+    if (compile(&grammar, schema, SCHEMA_ANSWER, NULL) || !strstr(grammar.region.failure.message, message))
+        fail_msg("%.200s gave \"%s\"", schema, grammar.region.failure.message);
+    assert_int_equal(grammar.region.failure.code, ERROR_USAGE);
+    region_free(&grammar.region);
 }

@@ -204,7 +204,7 @@ static void contradictions_are_impossible(void **state)
     for (size_t i = 0; i < COUNT_OF(schemas); i++) {
         struct grammar grammar = {0};
         assert_int_equal(compile(&grammar, schemas[i], SCHEMA_ANSWER, NULL)->depth, IMPOSSIBLE);
-        arena_free(&grammar.arena);
+        region_free(&grammar.region);
     }
 }
 

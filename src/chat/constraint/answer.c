@@ -24,7 +24,7 @@ struct answer {
 static void add_text(struct grammar *grammar, struct rule *rule, struct buffer *text, const struct rule *then)
 {
     if (text->failed)
-        arena_fail_for_memory(&grammar->arena);
+        region_fail_for_memory(&grammar->region);
     grammar_add_literal(grammar, rule, text->data, then);
     buffer_free(text);
 }
@@ -55,26 +55,26 @@ static void add_call(const struct answer *a, struct rule *call, const char *name
     add_text(a->grammar, call, &text, rest);
 }
 
-static void blame_tool(struct arena *arena, const struct constraint_tool *tool)
+static void blame_tool(struct region *region, const struct constraint_tool *tool)
 {
     char context[128];
     snprintf(context, sizeof context, "tool '%.100s'", tool->name);
-    error_prefix(&arena->failure, context);
+    error_prefix(&region->failure, context);
 }
 
 static const struct rule *compile_calls(const struct answer *a)
 {
     const struct constraint_request *request = a->request;
     const enum schema_use use = request->form == CALLS_XML ? SCHEMA_XML_ARGUMENTS : SCHEMA_JSON_ARGUMENTS;
-    struct arena *arena = &a->grammar->arena;
+    struct region *region = &a->grammar->region;
     struct rule *call = grammar_rule(a->grammar);
     const struct rule *ending = call_ending(a, call);
-    for (size_t i = 0; i < request->tool_count && !arena->failed; i++) {
+    for (size_t i = 0; i < request->tool_count && !region->failed; i++) {
         const struct constraint_tool *tool = &request->tools[i];
         a->arguments[i] = schema_compile(a->grammar, tool->parameters, use, tool->strict ? NULL : tool->name);
         add_call(a, call, tool->name, grammar_pair(a->grammar, a->arguments[i], ending));
-        if (arena->failed)
-            blame_tool(arena, tool);
+        if (region->failed)
+            blame_tool(region, tool);
     }
     if (request->form != CALLS_LIST)
         return call;
@@ -82,18 +82,19 @@ static const struct rule *compile_calls(const struct answer *a)
                            grammar_literal(a->grammar, "[", call));
 }
 
-static bool check_possible(struct arena *arena, const struct rule *rule)
+static bool check_possible(struct region *region, const struct rule *rule)
 {
     return rule->depth < IMPOSSIBLE ||
-           arena_fail(arena, "no value within %d levels of nesting satisfies the schema; look for contradictions in it",
-                      MAX_DEPTH);
+           region_fail(region,
+                       "no value within %d levels of nesting satisfies the schema; look for contradictions in it",
+                       MAX_DEPTH);
 }
 
 static bool check_tools(const struct answer *a)
 {
     for (size_t i = 0; i < a->request->tool_count; i++) {
-        if (a->arguments[i] && !check_possible(&a->grammar->arena, a->arguments[i])) {
-            blame_tool(&a->grammar->arena, &a->request->tools[i]);
+        if (a->arguments[i] && !check_possible(&a->grammar->region, a->arguments[i])) {
+            blame_tool(&a->grammar->region, &a->request->tools[i]);
             return false;
         }
     }
@@ -104,8 +105,8 @@ static const struct rule *compile(struct answer *a)
 {
     static const char *const leads[] = {"", " ", "\n", "\n\n"};
     const struct constraint_request *request = a->request;
-    struct arena *arena = &a->grammar->arena;
-    a->arguments = ARENA_NEW(arena, const struct rule *, request->tool_count);
+    struct region *region = &a->grammar->region;
+    a->arguments = REGION_NEW(region, const struct rule *, request->tool_count);
     struct rule *lead = grammar_rule(a->grammar), *start = grammar_rule(a->grammar);
     for (size_t i = 0; i < COUNT_OF(leads); i++)
         grammar_add_literal(a->grammar, lead, leads[i], NULL);
@@ -115,7 +116,7 @@ static const struct rule *compile(struct answer *a)
     }
     if (request->tool_count)
         grammar_add(a->grammar, start, &(struct shape){SHAPE_PAIR, .pair = {lead, compile_calls(a)}});
-    if (!grammar_finish(a->grammar) || (a->value && !check_possible(arena, a->value)))
+    if (!grammar_finish(a->grammar) || (a->value && !check_possible(region, a->value)))
         return NULL;
     return check_tools(a) ? start : NULL;
 }
@@ -125,7 +126,7 @@ const struct rule *answer_compile(struct grammar *grammar, const struct token_tr
 {
     const struct rule *start = compile(&(struct answer){grammar, trie, .request = request});
     if (!start)
-        *err = grammar->arena.failure;
+        *err = grammar->region.failure;
     return start;
 }
 
@@ -174,25 +175,25 @@ static const struct rule *enclose_xml(struct grammar *g, const struct rule *spac
 static const struct rule *compile_parts(struct answer *a)
 {
     struct grammar *g = a->grammar;
-    a->arguments = ARENA_NEW(&g->arena, const struct rule *, a->request->tool_count);
+    a->arguments = REGION_NEW(&g->region, const struct rule *, a->request->tool_count);
     struct rule *parts = grammar_rule(g);
     const struct rule *space = compile_space(g);
     add_part(g, parts, PART_XML_NAME, "", compile_names(a, ">"));
     const struct rule *name = grammar_pair(g, space, grammar_literal(g, "\"", compile_names(a, "\"")));
     add_part(g, parts, PART_JSON_NAME, "", grammar_pair(g, space, grammar_literal(g, "\"name\":", name)));
-    for (size_t i = 0; i < a->request->tool_count && !g->arena.failed; i++) {
+    for (size_t i = 0; i < a->request->tool_count && !g->region.failed; i++) {
         const struct constraint_tool *tool = &a->request->tools[i];
         if (!tool->strict)
             continue;
         a->arguments[i] = schema_compile(g, tool->parameters, SCHEMA_JSON_ARGUMENTS, NULL);
         add_part(g, parts, PART_ARGUMENTS_ALONE, tool->name, a->arguments[i]);
         add_part(g, parts, PART_JSON_ARGUMENTS, tool->name, enclose_json(g, space, a->arguments[i]));
-        if (a->request->form == CALLS_XML && !g->arena.failed) {
+        if (a->request->form == CALLS_XML && !g->region.failed) {
             a->arguments[i] = schema_compile(g, tool->parameters, SCHEMA_XML_ARGUMENTS, NULL);
             add_part(g, parts, PART_XML_ARGUMENTS, tool->name, enclose_xml(g, space, a->arguments[i]));
         }
-        if (g->arena.failed)
-            blame_tool(&g->arena, tool);
+        if (g->region.failed)
+            blame_tool(&g->region, tool);
     }
     return grammar_finish(g) && check_tools(a) ? parts : NULL;
 }
@@ -202,6 +203,6 @@ const struct rule *answer_compile_parts(struct grammar *grammar, const struct co
 {
     const struct rule *parts = compile_parts(&(struct answer){grammar, .request = request});
     if (!parts)
-        *err = grammar->arena.failure;
+        *err = grammar->region.failure;
     return parts;
 }

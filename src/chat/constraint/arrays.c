@@ -2,7 +2,7 @@
 #include "base/numbers.h"
 #include "chat/constraint/compiler.h"
 
-/* Handling one item, in the arena's steps. */
+/* Handling one item, in the region's steps. */
 #define STEPS_PER_ITEM 30
 
 /* What a clause says about an array, apart from its items' schemas. */
@@ -39,7 +39,7 @@ static bool is_evaluated(struct compiler *c, const struct clause *clause, const 
 
 static void describe_item(struct compiler *c, const struct clause *clause, uint32_t position, struct clause *item)
 {
-    arena_spend(c->arena, STEPS_PER_ITEM + clause->fact_count);
+    region_spend(c->region, STEPS_PER_ITEM + clause->fact_count);
     for (size_t i = 0; i < clause->count; i++) {
         const json_t *schema = clause->schemas[i], *rest, *leading = arrays_leading_items(c, schema, &rest);
         clause_append(c, item, position < json_array_size(leading) ? json_array_get(leading, position) : rest);
@@ -123,8 +123,8 @@ void shapes_add_array(struct compiler *c, const struct clause *clause, struct ta
     struct array_rule array = outline.array;
     if (!has_length(&array))
         return;
-    array.items = ARENA_NEW(c->arena, const struct rule *, (size_t)array.positions + 1);
-    for (uint32_t at = 0; at <= array.positions && !c->arena->failed; at++) {
+    array.items = REGION_NEW(c->region, const struct rule *, (size_t)array.positions + 1);
+    for (uint32_t at = 0; at <= array.positions && !c->region->failed; at++) {
         struct clause item = {0};
         describe_item(c, clause, at, &item);
         if (array.most_wanted < UNLIMITED) {

@@ -23,7 +23,7 @@ struct place {
 };
 
 struct builder {
-    struct arena *arena;
+    struct region *region;
     bool too_large;
 
     struct place places[MAX_PLACES];
@@ -50,7 +50,7 @@ struct builder {
 
 static bool proceed(struct builder *b, size_t steps)
 {
-    return !b->too_large && arena_spend(b->arena, steps);
+    return !b->too_large && region_spend(b->region, steps);
 }
 
 static int add_place(struct builder *b, enum place_kind kind, int next, int other)
@@ -195,7 +195,7 @@ static uint16_t intern(struct builder *b)
         if (b->states[state].count == b->found_count && memcmp(b->states[state].places, b->found, bytes) == 0)
             return state;
     }
-    uint16_t *places = ARENA_NEW(b->arena, uint16_t, b->found_count);
+    uint16_t *places = REGION_NEW(b->region, uint16_t, b->found_count);
     b->too_large = b->state_count == MAX_STATES;
     if (!places || b->too_large)
         return NO_STATE;
@@ -247,7 +247,7 @@ static bool accepts(struct builder *b, int state)
 
 static const void *keep(struct builder *b, const void *items, size_t bytes)
 {
-    return arena_copy(b->arena, items, bytes);
+    return region_copy(b->region, items, bytes);
 }
 
 static const struct automaton *build(struct builder *b, const struct condition *conditions)
@@ -279,21 +279,21 @@ static const struct automaton *build(struct builder *b, const struct condition *
     return keep(b, &automaton, sizeof automaton);
 }
 
-const struct automaton *automaton_build(struct arena *arena, const struct condition *conditions)
+const struct automaton *automaton_build(struct region *region, const struct condition *conditions)
 {
     /* Not calloc: a small pattern touches little of it. */
     struct builder *b = malloc(sizeof *b);
     if (!b) {
-        arena_fail_for_memory(arena);
+        region_fail_for_memory(region);
         return NULL;
     }
-    b->arena = arena;
+    b->region = region;
     b->too_large = false;
     b->place_count = b->classes = b->state_count = 0;
     b->conditions = conditions;
     b->visit = 0;
     memset(b->slots, 0, sizeof b->slots);
-    const struct automaton *automaton = arena_spend(arena, COUNT_OF(b->slots)) ? build(b, conditions) : NULL;
+    const struct automaton *automaton = region_spend(region, COUNT_OF(b->slots)) ? build(b, conditions) : NULL;
     free(b);
     return automaton;
 }

@@ -16,7 +16,7 @@ struct automaton {
     const bool *accepts;    /* [states] */
 };
 
-/* NULL if it would be too large, or if the arena has failed. */
-const struct automaton *automaton_build(struct arena *arena, const struct condition *conditions);
+/* NULL if it would be too large, or if the region has failed. */
+const struct automaton *automaton_build(struct region *region, const struct condition *conditions);
 
 int automaton_class(const struct automaton *automaton, uint32_t character);

@@ -11,7 +11,7 @@
 /* How far into arrays and objects a look goes. */
 #define MAX_LEVELS 4
 
-/* Setting up a clause, in the arena's steps. */
+/* Setting up a clause, in the region's steps. */
 #define STEPS_PER_CLAUSE 30
 
 static void explore(struct search *s, struct clause *clause);
@@ -57,7 +57,7 @@ static bool offer_listed_values(struct search *s, const struct clause *clause)
             continue;
         }
         const unsigned types = clause_types(c, clause);
-        for (size_t j = 0; j < (constant ? 1 : json_array_size(list)) && !s->done && arena_spend(c->arena, 1); j++) {
+        for (size_t j = 0; j < (constant ? 1 : json_array_size(list)) && !s->done && region_spend(c->region, 1); j++) {
             const json_t *value = constant ? constant : json_array_get(list, j);
             if (type_of_value(value) & types)
                 offer_value(s, value, list);
@@ -142,7 +142,7 @@ static void try_branches(struct search *s, struct clause *clause, struct fact fa
 {
     const json_t *branches = keyword(s->c, fact.schema, fact.kind == FACT_ONE_OF ? "oneOf" : "anyOf");
     const struct mark mark = clause->mark;
-    for (size_t i = 0; i < json_array_size(branches) && !s->done && !s->c->arena->failed; i++) {
+    for (size_t i = 0; i < json_array_size(branches) && !s->done && !s->c->region->failed; i++) {
         const bool possible = clause_include(s->c, clause, json_array_get(branches, i));
         if (possible && fact.kind == FACT_ONE_OF)
             deny_other_branches(s, clause, fact.schema, i);
@@ -249,7 +249,7 @@ bool cases_try(struct search *s, struct clause *clause, struct mark mark, bool p
 {
     if (possible && (is_look(s) || (s->c->cause.schema && !s->relaxed)))
         s->done |= --*s->fuel < 0;
-    possible = possible && !s->done && !s->c->arena->failed && is_plausible(s, clause);
+    possible = possible && !s->done && !s->c->region->failed && is_plausible(s, clause);
     if (possible)
         explore(s, clause);
     clause->mark = mark;
@@ -263,7 +263,7 @@ static bool look(const struct search *parent, const struct clause *source, bool 
     int fuel = LOOK_FUEL;
     struct search s = {c, source, .level = level, .fuel = is_look(parent) ? parent->fuel : &fuel, .certain = certain};
     struct clause clause = {0};
-    if (level > MAX_LEVELS || --*s.fuel < 0 || !arena_spend(c->arena, STEPS_PER_CLAUSE))
+    if (level > MAX_LEVELS || --*s.fuel < 0 || !region_spend(c->region, STEPS_PER_CLAUSE))
         return true;
     if (clause_unfold(c, &clause, source))
         explore(&s, &clause);
@@ -288,9 +288,9 @@ bool cases_exclude(const struct search *search, const struct clause *clause, con
     int fuel = LOOK_FUEL;
     struct search s = {c, &source, .level = search->level, .fuel = is_look(search) ? search->fuel : &fuel,
                        .certain = true};
-    if (arena_spend(c->arena, STEPS_PER_CLAUSE) && clause_include(c, &both, schema))
+    if (region_spend(c->region, STEPS_PER_CLAUSE) && clause_include(c, &both, schema))
         explore(&s, &both);
-    return !s.done && !c->arena->failed;
+    return !s.done && !c->region->failed;
 }
 
 bool cases_add(struct compiler *c, const struct clause *source, struct target target, bool relaxed)

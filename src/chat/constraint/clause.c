@@ -22,7 +22,7 @@ bool clause_has_fact(const struct clause *clause, struct fact fact)
 
 static void fail_for_room(struct compiler *c, int limit)
 {
-    arena_fail(c->arena, "more than %d schemas apply to one value; use fewer allOf, anyOf, oneOf and $ref", limit);
+    region_fail(c->region, "more than %d schemas apply to one value; use fewer allOf, anyOf, oneOf and $ref", limit);
 }
 
 void clause_append(struct compiler *c, struct clause *clause, const json_t *schema)
@@ -37,7 +37,7 @@ void clause_append(struct compiler *c, struct clause *clause, const json_t *sche
 
 void clause_note(struct compiler *c, struct clause *clause, struct fact fact)
 {
-    if (!arena_spend(c->arena, 1 + clause->fact_count) || clause_has_fact(clause, fact))
+    if (!region_spend(c->region, 1 + clause->fact_count) || clause_has_fact(clause, fact))
         return;
     if (clause->fact_count == MAX_FACTS) {
         fail_for_room(c, MAX_FACTS);
@@ -72,7 +72,7 @@ static void note_choices(struct compiler *c, struct clause *clause, const json_t
 
 bool clause_include(struct compiler *c, struct clause *clause, const json_t *schema)
 {
-    if (!arena_spend(c->arena, 1 + clause->count) || json_is_false(schema))
+    if (!region_spend(c->region, 1 + clause->count) || json_is_false(schema))
         return false;
     if (!json_is_object(schema) || clause_holds(clause, schema))
         return true;

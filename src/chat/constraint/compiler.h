@@ -79,7 +79,7 @@ struct place_of_keyword {
 
 struct compiler {
     struct grammar *grammar;
-    struct arena *arena;
+    struct region *region;
     const json_t *root;
     const char *lenient_name;
     bool any_order;
@@ -115,7 +115,7 @@ void compiler_check_count(struct compiler *c, const json_t *schema, struct rule 
 /* Older drafts have one keyword for both of the newer two. */
 extern const char *const dependency_keywords[3];
 
-/* NULL if it is absent or malformed, or if the arena has failed. */
+/* NULL if it is absent or malformed, or if the region has failed. */
 const json_t *keyword(struct compiler *c, const json_t *schema, const char *name);
 
 /* A count, such as minLength, capped at UNLIMITED. */
@@ -134,7 +134,7 @@ const json_t *list_item(const json_t *list, size_t index);
 /* Reports each keyword for these types that is malformed or leads nowhere. True if there is none. */
 bool keywords_check(struct compiler *c, const json_t *schema, unsigned types);
 
-/* Fails the arena or warns, with the keyword's path. */
+/* Fails the region or warns, with the keyword's path. */
 __attribute__((format(printf, 4, 5))) void keyword_report(struct compiler *c, const json_t *schema, const char *name,
                                                           const char *format, ...);
 

@@ -221,7 +221,7 @@ void constraint_destroy(struct constraint *constraint)
     if (!constraint)
         return;
     matcher_destroy(constraint->matcher);
-    arena_free(&constraint->grammar.arena);
+    region_free(&constraint->grammar.region);
     free(constraint);
 }
 

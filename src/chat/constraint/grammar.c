@@ -8,7 +8,7 @@
 
 struct rule *grammar_rule(struct grammar *grammar)
 {
-    struct rule *rule = ARENA_NEW(&grammar->arena, struct rule, 1);
+    struct rule *rule = REGION_NEW(&grammar->region, struct rule, 1);
     if (rule) {
         *rule = (struct rule){.depth = IMPOSSIBLE, .next_in_grammar = grammar->rules};
         grammar->rules = rule;
@@ -18,7 +18,7 @@ struct rule *grammar_rule(struct grammar *grammar)
 
 struct rule *grammar_add(struct grammar *grammar, struct rule *rule, const struct shape *shape)
 {
-    struct shape *copy = ARENA_NEW(&grammar->arena, struct shape, 1);
+    struct shape *copy = REGION_NEW(&grammar->region, struct shape, 1);
     if (!copy)
         return NULL;
     *copy = *shape;
@@ -30,10 +30,10 @@ struct rule *grammar_add(struct grammar *grammar, struct rule *rule, const struc
 
 struct rule *grammar_add_literal(struct grammar *grammar, struct rule *rule, const char *text, const struct rule *then)
 {
-    struct literal *literal = ARENA_NEW(&grammar->arena, struct literal, 1);
+    struct literal *literal = REGION_NEW(&grammar->region, struct literal, 1);
     if (!literal)
         return NULL;
-    *literal = (struct literal){arena_copy(&grammar->arena, text, strlen(text)), strlen(text), .then = then};
+    *literal = (struct literal){region_copy(&grammar->region, text, strlen(text)), strlen(text), .then = then};
     return grammar_add(grammar, rule, &(struct shape){SHAPE_LITERALS, .literals = {literal, 1}});
 }
 
@@ -65,7 +65,7 @@ static void merge_literals(struct grammar *grammar, struct rule *rule)
     size_t total = 0;
     for (const struct shape *shape = rule->shapes; shape; shape = shape->next)
         total += shape->kind == SHAPE_LITERALS ? shape->literals.count : 0;
-    struct literals all = {ARENA_NEW(&grammar->arena, struct literal, total), 0};
+    struct literals all = {REGION_NEW(&grammar->region, struct literal, total), 0};
     for (struct shape **link = &rule->shapes; all.items && *link;) {
         const struct shape *shape = *link;
         if (shape->kind != SHAPE_LITERALS) {
@@ -90,9 +90,9 @@ static bool tidy(struct grammar *grammar, struct rule *rule)
         if (shape->kind == SHAPE_OBJECT)
             sort(&shape->object.members);
     if (count > MAX_ALTERNATIVES)
-        return arena_fail(&grammar->arena, "a value has %zu alternatives, but at most %d can be enforced; use fewer",
-                          count, MAX_ALTERNATIVES);
-    return !grammar->arena.failed;
+        return region_fail(&grammar->region, "a value has %zu alternatives, but at most %d can be enforced; use fewer",
+                           count, MAX_ALTERNATIVES);
+    return !grammar->region.failed;
 }
 
 /* Of the items after the leading ones that an array needs. */
@@ -107,42 +107,42 @@ static int depth_of_rest(const struct array_rule *array)
     return MAX(either, array->fewest_wanted ? wanted : 0);
 }
 
-static int depth_of_items(struct arena *arena, const struct array_rule *array)
+static int depth_of_items(struct region *region, const struct array_rule *array)
 {
     int depth = depth_of_rest(array);
-    arena_spend(arena, array->positions);
+    region_spend(region, array->positions);
     for (uint32_t i = 0; i < MIN(array->fewest, array->positions); i++)
         depth = MAX(depth, array->items[i]->depth);
-    while (array->unique && depth < MAX_DEPTH && !variety_fills_array(arena, array, depth))
+    while (array->unique && depth < MAX_DEPTH && !variety_fills_array(region, array, depth))
         depth++;
     return depth;
 }
 
-static int depth_of_members(struct arena *arena, struct object_rule *object)
+static int depth_of_members(struct region *region, struct object_rule *object)
 {
     int depth = 0;
-    arena_spend(arena, object->members.count);
+    region_spend(region, object->members.count);
     for (uint32_t i = 0; i < object->members.count; i++)
         if (object->members.items[i].required)
             depth = MAX(depth, object->members.items[i].then->depth);
     if (!object->fewest)
         return depth;
-    variety_count_supplies(arena, object);
-    while (depth < MAX_DEPTH && !variety_fills_object(arena, object, depth))
+    variety_count_supplies(region, object);
+    while (depth < MAX_DEPTH && !variety_fills_object(region, object, depth))
         depth++;
     return depth;
 }
 
-static int depth_of(struct arena *arena, struct shape *shape)
+static int depth_of(struct region *region, struct shape *shape)
 {
-    arena_spend(arena, 1);
+    region_spend(region, 1);
     switch (shape->kind) {
     case SHAPE_PAIR:
         return MAX(shape->pair[0]->depth, shape->pair[1]->depth);
     case SHAPE_ARRAY:
-        return depth_of_items(arena, &shape->array) + 1;
+        return depth_of_items(region, &shape->array) + 1;
     case SHAPE_OBJECT:
-        return depth_of_members(arena, &shape->object) + 1;
+        return depth_of_members(region, &shape->object) + 1;
     default:
         return 0;
     }
@@ -154,7 +154,7 @@ static bool lower_depths(struct grammar *grammar, const struct rule *older)
     bool changed = false;
     for (struct rule *rule = grammar->rules; rule != older; rule = rule->next_in_grammar) {
         for (struct shape *shape = rule->shapes; shape && !rule->settled; shape = shape->next) {
-            const int depth = depth_of(&grammar->arena, shape);
+            const int depth = depth_of(&grammar->region, shape);
             changed |= depth < shape->depth || depth < rule->depth;
             shape->depth = MIN(shape->depth, depth);
             rule->depth = MIN(rule->depth, depth);
@@ -167,7 +167,7 @@ void grammar_settle(struct grammar *grammar, const struct rule *older)
 {
     for (struct rule *rule = grammar->rules; rule != older; rule = rule->next_in_grammar)
         rule->settled = false;
-    while (!grammar->arena.failed && lower_depths(grammar, older))
+    while (!grammar->region.failed && lower_depths(grammar, older))
         continue;
     for (struct rule *rule = grammar->rules; rule != older; rule = rule->next_in_grammar)
         rule->settled = true;
@@ -176,9 +176,9 @@ void grammar_settle(struct grammar *grammar, const struct rule *older)
 bool grammar_finish(struct grammar *grammar)
 {
     for (struct rule *rule = grammar->rules; rule; rule = rule->next_in_grammar)
-        if (grammar->arena.failed || !tidy(grammar, rule))
+        if (grammar->region.failed || !tidy(grammar, rule))
             return false;
-    while (!grammar->arena.failed && lower_depths(grammar, NULL))
+    while (!grammar->region.failed && lower_depths(grammar, NULL))
         continue;
-    return !grammar->arena.failed;
+    return !grammar->region.failed;
 }

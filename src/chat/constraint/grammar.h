@@ -1,5 +1,5 @@
 /* What a constraint compiles to: rules, each a choice among shapes, which refer to other rules. All of it lies in one
- * arena. Once that has failed, the functions here take and return NULL without harm. */
+ * region. Once that has failed, the functions here take and return NULL without harm. */
 #pragma once
 
 #include "chat/constraint/number.h"
@@ -87,9 +87,11 @@ struct shape {
     };
 };
 
-/* Start from {0}, and free the arena. */
+/* Start from {0}, and free the region. */
 struct grammar {
-    struct arena arena;
+    union {
+        struct region region, arena;
+    };
     struct rule *rules;
 };
 
@@ -108,3 +110,6 @@ void grammar_settle(struct grammar *grammar, const struct rule *older);
 
 /* Makes the rules ready for a matcher. A literal's `then` is not counted in its depth: the caller checks those. */
 bool grammar_finish(struct grammar *grammar);
+
+#define ARENA_MAX_STEPS REGION_MAX_STEPS
+#define arena_free region_free

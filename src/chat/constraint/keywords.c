@@ -10,7 +10,7 @@
 #include "base/numbers.h"
 #include "chat/constraint/compiler.h"
 
-/* Looking one up, in the arena's steps. */
+/* Looking one up, in the region's steps. */
 #define STEPS_PER_KEYWORD 3
 
 const char *const dependency_keywords[3] = {"dependencies", "dependentRequired", "dependentSchemas"};
@@ -202,7 +202,7 @@ const json_t *keyword(struct compiler *c, const json_t *schema, const char *name
 {
     const json_t *value = json_object_get(schema, name);
     const struct row *row = value ? find_row(name) : NULL;
-    if (!arena_spend(c->arena, STEPS_PER_KEYWORD + (row ? cost_of_test(row, value) : 0)) || !row)
+    if (!region_spend(c->region, STEPS_PER_KEYWORD + (row ? cost_of_test(row, value) : 0)) || !row)
         return NULL;
     return (row->wanted || c->draft <= 3) && row->test(value) ? value : NULL;
 }
@@ -258,7 +258,7 @@ const json_t *keyword_required(struct compiler *c, const json_t *schema)
     json_object_foreach(properties, name, property)
     {
         if (json_is_true(json_object_get(property, "required")) && json_array_append_new(names, json_string(name)))
-            arena_fail_for_memory(c->arena);
+            region_fail_for_memory(c->region);
     }
     return compiler_remember(c, c->required, schema, names);
 }
@@ -286,7 +286,7 @@ bool keywords_check(struct compiler *c, const json_t *schema, unsigned types)
     json_object_foreach((json_t *)schema, name, value)
     {
         const struct row *row = find_row(name);
-        arena_spend(c->arena, 10 * STEPS_PER_KEYWORD + (row ? cost_of_test(row, value) : 0));
+        region_spend(c->region, 10 * STEPS_PER_KEYWORD + (row ? cost_of_test(row, value) : 0));
         if (row && row->types & types)
             understood &= check_keyword(c, schema, row, value);
     }
@@ -329,7 +329,7 @@ static bool is_news(struct compiler *c, const json_t *schema, const char *name)
 
 void keyword_report(struct compiler *c, const json_t *schema, const char *name, const char *format, ...)
 {
-    if (c->arena->failed || !is_news(c, schema, name))
+    if (c->region->failed || !is_news(c, schema, name))
         return;
     char problem[256];
     va_list arguments;
@@ -341,12 +341,12 @@ void keyword_report(struct compiler *c, const json_t *schema, const char *name, 
     find_path(c->root, schema, &path);
     const int length = (int)MIN(path.length, 400);
     if (path.failed)
-        arena_fail_for_memory(c->arena);
+        region_fail_for_memory(c->region);
     else if (c->lenient_name)
         log_warning("tool '%.100s': the keyword '%.100s' at %.*s %s, and is not enforced", c->lenient_name, name,
                     length, path.data, problem);
     else
-        arena_fail(c->arena, "the schema keyword '%.100s' at %.*s %s; remove or change it", name, length, path.data,
-                   problem);
+        region_fail(c->region, "the schema keyword '%.100s' at %.*s %s; remove or change it", name, length, path.data,
+                    problem);
     buffer_free(&path);
 }

@@ -3,15 +3,15 @@
 
 #include "chat/constraint/compiler.h"
 
-/* Handling one member, in the arena's steps. */
+/* Handling one member, in the region's steps. */
 #define STEPS_PER_MEMBER 30
 
 static void note_name(struct compiler *c, json_t *names, const char *name, bool required)
 {
     const bool known = json_object_get(names, name);
-    if (arena_spend(c->arena, STEPS_PER_MEMBER + strlen(name)) && (required || !known) &&
+    if (region_spend(c->region, STEPS_PER_MEMBER + strlen(name)) && (required || !known) &&
         json_object_set_new(names, name, json_boolean(required)) != 0)
-        arena_fail_for_memory(c->arena);
+        region_fail_for_memory(c->region);
 }
 
 static json_t *add_required(struct compiler *c, const struct clause *clause, json_t *names)
@@ -130,7 +130,7 @@ static bool is_badly_named(struct compiler *c, const json_t *schema, const char 
 void members_describe(struct compiler *c, const struct clause *clause, const char *name, const struct clause *key,
                       struct clause *value)
 {
-    arena_spend(c->arena, STEPS_PER_MEMBER + clause->fact_count);
+    region_spend(c->region, STEPS_PER_MEMBER + clause->fact_count);
     for (size_t i = 0; i < clause->count; i++) {
         const json_t *schema = clause->schemas[i], *unevaluated = keyword(c, schema, "unevaluatedProperties");
         apply(c, schema, name, key, value);
@@ -190,7 +190,7 @@ bool members_may_have(struct compiler *c, const struct clause *clause, const cha
     const bool is_required = json_object_get(required, name);
     json_decref(required);
     for (const struct fact *fact = clause->facts; fact < clause->facts + clause->fact_count; fact++)
-        for (size_t i = 0; fact->kind == FACT_NEEDS && i < list_size(fact->schema) && arena_spend(c->arena, 1); i++)
+        for (size_t i = 0; fact->kind == FACT_NEEDS && i < list_size(fact->schema) && region_spend(c->region, 1); i++)
             if (strcmp(json_string_value(list_item(fact->schema, i)), name) == 0)
                 return true;
     return is_required || members_are_open(c, clause);

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Converting a number to decimals or back, in an arena's steps. */
+/* Converting a number to decimals or back, in a region's steps. */
 #define STEPS_PER_NUMBER 500
 
 /* A decimal in units of 10^-18, which holds every 64-bit integer. */

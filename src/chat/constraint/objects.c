@@ -35,7 +35,7 @@ static const char *key_text(struct compiler *c, const json_t *name, bool bare)
         return shapes_spell(c, name);
     const char *text = json_string_value(name);
     if (strpbrk(text, "<>\n"))
-        arena_fail(c->arena, "this model cannot write the parameter '%.100s'; rename it", text);
+        region_fail(c->region, "this model cannot write the parameter '%.100s'; rename it", text);
     return json_string_value(compiler_own(c, json_sprintf(PARAMETER_OPEN "%s>\n", text)));
 }
 
@@ -44,26 +44,26 @@ static void add_members(struct builder *b)
     struct compiler *c = b->c;
     struct object_rule *object = &b->object;
     const uint32_t count = (uint32_t)json_object_size(b->names);
-    struct literal *members = ARENA_NEW(c->arena, struct literal, count);
-    uint32_t *next_required = ARENA_NEW(c->arena, uint32_t, (size_t)count + 1), place = 0;
+    struct literal *members = REGION_NEW(c->region, struct literal, count);
+    uint32_t *next_required = REGION_NEW(c->region, uint32_t, (size_t)count + 1), place = 0;
     const char *name;
     const json_t *required;
     json_object_foreach(b->names, name, required)
     {
         const json_t *key = compiler_own(c, json_string(name));
         const char *text = key_text(c, key, object->bare);
-        if (c->arena->failed)
+        if (c->region->failed)
             return;
         struct clause value = {0};
         members_describe(c, b->clause, name, NULL, &value);
         members[place] =
-            (struct literal){arena_copy(c->arena, text, strlen(text)), strlen(text),
+            (struct literal){region_copy(c->region, text, strlen(text)), strlen(text),
                              value_rule(c, &value, object->bare), .place = place, .required = json_is_true(required)};
         if (count <= MAX_TRACKED_MEMBERS && json_is_true(required))
             object->required |= (uint64_t)1 << place;
         place++;
     }
-    if (c->arena->failed)
+    if (c->region->failed)
         return;
     for (next_required[count] = count; place--;)
         next_required[place] = members[place].required ? place : next_required[place + 1];
@@ -74,7 +74,7 @@ static void add_members(struct builder *b)
 static void add_others(struct builder *b, const struct clause *key, const struct clause *value, bool wanted)
 {
     struct compiler *c = b->c;
-    struct other_members *others = ARENA_NEW(c->arena, struct other_members, 1);
+    struct other_members *others = REGION_NEW(c->region, struct other_members, 1);
     if (!others)
         return;
     const struct rule *name = compiler_rule(c, key, b->object.bare ? FORM_RAW : FORM_JSON);
@@ -189,7 +189,7 @@ static void list_absent(struct builder *b)
         if (fact->kind == FACT_ABSENT && !json_object_get(b->names, fact->name) &&
             (b->open || members_may_have(b->c, b->clause, fact->name)) &&
             json_object_set_new(b->names, fact->name, json_false()) != 0)
-            arena_fail_for_memory(b->c->arena);
+            region_fail_for_memory(b->c->region);
 }
 
 bool objects_track_needs(struct compiler *c, const struct clause *clause)
@@ -238,8 +238,8 @@ static void add_needs(struct builder *b)
         const struct fact *fact = &clause->facts[i];
         const uint64_t bit = fact->kind == FACT_NEEDS && !clause->decided[i] ? find_place(b->names, fact->name) : 0;
         if (bit && !needs)
-            needs = ARENA_NEW(b->c->arena, uint64_t, MAX_TRACKED_MEMBERS);
-        for (size_t j = 0; bit && j < list_size(fact->schema) && arena_spend(b->c->arena, MAX_TRACKED_MEMBERS); j++)
+            needs = REGION_NEW(b->c->region, uint64_t, MAX_TRACKED_MEMBERS);
+        for (size_t j = 0; bit && j < list_size(fact->schema) && region_spend(b->c->region, MAX_TRACKED_MEMBERS); j++)
             needs[__builtin_ctzll(bit)] |= find_place(b->names, json_string_value(list_item(fact->schema, j)));
     }
     if (needs)

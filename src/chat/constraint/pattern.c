@@ -14,13 +14,13 @@
 #define SYNTAX "a syntax error"
 
 struct parser {
-    struct arena *arena;
+    struct region *region;
     const char *at, *end;
     int nesting;
     bool negated;   /* the string must not match the pattern */
     bool forbidden; /* nor the part that is being read */
     const char *problem;
-    struct expression spare; /* handed out once the arena has failed */
+    struct expression spare; /* handed out once the region has failed */
 };
 
 /* Sorted pairs of first and last characters, ended by 0. */
@@ -75,7 +75,7 @@ static uint32_t take_character(struct parser *p)
 
 static struct expression *create(struct parser *p, enum expression_kind kind)
 {
-    struct expression *expression = ARENA_NEW(p->arena, struct expression, 1);
+    struct expression *expression = REGION_NEW(p->region, struct expression, 1);
     if (!expression) {
         give_up(p, "too many parts");
         return &p->spare;
@@ -92,7 +92,7 @@ static void adopt(struct expression *parent, struct expression *child)
 
 static void add_span(struct parser *p, struct expression *set, uint32_t first, uint32_t last)
 {
-    struct span *span = ARENA_NEW(p->arena, struct span, 1);
+    struct span *span = REGION_NEW(p->region, struct span, 1);
     if (span) {
         *span = (struct span){first, last, set->spans};
         set->spans = span;
@@ -117,7 +117,7 @@ static bool is_digit(uint32_t character)
 static void add_any_digits(struct parser *p, struct expression *set, bool negated)
 {
     uint32_t pairs[2 * MAX_DIGIT_RUNS + 1] = {0};
-    arena_spend(p->arena, AFTER_DIGITS / 10);
+    region_spend(p->region, AFTER_DIGITS / 10);
     for (uint32_t at = 0, *pair = pairs; at < AFTER_DIGITS && pair < pairs + 2 * MAX_DIGIT_RUNS; at += 10) {
         if (!is_digit(at))
             continue;
@@ -329,7 +329,7 @@ static const struct condition *add_condition(struct parser *p, struct expression
     if (anchored)
         adopt(series, create(p, EXPRESSION_START));
     adopt(series, expression);
-    struct condition *condition = ARENA_NEW(p->arena, struct condition, 1);
+    struct condition *condition = REGION_NEW(p->region, struct condition, 1);
     if (condition)
         *condition = (struct condition){series, p->forbidden, p->negated && !is_first, next};
     else
@@ -337,9 +337,9 @@ static const struct condition *add_condition(struct parser *p, struct expression
     return condition;
 }
 
-const char *pattern_parse(struct arena *arena, const char *text, bool negated, const struct condition **conditions)
+const char *pattern_parse(struct region *region, const char *text, bool negated, const struct condition **conditions)
 {
-    struct parser p = {arena, text, text + strlen(text), .negated = negated};
+    struct parser p = {region, text, text + strlen(text), .negated = negated};
     const struct condition *list = *conditions;
     const bool looks_ahead = (sees(&p, "^(?=") || sees(&p, "^(?!")) && take(&p, "^");
     while (looks_ahead && (take(&p, "(?=") || take(&p, "(?!"))) {

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "chat/constraint/arena.h"
+#include "chat/constraint/region.h"
 
 #define LAST_CHARACTER 0x10FFFF
 #define UNLIMITED UINT32_MAX
@@ -43,4 +43,4 @@ struct condition {
 /* Puts the conditions for a string that matches the pattern, or that does not if `negated`, before those in the list:
  * one for the pattern, and one for each lookahead that follows its opening ^. Returns NULL, or else what stands in the
  * way, and then leaves the list alone. */
-const char *pattern_parse(struct arena *arena, const char *text, bool negated, const struct condition **conditions);
+const char *pattern_parse(struct region *region, const char *text, bool negated, const struct condition **conditions);

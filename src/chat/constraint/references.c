@@ -6,7 +6,7 @@
 #include "chat/constraint/compiler.h"
 #include "chat/json_pointer.h"
 
-/* Visiting one value of the document, in the arena's steps. */
+/* Visiting one value of the document, in the region's steps. */
 #define STEPS_PER_VALUE 20
 
 /* The reference as an absolute URI, without an empty fragment. The base has no fragment. */
@@ -22,7 +22,7 @@ static const char *resolve(struct compiler *c, const char *base, const char *ref
         kept = authority ? (size_t)(authority + 2 - base) + strcspn(authority + 2, "/") : 0;
     reference += strncmp(reference, "./", 2) == 0 ? 2 : 0;
     const size_t length = strlen(reference) - (*reference && reference[strlen(reference) - 1] == '#');
-    char *uri = ARENA_NEW(c->arena, char, kept + length + 1);
+    char *uri = REGION_NEW(c->region, char, kept + length + 1);
     if (!uri)
         return "";
     snprintf(uri, kept + length + 1, "%.*s%s", (int)kept, base, reference);
@@ -32,7 +32,7 @@ static const char *resolve(struct compiler *c, const char *base, const char *ref
 static void give_name(struct compiler *c, const char *uri, const json_t *schema)
 {
     if (!json_object_get(c->named, uri) && json_object_set(c->named, uri, (json_t *)schema) != 0)
-        arena_fail_for_memory(c->arena);
+        region_fail_for_memory(c->region);
 }
 
 /* Notes the names that a schema gives itself, and returns the base URI within it. */
@@ -42,7 +42,7 @@ static const char *index_names(struct compiler *c, const json_t *schema, const c
     if (!id && c->draft <= 4)
         id = json_string_value(json_object_get(schema, "id"));
     if (id) {
-        const char *uri = resolve(c, base, id), *document = arena_copy(c->arena, uri, strcspn(uri, "#"));
+        const char *uri = resolve(c, base, id), *document = region_copy(c->region, uri, strcspn(uri, "#"));
         give_name(c, uri, schema);
         base = document ? document : base;
     }
@@ -59,7 +59,7 @@ static const char *index_names(struct compiler *c, const json_t *schema, const c
 /* A pointer may lead anywhere, so every object counts as a schema. Nesting is bounded by the JSON parser. */
 static void index_document(struct compiler *c, const json_t *value, const char *base)
 {
-    if (!arena_spend(c->arena, STEPS_PER_VALUE))
+    if (!region_spend(c->region, STEPS_PER_VALUE))
         return;
     if (json_is_object(value))
         base = index_names(c, value, base);
@@ -72,7 +72,7 @@ static void index_document(struct compiler *c, const json_t *value, const char *
 
 static const json_t *follow_pointer(struct compiler *c, const json_t *document, const char *fragment)
 {
-    char *copy = arena_copy(c->arena, fragment, strlen(fragment));
+    char *copy = region_copy(c->region, fragment, strlen(fragment));
     return copy ? json_pointer_follow(document, copy) : NULL;
 }
 

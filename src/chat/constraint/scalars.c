@@ -36,7 +36,7 @@ static void read_bound(struct compiler *c, struct number_rule *rule, const json_
 
 static void ban_number(struct compiler *c, struct number_rule *rule, double value, bool multiples)
 {
-    struct number_ban *ban = ARENA_NEW(c->arena, struct number_ban, 1);
+    struct number_ban *ban = REGION_NEW(c->region, struct number_ban, 1);
     if (ban) {
         *ban = (struct number_ban){value, .multiples = multiples};
         number_ban(rule, ban);
@@ -88,14 +88,14 @@ bool scalars_read_numbers(struct compiler *c, const struct clause *clause, struc
     for (size_t i = 0; i < clause->fact_count; i++)
         read_number_fact(c, &clause->facts[i], rule);
     const size_t numbers = rule->bounded ? 2 * clause->count + 16 * (size_t)rule->ban_count : 0;
-    return arena_spend(c->arena, STEPS_PER_NUMBER * numbers) && number_is_possible(rule);
+    return region_spend(c->region, STEPS_PER_NUMBER * numbers) && number_is_possible(rule);
 }
 
 /* One with the same patterns, and with the same lengths too if `exact`. */
 static const struct known_text *find_text(struct compiler *c, const struct text_demands *demands, bool exact)
 {
     const size_t bytes = demands->patterns.length;
-    for (const struct known_text *known = c->known_texts; known && arena_spend(c->arena, 1); known = known->next)
+    for (const struct known_text *known = c->known_texts; known && region_spend(c->region, 1); known = known->next)
         if (known->bytes == bytes && (!bytes || memcmp(known->patterns, demands->patterns.data, bytes) == 0) &&
             (!exact || (known->rule.shortest == demands->length.fewest && known->rule.longest == demands->length.most)))
             return known;
@@ -111,11 +111,11 @@ static const struct automaton *build_automaton(struct compiler *c, const struct 
     const struct buffer *patterns = &demands->patterns;
     const struct condition *conditions = NULL;
     for (size_t at = 0; at < patterns->length; at += strlen(patterns->data + at) + 1) {
-        const char *problem = pattern_parse(c->arena, patterns->data + at + 1, patterns->data[at] == '-', &conditions);
+        const char *problem = pattern_parse(c->region, patterns->data + at + 1, patterns->data[at] == '-', &conditions);
         if (problem)
             keyword_report(c, demands->cause.schema, demands->cause.keyword, "has %s", problem);
     }
-    const struct automaton *automaton = conditions ? automaton_build(c->arena, conditions) : NULL;
+    const struct automaton *automaton = conditions ? automaton_build(c->region, conditions) : NULL;
     if (conditions && !automaton)
         keyword_report(c, demands->cause.schema, demands->cause.keyword, "is too complex");
     return automaton;
@@ -126,20 +126,20 @@ static const struct known_text *compile_text(struct compiler *c, struct text_dem
 {
     const struct buffer *patterns = &demands->patterns;
     if (patterns->failed)
-        arena_fail_for_memory(c->arena);
+        region_fail_for_memory(c->region);
     const struct known_text *known = find_text(c, demands, true);
-    struct known_text *made = known ? NULL : ARENA_NEW(c->arena, struct known_text, 1);
+    struct known_text *made = known ? NULL : REGION_NEW(c->region, struct known_text, 1);
     if (made) {
-        made->patterns = patterns->length ? arena_copy(c->arena, patterns->data, patterns->length) : NULL;
+        made->patterns = patterns->length ? region_copy(c->region, patterns->data, patterns->length) : NULL;
         made->bytes = patterns->length;
         made->rule =
             (struct text_rule){demands->length.fewest, demands->length.most, .automaton = build_automaton(c, demands)};
-        made->possible = text_prepare(&made->rule, c->arena);
+        made->possible = text_prepare(&made->rule, c->region);
         made->next = c->known_texts;
         known = c->known_texts = made;
     }
     buffer_free(&demands->patterns);
-    return c->arena->failed ? NULL : known;
+    return c->region->failed ? NULL : known;
 }
 
 static const char *keyword_of_pattern(const json_t *schema, const char *pattern)
@@ -162,7 +162,7 @@ static const struct text_rule *compile_pattern(struct compiler *c, const json_t 
 {
     struct text_demands demands = {.length = {0, UNLIMITED}};
     demand_pattern(&demands, schema, pattern, false);
-    const struct known_text *known = arena_spend(c->arena, strlen(pattern) / 8) ? compile_text(c, &demands) : NULL;
+    const struct known_text *known = region_spend(c->region, strlen(pattern) / 8) ? compile_text(c, &demands) : NULL;
     buffer_free(&demands.patterns);
     return known && known->rule.automaton ? &known->rule : NULL;
 }
@@ -170,7 +170,7 @@ static const struct text_rule *compile_pattern(struct compiler *c, const json_t 
 enum verdict scalars_match(struct compiler *c, const json_t *schema, const char *pattern, const char *text)
 {
     const struct text_rule *rule = compile_pattern(c, schema, pattern);
-    if (!rule || !arena_spend(c->arena, 4 * strlen(text)))
+    if (!rule || !region_spend(c->region, 4 * strlen(text)))
         return UNCERTAIN;
     return text_admits(rule, text, strlen(text)) ? VALID : INVALID;
 }
@@ -202,7 +202,7 @@ static void read_exclusion(struct compiler *c, struct text_demands *demands, con
     for (void *at = json_object_iter(properties); at; at = json_object_iter_next(properties, at))
         append_alternative(&demands->patterns, json_object_iter_key(at));
     buffer_append(&demands->patterns, ")$", sizeof ")$");
-    arena_spend(c->arena, 4 * demands->patterns.length);
+    region_spend(c->region, 4 * demands->patterns.length);
     if (!demands->cause.schema)
         demands->cause = (struct place_of_keyword){fact->schema, properties ? "properties" : fact->name};
 }
@@ -236,13 +236,13 @@ const char *shapes_spell(struct compiler *c, const json_t *value)
         const double real = json_real_value(value);
         const bool plain = type_of_value(value) == TYPE_INTEGER && real > -1e15 && real < 1e15;
         snprintf(text, sizeof text, plain ? "%.*f" : "%.*g", plain ? 1 : numbers_shortest_digits(real), real);
-        return arena_copy(c->arena, text, strlen(text));
+        return region_copy(c->region, text, strlen(text));
     }
     const size_t length = json_dumpb(value, NULL, 0, JSON_ENCODE_ANY);
-    char *text = ARENA_NEW(c->arena, char, length + 1);
+    char *text = REGION_NEW(c->region, char, length + 1);
     if (text && (!length || json_dumpb(value, text, length, JSON_ENCODE_ANY) != length))
-        arena_fail_for_memory(c->arena);
-    return c->arena->failed ? NULL : text;
+        region_fail_for_memory(c->region);
+    return c->region->failed ? NULL : text;
 }
 
 static void add_spelling(struct compiler *c, struct target target, const json_t *value, const char *text)

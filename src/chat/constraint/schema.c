@@ -27,7 +27,7 @@ const json_t *compiler_own(struct compiler *c, json_t *value)
 {
     if (json_array_append_new(c->made, value) == 0)
         return value;
-    arena_fail_for_memory(c->arena);
+    region_fail_for_memory(c->region);
     return NULL;
 }
 
@@ -35,7 +35,7 @@ const json_t *compiler_remember(struct compiler *c, json_t *table, const json_t 
 {
     if (json_object_setn_new_nocheck(table, (const char *)&schema, sizeof(json_t *), value) == 0)
         return value;
-    arena_fail_for_memory(c->arena);
+    region_fail_for_memory(c->region);
     return NULL;
 }
 
@@ -61,9 +61,9 @@ const struct rule *compiler_rule(struct compiler *c, const struct clause *clause
         if (is_for(job, clause, form))
             return job->target.rule;
     struct rule *rule = grammar_rule(c->grammar);
-    const json_t **schemas = ARENA_NEW(c->arena, const json_t *, clause->count);
-    struct fact *facts = ARENA_NEW(c->arena, struct fact, clause->fact_count);
-    struct job *job = ARENA_NEW(c->arena, struct job, 1);
+    const json_t **schemas = REGION_NEW(c->region, const json_t *, clause->count);
+    struct fact *facts = REGION_NEW(c->region, struct fact, clause->fact_count);
+    struct job *job = REGION_NEW(c->region, struct job, 1);
     if (!job)
         return NULL;
     memcpy(schemas, clause->schemas, schema_bytes);
@@ -78,7 +78,7 @@ const struct rule *compiler_rule(struct compiler *c, const struct clause *clause
 
 void compiler_check_count(struct compiler *c, const json_t *schema, struct rule *rule)
 {
-    struct count_check *check = ARENA_NEW(c->arena, struct count_check, 1);
+    struct count_check *check = REGION_NEW(c->region, struct count_check, 1);
     if (check) {
         *check = (struct count_check){schema, rule->shapes, c->checks};
         c->checks = check;
@@ -102,7 +102,7 @@ static void run(struct compiler *c, const struct job *job)
 static bool check_counts(struct compiler *c)
 {
     bool passed = true;
-    for (const struct count_check *check = c->checks; check && !c->arena->failed; check = check->next) {
+    for (const struct count_check *check = c->checks; check && !c->region->failed; check = check->next) {
         struct array_rule *array = &check->shape->array;
         if (check->shape->depth < IMPOSSIBLE || array->items[0]->depth == IMPOSSIBLE)
             continue;
@@ -115,12 +115,12 @@ static bool check_counts(struct compiler *c)
 static const struct rule *compile(struct compiler *c, enum schema_use use)
 {
     if (c->root && !json_is_object(c->root) && !json_is_boolean(c->root))
-        arena_fail(c->arena, "a schema must be a JSON object");
+        region_fail(c->region, "a schema must be a JSON object");
     const struct rule *older = c->grammar->rules;
     struct clause start = {.excluded = use == SCHEMA_ANSWER ? 0 : TYPE_ANY & ~TYPE_OBJECT};
     clause_append(c, &start, c->root ? c->root : compiler_own(c, json_pack("{s:b}", "additionalProperties", false)));
     const struct rule *rule = compiler_rule(c, &start, use == SCHEMA_XML_ARGUMENTS ? FORM_PARAMETERS : FORM_JSON);
-    for (const struct job *job = c->first_job; job && !c->arena->failed; job = job->next)
+    for (const struct job *job = c->first_job; job && !c->region->failed; job = job->next)
         run(c, job);
     grammar_settle(c->grammar, older);
     if (!check_counts(c))
@@ -139,7 +139,7 @@ static int draft_of(const json_t *schema)
 const struct rule *schema_compile(struct grammar *grammar, const json_t *schema, enum schema_use use,
                                   const char *lenient_name)
 {
-    struct compiler c = {grammar,          &grammar->arena,     schema, lenient_name, use != SCHEMA_ANSWER,
+    struct compiler c = {grammar,          &grammar->region,    schema, lenient_name, use != SCHEMA_ANSWER,
                          draft_of(schema), .made = json_array()};
     json_t **const tables[] = {&c.required, &c.targets, &c.bases, &c.named};
     for (size_t i = 0; i < COUNT_OF(tables); i++)

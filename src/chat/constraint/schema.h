@@ -9,6 +9,6 @@ enum schema_use {
     SCHEMA_XML_ARGUMENTS,  /* the same, as a run of <parameter=KEY> tags */
 };
 
-/* What cannot be enforced is a failure of the arena; or, if `lenient_name` is given, a warning under that name. */
+/* What cannot be enforced is a failure of the region; or, if `lenient_name` is given, a warning under that name. */
 const struct rule *schema_compile(struct grammar *grammar, const json_t *schema, enum schema_use use,
                                   const char *lenient_name);

@@ -21,17 +21,17 @@ static uint32_t distance_by_one_more(const struct automaton *automaton, const ui
     return best == NEVER ? NEVER : best + 1;
 }
 
-static bool measure_distances(struct text_rule *rule, struct arena *arena)
+static bool measure_distances(struct text_rule *rule, struct region *region)
 {
     const struct automaton *automaton = rule->automaton;
     const size_t states = (size_t)automaton->states, round = states * (size_t)automaton->classes;
-    uint32_t *row = ARENA_NEW(arena, uint32_t, ((size_t)rule->shortest + 1) * states);
+    uint32_t *row = REGION_NEW(region, uint32_t, ((size_t)rule->shortest + 1) * states);
     if (!row)
         return false;
     rule->distances = row;
     for (size_t state = 0; state < states; state++)
         row[state] = automaton->accepts[state] ? 0 : NEVER;
-    for (bool changed = true; changed && arena_spend(arena, round);) {
+    for (bool changed = true; changed && region_spend(region, round);) {
         changed = false;
         for (int state = automaton->states - 1; state >= 0; state--) {
             const uint32_t distance = distance_by_one_more(automaton, row, state);
@@ -39,10 +39,10 @@ static bool measure_distances(struct text_rule *rule, struct arena *arena)
             row[state] = MIN(row[state], distance);
         }
     }
-    for (uint32_t least = 1; least <= rule->shortest && arena_spend(arena, round); least++, row += states)
+    for (uint32_t least = 1; least <= rule->shortest && region_spend(region, round); least++, row += states)
         for (int state = 0; state < automaton->states; state++)
             row[states + (size_t)state] = distance_by_one_more(automaton, row, state);
-    return !arena->failed;
+    return !region->failed;
 }
 
 static bool can_finish(const struct text_rule *rule, uint16_t state, uint32_t length)
@@ -56,9 +56,9 @@ static bool can_finish(const struct text_rule *rule, uint16_t state, uint32_t le
     return distance != NEVER && distance <= rule->longest - length;
 }
 
-bool text_prepare(struct text_rule *rule, struct arena *arena)
+bool text_prepare(struct text_rule *rule, struct region *region)
 {
-    return rule->shortest <= rule->longest && (!rule->automaton || measure_distances(rule, arena)) &&
+    return rule->shortest <= rule->longest && (!rule->automaton || measure_distances(rule, region)) &&
            can_finish(rule, 0, 0);
 }
 
@@ -82,20 +82,20 @@ static bool count_longer(const struct text_rule *rule, const uint32_t *before, u
     return any;
 }
 
-uint32_t text_variety(const struct text_rule *rule, struct arena *arena, uint32_t enough)
+uint32_t text_variety(const struct text_rule *rule, struct region *region, uint32_t enough)
 {
     const struct automaton *automaton = rule->automaton;
     if (!automaton)
         return rule->longest ? enough : 1;
     const size_t states = (size_t)automaton->states;
-    uint32_t *rows = ARENA_NEW(arena, uint32_t, 2 * states), total = 0;
+    uint32_t *rows = REGION_NEW(region, uint32_t, 2 * states), total = 0;
     if (rows)
         rows[0] = 1;
-    for (uint32_t length = 0; rows && total < enough && arena_spend(arena, states); length++) {
+    for (uint32_t length = 0; rows && total < enough && region_spend(region, states); length++) {
         const uint32_t *row = rows + length % 2 * states;
         for (size_t state = 0; state < states; state++) {
             total += length >= rule->shortest && automaton->accepts[state] ? row[state] : 0;
-            arena_spend(arena, row[state] ? (size_t)automaton->classes : 0);
+            region_spend(region, row[state] ? (size_t)automaton->classes : 0);
         }
         if (!count_longer(rule, row, rows + (length + 1) % 2 * states, length, enough))
             break;

@@ -15,12 +15,12 @@ struct text_rule {
 };
 
 /* Fills in the distances. False if no string fits the rule. */
-bool text_prepare(struct text_rule *rule, struct arena *arena);
+bool text_prepare(struct text_rule *rule, struct region *region);
 
 bool text_admits(const struct text_rule *rule, const char *text, size_t length);
 
 /* There are at least this many different strings without control characters. Counting stops at `enough`. */
-uint32_t text_variety(const struct text_rule *rule, struct arena *arena, uint32_t enough);
+uint32_t text_variety(const struct text_rule *rule, struct region *region, uint32_t enough);
 
 /* Start from {0}. */
 struct text_cursor {

@@ -97,12 +97,12 @@ static enum verdict check_array(struct validation *v, const json_t *schema, cons
     const json_t *rest, *leading = arrays_leading_items(c, schema, &rest), *contained = keyword(c, schema, "contains");
     const bool unique = json_is_true(keyword(c, schema, "uniqueItems"));
     size_t counts[VALID + 1] = {0};
-    for (size_t i = 0; i < json_array_size(array) && !c->arena->failed; i++) {
+    for (size_t i = 0; i < json_array_size(array) && !c->region->failed; i++) {
         const json_t *item = json_array_get(array, i);
         verdict = both(verdict, check(v, i < json_array_size(leading) ? json_array_get(leading, i) : rest, item));
         counts[check(v, contained, item)]++;
         for (size_t j = 0; unique && j < i; j++)
-            verdict = both(verdict, verdict_of(!values_equal(c->arena, item, json_array_get(array, j))));
+            verdict = both(verdict, verdict_of(!values_equal(c->region, item, json_array_get(array, j))));
     }
     if (contained)
         verdict = both(verdict, check_tally(counts, keyword_count(c, schema, "minContains", 1),
@@ -138,7 +138,7 @@ static enum verdict check_object(struct validation *v, const json_t *schema, jso
     struct compiler *c = v->c;
     enum verdict verdict = both(check_size(c, schema, "minProperties", "maxProperties", json_object_size(object)),
                                 has_names(object, keyword_required(c, schema)));
-    for (void *at = json_object_iter(object); at && !c->arena->failed; at = json_object_iter_next(object, at))
+    for (void *at = json_object_iter(object); at && !c->region->failed; at = json_object_iter_next(object, at))
         verdict = both(verdict, check_member(v, schema, object, json_object_iter_key(at)));
     return both(verdict, check_unevaluated(c, schema, "unevaluatedProperties"));
 }
@@ -148,9 +148,9 @@ static bool is_listed(struct validation *v, const json_t *schema, const json_t *
     struct compiler *c = v->c;
     const json_t *constant = keyword(c, schema, "const"), *list = keyword(c, schema, "enum");
     bool found = !list || (list == v->listed && value == v->value);
-    for (size_t i = 0; !found && i < json_array_size(list) && !c->arena->failed; i++)
-        found = values_equal(c->arena, value, json_array_get(list, i));
-    return found && (!constant || values_equal(c->arena, value, constant));
+    for (size_t i = 0; !found && i < json_array_size(list) && !c->region->failed; i++)
+        found = values_equal(c->region, value, json_array_get(list, i));
+    return found && (!constant || values_equal(c->region, value, constant));
 }
 
 static enum verdict check_branches(struct validation *v, const json_t *branches, const json_t *value, size_t fewest,
@@ -185,7 +185,7 @@ static enum verdict check(struct validation *v, const json_t *schema, const json
     struct compiler *c = v->c;
     if (!json_is_object(schema))
         return verdict_of(!json_is_false(schema));
-    if (!value || v->nesting == MAX_NESTING || c->arena->failed)
+    if (!value || v->nesting == MAX_NESTING || c->region->failed)
         return UNCERTAIN;
     const unsigned type = type_of_value(value);
     if (!is_listed(v, schema, value) || !(type & types_of_schema(c, schema)))
@@ -232,7 +232,7 @@ enum verdict validate_name(struct compiler *c, const struct clause *source, cons
 {
     json_t *text = json_string(name);
     if (!text)
-        arena_fail_for_memory(c->arena);
+        region_fail_for_memory(c->region);
     const enum verdict verdict = validate(c, source, text, NULL);
     json_decref(text);
     return verdict;

@@ -4,8 +4,8 @@
 
 #include "chat/constraint/grammar.h"
 
-bool variety_fills_array(struct arena *arena, const struct array_rule *array, int room);
+bool variety_fills_array(struct region *region, const struct array_rule *array, int room);
 
 /* Sets the supply of each kind of other members, which variety_fills_object needs. */
-void variety_count_supplies(struct arena *arena, struct object_rule *object);
-bool variety_fills_object(struct arena *arena, const struct object_rule *object, int room);
+void variety_count_supplies(struct region *region, struct object_rule *object);
+bool variety_fills_object(struct region *region, const struct object_rule *object, int room);
