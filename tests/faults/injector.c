@@ -5,6 +5,7 @@
 #include <execinfo.h>
 #include <fcntl.h>
 #include <link.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -146,6 +147,11 @@ EXPORT void *realloc(void *memory, size_t bytes)
 EXPORT void *aligned_alloc(size_t alignment, size_t bytes)
 {
     return lacks_memory() ? NULL : REAL(aligned_alloc)(alignment, bytes);
+}
+
+EXPORT void *memalign(size_t alignment, size_t bytes)
+{
+    return lacks_memory() ? NULL : REAL(memalign)(alignment, bytes);
 }
 
 EXPORT int posix_memalign(void **memory, size_t alignment, size_t bytes)

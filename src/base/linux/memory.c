@@ -3,10 +3,10 @@
 #include <malloc.h>
 #include <stdlib.h>
 
+/* A tail call, so that the fault injector of the tests can tell the callers apart. */
 void *memory_allocate_aligned(size_t alignment, size_t bytes)
 {
-    void *memory;
-    return posix_memalign(&memory, alignment, bytes) == 0 ? memory : NULL;
+    return memalign(alignment, bytes);
 }
 
 void memory_free_aligned(void *memory)
