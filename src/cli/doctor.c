@@ -112,7 +112,7 @@ static bool examine_card(struct checkup *checkup, struct gpu *gpu, const char *l
                      size_text(memory.total - available).text, name);
     if (rate < NARROW_LINK_RATE)
         note_problem(checkup,
-                     "The link to %s is no faster than four lanes of PCIe 3.0, which slows prompts; put the "
+                     "The link to %s is no faster than four lanes of PCIe 3.0, which slows prefill; put the "
                      "card in a slot with 16 lanes, and without a riser",
                      name);
     count_card(checkup, available);

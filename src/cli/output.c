@@ -14,7 +14,7 @@ bool output_flush_standard(struct error *err)
 void output_prompt_progress(struct progress *progress, size_t done, size_t total)
 {
     if (!progress->label)
-        *progress = progress_start("reading the prompt", "tokens", done, total);
+        *progress = progress_start("prefill", "tokens", done, total);
     progress_update(progress, done);
 }
 

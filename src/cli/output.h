@@ -15,7 +15,7 @@ void output_text(FILE *stream, const char *text, size_t length);
 /* Sends an escape sequence, if the stream is a terminal that knows them. */
 void output_control(FILE *stream, const char *sequence);
 
-/* Start from a zeroed `progress`. The first call's `done` is what the cache gave. */
+/* Start from a zeroed `progress`. The first call's `done` is what the prefix cache gave. */
 void output_prompt_progress(struct progress *progress, size_t done, size_t total);
 
 /* A result file. It replaces the old one only when it is complete, so a run that fails destroys nothing. */

@@ -12,7 +12,8 @@ struct bpe_merge {
     uint32_t rank; /* from 1; 0 marks an empty slot */
 };
 
-/* A link of the word being merged. -1 is no neighbour, or as an id a symbol that its left neighbour has absorbed. */
+/* A node in the list of the word being merged. -1 is no neighbour, or as an id a symbol that its left neighbour has
+ * absorbed. */
 struct bpe_symbol {
     int32_t id, previous, next;
 };

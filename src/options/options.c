@@ -1,3 +1,4 @@
+/* Finds options in the table, and reads them from the command line and the environment. */
 #include "options/options.h"
 
 #include <math.h>

@@ -1,4 +1,5 @@
-/* The options. After a change, refresh the reference page: build/strata reference > docs/options.md */
+/* The table of options: a row for each, with its name, help, default, limits and field. After a change, refresh the
+ * reference page: build/strata reference > docs/options.md */
 #include <limits.h>
 
 #include "options/options.h"
@@ -32,27 +33,27 @@ const struct option_row option_table[] = {
     {"expert-cache", "N|auto", FIELD(engine.expert_cache), "Experts kept in GPU memory; 0 for none. auto fills what the rest "
      "of the model leaves.",
      .group = OPTIONS_LOADING, .kind = OPTION_AUTO_INT, .initial = "auto", .high = INT_MAX},
-    {"prefill", "N|auto", FIELD(engine.prefill), "The most prompt tokens read in one step. auto is the most that the "
+    {"prefill", "N|auto", FIELD(engine.prefill), "The most tokens in a prefill chunk. auto is the most that the "
      "expert cache can lend the buffers for.",
      .group = OPTIONS_LOADING, .kind = OPTION_AUTO_INT, .initial = "auto", .low = 1, .high = MAX_TOKENS},
-    {"prefill-max", "N,...", FIELD(engine.prefill_max), "A ceiling on each stage's chunk: a multiple of 256, or 0 for none. "
+    {"prefill-max", "N,...", FIELD(engine.prefill_max), "A ceiling on each stage's prefill chunk: a multiple of 256, or 0 for none. "
      "The other stages keep the larger chunk.",
      .group = OPTIONS_LOADING, .kind = OPTION_CEILINGS, .variable = "STRATA_PREFILL_MAX",
      .synonym = "STRATA_GLM_PREFILL_MAX", .high = MAX_TOKENS},
     {"prefill-cpu-share", "auto|F|off", FIELD(engine.cpu_share), "The fraction of a short prompt's absent experts that the "
      "CPU computes instead of sending them to the GPU. auto measures both sides. It never changes the output.",
      .group = OPTIONS_LOADING, .kind = OPTION_SHARE, .initial = "auto", .variable = "STRATA_PREFILL_CPU_SHARE"},
-    {"prefill-cpu-share-max", "N", FIELD(engine.cpu_share_max), "Only a chunk of fewer tokens is shared; longer ones stream. "
-     "A value under 1024 counts as 1024.",
+    {"prefill-cpu-share-max", "N", FIELD(engine.cpu_share_max), "Only a prefill chunk of fewer tokens has a CPU share; "
+     "a longer one sends all its absent experts to the GPU. A value under 1024 counts as 1024.",
      .group = OPTIONS_LOADING, .kind = OPTION_INT, .initial = "3072", .variable = "STRATA_PREFILL_CPU_SHARE_MAX",
      .high = INT_MAX},
-    {"mtp", "FILE|auto|off", FIELD(engine.mtp), "A side-car GGUF with the model's draft (MTP) layer. auto takes the layer in "
-     "the model's own file, or a side-car beside it.",
+    {"mtp", "FILE|auto|off", FIELD(engine.mtp), "A side-car GGUF with the model's draft (MTP) layer, for speculative "
+     "decoding. auto takes the layer in the model's own file, or a side-car beside it.",
      .group = OPTIONS_LOADING, .kind = OPTION_NAME, .initial = "auto"},
-    {"spec", "N|auto", FIELD(engine.spec), "The most tokens that a conversation decodes in one step; 1 for no drafts. Within "
-     "that, the length follows the measured gain. Drafts never change the output.",
+    {"spec", "N|auto", FIELD(engine.spec), "Speculative decoding: the most tokens that a request decodes in one step; "
+     "1 turns it off. Within that, the length follows the measured gain. Drafts never change the output.",
      .group = OPTIONS_LOADING, .kind = OPTION_AUTO_INT, .initial = "auto", .low = 1, .high = 1 + MAX_DRAFT_TOKENS},
-    {"batch", "N", FIELD(engine.batch), "The conversations that decode together.",
+    {"batch", "N", FIELD(engine.batch), "The most requests that decode together.",
      .group = OPTIONS_LOADING, .kind = OPTION_INT, .initial = "1", .low = 1, .high = MAX_SEQUENCES},
     {"cache-ram", "SIZE|auto", FIELD(engine.cache_ram), "RAM for the prefix cache; 0 for none. auto is half of what the "
      "model leaves, up to 8G.",
@@ -75,8 +76,8 @@ const struct option_row option_table[] = {
     {"remote-layers", "A,B", FIELD(engine.remote_layers), "The layers from A to before B run on another PC, and are not loaded "
      "here.",
      .group = OPTIONS_LOADING, .kind = OPTION_RANGE},
-    {"stage-key", "FILE", FIELD(engine.stage_key), "The key that a coordinator and its stages share; a coordinator creates it if it is "
-     "missing. Default: strata/stage.key in $XDG_CONFIG_HOME or ~/.config.",
+    {"stage-key", "FILE", FIELD(engine.stage_key), "The key that a coordinator and its stages share; a coordinator creates "
+     "it if it is missing. Default: strata/stage.key in $XDG_CONFIG_HOME or ~/.config.",
      .group = OPTIONS_LOADING, .kind = OPTION_NAME},
     {"stage-plain", NULL, FIELD(engine.stage_plain), "Use no key and no encryption between the PCs. Only for a direct cable.",
      .group = OPTIONS_LOADING, .kind = OPTION_SWITCH},
@@ -87,13 +88,13 @@ const struct option_row option_table[] = {
      "PC, but by memory copy. For testing.",
      .group = OPTIONS_LOADING, .kind = OPTION_INT, .variable = "STRATA_BRIDGE_LOOPBACK", .high = MAX_STAGES - 2},
 
-    {"stage-server", "HOST:PORT", FIELD(engine.stage_server), "Be a stage: call the coordinator at this address, and run the layers "
-     "of --stage-layers for it.",
+    {"stage-server", "HOST:PORT", FIELD(engine.stage_server), "Be a stage: call the coordinator at this address, and "
+     "run the layers of --stage-layers for it.",
      .group = OPTIONS_STAGE, .kind = OPTION_NAME},
     {"stage-layers", "A,B", FIELD(engine.stage_layers), "Load only the layers from A to before B.",
      .group = OPTIONS_STAGE, .kind = OPTION_RANGE},
 
-    {"mpi", NULL, FIELD(engine.mpi), "Under mpirun: rank 0 drives, and the layers are divided by each rank's memory. "
+    {"mpi", NULL, FIELD(engine.mpi), "Under mpirun: rank 0 is the coordinator, and the layers are divided by each rank's memory. "
      "--devices, --vram, --prefill-max and --layer-split then count ranks instead of stages.",
      .group = OPTIONS_CLUSTER, .kind = OPTION_SWITCH},
 
@@ -134,7 +135,7 @@ const struct option_row option_table[] = {
      .group = OPTIONS_RUN, .kind = OPTION_TEXT, .letter = 'p'},
     {"file", "FILE", FIELD(text_file), "Read the message from a file; - is standard input.",
      .group = OPTIONS_RUN, .kind = OPTION_NAME},
-    {"tokens", "FILE", FIELD(tokens_file), "Feed these ids, separated by white space, as they are.",
+    {"tokens", "FILE", FIELD(tokens_file), "The prompt as token ids, separated by white space, which are used as they are.",
      .group = OPTIONS_RUN, .kind = OPTION_NAME},
     {"system", "TEXT", FIELD(system), "A system message to put before the user's.",
      .group = OPTIONS_RUN, .kind = OPTION_TEXT},
@@ -166,11 +167,12 @@ const struct option_row option_table[] = {
     {"cors", "ORIGIN", FIELD(server.cors), "Let web pages from this origin use the server; * is any. May be repeated.",
      .group = OPTIONS_SERVE, .kind = OPTION_LIST},
 
-    {"tokens", "FILE", FIELD(tokens_file), "The ids to feed, separated by white space; - is standard input.",
+    {"tokens", "FILE", FIELD(tokens_file), "The token ids, separated by white space; - is standard input.",
      .group = OPTIONS_LOGITS, .kind = OPTION_NAME, .required = true},
     {"out", "FILE", FIELD(out), "Receives little-endian f32 [token][vocabulary]; - is standard output.",
      .group = OPTIONS_LOGITS, .kind = OPTION_NAME, .required = true},
-    {"step", "N|auto", FIELD(logits.step), "Tokens fed at a time, but never more than a given --prefill. Up to 8 are decode steps; auto is one prompt chunk.",
+    {"step", "N|auto", FIELD(logits.step), "Tokens in each step, but never more than a given --prefill. Up to 8 make "
+     "a decode step; auto is one prefill chunk.",
      .group = OPTIONS_LOGITS, .kind = OPTION_AUTO_INT, .initial = "auto", .low = 1, .high = MAX_TOKENS},
     {"draft", NULL, FIELD(logits.draft), "Write the draft layer's logits instead: row i is for the state after token i, and "
      "token i + 1.",
@@ -198,7 +200,7 @@ const struct option_row option_table[] = {
     {"warm-up", "N|auto", FIELD(bench.warm_up), "The length of a first prompt that is not timed. auto is the longest one, up to "
      "1024.",
      .group = OPTIONS_BENCH, .kind = OPTION_AUTO_INT, .initial = "auto", .low = 1, .high = MAX_TOKENS},
-    {"compare", "SHARE,SHARE...", FIELD(bench.shares), "Take turns between these values of --prefill-cpu-share, as in "
+    {"compare", "SHARE,SHARE...", FIELD(bench.shares), "Alternate between these values of --prefill-cpu-share, as in "
      "off,auto, and report what each saves against the first.",
      .group = OPTIONS_BENCH, .kind = OPTION_NAME},
     {"replay", "N", FIELD(bench.replay), "Instead of separate prompts, replay an agent's conversation that starts with N "
@@ -208,8 +210,8 @@ const struct option_row option_table[] = {
      .group = OPTIONS_BENCH, .kind = OPTION_NAME, .initial = "1000,2500,1500,5000,2000,3500,1200,3000"},
     {"rounds", "N", FIELD(bench.rounds), "Runs of each length; the median is reported.",
      .group = OPTIONS_BENCH, .kind = OPTION_INT, .initial = "3", .low = 1, .high = 1000},
-    {"profile", NULL, FIELD(bench.profile), "Also show a chunk's and a decode step's time by part, each beside the least that its "
-     "bytes allow. Timing the parts slows a GPU a little.",
+    {"profile", NULL, FIELD(bench.profile), "Also show the time of a prefill chunk and of a decode step by part, each "
+     "beside the least that its bytes allow. Timing the parts slows a GPU a little.",
      .group = OPTIONS_BENCH, .kind = OPTION_SWITCH},
 
     {"out", "FILE", FIELD(out), "The GGUF file to write.",

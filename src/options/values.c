@@ -1,4 +1,4 @@
-/* Turns an option's text into its value. */
+/* Parses an option's text into its value, and checks the value against the option's limits. */
 #include <errno.h>
 #include <limits.h>
 #include <math.h>

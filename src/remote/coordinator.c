@@ -30,7 +30,7 @@ struct coordinator {
 void coordinator_warn_of_plain_tcp(void)
 {
     log_warning(
-        "--stage-plain: anyone who can reach the connection can read the conversations and pose as either side; use "
+        "--stage-plain: anyone on the network between the PCs can read the requests and pose as either side; use "
         "it only on a direct cable");
 }
 

@@ -1,4 +1,5 @@
-/* A connection's thread: takes in every packet, opens sessions, and ends those that have gone wrong. */
+/* A connection's heartbeat thread: sends its pulses, takes in every packet, opens sessions, and ends those that have
+ * gone wrong. */
 #include "remote/session.h"
 
 #include <stdio.h>
@@ -102,14 +103,14 @@ static void refuse(struct connection *connection, const struct error *why)
 
 static void meet_other_version(struct connection *connection, uint64_t peer, uint32_t version)
 {
-    const bool drives = connection->role == ROLE_COORDINATOR;
+    const bool is_coordinator = connection->role == ROLE_COORDINATOR;
     struct error why;
     error_record(&why, ERROR_IO,
                  "the protocol's version is %u on the coordinator and %u on the stage; run the same Strata on both",
-                 drives ? PROTOCOL_VERSION : version, drives ? version : PROTOCOL_VERSION);
-    if (drives)
+                 is_coordinator ? PROTOCOL_VERSION : version, is_coordinator ? version : PROTOCOL_VERSION);
+    if (is_coordinator)
         say_to(connection, peer, (struct packet_header){.kind = PACKET_WELCOME}, NULL, 0);
-    if (drives || connection->dialling)
+    if (is_coordinator || connection->dialling)
         refuse(connection, &why);
 }
 

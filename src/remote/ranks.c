@@ -32,7 +32,7 @@ static void keep_own(struct stage_values *values, int rank)
         *values = (struct stage_values){{values->items[MIN(rank, values->count - 1)]}, .count = 1};
 }
 
-/* The ranks of one machine take its cards in turn. */
+/* The ranks of one machine take its cards in order. */
 static void choose_device(struct engine_options *options, struct cluster_place place)
 {
     struct error no_cards;

@@ -3,7 +3,7 @@
 
 #include "chat/jinja/syntax.h"
 
-/* The template has one, and so has each call of a macro, each captured body and each turn of a loop. */
+/* The template has one, and so has each call of a macro, each captured body and each pass of a loop. */
 struct scope {
     struct items variables;
     struct scope *parent;

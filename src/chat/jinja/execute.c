@@ -61,7 +61,7 @@ static enum flow execute_for(struct builder *out, struct scope *scope, const str
     for (size_t i = 0; i < loop->values.count; i++) {
         loop->index = i;
         inner->variables.keys.count = inner->variables.values.count =
-            0; /* What one turn sets, the next does not see. */
+            0; /* What one pass sets, the next does not see. */
         jinja_store(run, &inner->variables, string_value(text_of("loop")), (struct value){VALUE_LOOP, .loop = loop});
         assign(run, inner, node->left, loop->values.at[i]);
         if (execute(out, inner, node->body) == FLOW_BREAK)

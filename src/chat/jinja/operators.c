@@ -87,7 +87,7 @@ static struct value add(struct run *run, struct value a, struct value b)
         jinja_mismatch(run, a.kind == VALUE_LIST ? "a list" : "a tuple", b);
     const struct value sum = jinja_container(run, a.kind);
     /* The sum shares the elements of `a` and takes over their room to grow, so a list that a loop adds to is not copied
-     * on each turn. */
+     * on each pass. */
     sum.items->values = a.items->values;
     a.items->values.capacity = a.items->values.count;
     extend(run, sum, b);

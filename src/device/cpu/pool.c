@@ -9,6 +9,8 @@
 #include "base/numbers.h"
 #include "base/thread.h"
 
+/* An idle thread spins this long before it sleeps, because the next layer's work usually comes sooner than a sleeping
+ * thread could wake. */
 #define SPIN_SECONDS 1e-3
 
 /* Two cache lines, because processors fetch them in pairs. */

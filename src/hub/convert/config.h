@@ -11,7 +11,7 @@ enum feature {
     HAS_SHARED_MLP = 1 << 3,    /* Granite's, without */
     HAS_HEAD_NORMS = 1 << 4,
     HAS_PROJECTION_NORMS = 1 << 5,
-    HAS_PAIRED_ROPE = 1 << 6, /* GGUF turns neighbouring values of a head, not its halves */
+    HAS_PAIRED_ROPE = 1 << 6, /* GGUF rotates neighbouring values of a head, not its halves */
     HAS_BIASES = 1 << 7,
     HAS_SCALES = 1 << 8,
     HAS_ATTENTION = 1 << 9,

@@ -1,4 +1,4 @@
-/* The ranks of an MPI job. MPI itself lies in a plug-in, src/mpi/, so that the program starts without it. */
+/* The ranks of an MPI job. MPI itself lies in a plug-in, mpi_plugin.c, so that the program starts without it. */
 #pragma once
 
 #include "remote/transport/transport.h"

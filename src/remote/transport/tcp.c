@@ -84,8 +84,8 @@ static void close_socket(struct tcp *tcp, int linger_ms)
     tcp->socket = tcp->monitor = NULL;
 }
 
-/* The queues have no limit, since a full one drops or blocks; the pipeline bounds what is in flight. The connection's
- * pulses take the place of ZeroMQ's heartbeats. */
+/* The queues have no limit, since a full one drops or blocks; the pipeline bounds what is in flight. Our own
+ * heartbeat takes the place of ZeroMQ's. */
 static bool open_socket(struct tcp *tcp)
 {
     void *socket = tcp->socket = zmq_socket(tcp->context, tcp->listens ? ZMQ_ROUTER : ZMQ_DEALER);

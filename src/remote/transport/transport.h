@@ -1,6 +1,5 @@
-/* Carries packets between a coordinator and a stage, in order. It may lose them, and let strangers in: a connection
- * sees to that.
- */
+/* Carries packets between a coordinator and a stage, in order. A transport may lose packets, and let strangers in:
+ * remote/connection.h deals with both. */
 #pragma once
 
 #include <stdint.h>
