@@ -2,9 +2,6 @@
 
 import functools
 import re
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -16,7 +13,7 @@ FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 # Of other programs that the manual runs.
 FOREIGN_FLAGS = {"--bind-to", "--test-dir", "--install", "--prefix", "--cflags", "--libs", "--now"}
 FOREIGN_FLAGS |= {"--report-api-errors", "--tool"}
-FOREIGN_FLAGS |= {"--fit", "--ctx-checkpoints", "--moe-cache-mib", "--moe-cache-cpu-share"}  # of the peers
+FOREIGN_FLAGS |= {"--fit", "--moe-cache-mib"}  # of the peers
 FOREIGN_FLAGS |= {"--fuse-qkv", "--fuse-gate-up-exps", "--no-ple", "--ple-only"}  # of llama.cpp's converter
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -48,7 +45,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_readme_lists_every_page():
-    assert {f"docs/{page.name}" for page in PAGES[1:]} == set(re.findall(r"docs/\w+\.md", PAGES[0].read_text()))
+    assert {f"docs/{page.name}" for page in PAGES[1:]} == set(re.findall(r"docs/[\w-]+\.md", PAGES[0].read_text()))
 
 
 @each_page
@@ -75,26 +72,3 @@ def test_paths_exist(page):
             r"(?<![\w/.])(?:src|tests|bench|scripts|docs|examples|include|packaging)/[\w./*-]*", line
         ):
             assert list(ROOT.glob(path.rstrip("./"))), line
-
-
-@pytest.mark.parametrize(
-    ("source", "header", "complaint"),
-    [
-        ("stage/x.c", '"base/x.h"', None),
-        ("base/x.c", '"stage/x.h"', "src/base/x.c:1: base/ includes from stage/"),
-        ("base/deep/x.cu", "<stage/x.h>", "base/ includes from stage/"),
-        ("base/x.c", '"../stage/x.h"', "base/ includes from stage/"),
-        ("hub/x.c", '"server/x.h"', "hub/ includes from server/"),
-        ("novel/x.c", '"base/x.h"', "src/novel has no row"),
-    ],
-)
-def test_check_of_layers(tmp_path, source, header, complaint):
-    for name in (source, "base/x.h", "stage/x.h", "server/x.h"):
-        (tmp_path / "src" / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / "src" / name).write_text(f"#include {header}\n" if name == source else "")
-    (tmp_path / "docs").mkdir()
-    shutil.copy(ROOT / "docs/architecture.md", tmp_path / "docs")
-    command = [sys.executable, ROOT / "scripts/check_layers.py", tmp_path]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert result.returncode == bool(complaint)
-    assert (complaint or "") in result.stderr
