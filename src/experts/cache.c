@@ -4,14 +4,20 @@
 
 #include "base/numbers.h"
 
-/* An expert is wanted again because it suits the subject, which lasts, or the phrase, which does not. A use counts
- * towards both: as 1 that halves in so many tokens, and as a recency that is larger but halves in so many steps. */
+/* An expert is wanted again because it suits the subject of the text, which lasts, or the current phrase, which does
+ * not. So its heat is the sum of two counts. Each pick adds 1 to `uses`, which halves in HALF_LIFE_TOKENS tokens and
+ * keeps the experts of the subject. Each pick also adds RECENCY to `recency`, which halves in RECENCY_HALF_LIFE_STEPS
+ * steps and keeps the experts of the phrase for a few steps. tests/programs/cache_replay.c measures a choice of these
+ * against LRU and against the best possible policy. */
 #define HALF_LIFE_TOKENS 128.0F
 #define RECENCY 16.0F
 #define RECENCY_HALF_LIFE_STEPS 1.5F
 
-/* A copy that nothing waits for must still pay for its share of the link and of RAM's bandwidth. So it takes
- * this many times the victim's heat, without the recency that every miss has. */
+/* A prefill chunk of up to this many rows ages recency by one step, as a decode step of the same rows would. */
+#define SHORT_CHUNK_ROWS 8
+
+/* A background copy, which nothing waits for, still takes time on the link and RAM's bandwidth. So the expert's uses
+ * must be this many times the heat of the coldest resident. Its recency is left out, since every miss has that. */
 #define MUCH_HOTTER 1.5F
 
 /* Fading stops here, well above the denormal numbers, which are slow. So only what was never used has no heat. */
@@ -254,7 +260,8 @@ static void update_evictable(struct expert_cache *cache, int index)
     find_coldest(layer);
 }
 
-/* Such as a draft layer that is not in use, whose experts would otherwise stay hot for ever. */
+/* A layer that is more than a decode step behind is idle, such as a draft layer that is not in use. Its experts would
+ * otherwise stay hot for ever. */
 static void cool_idle_layers(struct expert_cache *cache, uint64_t clock)
 {
     for (int i = 0; i < cache->set->layer_count; i++) {
@@ -266,11 +273,16 @@ static void cool_idle_layers(struct expert_cache *cache, uint64_t clock)
     }
 }
 
-/* A decode step is one step, since each of its rows may be the last of a conversation. In a chunk each row is one. */
-static void count_picks(struct layer *layer, const int32_t *chosen, int rows, int used)
+/* For recency. All rows of a decode step are equally recent, since each may be the last of its sequence. */
+static bool each_row_is_a_step(enum step_kind kind, int rows)
+{
+    return kind == STEP_PREFILL && rows > SHORT_CHUNK_ROWS;
+}
+
+static void count_picks(struct layer *layer, const int32_t *chosen, enum step_kind kind, int rows, int used)
 {
     const float use_fade = exp2f(-1 / HALF_LIFE_TOKENS);
-    const float recency_fade = rows > MAX_DECODE_ROWS ? exp2f(-1 / RECENCY_HALF_LIFE_STEPS) : 1;
+    const float recency_fade = each_row_is_a_step(kind, rows) ? exp2f(-1 / RECENCY_HALF_LIFE_STEPS) : 1;
     float use = 1, recency = RECENCY;
     for (int row = rows - 1; row >= 0; row--) {
         for (int pick = row * used; pick < (row + 1) * used; pick++) {
@@ -282,14 +294,15 @@ static void count_picks(struct layer *layer, const int32_t *chosen, int rows, in
     }
 }
 
-void expert_cache_record(struct expert_cache *cache, int layer, const int32_t *chosen, int rows, uint64_t clock)
+void expert_cache_record(struct expert_cache *cache, int layer, const int32_t *chosen, enum step_kind kind, int rows,
+                         uint64_t clock)
 {
     release_held(cache);
     if (layer == 0)
         cool_idle_layers(cache, clock);
     const int used = cache->set->layers[layer].shape.used;
-    advance(cache, &cache->layers[layer], clock + rows, rows > MAX_DECODE_ROWS ? rows : 1);
-    count_picks(&cache->layers[layer], chosen, rows, used);
+    advance(cache, &cache->layers[layer], clock + rows, each_row_is_a_step(kind, rows) ? rows : 1);
+    count_picks(&cache->layers[layer], chosen, kind, rows, used);
     for (int pick = 0; pick < rows * used; pick++)
         if (withdraw(cache, first_id(cache, layer) + chosen[pick]))
             cache->held[cache->held_count++] = first_id(cache, layer) + chosen[pick];
@@ -430,6 +443,6 @@ uint8_t expert_cache_warmth(const struct expert_cache *cache, int id, uint64_t c
         return 0;
     const uint64_t since = clock - MIN(clock, cache->layers[id / cache->set->per_layer].clock);
     const double uses = uses_of_id(cache, id) * exp2(-(double)since / HALF_LIFE_TOKENS),
-                 most = HALF_LIFE_TOKENS / M_LN2;
+                 most = HALF_LIFE_TOKENS / log(2);
     return (uint8_t)(1 + 254 * fmin(log1p(uses) / log1p(most), 1));
 }

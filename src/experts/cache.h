@@ -1,7 +1,8 @@
 /* Decides which experts live in the GPU's arena of slots. It moves no bytes, so it is tested without a GPU.
  *
  * An expert's heat is the sum of two counts of its uses, of which one fades slowly and the other quickly, and the
- * coldest gives way. The layers of a class compete for its slots. An expert's id is layer * per_layer + expert. */
+ * coldest is evicted. Layers whose experts have one size form a class, and compete for its slots. An expert's id is
+ * layer * per_layer + expert. */
 #pragma once
 
 #include "device/cuda/exchange.h"
@@ -18,7 +19,8 @@ const int32_t *expert_cache_places(const struct expert_cache *cache);
 
 /* Counts a layer's picks for the tokens from `clock` on. The experts that it finds are held, safe from eviction, until
  * the next layer is recorded. */
-void expert_cache_record(struct expert_cache *cache, int layer, const int32_t *chosen, int rows, uint64_t clock);
+void expert_cache_record(struct expert_cache *cache, int layer, const int32_t *chosen, enum step_kind kind, int rows,
+                         uint64_t clock);
 
 /* For people: 0 if absent, and otherwise from 1 for no recent use to 255 for a use by every token. */
 uint8_t expert_cache_warmth(const struct expert_cache *cache, int id, uint64_t clock);
@@ -38,8 +40,8 @@ enum admission_rule { ADMIT_ALWAYS, ADMIT_IF_MUCH_HOTTER, ADMIT_IF_EMPTY };
 bool expert_cache_admit(struct expert_cache *cache, int id, enum admission_rule rule, struct admission *admission);
 void expert_cache_arrived(struct expert_cache *cache, int id);
 
-/* For a prompt, whose later layers have not been recorded yet and would look cold: ranks a layer's `absent` experts
- * and gives the first of them the slots of that layer's colder ones, held or not. Returns how many got one. */
+/* For a prefill chunk, whose later layers have not been recorded yet and would look cold: ranks a layer's `absent`
+ * experts and gives the first of them the slots of that layer's colder ones, held or not. Returns how many got one. */
 int expert_cache_trade(struct expert_cache *cache, int layer, int *absent, int count);
 
 /* Only the slots that end within `bytes` may be used; the rest of the arena is on loan. Returned slots are empty. */

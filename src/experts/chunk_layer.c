@@ -7,7 +7,7 @@ struct layer_run {
     const struct expert_work *work;
     const struct expert_shape *shape;
     const int32_t *places; /* by expert */
-    int hits, first_wave;
+    int hits, first_upload;
     struct experts_op op; /* of the last experts that were queued */
 };
 
@@ -19,27 +19,27 @@ void chunk_fetch_routing(void *context, const struct step *step, const struct ex
     const size_t picks = (size_t)step->rows * service->offload->setup.set->layers[work->layer].shape.used;
     device->ops->download(device, service->chosen, work->chosen, picks * sizeof *service->chosen);
     gpu_fence_mark(gpu, service->routed, QUEUE_MAIN);
-    if (!share_applies(service, work->layer))
+    if (!cpu_share_applies(service, work->layer))
         return;
     device->ops->download(device, service->inputs, work->input.spans,
                           sizeof(struct q8_span) * step->rows * span_count(work->input.width));
     gpu_fence_mark(gpu, service->inputs_down, QUEUE_MAIN);
 }
 
-/* Now that the routing is known, what has not been sent and has no picks need not go. */
-static void advance_lanes(struct layer_run *run)
+/* Makes this layer's upload list the current one. The routing is known, so unsent experts without picks leave it. */
+static void advance_upload_lists(struct layer_run *run)
 {
     struct chunk_service *service = run->service;
-    const struct lane finished = service->current;
-    struct lane *lane = &service->current;
-    *lane = service->next;
+    const struct upload_list finished = service->current;
+    struct upload_list *list = &service->current;
+    *list = service->next;
     service->next = finished;
-    lane_fill(service, &service->next, run->work->layer + 1);
-    int kept = lane->sent;
-    for (int i = lane->sent; i < lane->count; i++)
-        if (service->groups.counts[lane->experts[i]])
-            lane->experts[kept++] = lane->experts[i];
-    lane->count = kept;
+    upload_list_fill(service, &service->next, run->work->layer + 1);
+    int kept = list->sent;
+    for (int i = list->sent; i < list->count; i++)
+        if (service->groups.counts[list->experts[i]])
+            list->experts[kept++] = list->experts[i];
+    list->count = kept;
 }
 
 /* Puts groups.experts in the order of the work. */
@@ -47,7 +47,7 @@ static void divide_experts(struct layer_run *run)
 {
     struct chunk_service *service = run->service;
     struct pick_groups *groups = &service->groups;
-    struct lane *lane = &service->current;
+    struct upload_list *list = &service->current;
     for (int i = 0; i < groups->expert_count; i++) {
         const int expert = groups->experts[i];
         if (run->places[expert] == PLACE_ABSENT) {
@@ -59,24 +59,25 @@ static void divide_experts(struct layer_run *run)
         groups->experts[run->hits++] = expert;
     }
     int *absent = groups->experts + run->hits;
-    groups->expert_count = run->hits + lane->count;
-    if (share_applies(service, lane->layer)) {
-        const int taken = share_take(service, absent);
-        memmove(absent + lane->count, absent, taken * sizeof *absent);
+    groups->expert_count = run->hits + list->count;
+    if (cpu_share_applies(service, list->layer)) {
+        const int taken = cpu_share_take(service, absent);
+        memmove(absent + list->count, absent, taken * sizeof *absent);
     }
-    memcpy(absent, lane->experts, lane->count * sizeof *absent);
-    for (int i = 0; i < lane->count; i++)
-        service->offload->counts.fetched += groups->counts[lane->experts[i]];
+    memcpy(absent, list->experts, list->count * sizeof *absent);
+    for (int i = 0; i < list->count; i++)
+        service->offload->counts.fetched += groups->counts[list->experts[i]];
 }
 
-/* Gives slots in the cache to those of the lane that should stay. */
+/* Gives slots in the cache to the uploaded experts that should stay. */
 static void update_cache(struct layer_run *run)
 {
     struct chunk_service *service = run->service;
     struct offload *offload = service->offload;
     if (offload->setup.resident)
         return;
-    expert_cache_record(offload->cache, run->work->layer, service->chosen, run->step->rows, offload->clock);
+    expert_cache_record(offload->cache, run->work->layer, service->chosen, STEP_PREFILL, run->step->rows,
+                        offload->clock);
     memcpy(service->scratch, service->current.experts, service->current.count * sizeof *service->scratch);
     expert_cache_trade(offload->cache, run->work->layer, service->scratch, service->current.count);
 }
@@ -86,13 +87,13 @@ static void locate_on_gpu(const struct layer_run *run, int index, const uint8_t 
     const struct chunk_service *service = run->service;
     const uint8_t *slot = index < run->hits
                               ? offload_slot(service->offload, service->hit_places[service->groups.experts[index]])
-                              : ring_slot(service, run->first_wave, index - run->hits);
+                              : ring_slot(service, run->first_upload, index - run->hits);
     for (int part = 0; part < EXPERT_PARTS; part++)
         parts[part] = slot + run->shape->offsets[part];
 }
 
 /* Returns the number of the GPU's tasks. */
-static int send_lists(struct layer_run *run)
+static int send_tasks(struct layer_run *run)
 {
     struct chunk_service *service = run->service;
     const struct offload_setup *setup = &service->offload->setup;
@@ -145,10 +146,10 @@ static void keep_experts(const struct layer_run *run, int first, int end)
         cuda_transfer_experts(service->offload->setup.gpu, QUEUE_MAIN, &transfer);
 }
 
-static void queue_waves(struct layer_run *run)
+static void queue_uploaded_experts(struct layer_run *run)
 {
     struct chunk_service *service = run->service;
-    const int size = ring_wave_experts(service->offload->setup.set), end = run->hits + service->current.count;
+    const int size = ring_upload_experts(service->offload->setup.set), end = run->hits + service->current.count;
     struct device *device = gpu_device(service->offload->setup.gpu);
     device_mark(device, PART_WAITING);
     for (int first = run->hits; first < end; first += size) {
@@ -182,7 +183,7 @@ void chunk_run_layer(void *context, const struct step *step, const struct expert
         .work = work,
         .shape = shape,
         .places = expert_cache_places(offload->cache) + work->layer * set->per_layer,
-        .first_wave = service->waves_run,
+        .first_upload = service->uploads_used,
         .op = {.shape = *shape,
                .tasks = service->space.tasks,
                .picks = service->space.picks,
@@ -192,16 +193,16 @@ void chunk_run_layer(void *context, const struct step *step, const struct expert
     };
     groups_count(&service->groups, service->chosen, step->rows * shape->used);
     offload->chunk_bytes += service->groups.expert_count * expert_weight_bytes(shape);
-    advance_lanes(&run);
+    advance_upload_lists(&run);
     divide_experts(&run);
     ring_top_up(service);
 
-    const int gpu_tasks = send_lists(&run), gpu_experts = run.hits + service->current.count;
+    const int gpu_tasks = send_tasks(&run), gpu_experts = run.hits + service->current.count;
     device_mark(device, PART_HITS);
     queue_experts(&run, 0, run.hits);
     update_cache(&run); /* only now, since the GPU has been waiting for work */
-    queue_waves(&run);
+    queue_uploaded_experts(&run);
     if (gpu_experts < service->groups.expert_count)
-        share_run(service, step, work, gpu_experts, service->tasks + gpu_tasks);
+        cpu_share_run(service, step, work, gpu_experts, service->tasks + gpu_tasks);
     device_mark(device, PART_HITS);
 }

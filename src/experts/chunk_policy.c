@@ -4,9 +4,11 @@
 
 #include "base/numbers.h"
 
-/* What is not being measured looks this much better each time, so it is tried again the sooner the closer it was. */
+/* The way that is not chosen looks this much faster each time. So it is tried again later, and sooner if it lost
+ * narrowly. */
 #define FADING 0.99
 
+/* The weights of a new measurement in the running means, and the most by which one may differ from its prediction. */
 #define SCORE_WEIGHT 0.5
 #define COST_WEIGHT 0.25
 #define LARGEST_SURPRISE 2.0
@@ -29,7 +31,7 @@ enum chunk_way chunk_policy_choose(struct chunk_policy *policy, int rows, double
         return plain;
     if (policy->share != SHARE_AUTO)
         return CHUNK_SHARED;
-    /* The plain way sends every byte, so it is not even tried while sharing beats the link. */
+    /* The plain way sends every byte, so it is not even tried while a CPU share beats the link. */
     double *scores = scores_for(policy, rows);
     const bool shared = scores[CHUNK_SHARED] <= fmax(scores[plain], link_seconds_per_byte);
     scores[shared ? plain : CHUNK_SHARED] *= FADING;
@@ -46,7 +48,8 @@ void chunk_policy_observe(struct chunk_policy *policy, int rows, enum chunk_way 
     *score = *score > 0 ? *score + SCORE_WEIGHT * (measured - *score) : measured;
 }
 
-int chunk_policy_cpu_experts(const struct chunk_policy *policy, const int *rows, int count, struct share_costs costs)
+int chunk_policy_cpu_experts(const struct chunk_policy *policy, const int *rows, int count,
+                             struct cpu_share_costs costs)
 {
     if (policy->share != SHARE_AUTO)
         return (int)lround(policy->share * count);
@@ -63,8 +66,8 @@ int chunk_policy_cpu_experts(const struct chunk_policy *policy, const int *rows,
     return best;
 }
 
-/* Each term takes the blame for its part of the prediction. Batches differ in rows for each expert, which separates
- * the two. */
+/* Each term is corrected in proportion to its part of the prediction. Measurements differ in their rows for each
+ * expert, which separates the two terms. */
 void expert_cost_observe(struct expert_cost *cost, int experts, int picks, double seconds)
 {
     const double fixed = experts * cost->expert, predicted = fixed + picks * cost->pick;

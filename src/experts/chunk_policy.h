@@ -1,4 +1,4 @@
-/* How a prompt chunk gets at its absent experts, and which of them the CPU takes. Pure: it sees only numbers. */
+/* How a prefill chunk gets at its absent experts, and which of them the CPU takes. Pure: it sees only numbers. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,7 +11,7 @@ enum chunk_way {
     CHUNK_WAYS,
 };
 
-/* The values of a share that is no fraction. */
+/* The values of a CPU share that is no fraction. */
 #define SHARE_AUTO (-1.0)
 #define SHARE_OFF (-2.0)
 
@@ -27,10 +27,10 @@ struct chunk_policy {
     double scores[POLICY_BUCKETS][CHUNK_WAYS];
 };
 
-/* The way of a chunk that is not shared. */
+/* The way of a chunk without a CPU share. */
 enum chunk_way chunk_plain_way(int rows);
 
-/* For a chunk that is short enough to be shared. */
+/* For a chunk that is short enough for a CPU share. */
 enum chunk_way chunk_policy_choose(struct chunk_policy *policy, int rows, double link_seconds_per_byte);
 void chunk_policy_observe(struct chunk_policy *policy, int rows, enum chunk_way way, double seconds,
                           size_t absent_bytes);
@@ -40,14 +40,15 @@ struct expert_cost {
     double expert, pick;
 };
 
-struct share_costs {
+struct cpu_share_costs {
     struct expert_cost cpu;
     double link_expert; /* to send one expert */
     double link_pick;   /* to send back one row of the CPU's results */
 };
 
 /* `rows` has the rows of each absent routed expert, fewest first. Returns how many of the first the CPU takes. */
-int chunk_policy_cpu_experts(const struct chunk_policy *policy, const int *rows, int count, struct share_costs costs);
+int chunk_policy_cpu_experts(const struct chunk_policy *policy, const int *rows, int count,
+                             struct cpu_share_costs costs);
 
 /* Moves the CPU's cost, which must be positive, towards a measurement. */
 void expert_cost_observe(struct expert_cost *cost, int experts, int picks, double seconds);

@@ -1,56 +1,57 @@
 #include "experts/chunk_state.h"
 
-/* A wave must fill the GPU, but the last one of a layer runs with the link idle, so it should be a small part. */
-#define LAYER_WAVES 16
+/* An upload's experts must fill the GPU. But the link is idle while a layer's last upload is computed, so an upload
+ * should be a small part of the layer. */
+#define LAYER_UPLOADS 16
 
-int ring_wave_experts(const struct expert_set *set)
+int ring_upload_experts(const struct expert_set *set)
 {
-    return MIN(TRANSFER_EXPERTS, DIVIDE_UP(set->per_layer, LAYER_WAVES));
+    return MIN(TRANSFER_EXPERTS, DIVIDE_UP(set->per_layer, LAYER_UPLOADS));
 }
 
-uint8_t *ring_slot(const struct chunk_service *service, int first_wave, int index)
+uint8_t *ring_slot(const struct chunk_service *service, int first_upload, int index)
 {
     const struct expert_set *set = service->offload->setup.set;
-    const int size = ring_wave_experts(set);
-    const int slot = (first_wave * size + index) % (service->space.ring_waves * size);
+    const int size = ring_upload_experts(set);
+    const int slot = (first_upload * size + index) % (service->space.ring_uploads * size);
     return service->space.ring + slot * service->offload->largest_slot;
 }
 
-void lane_fill(struct chunk_service *service, struct lane *lane, int layer)
+void upload_list_fill(struct chunk_service *service, struct upload_list *list, int layer)
 {
     const struct expert_set *set = service->offload->setup.set;
-    *lane = (struct lane){.layer = layer, .experts = lane->experts};
+    *list = (struct upload_list){.layer = layer, .experts = list->experts};
     if (layer == set->trunk_layers)
         return;
     const int32_t *places = expert_cache_places(service->offload->cache) + layer * set->per_layer;
     for (int expert = 0; expert < set->per_layer; expert++)
         if (places[expert] == PLACE_ABSENT)
-            lane->experts[lane->count++] = expert;
+            list->experts[list->count++] = expert;
 }
 
-static void send_wave(struct chunk_service *service, struct lane *lane)
+static void send_upload(struct chunk_service *service, struct upload_list *list)
 {
     struct offload *offload = service->offload;
-    const int place = service->waves_sent % service->space.ring_waves;
-    struct shipment shipment = {.layer = lane->layer,
-                                .count = MIN(ring_wave_experts(offload->setup.set), lane->count - lane->sent),
-                                .experts = lane->experts + lane->sent};
-    for (int i = 0; i < shipment.count; i++)
-        shipment.slots[i] = ring_slot(service, service->waves_sent, i);
+    const int place = service->uploads_sent % service->space.ring_uploads;
+    struct expert_upload upload = {.layer = list->layer,
+                                   .count = MIN(ring_upload_experts(offload->setup.set), list->count - list->sent),
+                                   .experts = list->experts + list->sent};
+    for (int i = 0; i < upload.count; i++)
+        upload.slots[i] = ring_slot(service, service->uploads_sent, i);
     gpu_queue_follow(offload->setup.gpu, QUEUE_SIDE, service->vacated[place]);
-    uplink_send_experts(&offload->uplink, offload->host.store, &shipment);
+    uplink_send_experts(&offload->uplink, offload->host.store, &upload);
     gpu_fence_mark(offload->setup.gpu, service->arrived[place], QUEUE_SIDE);
-    lane->sent += shipment.count;
-    service->waves_sent++;
+    list->sent += upload.count;
+    service->uploads_sent++;
 }
 
 void ring_top_up(struct chunk_service *service)
 {
-    while (service->waves_sent - service->waves_run < service->space.ring_waves) {
+    while (service->uploads_sent - service->uploads_used < service->space.ring_uploads) {
         if (service->current.sent < service->current.count)
-            send_wave(service, &service->current);
+            send_upload(service, &service->current);
         else if (service->space.way == CHUNK_STREAMED && service->next.sent < service->next.count)
-            send_wave(service, &service->next);
+            send_upload(service, &service->next);
         else
             return;
     }
@@ -59,12 +60,12 @@ void ring_top_up(struct chunk_service *service)
 void ring_acquire(struct chunk_service *service)
 {
     gpu_queue_follow(service->offload->setup.gpu, QUEUE_MAIN,
-                     service->arrived[service->waves_run % service->space.ring_waves]);
+                     service->arrived[service->uploads_used % service->space.ring_uploads]);
 }
 
 void ring_release(struct chunk_service *service)
 {
-    gpu_fence_mark(service->offload->setup.gpu, service->vacated[service->waves_run++ % service->space.ring_waves],
+    gpu_fence_mark(service->offload->setup.gpu, service->vacated[service->uploads_used++ % service->space.ring_uploads],
                    QUEUE_MAIN);
     ring_top_up(service);
 }

@@ -2,17 +2,17 @@
 
 #include <stdlib.h>
 
-/* A staged chunk keeps the link busy with a wave in reserve. A streamed one needs room for half a layer, which is what
- * crosses during the layer's dense work when the link and the GPU are evenly matched. */
-#define STAGED_RING_WAVES 3
+/* A staged chunk keeps the link busy with one upload in reserve. A streamed one needs room for half a layer, which is
+ * what crosses during the layer's dense work when the link and the GPU are evenly matched. */
+#define STAGED_RING_UPLOADS 3
 
 struct chunk_space chunk_space_lay_out(const struct expert_set *set, int rows, enum chunk_way way, bool resident,
                                        struct layout *layout)
 {
-    const size_t picks = (size_t)rows * set->layers[0].shape.used;
-    const int waves = way == CHUNK_STREAMED ? MOST_RING_WAVES : STAGED_RING_WAVES;
-    struct chunk_space space = {.way = way, .ring_waves = resident ? 0 : waves};
-    space.ring = layout_take(layout, space.ring_waves * ring_wave_experts(set), expert_largest_slot(set));
+    const size_t picks = (size_t)rows * expert_set_maxima(set).used;
+    const int uploads = way == CHUNK_STREAMED ? MOST_RING_UPLOADS : STAGED_RING_UPLOADS;
+    struct chunk_space space = {.way = way, .ring_uploads = resident ? 0 : uploads};
+    space.ring = layout_take(layout, space.ring_uploads * ring_upload_experts(set), expert_largest_slot(set));
     space.picks = layout_take(layout, picks, sizeof *space.picks);
     space.tasks = layout_take(layout, groups_most_tasks(set->per_layer, picks), sizeof *space.tasks);
     return space;
@@ -20,16 +20,15 @@ struct chunk_space chunk_space_lay_out(const struct expert_set *set, int rows, e
 
 static size_t lay_out_host(struct chunk_service *service, const struct expert_set *set, int chunk, int shared_rows)
 {
-    const struct expert_shape *shape = &set->layers[0].shape;
-    const int width = shape->parts[EXPERT_GATE].cols, inner = shape->parts[EXPERT_GATE].rows;
-    const size_t picks = (size_t)chunk * shape->used, shared_picks = (size_t)shared_rows * shape->used;
+    const struct expert_maxima most = expert_set_maxima(set);
+    const size_t picks = (size_t)chunk * most.used, shared_picks = (size_t)shared_rows * most.used;
     struct layout layout = {.base = service->host_memory};
     service->chosen = layout_take(&layout, picks, sizeof *service->chosen);
     service->picks = layout_take(&layout, picks, sizeof *service->picks);
     service->tasks = layout_take(&layout, groups_most_tasks(set->per_layer, picks), sizeof *service->tasks);
-    service->inputs = layout_take(&layout, (size_t)shared_rows * span_count(width), sizeof(struct q8_span));
-    service->outputs = layout_floats(&layout, shared_picks, width);
-    service->hidden = activations_lay_out(&layout, shared_picks, inner, false);
+    service->inputs = layout_take(&layout, (size_t)shared_rows * span_count(most.width), sizeof(struct q8_span));
+    service->outputs = layout_floats(&layout, shared_picks, most.width);
+    service->hidden = activations_lay_out(&layout, shared_picks, most.inner, false);
     service->hit_places = layout_take(&layout, set->per_layer, sizeof *service->hit_places);
     service->scratch = layout_take(&layout, set->per_layer, sizeof *service->scratch);
     service->current.experts = layout_take(&layout, set->per_layer, sizeof(int));
@@ -55,7 +54,7 @@ static void guess_costs(struct chunk_service *service)
     }
 }
 
-#define FENCE_COUNT (4 + 2 * MOST_RING_WAVES)
+#define FENCE_COUNT (4 + 2 * MOST_RING_UPLOADS)
 
 static void list_fences(struct chunk_service *service, struct gpu_fence **fences[FENCE_COUNT])
 {
@@ -63,7 +62,7 @@ static void list_fences(struct chunk_service *service, struct gpu_fence **fences
     *fences++ = &service->inputs_down;
     *fences++ = &service->listed;
     *fences++ = &service->outputs_up;
-    for (int i = 0; i < MOST_RING_WAVES; i++) {
+    for (int i = 0; i < MOST_RING_UPLOADS; i++) {
         *fences++ = &service->arrived[i];
         *fences++ = &service->vacated[i];
     }
@@ -120,10 +119,10 @@ enum chunk_way chunk_choose_way(struct chunk_service *service, int rows)
 struct expert_runner chunk_begin(struct chunk_service *service, struct chunk_space space)
 {
     service->space = space;
-    service->waves_sent = service->waves_run = service->current.count = service->current.sent = 0;
+    service->uploads_sent = service->uploads_used = service->current.count = service->current.sent = 0;
     service->absent_bytes = 0;
     service->started = clock_seconds();
-    lane_fill(service, &service->next, 0);
+    upload_list_fill(service, &service->next, 0);
     ring_top_up(service);
     return (struct expert_runner){chunk_fetch_routing, chunk_run_layer, .context = service};
 }

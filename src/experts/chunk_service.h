@@ -1,5 +1,5 @@
-/* A prompt chunk's experts. In each layer the cached ones run at once, while the absent ones cross the link in waves
- * through a ring of slots, or are computed by the CPU. Those hot enough to stay move from the ring to the cache. */
+/* A prefill chunk's experts. In each layer the cached ones run at once. The absent ones are computed by the CPU, or
+ * are uploaded a few at a time into a ring of slots. Those hot enough to stay move from the ring to the cache. */
 #pragma once
 
 #include "experts/offload.h"
@@ -14,7 +14,7 @@ size_t chunk_service_host_bytes(const struct expert_set *set, int chunk, int sha
 struct chunk_space {
     enum chunk_way way;
     uint8_t *ring;
-    int ring_waves;
+    int ring_uploads;
     int32_t *picks;
     struct expert_task *tasks;
 };

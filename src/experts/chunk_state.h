@@ -1,13 +1,13 @@
-/* Shared by the files of the chunk service: chunk_service.c sets it up, chunk_layer.c runs a layer, chunk_ring.c keeps
- * the ring full, and chunk_share.c runs the CPU's share. */
+/* The state common to the files of the chunk service: chunk_service.c sets it up, chunk_layer.c runs a layer,
+ * chunk_ring.c keeps the ring full, and chunk_cpu_share.c runs the CPU share. */
 #pragma once
 
 #include "experts/chunk_service.h"
 
-#define MOST_RING_WAVES 8
+#define MOST_RING_UPLOADS 8
 
 /* The experts of one layer that are to cross the link, in order. */
-struct lane {
+struct upload_list {
     int layer;
     int *experts;
     int count, sent;
@@ -27,44 +27,45 @@ struct chunk_service {
     int *scratch;                  /* one for each of a layer's experts */
     struct expert_cost *cpu_costs; /* by class */
 
-    /* groups.experts lists the hits, then the current lane, then the CPU's experts. */
+    /* groups.experts lists the hits, then the current upload list, then the CPU's experts. */
     struct pick_groups groups;
-    struct lane current, next;
+    struct upload_list current, next;
 
     struct gpu_fence *routed, *inputs_down, *listed, *outputs_up;
-    struct gpu_fence *arrived[MOST_RING_WAVES], *vacated[MOST_RING_WAVES];
+    struct gpu_fence *arrived[MOST_RING_UPLOADS], *vacated[MOST_RING_UPLOADS];
 
-    /* The current chunk. Wave w lies in place w % space.ring_waves of the ring. */
+    /* The current chunk. Upload u lies in place u % space.ring_uploads of the ring. */
     struct chunk_space space;
-    int waves_sent, waves_run;
+    int uploads_sent, uploads_used;
     size_t absent_bytes;
     double started;
 };
 
-int ring_wave_experts(const struct expert_set *set);
+/* The most experts in one upload. */
+int ring_upload_experts(const struct expert_set *set);
 
-/* Of the expert at `index` of a lane whose first wave is `first_wave`. */
-uint8_t *ring_slot(const struct chunk_service *service, int first_wave, int index);
+/* The slot of the expert at `index` of a list that began with upload number `first_upload`. */
+uint8_t *ring_slot(const struct chunk_service *service, int first_upload, int index);
 
 /* Lists a layer's absent experts; past the last layer there are none. */
-void lane_fill(struct chunk_service *service, struct lane *lane, int layer);
+void upload_list_fill(struct chunk_service *service, struct upload_list *list, int layer);
 
-/* Sends waves, first of the current lane and then of the next, until the ring is full. */
+/* Sends uploads, from the current list and then from the next, until the ring is full. */
 void ring_top_up(struct chunk_service *service);
 
-/* Around the main queue's work on the oldest wave. */
+/* Around the main queue's work on the oldest upload. */
 void ring_acquire(struct chunk_service *service);
 void ring_release(struct chunk_service *service);
 
 /* Whether this layer of this chunk has a CPU share. */
-bool share_applies(const struct chunk_service *service, int layer);
+bool cpu_share_applies(const struct chunk_service *service, int layer);
 
-/* Moves the CPU's experts from the current lane to `taken`, and returns their number. */
-int share_take(struct chunk_service *service, int *taken);
+/* Moves the CPU's experts from the current upload list to `taken`, and returns their number. */
+int cpu_share_take(struct chunk_service *service, int *taken);
 
 /* Computes groups.experts from `first` on, writing their tasks to `tasks`, and has the main queue await the results. */
-void share_run(struct chunk_service *service, const struct step *step, const struct expert_work *work, int first,
-               struct expert_task *tasks);
+void cpu_share_run(struct chunk_service *service, const struct step *step, const struct expert_work *work, int first,
+                   struct expert_task *tasks);
 
 /* The runner's two halves. */
 void chunk_fetch_routing(void *context, const struct step *step, const struct expert_work *work);

@@ -9,7 +9,7 @@ struct expert_counts {
     uint64_t fetched;  /* a miss that crossed the link */
     uint64_t computed; /* a miss that the CPU computed */
 
-    /* What prompts and the return of their loans sent over the link, and how long it was busy with that. */
+    /* What prefill and the refill after its loan sent over the link, and how long the link was busy with that. */
     uint64_t link_bytes;
     double link_seconds;
     uint64_t streamed_chunks;

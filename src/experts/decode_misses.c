@@ -1,11 +1,15 @@
 #include "experts/decode_state.h"
 
-/* The share of the time that background copies may keep the link busy. From memory that is not page-locked they block
- * the caller, so they get less. */
-#define PINNED_ADMISSION_SHARE 0.5
-#define UNPINNED_ADMISSION_SHARE 0.1
+/* An expert that the CPU computed is copied to the cache in the background if it is hot enough. Such copies may keep
+ * the link busy for this fraction of the time, which leaves the rest to the misses that a layer waits for. From memory
+ * that is not page-locked they block the caller, so they get less. */
+#define PINNED_LINK_FRACTION 0.5
+#define UNPINNED_LINK_FRACTION 0.1
+
+/* So much unused time may be saved up for a burst of background copies. */
 #define ADMISSION_BURST_SECONDS 200e-6
 
+/* The most that fits the 32 bits of pace_nanoseconds. */
 #define LONGEST_PACE_SECONDS 4.0
 
 static int pick_count(const struct decode_service *service, const struct decision *decision)
@@ -46,11 +50,11 @@ static void order_cpu(struct decode_service *service, struct decision *decision,
     const int layer = decision->layer, id = layer * offload->setup.set->per_layer + expert;
     struct admission admission = {.evicted = -1};
     if (now >= service->next_admission && expert_cache_admit(offload->cache, id, ADMIT_IF_MUCH_HOTTER, &admission)) {
-        const double share =
-            expert_store_is_pinned(offload->host.store, layer) ? PINNED_ADMISSION_SHARE : UNPINNED_ADMISSION_SHARE;
+        const double fraction =
+            expert_store_is_pinned(offload->host.store, layer) ? PINNED_LINK_FRACTION : UNPINNED_LINK_FRACTION;
         service->arrivals[service->arrival_count++] = (struct arrival){layer, expert, admission.place};
         service->next_admission =
-            fmax(service->next_admission, now - ADMISSION_BURST_SECONDS) + service->layers[layer].costs.link / share;
+            fmax(service->next_admission, now - ADMISSION_BURST_SECONDS) + service->layers[layer].costs.link / fraction;
     }
     order_picks(service, decision, expert, (union order){{PLACE_ABSENT, admission.evicted}});
     decision->cpu_experts++;
@@ -64,7 +68,7 @@ static void divide_misses(struct decode_service *service, struct decision *decis
     struct pick_groups *misses = &service->misses;
     struct layer_record *record = &service->layers[decision->layer];
     const int for_link = expert_store_is_pinned(offload->host.store, decision->layer)
-                             ? share_for_link(record->costs, misses->expert_count, &service->carry)
+                             ? miss_split_for_link(record->costs, misses->expert_count, &service->carry)
                              : 0;
     const double now = clock_seconds();
     expert_cache_rank(offload->cache, decision->layer, misses->experts, misses->expert_count);
@@ -83,11 +87,11 @@ void decode_give_orders(struct decode_service *service, struct decision *decisio
     const int32_t *chosen = service->posts[layer].chosen;
     const int32_t *places = expert_cache_places(offload->cache) + layer * offload->setup.set->per_layer;
     for (int pick = 0; pick < picks; pick++) {
-        const bool hit = places[chosen[pick]] != PLACE_ABSENT;
+        const bool hit = places[chosen[pick]] != PLACE_ABSENT; /* an expert that is fetched now is still a miss */
         decision->missed[pick] = hit ? -1 : chosen[pick];
         offload->counts.hits += hit;
     }
-    expert_cache_record(offload->cache, layer, chosen, decision->rows, offload->clock);
+    expert_cache_record(offload->cache, layer, chosen, STEP_DECODE, decision->rows, offload->clock);
     groups_count(&service->misses, decision->missed, picks);
     if (service->misses.expert_count)
         divide_misses(service, decision);
@@ -103,7 +107,7 @@ void decode_send_arrivals(struct decode_service *service)
         expert_store_send(offload->host.store, QUEUE_BACKGROUND, arrival->layer, arrival->expert,
                           offload_slot(offload, arrival->place));
         if (!expert_store_is_pinned(offload->host.store, arrival->layer))
-            share_observe(&service->layers[arrival->layer].costs.link, clock_seconds() - start, 1);
+            miss_cost_observe(&service->layers[arrival->layer].costs.link, clock_seconds() - start, 1);
     }
 }
 
@@ -120,11 +124,12 @@ void decode_compute(struct decode_service *service, const struct decision *decis
 {
     struct offload *offload = service->offload;
     const struct mailbox *mailbox = &service->mailbox;
-    const struct expert_work work = {decision->layer, decision->missed, mailbox->input, service->hidden,
-                                     .outputs = mailbox->outputs};
+    const int inner = offload->setup.set->layers[decision->layer].shape.parts[EXPERT_GATE].rows;
+    const struct expert_work work = {decision->layer, decision->missed, mailbox->input,
+                                     activations_with_width(service->hidden, inner), .outputs = mailbox->outputs};
     const double start = clock_seconds();
     host_experts_run(&offload->host, &(struct step){.rows = decision->rows, .exact = offload->setup.exact}, &work);
-    share_observe(&service->layers[decision->layer].costs.cpu, clock_seconds() - start, decision->cpu_experts);
+    miss_cost_observe(&service->layers[decision->layer].costs.cpu, clock_seconds() - start, decision->cpu_experts);
     offload->counts.computed += decision->cpu_picks;
     pacer_wait(offload->setup.pacer, decision->cpu_picks * mailbox->input.width * sizeof(float));
     __atomic_store_n(&service->posts[decision->layer].computed, 1, __ATOMIC_RELEASE);

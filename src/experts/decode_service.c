@@ -1,7 +1,8 @@
 #include "experts/decode_state.h"
 
-#include <sched.h>
 #include <stdlib.h>
+
+#include "base/thread.h"
 
 /* A layer normally posts within this time. After it the wait gives way to other threads, and much later it sleeps. */
 #define SPIN_SECONDS 200e-6
@@ -24,16 +25,15 @@ size_t decode_service_device_bytes(const struct expert_set *set)
 static size_t lay_out_host(struct decode_service *service)
 {
     const struct offload_setup *setup = &service->offload->setup;
-    const struct expert_shape *shape = &setup->set->layers[0].shape;
-    const struct matrix *gate = &shape->parts[EXPERT_GATE];
-    const size_t picks = MAX_DECODE_ROWS * shape->used;
+    const struct expert_maxima most = expert_set_maxima(setup->set);
+    const size_t picks = MAX_DECODE_ROWS * most.used;
     struct layout layout = {.base = service->host_memory};
     service->sent_places = layout_take(&layout, expert_set_count(setup->set), sizeof(int32_t));
     service->posts = layout_take(&layout, setup->set->layer_count, sizeof *service->posts);
-    service->mailbox.input = activations_lay_out(&layout, MAX_DECODE_ROWS, gate->cols, setup->exact);
-    service->mailbox.outputs = layout_floats(&layout, picks, gate->cols);
+    service->mailbox.input = activations_lay_out(&layout, MAX_DECODE_ROWS, most.width, setup->exact);
+    service->mailbox.outputs = layout_floats(&layout, picks, most.width);
     service->mailbox.timed_out = layout_take(&layout, 1, sizeof(uint32_t));
-    service->hidden = activations_lay_out(&layout, picks, gate->rows, setup->exact);
+    service->hidden = activations_lay_out(&layout, picks, most.inner, setup->exact);
     service->layers = layout_take(&layout, setup->set->layer_count, sizeof *service->layers);
     service->arrivals = layout_take(&layout, setup->set->layer_count * picks, sizeof *service->arrivals);
     return layout.used;
@@ -181,9 +181,9 @@ static bool await_words(const struct decode_service *service, int layer, const i
     while (is_pending(words, count, pending)) {
         const double waited = clock_seconds() - start;
         if (waited < SPIN_SECONDS)
-            __builtin_ia32_pause();
+            cpu_relax();
         else if (waited < YIELD_SECONDS)
-            sched_yield();
+            thread_yield();
         else if (!gpu_is_healthy(setup->gpu))
             return gpu_device(setup->gpu)->ops->wait(gpu_device(setup->gpu), err);
         else if (waited < 2 * EXCHANGE_TIMEOUT_SECONDS)
@@ -219,13 +219,14 @@ bool decode_serve(struct decode_service *service, struct layer_range layers, int
     struct offload *offload = service->offload;
     const struct expert_set *set = offload->setup.set;
     if (offload->setup.resident) {
-        offload->counts.hits += (uint64_t)rows * set->layers[0].shape.used * (layers.end - layers.first);
+        for (int layer = layers.first; layer < layers.end; layer++)
+            offload->counts.hits += (uint64_t)rows * set->layers[layer].shape.used;
         return true;
     }
     for (int layer = layers.first; layer < layers.end; layer++)
         if (!serve_layer(service, layer, rows, err))
             return false;
-    if (layers.first == 0)
+    if (layers.first == 0) /* only the trunk's tokens count, not the draft layer's */
         offload->clock += rows;
     return true;
 }
@@ -259,7 +260,7 @@ bool decode_conclude(struct decode_service *service, struct error *err)
     for (int layer = 0; layer < offload->setup.set->layer_count; layer++) {
         struct layer_record *record = &service->layers[layer];
         if (record->fetched)
-            share_observe(&record->costs.link, 1e-9 * service->posts[layer].fetch_nanoseconds, record->fetched);
+            miss_cost_observe(&record->costs.link, 1e-9 * service->posts[layer].fetch_nanoseconds, record->fetched);
         if (record->fetched && layer < offload->setup.set->trunk_layers) {
             offload->fetches.bytes += record->fetched * expert_weight_bytes(&offload->setup.set->layers[layer].shape);
             offload->fetches.seconds += 1e-9 * service->posts[layer].fetch_nanoseconds;

@@ -5,12 +5,13 @@
 
 #include "experts/offload.h"
 
-/* Sets offload->decode steps, which is to be closed whatever the result. */
+/* Sets offload->decodes, which is to be closed whatever the result. */
 bool decode_service_open(struct offload *offload, struct error *err);
 void decode_service_close(struct decode_service *service);
 
 size_t decode_service_device_bytes(const struct expert_set *set);
 
+/* Layers of the expert set. */
 struct layer_range {
     int first, end;
 };

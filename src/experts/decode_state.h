@@ -1,8 +1,9 @@
-/* Shared by decode_service.c, which sets decode steps up, and decode_misses.c, which answers one layer's post. */
+/* The state common to decode_service.c, which sets decode steps up, and decode_misses.c, which answers one layer's
+ * post. */
 #pragma once
 
 #include "experts/decode_service.h"
-#include "experts/share.h"
+#include "experts/miss_split.h"
 
 struct decode_service {
     struct offload *offload;
@@ -18,7 +19,7 @@ struct decode_service {
     struct activations hidden; /* the CPU's scratch */
 
     struct pick_groups misses;
-    double carry;
+    double carry; /* of miss_split_for_link */
     struct layer_record {
         struct miss_costs costs;
         int fetched; /* in this decode step */

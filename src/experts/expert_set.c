@@ -88,3 +88,15 @@ size_t expert_largest_slot(const struct expert_set *set)
         largest = MAX(largest, set->layers[layer].shape.slot_bytes);
     return largest;
 }
+
+struct expert_maxima expert_set_maxima(const struct expert_set *set)
+{
+    struct expert_maxima most = {0};
+    for (int layer = 0; layer < set->layer_count; layer++) {
+        const struct expert_shape *shape = &set->layers[layer].shape;
+        most.used = MAX(most.used, shape->used);
+        most.width = MAX(most.width, shape->parts[EXPERT_GATE].cols);
+        most.inner = MAX(most.inner, shape->parts[EXPERT_GATE].rows);
+    }
+    return most;
+}

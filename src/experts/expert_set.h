@@ -1,4 +1,5 @@
-/* A model's routed experts: their shapes, and where they lie in its files. */
+/* A model's routed experts: their shapes, and where they lie in its files. Throughout experts/, a layer's number is its
+ * index in this set, which leaves out the model's dense layers. */
 #pragma once
 
 #include "device/loader.h"
@@ -41,3 +42,9 @@ size_t expert_slots_bytes(const struct expert_set *set, int slots);
 size_t expert_set_bytes(const struct expert_set *set); /* in slots */
 int expert_slots_within(const struct expert_set *set, size_t bytes);
 size_t expert_largest_slot(const struct expert_set *set);
+
+/* For buffers that every layer uses: the most picks for a token, and the widest input and hidden rows of an expert. */
+struct expert_maxima {
+    int used, width, inner;
+};
+struct expert_maxima expert_set_maxima(const struct expert_set *set);

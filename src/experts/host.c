@@ -7,7 +7,7 @@
 bool host_experts_init(struct host_experts *host, const struct expert_set *set, struct expert_store *store,
                        struct device *cpu, int most_rows, struct error *err)
 {
-    const size_t picks = (size_t)most_rows * set->layers[0].shape.used;
+    const size_t picks = (size_t)most_rows * expert_set_maxima(set).used;
     *host = (struct host_experts){
         .set = set,
         .store = store,
@@ -29,23 +29,23 @@ void host_experts_free(struct host_experts *host)
 }
 
 void host_experts_compute(const struct host_experts *host, const struct step *step, struct experts_op *op,
-                          const struct host_batch *batch, struct expert_task *tasks)
+                          const struct expert_list *list, struct expert_task *tasks)
 {
-    for (int i = 0; i < batch->count; i++) {
+    for (int i = 0; i < list->count; i++) {
         const uint8_t *parts[EXPERT_PARTS];
-        expert_store_locate(host->store, batch->layer, batch->experts[i], parts);
-        op->task_count += groups_write_tasks(batch->groups, batch->experts[i], parts, tasks + op->task_count);
-        op->count += batch->groups->counts[batch->experts[i]];
+        expert_store_locate(host->store, list->layer, list->experts[i], parts);
+        op->task_count += groups_write_tasks(list->groups, list->experts[i], parts, tasks + op->task_count);
+        op->count += list->groups->counts[list->experts[i]];
     }
     op->tasks = tasks;
     op->first = tasks[0].first;
-    struct workload *workload = batch->layer < host->set->trunk_layers ? host->workload : NULL;
+    struct workload *workload = list->layer < host->set->trunk_layers ? host->workload : NULL;
     const double start = workload ? clock_seconds() : 0;
     host->cpu->ops->experts(host->cpu, step, op);
     if (!workload)
         return;
     workload->seconds += clock_seconds() - start;
-    workload->bytes += batch->count * expert_weight_bytes(&op->shape);
+    workload->bytes += list->count * expert_weight_bytes(&op->shape);
     workload->operations += op->count * expert_pick_operations(&op->shape);
 }
 
@@ -63,6 +63,6 @@ void host_experts_run(void *context, const struct step *step, const struct exper
     const int pick_count = step->rows * op.shape.used;
     groups_count(&host->groups, work->chosen, pick_count);
     groups_sort(&host->groups, work->chosen, pick_count, host->picks);
-    const struct host_batch batch = {work->layer, &host->groups, host->groups.experts, host->groups.expert_count};
-    host_experts_compute(host, step, &op, &batch, host->tasks);
+    const struct expert_list list = {work->layer, &host->groups, host->groups.experts, host->groups.expert_count};
+    host_experts_compute(host, step, &op, &list, host->tasks);
 }

@@ -29,7 +29,7 @@ void host_experts_free(struct host_experts *host);
 void host_experts_run(void *context, const struct step *step, const struct expert_work *work);
 
 /* Some consecutive entries of groups->experts, once their picks are sorted. */
-struct host_batch {
+struct expert_list {
     int layer;
     const struct pick_groups *groups;
     const int *experts;
@@ -38,4 +38,4 @@ struct host_batch {
 
 /* Fills in the operation's tasks and entries, and runs it. */
 void host_experts_compute(const struct host_experts *host, const struct step *step, struct experts_op *op,
-                          const struct host_batch *batch, struct expert_task *tasks);
+                          const struct expert_list *list, struct expert_task *tasks);

@@ -95,18 +95,18 @@ void offload_lend(struct offload *offload, size_t kept)
     offload->kept = kept;
 }
 
-/* Sends the first of the ids, as far as they are of one layer and fit a shipment. Returns how many it sent. */
+/* Sends the first of the ids, as far as they are of one layer and fit one upload. Returns how many it sent. */
 static int send_refills(struct offload *offload, const int *ids, int count)
 {
     const int per_layer = offload->setup.set->per_layer;
     int experts[TRANSFER_EXPERTS];
-    struct shipment shipment = {.layer = ids[0] / per_layer, .experts = experts};
-    for (int i = 0; i < MIN(count, TRANSFER_EXPERTS) && ids[i] / per_layer == shipment.layer; i++) {
+    struct expert_upload upload = {.layer = ids[0] / per_layer, .experts = experts};
+    for (int i = 0; i < MIN(count, TRANSFER_EXPERTS) && ids[i] / per_layer == upload.layer; i++) {
         experts[i] = ids[i] % per_layer;
-        shipment.slots[shipment.count++] = offload_slot(offload, expert_cache_places(offload->cache)[ids[i]]);
+        upload.slots[upload.count++] = offload_slot(offload, expert_cache_places(offload->cache)[ids[i]]);
     }
-    uplink_send_experts(&offload->uplink, offload->host.store, &shipment);
-    return shipment.count;
+    uplink_send_experts(&offload->uplink, offload->host.store, &upload);
+    return upload.count;
 }
 
 bool offload_reclaim(struct offload *offload, size_t kept, struct error *err)

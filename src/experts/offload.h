@@ -20,11 +20,11 @@ struct offload_setup {
     enum store_mode store;
     int chunk;
     double cpu_share; /* as in struct chunk_policy */
-    int shared_rows;  /* the most rows in a chunk that the CPU shares */
+    int shared_rows;  /* the most rows in a chunk with a CPU share */
     bool exact;
 };
 
-/* What the decode steps' and the chunks' halves both work on. */
+/* What the decode service and the chunk service both work on. */
 struct offload {
     struct offload_setup setup;
     struct expert_cache *cache;
@@ -43,7 +43,7 @@ struct offload {
     struct chunk_service *chunks;
 };
 
-/* Loads the store. The cache is filled before the first step, but after the store is pinned: then the link can do it.
+/* Opening loads the store. Fill the cache before the first step, but after pinning the store, so the copies are fast.
  */
 struct offload *offload_open(const struct offload_setup *setup, struct error *err);
 bool offload_fill(struct offload *offload, struct error *err);
@@ -52,8 +52,8 @@ void offload_close(struct offload *offload);
 /* Empties the slots beyond the arena's first `kept` bytes, and takes back any others that were on loan. */
 void offload_lend(struct offload *offload, size_t kept);
 
-/* The same, but then fills the slots that came back with the hottest absent experts, which after a prompt are those
- * that it used last. */
+/* The same, but then fills the slots that came back with the hottest absent experts, which after a prefill are those
+ * that the end of the prompt used. */
 bool offload_reclaim(struct offload *offload, size_t kept, struct error *err);
 
 struct expert_counts offload_counts(const struct offload *offload);

@@ -5,9 +5,16 @@
 
 #include "device/operations.h"
 
+/* Buffers have room for the widest layer. Each layer packs rows of its own width into that room. */
+static inline struct activations activations_with_width(struct activations room, int width)
+{
+    room.width = width;
+    return room;
+}
+
 /* Pointers are in the device's memory. */
 struct expert_work {
-    int layer;
+    int layer;             /* of the expert set */
     const int32_t *chosen; /* the expert of each pick */
     struct activations input;
     struct activations hidden; /* scratch: a row for each pick */
@@ -19,5 +26,5 @@ struct expert_runner {
     void (*begin)(void *context, const struct step *step, const struct expert_work *work); /* may be NULL */
     void (*finish)(void *context, const struct step *step, const struct expert_work *work);
     void *context;
-    bool routes; /* in `begin`, so that the pass must not */
+    bool routes; /* `begin` also runs the router, so the pass must not */
 };

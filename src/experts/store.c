@@ -7,7 +7,7 @@
 #include "base/pages.h"
 
 /* One part of all of a layer's experts. */
-struct shelf {
+struct stored_tensor {
     const uint8_t *data, *pinned; /* of expert 0, for the CPU and for kernels */
     size_t stride, extent;
     struct expert_store *store;
@@ -17,13 +17,13 @@ struct expert_store {
     const struct expert_set *set;
     enum store_mode mode;
     struct gpu *gpu;
-    uint8_t *arena;
-    struct shelf (*shelves)[EXPERT_PARTS];
+    uint8_t *copy; /* of all experts, with STORE_COPIED */
+    struct stored_tensor (*tensors)[EXPERT_PARTS];
     const uint8_t **pins;
     int pin_count;
 };
 
-static size_t arena_layer_bytes(const struct expert_set *set, int layer)
+static size_t layer_copy_bytes(const struct expert_set *set, int layer)
 {
     return ROUND_UP(set->layers[layer].shape.slot_bytes * set->per_layer, page_size());
 }
@@ -32,22 +32,22 @@ size_t expert_store_copy_bytes(const struct expert_set *set)
 {
     size_t bytes = 0;
     for (int layer = 0; layer < set->layer_count; layer++)
-        bytes += arena_layer_bytes(set, layer);
+        bytes += layer_copy_bytes(set, layer);
     return bytes;
 }
 
-static void arrange_shelves(struct expert_store *store)
+static void locate_tensors(struct expert_store *store)
 {
     const struct expert_set *set = store->set;
     size_t offset = 0;
-    for (int i = 0; i < set->layer_count; offset += arena_layer_bytes(set, i++)) {
+    for (int i = 0; i < set->layer_count; offset += layer_copy_bytes(set, i++)) {
         const struct expert_layer *layer = &set->layers[i];
         for (int part = 0; part < EXPERT_PARTS; part++) {
-            struct shelf *shelf = &store->shelves[i][part];
-            shelf->store = store;
-            shelf->data = store->arena ? store->arena + offset + layer->shape.offsets[part] : layer->sources[part].data;
-            shelf->stride = store->arena ? layer->shape.slot_bytes : layer->sources[part].stride;
-            shelf->extent = (set->per_layer - 1) * shelf->stride + expert_part_range(layer, 0, part).bytes;
+            struct stored_tensor *tensor = &store->tensors[i][part];
+            tensor->store = store;
+            tensor->data = store->copy ? store->copy + offset + layer->shape.offsets[part] : layer->sources[part].data;
+            tensor->stride = store->copy ? layer->shape.slot_bytes : layer->sources[part].stride;
+            tensor->extent = (set->per_layer - 1) * tensor->stride + expert_part_range(layer, 0, part).bytes;
         }
     }
 }
@@ -58,21 +58,21 @@ static void forget_layer(const struct expert_set *set, const struct expert_layer
         file_forget(source->file, source->data, set->per_layer * source->stride);
 }
 
-/* The system's copy of the file makes the next start quick. Without room for both, it would push the arena to swap. */
-static bool fill_arena(struct expert_store *store, struct pool *pool, struct error *err)
+/* The system's copy of the file makes the next start quick. Without room for both, it would push ours to swap. */
+static bool copy_experts(struct expert_store *store, struct pool *pool, struct error *err)
 {
     const struct expert_set *set = store->set;
     const size_t bytes = expert_store_copy_bytes(set);
     const bool fits_twice = machine_available_memory() / 2 > bytes;
-    store->arena = pages_allocate(bytes);
-    if (!store->arena)
+    store->copy = pages_allocate(bytes);
+    if (!store->copy)
         return error_set(err, ERROR_MEMORY, "cannot allocate %s of RAM for the experts; use --mmap-experts",
                          size_text(bytes).text);
     struct loader *loader = loader_open(pool, NULL, "loading experts", bytes, err);
     if (!loader)
         return false;
-    uint8_t *start = store->arena;
-    for (int i = 0; i < set->layer_count; start += arena_layer_bytes(set, i++)) {
+    uint8_t *start = store->copy;
+    for (int i = 0; i < set->layer_count; start += layer_copy_bytes(set, i++)) {
         for (int expert = 0; expert < set->per_layer; expert++)
             expert_load(loader, &set->layers[i], expert, start + expert * set->layers[i].shape.slot_bytes);
         if (!fits_twice) {
@@ -83,59 +83,60 @@ static bool fill_arena(struct expert_store *store, struct pool *pool, struct err
     return loader_close(loader, err);
 }
 
-static const uint8_t *first_page(const struct shelf *shelf)
+static const uint8_t *first_page(const struct stored_tensor *tensor)
 {
-    return shelf->data - (uintptr_t)shelf->data % page_size();
+    return tensor->data - (uintptr_t)tensor->data % page_size();
 }
 
-static size_t pages_through(const uint8_t *start, const struct shelf *shelf)
+static size_t pages_through(const uint8_t *start, const struct stored_tensor *tensor)
 {
-    return ROUND_UP((uintptr_t)shelf->data + shelf->extent - (uintptr_t)start, page_size());
+    return ROUND_UP((uintptr_t)tensor->data + tensor->extent - (uintptr_t)start, page_size());
 }
 
 static int compare_addresses(const void *left, const void *right)
 {
-    const uintptr_t a = (uintptr_t)(*(struct shelf *const *)left)->data;
-    const uintptr_t b = (uintptr_t)(*(struct shelf *const *)right)->data;
+    const uintptr_t a = (uintptr_t)(*(struct stored_tensor *const *)left)->data;
+    const uintptr_t b = (uintptr_t)(*(struct stored_tensor *const *)right)->data;
     return (a > b) - (a < b);
 }
 
-/* Lists the shelves that should be pinned in the order of their addresses, and returns their number. */
-static int sort_shelves(struct expert_store *const *stores, int count, struct shelf **sorted)
+/* Lists the tensors that should be pinned in the order of their addresses, and returns their number. */
+static int sort_tensors(struct expert_store *const *stores, int count, struct stored_tensor **sorted)
 {
-    int shelves = 0;
+    int tensors = 0;
     for (int i = 0; i < count; i++)
         for (int j = 0; stores[i]->mode != STORE_PAGED && j < stores[i]->set->layer_count * EXPERT_PARTS; j++)
-            sorted[shelves++] = &stores[i]->shelves[j / EXPERT_PARTS][j % EXPERT_PARTS];
-    qsort(sorted, shelves, sizeof(struct shelf *), compare_addresses);
-    return shelves;
+            sorted[tensors++] = &stores[i]->tensors[j / EXPERT_PARTS][j % EXPERT_PARTS];
+    qsort(sorted, tensors, sizeof(struct stored_tensor *), compare_addresses);
+    return tensors;
 }
 
-static bool begins_in(const struct shelf *shelf, const struct pin_run *run)
+static bool begins_in(const struct stored_tensor *tensor, const struct pin_run *run)
 {
-    return (uintptr_t)shelf->data < (uintptr_t)run->start + run->bytes;
+    return (uintptr_t)tensor->data < (uintptr_t)run->start + run->bytes;
 }
 
-static struct expert_store *lock_holder(const struct shelf *shelf, struct expert_store *first_store)
+static struct expert_store *lock_holder(const struct stored_tensor *tensor, struct expert_store *first_store)
 {
-    return shelf->store->arena ? shelf->store : first_store;
+    return tensor->store->copy ? tensor->store : first_store;
 }
 
-/* A page can be pinned only once, so shelves that share one are pinned as a run. Returns the number of runs. */
-static int form_runs(struct expert_store *first_store, struct shelf *const *sorted, int count, struct pin_run *runs)
+/* A page can be pinned only once, so tensors that share one are pinned as a run. Returns the number of runs. */
+static int form_runs(struct expert_store *first_store, struct stored_tensor *const *sorted, int count,
+                     struct pin_run *runs)
 {
     int formed = 0;
     for (int i = 0; i < count; i++) {
         if (!formed || !begins_in(sorted[i], &runs[formed - 1]))
             runs[formed++] = (struct pin_run){lock_holder(sorted[i], first_store)->gpu, first_page(sorted[i]),
-                                              .in_file = !sorted[i]->store->arena};
+                                              .in_file = !sorted[i]->store->copy};
         struct pin_run *run = &runs[formed - 1];
         run->bytes = MAX(run->bytes, pages_through(run->start, sorted[i]));
     }
     return formed;
 }
 
-static void note_pins(struct expert_store *first_store, struct shelf *const *sorted, int count,
+static void note_pins(struct expert_store *first_store, struct stored_tensor *const *sorted, int count,
                       const struct pin_run *run)
 {
     for (int i = 0; i < count; run++) {
@@ -154,7 +155,7 @@ bool expert_stores_pin(struct expert_store *const *stores, int count, struct cal
         most += stores[i]->set->layer_count * EXPERT_PARTS;
     if (!most)
         return callback.run(callback.context, err);
-    struct shelf **sorted = calloc(most, sizeof(struct shelf *));
+    struct stored_tensor **sorted = calloc(most, sizeof(struct stored_tensor *));
     struct pin_run *runs = calloc(most, sizeof *runs);
     bool ok = sorted && runs;
     for (int i = 0; ok && i < count; i++) {
@@ -162,9 +163,9 @@ bool expert_stores_pin(struct expert_store *const *stores, int count, struct cal
         ok = stores[i]->pins;
     }
     if (ok) {
-        const int shelves = sort_shelves(stores, count, sorted);
-        ok = pin_runs(runs, form_runs(stores[0], sorted, shelves, runs), callback, err);
-        note_pins(stores[0], sorted, shelves, runs);
+        const int tensors = sort_tensors(stores, count, sorted);
+        ok = pin_runs(runs, form_runs(stores[0], sorted, tensors, runs), callback, err);
+        note_pins(stores[0], sorted, tensors, runs);
     } else {
         (void)error_no_memory(err, "the list of experts");
     }
@@ -173,14 +174,14 @@ bool expert_stores_pin(struct expert_store *const *stores, int count, struct cal
     return ok;
 }
 
-static bool stock(struct expert_store *store, struct pool *pool, struct error *err)
+static bool load_store(struct expert_store *store, struct pool *pool, struct error *err)
 {
-    store->shelves = calloc(store->set->layer_count, sizeof *store->shelves);
-    if (!store->shelves)
+    store->tensors = calloc(store->set->layer_count, sizeof *store->tensors);
+    if (!store->tensors)
         return error_no_memory(err, "the list of experts");
-    if (store->mode == STORE_COPIED && !fill_arena(store, pool, err))
+    if (store->mode == STORE_COPIED && !copy_experts(store, pool, err))
         return false;
-    arrange_shelves(store);
+    locate_tensors(store);
     return true;
 }
 
@@ -193,7 +194,7 @@ struct expert_store *expert_store_open(const struct expert_set *set, enum store_
         return NULL;
     }
     *store = (struct expert_store){.set = set, .mode = mode, .gpu = gpu};
-    if (stock(store, pool, err))
+    if (load_store(store, pool, err))
         return store;
     expert_store_close(store);
     return NULL;
@@ -205,9 +206,9 @@ void expert_store_close(struct expert_store *store)
         return;
     for (int i = 0; i < store->pin_count; i++)
         gpu_unpin(store->gpu, store->pins[i]);
-    if (store->arena)
-        pages_free(store->arena, expert_store_copy_bytes(store->set));
-    free(store->shelves);
+    if (store->copy)
+        pages_free(store->copy, expert_store_copy_bytes(store->set));
+    free(store->tensors);
     free(store->pins);
     free(store);
 }
@@ -215,7 +216,7 @@ void expert_store_close(struct expert_store *store)
 void expert_store_locate(const struct expert_store *store, int layer, int expert, const uint8_t *parts[EXPERT_PARTS])
 {
     for (int part = 0; part < EXPERT_PARTS; part++) {
-        parts[part] = store->shelves[layer][part].data + expert * store->shelves[layer][part].stride;
+        parts[part] = store->tensors[layer][part].data + expert * store->tensors[layer][part].stride;
         if (store->mode == STORE_PAGED) {
             const struct file_range range = expert_part_range(&store->set->layers[layer], expert, part);
             file_prefetch(range.file, range.data, range.bytes);
@@ -225,15 +226,15 @@ void expert_store_locate(const struct expert_store *store, int layer, int expert
 
 bool expert_store_is_pinned(const struct expert_store *store, int layer)
 {
-    const struct shelf *shelves = store->shelves[layer];
-    return shelves[EXPERT_GATE].pinned && shelves[EXPERT_UP].pinned && shelves[EXPERT_DOWN].pinned;
+    const struct stored_tensor *tensors = store->tensors[layer];
+    return tensors[EXPERT_GATE].pinned && tensors[EXPERT_UP].pinned && tensors[EXPERT_DOWN].pinned;
 }
 
 void expert_store_locate_pinned(const struct expert_store *store, int layer, int expert,
                                 const uint8_t *parts[EXPERT_PARTS])
 {
     for (int part = 0; part < EXPERT_PARTS; part++)
-        parts[part] = store->shelves[layer][part].pinned + expert * store->shelves[layer][part].stride;
+        parts[part] = store->tensors[layer][part].pinned + expert * store->tensors[layer][part].stride;
 }
 
 void expert_store_send(const struct expert_store *store, enum gpu_queue queue, int layer, int expert, uint8_t *slot)
@@ -241,7 +242,7 @@ void expert_store_send(const struct expert_store *store, enum gpu_queue queue, i
     const struct expert_layer *source = &store->set->layers[layer];
     const uint8_t *parts[EXPERT_PARTS];
     expert_store_locate(store, layer, expert, parts);
-    if (store->arena) {
+    if (store->copy) {
         gpu_send(store->gpu, queue, slot, parts[0], source->shape.slot_bytes);
         return;
     }

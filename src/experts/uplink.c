@@ -35,31 +35,31 @@ static struct link_meter meter_for(struct uplink *uplink, size_t bytes)
     return meter;
 }
 
-static void send_unpinned(struct uplink *uplink, const struct expert_store *store, const struct shipment *shipment)
+static void send_unpinned(struct uplink *uplink, const struct expert_store *store, const struct expert_upload *upload)
 {
-    const size_t bytes = uplink->set->layers[shipment->layer].shape.slot_bytes;
+    const size_t bytes = uplink->set->layers[upload->layer].shape.slot_bytes;
     const double start = clock_seconds();
-    for (int i = 0; i < shipment->count; i++) {
+    for (int i = 0; i < upload->count; i++) {
         const double deadline = pacer_book(uplink->pacer, bytes, clock_seconds());
-        expert_store_send(store, QUEUE_SIDE, shipment->layer, shipment->experts[i], shipment->slots[i]);
+        expert_store_send(store, QUEUE_SIDE, upload->layer, upload->experts[i], upload->slots[i]);
         clock_wait_until(deadline);
     }
-    uplink->unmeasured_bytes += shipment->count * bytes;
+    uplink->unmeasured_bytes += upload->count * bytes;
     uplink->unmeasured_host_seconds += clock_seconds() - start;
 }
 
-void uplink_send_experts(struct uplink *uplink, const struct expert_store *store, const struct shipment *shipment)
+void uplink_send_experts(struct uplink *uplink, const struct expert_store *store, const struct expert_upload *upload)
 {
-    if (!expert_store_is_pinned(store, shipment->layer)) {
-        send_unpinned(uplink, store, shipment);
+    if (!expert_store_is_pinned(store, upload->layer)) {
+        send_unpinned(uplink, store, upload);
         return;
     }
-    const struct expert_shape *shape = &uplink->set->layers[shipment->layer].shape;
+    const struct expert_shape *shape = &uplink->set->layers[upload->layer].shape;
     struct expert_transfer transfer = {
-        .shape = *shape, .meter = meter_for(uplink, shipment->count * shape->slot_bytes), .count = shipment->count};
-    for (int i = 0; i < shipment->count; i++) {
-        expert_store_locate_pinned(store, shipment->layer, shipment->experts[i], transfer.moves[i].parts);
-        transfer.moves[i].slot = shipment->slots[i];
+        .shape = *shape, .meter = meter_for(uplink, upload->count * shape->slot_bytes), .count = upload->count};
+    for (int i = 0; i < upload->count; i++) {
+        expert_store_locate_pinned(store, upload->layer, upload->experts[i], transfer.moves[i].parts);
+        transfer.moves[i].slot = upload->slots[i];
     }
     cuda_transfer_experts(uplink->gpu, QUEUE_SIDE, &transfer);
 }

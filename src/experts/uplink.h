@@ -26,14 +26,14 @@ bool uplink_init(struct uplink *uplink, struct gpu *gpu, const struct expert_set
 void uplink_free(struct uplink *uplink);
 
 /* Up to TRANSFER_EXPERTS experts of one layer, and the slots that they go to. */
-struct shipment {
+struct expert_upload {
     int layer, count;
     const int *experts;
     uint8_t *slots[TRANSFER_EXPERTS];
 };
 
-/* Both use the side queue. Experts that are not page-locked block the caller. */
-void uplink_send_experts(struct uplink *uplink, const struct expert_store *store, const struct shipment *shipment);
+/* Both use the GPU's side queue. Experts that are not page-locked block the caller. */
+void uplink_send_experts(struct uplink *uplink, const struct expert_store *store, const struct expert_upload *upload);
 void uplink_send_rows(struct uplink *uplink, struct row_transfer transfer);
 
 /* Only when all that was sent has arrived. */

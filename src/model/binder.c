@@ -66,12 +66,12 @@ const struct gguf_tensor *bind_tensor(struct binder *binder, const char *name, i
     return NULL;
 }
 
-static void place(struct binder *binder, struct placement placement)
+static void list_dense(struct binder *binder, struct dense_tensor dense)
 {
     struct weights *weights = binder->weights;
     if (weights->placement_count == weights->placement_capacity) {
         const size_t capacity = 2 * weights->placement_capacity + 64;
-        struct placement *grown = realloc(weights->placements, capacity * sizeof *grown);
+        struct dense_tensor *grown = realloc(weights->placements, capacity * sizeof *grown);
         if (!grown) {
             binder->failed = !error_no_memory(binder->err, "the list of tensors");
             return;
@@ -79,29 +79,29 @@ static void place(struct binder *binder, struct placement placement)
         weights->placements = grown;
         weights->placement_capacity = capacity;
     }
-    weights->placements[weights->placement_count++] = placement;
+    weights->placements[weights->placement_count++] = dense;
 }
 
 /* Values [first, first + count) of a tensor. */
-static void place_vector(struct binder *binder, const float **vector, const struct gguf_tensor *tensor, size_t first,
-                         size_t count)
+static void list_vector(struct binder *binder, const float **vector, const struct gguf_tensor *tensor, size_t first,
+                        size_t count)
 {
     const enum quant_type type = tensor->type;
     const struct file_range source = {tensor->file, tensor->data + quant_row_bytes(type, first),
                                       quant_row_bytes(type, count)};
-    place(binder, (struct placement){.source = source, .vector = vector, .type = type, .values = count});
+    list_dense(binder, (struct dense_tensor){.source = source, .vector = vector, .type = type, .values = count});
 }
 
 void bind_vector(struct binder *binder, const float **vector, const char *name, int cols, int rows)
 {
-    /* A norm over several streams may be stored with a row for each. */
+    /* A norm over several residual streams may be stored with a row for each. */
     const struct gguf_tensor *tensor = binder_find(binder, name);
     if (tensor && rows == 1 && tensor->shape[0] * tensor->shape[1] == cols)
         tensor = bind_tensor(binder, name, tensor->shape[0], tensor->shape[1], 1);
     else
         tensor = bind_tensor(binder, name, cols, rows, 1);
     if (tensor)
-        place_vector(binder, vector, tensor, 0, (size_t)cols * rows);
+        list_vector(binder, vector, tensor, 0, (size_t)cols * rows);
 }
 
 static struct tensor_name bias_name(const char *matrix)
@@ -121,7 +121,7 @@ static void bind_bias(struct binder *binder, const float **bias, const char *nam
     const struct gguf_tensor *stacked = stacking.name ? binder_find(binder, bias_name(stacking.name).text) : NULL;
     if (stacked && quant_is_float(stacked->type) &&
         bind_tensor(binder, bias_name(stacking.name).text, stacking.total, 1, 1))
-        place_vector(binder, bias, stacked, stacking.first, rows);
+        list_vector(binder, bias, stacked, stacking.first, rows);
 }
 
 /* Describes `count` matrices that are a tensor of their own, or rows of a stacked one. */
@@ -146,7 +146,8 @@ void bind_stackable(struct binder *binder, struct linear *linear, const char *na
     struct expert_source source;
     if (!locate(binder, name, cols, rows, 1, stacking, &linear->matrix, &source))
         return;
-    place(binder, (struct placement){.source = {source.file, source.data, (size_t)rows * linear->matrix.row_bytes},
+    list_dense(binder,
+               (struct dense_tensor){.source = {source.file, source.data, (size_t)rows * linear->matrix.row_bytes},
                                      .matrix = &linear->matrix.data});
     bind_bias(binder, &linear->bias, name, rows, stacking);
 }
@@ -156,10 +157,9 @@ void bind_linear(struct binder *binder, struct linear *linear, const char *name,
     bind_stackable(binder, linear, name, cols, rows, (struct stacking){0});
 }
 
-void bind_expert_part(struct binder *binder, enum expert_part part, const char *name, int cols, int rows,
-                      struct stacking stacking)
+void bind_expert_part(struct binder *binder, struct expert_layer *layer, enum expert_part part, const char *name,
+                      int cols, int rows, struct stacking stacking)
 {
-    const struct expert_set *experts = &binder->weights->experts;
-    struct expert_layer *layer = &experts->layers[binder->layer];
-    locate(binder, name, cols, rows, experts->per_layer, stacking, &layer->shape.parts[part], &layer->sources[part]);
+    const int count = binder->weights->experts.per_layer;
+    locate(binder, name, cols, rows, count, stacking, &layer->shape.parts[part], &layer->sources[part]);
 }

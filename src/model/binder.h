@@ -35,5 +35,5 @@ void bind_stackable(struct binder *binder, struct linear *linear, const char *na
                     struct stacking stacking);
 
 /* One part of all of a layer's experts. */
-void bind_expert_part(struct binder *binder, enum expert_part part, const char *name, int cols, int rows,
-                      struct stacking stacking);
+void bind_expert_part(struct binder *binder, struct expert_layer *layer, enum expert_part part, const char *name,
+                      int cols, int rows, struct stacking stacking);

@@ -16,14 +16,13 @@ static void add_products(const struct demand *demand, const struct linear *const
 }
 #define ADD_PRODUCTS(demand, ...) add_products(demand, (const struct linear *const[]){__VA_ARGS__, NULL})
 
-static void add_reader(const struct demand *demand, const struct reader_weights *reader)
+static void add_input(const struct demand *demand, const struct input_weights *input)
 {
-    ADD_PRODUCTS(demand, &reader->down, &reader->up, &reader->inject);
+    ADD_PRODUCTS(demand, &input->down, &input->up, &input->inject);
 }
 
-static void add_delta_state(const struct demand *demand)
+static void add_delta_state(const struct demand *demand, const struct delta_config *delta)
 {
-    const struct delta_config *delta = &demand->model->config.delta;
     const double values = (double)delta->value_heads * delta->key_width * delta->value_width;
     const double history = (double)(delta->taps - 1) * delta->channels;
     demand->sum->bytes += (values + history) * sizeof(float) * demand->segment_count;
@@ -31,9 +30,10 @@ static void add_delta_state(const struct demand *demand)
 }
 
 /* Rows may select the same blocks, so the bytes are those of the row that reads most. */
-static void add_keys(const struct demand *demand, const struct segment *segment, int block_tokens)
+static void add_keys(const struct demand *demand, const struct segment *segment, const struct layer_config *layer)
 {
-    const struct attention_config *attention = &demand->model->config.attention;
+    const struct attention_config *attention = &layer->attention;
+    const int block_tokens = layer->block_tokens;
     const int budget = block_tokens ? attention->indexer_tokens / block_tokens : 0;
     const double token_bytes =
         2.0 * (double)kv_page_bytes(demand->kv, attention->kv_heads, attention->head_width) / PAGE_TOKENS;
@@ -56,18 +56,18 @@ static void add_layer(const struct demand *demand, int layer)
     const struct attention_weights *attention = &weights->attention;
     const struct delta_weights *delta = &weights->delta;
     const struct ffn_weights *ffn = &weights->ffn;
-    add_reader(demand, &weights->attention_reader);
-    add_reader(demand, &weights->ffn_reader);
+    add_input(demand, &weights->attention_input);
+    add_input(demand, &weights->ffn_input);
     ADD_PRODUCTS(demand, &ffn->gate, &ffn->up, &ffn->down, &ffn->router, &ffn->shared_gate);
     if (config->recurrent) {
         ADD_PRODUCTS(demand, &delta->mixed, &delta->gate, &delta->alpha, &delta->beta, &delta->output);
-        add_delta_state(demand);
+        add_delta_state(demand, &config->delta);
         return;
     }
     ADD_PRODUCTS(demand, &attention->query, &attention->key, &attention->value, &attention->output,
                  &attention->indexer_query, &attention->indexer_key);
     for (int i = 0; i < demand->segment_count; i++)
-        add_keys(demand, &demand->segments[i], config->block_tokens);
+        add_keys(demand, &demand->segments[i], config);
 }
 
 void demand_layers(const struct demand *demand)
@@ -80,7 +80,7 @@ void demand_layers(const struct demand *demand)
 
 void demand_head(const struct demand *demand)
 {
-    add_reader(demand, &demand->model->weights.head_reader);
+    add_input(demand, &demand->model->weights.head_input);
     ADD_PRODUCTS(demand, &demand->model->weights.head);
 }
 
@@ -93,7 +93,7 @@ void demand_commit(const struct demand *demand)
         kept.rows += demand->segments[i].rows;
     for (int layer = 0; layer < config->layers; layer++)
         if (config->layer[layer].recurrent)
-            add_delta_state(&kept);
+            add_delta_state(&kept, &config->layer[layer].delta);
 }
 
 void demand_draft(const struct demand *demand, bool caches_only)
@@ -107,12 +107,12 @@ void demand_draft(const struct demand *demand, bool caches_only)
         add_layer(demand, model->config.layers);
         return;
     }
-    add_reader(demand, &weights->attention_reader);
+    add_input(demand, &weights->attention_input);
     ADD_PRODUCTS(demand, &weights->attention.key, &weights->attention.value, &weights->attention.indexer_key);
 }
 
 void demand_draft_head(const struct demand *demand)
 {
-    add_reader(demand, &demand->model->weights.draft.head_reader);
+    add_input(demand, &demand->model->weights.draft.head_input);
     ADD_PRODUCTS(demand, &demand->model->weights.head);
 }

@@ -38,9 +38,9 @@ static bool read_row(const struct gguf_tensor *table, uint64_t row, float *value
     return true;
 }
 
-struct job {
+struct table_read {
     const struct model *model;
-    const struct embedding_rows *lookup;
+    const struct embedding_rows *wanted;
     atomic_bool failed;
     struct error *err;
 };
@@ -49,53 +49,54 @@ struct job {
 static void read_task(void *context, int task, int thread)
 {
     (void)thread;
-    struct job *job = context;
-    const struct embedding_rows *lookup = job->lookup;
-    const struct model_config *config = &job->model->config;
-    const struct weights *weights = &job->model->weights;
-    const int heads = lookup->ngram_rows ? config->ngram.heads : 0, head = task % (heads + 1);
+    struct table_read *reading = context;
+    const struct embedding_rows *wanted = reading->wanted;
+    const struct model_config *config = &reading->model->config;
+    const struct weights *weights = &reading->model->weights;
+    const int heads = wanted->ngram_rows ? config->ngram.heads : 0, head = task % (heads + 1);
     const size_t row = task / (heads + 1);
-    const int position = lookup->position + (int)row;
+    const int position = wanted->position + (int)row;
     struct error error;
     bool read;
     if (head == heads) {
-        read = !lookup->embedding ||
-               read_row(lookup->embedding, lookup->tokens[position], lookup->embeddings + row * config->width, &error);
+        read = !wanted->embedding ||
+               read_row(wanted->embedding, wanted->tokens[position], wanted->embeddings + row * config->width, &error);
     } else {
         uint64_t ids[MAX_NGRAM_HEADS] = {0};
-        embeddings_ngram_ids(&config->ngram, lookup->tokens, position, ids);
+        embeddings_ngram_ids(&config->ngram, wanted->tokens, position, ids);
         read = read_row(weights->ngram_table, ids[head],
-                        lookup->ngram_rows + (row * heads + head) * config->ngram.head_width, &error);
+                        wanted->ngram_rows + (row * heads + head) * config->ngram.head_width, &error);
     }
-    if (!read && !atomic_exchange(&job->failed, true))
-        *job->err = error;
+    if (!read && !atomic_exchange(&reading->failed, true))
+        *reading->err = error;
 }
 
 static void prefetch_task(void *context, int row, int thread)
 {
     (void)thread;
-    const struct job *job = context;
-    const struct ngram_config *ngram = &job->model->config.ngram;
-    const struct gguf_tensor *table = job->model->weights.ngram_table;
+    const struct table_read *reading = context;
+    const struct ngram_config *ngram = &reading->model->config.ngram;
+    const struct gguf_tensor *table = reading->model->weights.ngram_table;
     uint64_t ids[MAX_NGRAM_HEADS] = {0};
-    embeddings_ngram_ids(ngram, job->lookup->tokens, job->lookup->position + row, ids);
+    embeddings_ngram_ids(ngram, reading->wanted->tokens, reading->wanted->position + row, ids);
     for (int head = 0; head < ngram->heads; head++)
         file_prefetch(table->file, row_in_file(table, ids[head]), quant_row_bytes(table->type, ngram->head_width));
 }
 
 void embeddings_prefetch(const struct model *model, struct pool *pool, const int32_t *tokens, int position, int rows)
 {
-    struct job job = {.model = model, .lookup = &(struct embedding_rows){.tokens = tokens, .position = position}};
-    if (model->config.ngram.heads)
-        pool_run(pool, prefetch_task, &job, rows);
+    struct table_read reading = {.model = model,
+                                 .wanted = &(struct embedding_rows){.tokens = tokens, .position = position}};
+    if (model->config.ngram.layer >= 0)
+        pool_run(pool, prefetch_task, &reading, rows);
 }
 
-bool embeddings_read(const struct model *model, struct pool *pool, const struct embedding_rows *lookup,
+bool embeddings_read(const struct model *model, struct pool *pool, const struct embedding_rows *wanted,
                      struct error *err)
 {
-    struct job job = {.model = model, .lookup = lookup, .err = err};
-    const int heads = lookup->ngram_rows ? model->config.ngram.heads : 0;
-    if (heads || lookup->embedding)
-        pool_run(pool, read_task, &job, lookup->rows * (heads + 1));
-    return !job.failed;
+    struct table_read reading = {.model = model, .wanted = wanted, .err = err};
+    const int heads = wanted->ngram_rows ? model->config.ngram.heads : 0;
+    if (heads || wanted->embedding)
+        pool_run(pool, read_task, &reading, wanted->rows * (heads + 1));
+    return !reading.failed;
 }

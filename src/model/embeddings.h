@@ -14,9 +14,9 @@ struct embedding_rows {
     float *ngram_rows; /* [rows][heads * head_width]; NULL if they are not wanted */
 };
 
-/* Starts reading the n-gram rows of tokens[position, position + rows) from disk, so that it can work on them together
- * instead of one for each thread. */
+/* Starts reading the n-gram rows of tokens[position, position + rows) from disk, so that the disk gets all the reads
+ * together instead of one from each thread. */
 void embeddings_prefetch(const struct model *model, struct pool *pool, const int32_t *tokens, int position, int rows);
 
-bool embeddings_read(const struct model *model, struct pool *pool, const struct embedding_rows *lookup,
+bool embeddings_read(const struct model *model, struct pool *pool, const struct embedding_rows *wanted,
                      struct error *err);

@@ -12,29 +12,30 @@ static struct residual_op residual_update(const struct pass *pass, float *residu
 }
 
 /* Applies the update, and leaves a sublayer's input in space->input. */
-static void read_residual(const struct pass *pass, struct residual_op update, const struct reader_weights *weights)
+static void read_residual(const struct pass *pass, struct residual_op update, const struct input_weights *weights)
 {
     const struct model_config *config = &pass->model->config;
     const struct workspace *space = pass->space;
-    const struct reader_space *reader = &space->reader;
+    const struct hyper_space *hyper = &space->hyper;
+    const bool hyper_connected = config->architecture->hyper_connections;
     update.norm = weights->norm;
-    update.output = config->low_rank ? reader->normed : space->input;
+    update.output = hyper_connected ? hyper->normed : space->input;
     RUN(pass, residual, update);
-    if (!config->low_rank)
+    if (!hyper_connected)
         return;
-    MULTIPLY(pass, reader->normed, {&weights->down, reader->lowered}, {&weights->inject, space->inject});
+    MULTIPLY(pass, hyper->normed, {&weights->down, hyper->lowered}, {&weights->inject, space->inject});
     pass_activate(
         pass,
-        (struct activate_op){.gate = reader->lowered, .scale = 1.0F / (float)config->streams, .output = reader->low},
-        (struct projection){&weights->up, reader->gates});
-    RUN(pass, mix, (struct mix_op){reader->gates, reader->normed.values, config->streams, space->input});
+        (struct activate_op){.gate = hyper->lowered, .scale = 1.0F / (float)config->streams, .output = hyper->low},
+        (struct projection){&weights->up, hyper->gates});
+    RUN(pass, mix, (struct mix_op){hyper->gates, hyper->normed.values, config->streams, space->input});
 }
 
 static struct residual_op add_branch(const struct pass *pass)
 {
     struct residual_op update = residual_update(pass, pass->space->residual);
     update.branch = pass->space->branch;
-    update.inject = pass->model->config.low_rank ? pass->space->inject : NULL;
+    update.inject = pass->model->config.architecture->hyper_connections ? pass->space->inject : NULL;
     update.scale = pass->model->config.residual_scale;
     return update;
 }
@@ -56,7 +57,7 @@ struct residual_op forward_sublayer(const struct pass *pass, int sublayer, struc
     const int layer = sublayer / 2;
     const struct layer_weights *weights = &pass->model->weights.layers[layer];
     if (sublayer % 2) {
-        read_residual(pass, update, &weights->ffn_reader);
+        read_residual(pass, update, &weights->ffn_input);
         sublayer_ffn(pass, layer);
         return add_branch(pass);
     }
@@ -65,7 +66,7 @@ struct residual_op forward_sublayer(const struct pass *pass, int sublayer, struc
         sublayer_ngram(pass);
         update = residual_update(pass, pass->space->residual);
     }
-    read_residual(pass, update, &weights->attention_reader);
+    read_residual(pass, update, &weights->attention_input);
     if (pass->model->config.layer[layer].recurrent)
         sublayer_delta(pass, layer);
     else
@@ -74,10 +75,10 @@ struct residual_op forward_sublayer(const struct pass *pass, int sublayer, struc
 }
 
 /* The last update, which also gives a draft layer its input where that is the normalised residual. */
-static void finish_layers(const struct pass *pass, struct residual_op update, const struct reader_weights *head_reader)
+static void finish_layers(const struct pass *pass, struct residual_op update, const struct input_weights *head_input)
 {
     if (pass->space->hidden && pass->space->hidden != pass->space->residual) {
-        update.norm = head_reader->norm;
+        update.norm = head_input->norm;
         update.output = (struct activations){pass->space->hidden, NULL, pass->model->config.width};
     }
     RUN(pass, residual, update);
@@ -85,18 +86,18 @@ static void finish_layers(const struct pass *pass, struct residual_op update, co
 
 void forward_end(const struct pass *pass, struct residual_op update)
 {
-    finish_layers(pass, update, &pass->model->weights.head_reader);
+    finish_layers(pass, update, &pass->model->weights.head_input);
 }
 
-static void run_head(const struct pass *pass, const struct reader_weights *reader, float *residual, float *logits)
+static void run_head(const struct pass *pass, const struct input_weights *input, float *residual, float *logits)
 {
-    read_residual(pass, residual_update(pass, residual), reader);
+    read_residual(pass, residual_update(pass, residual), input);
     MULTIPLY(pass, pass->space->input, {&pass->model->weights.head, logits});
 }
 
 void forward_head(const struct pass *pass, float *residual, float *logits)
 {
-    run_head(pass, &pass->model->weights.head_reader, residual, logits);
+    run_head(pass, &pass->model->weights.head_input, residual, logits);
 }
 
 void forward_commit(const struct pass *pass)
@@ -112,7 +113,7 @@ void forward_commit(const struct pass *pass)
     }
 }
 
-/* Each stream is joined with the embedding and projected, as a row of its own. */
+/* Each residual stream is joined with the embedding and projected, as a row of its own. */
 static void join_streams(const struct pass *pass, const float *hidden)
 {
     const struct model_config *config = &pass->model->config;
@@ -123,7 +124,7 @@ static void join_streams(const struct pass *pass, const float *hidden)
                          config->streams, config->width, config->epsilon});
     struct pass by_stream = *pass;
     by_stream.step.rows *= config->streams;
-    if (by_stream.step.rows > MAX_DECODE_ROWS)
+    if (by_stream.step.rows > MAX_DECODE_ROWS) /* more than the decode kernels take */
         by_stream.step.kind = STEP_PREFILL;
     MULTIPLY(&by_stream, space->joined, {&weights->join, space->residual});
 }
@@ -140,16 +141,16 @@ void forward_draft(const struct pass *pass, const float *hidden, bool caches_onl
     join_streams(&draft, hidden);
     const struct residual_op update = residual_update(&draft, space.residual);
     if (caches_only) {
-        read_residual(&draft, update, &pass->model->weights.layers[layer].attention_reader);
+        read_residual(&draft, update, &pass->model->weights.layers[layer].attention_input);
         sublayer_fill_caches(&draft, layer);
     } else {
         const struct residual_op attended = forward_sublayer(&draft, 2 * layer, update);
         finish_layers(&draft, forward_sublayer(&draft, 2 * layer + 1, attended),
-                      &pass->model->weights.draft.head_reader);
+                      &pass->model->weights.draft.head_input);
     }
 }
 
 void forward_draft_head(const struct pass *pass, float *residual, float *logits)
 {
-    run_head(pass, &pass->model->weights.draft.head_reader, residual, logits);
+    run_head(pass, &pass->model->weights.draft.head_input, residual, logits);
 }

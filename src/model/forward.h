@@ -32,8 +32,7 @@ void forward_end(const struct pass *pass, struct residual_op update);
 /* From step.rows rows of `residual`, which need not be this workspace's, to their logits before logit_divisor. */
 void forward_head(const struct pass *pass, float *residual, float *logits);
 
-/* Moves the recurrent state on by the rows of the step's segments, which a tentative decode step left in the journal.
- */
+/* Moves the recurrent state on by the rows of the step's segments, from the journal of a tentative decode step. */
 void forward_commit(const struct pass *pass);
 
 /* The draft layer, from the embeddings in space->branch and rows of `hidden` to space->draft_residual and

@@ -7,6 +7,8 @@
 #include "model/sidecar.h"
 #include "model/tensor_names.h"
 
+#define MAX_ROPE_PAIRS (MAX_HEAD_WIDTH / 2)
+
 bool model_lacks_ngram_table(const struct gguf *gguf)
 {
     if (gguf_find_tensor(gguf, NGRAM_TABLE))
@@ -56,7 +58,7 @@ static bool find_draft_layer(struct model *model, const char *mtp, struct error 
     if (strcmp(mtp, "auto") != 0)
         return strcmp(mtp, "off") == 0 || add_draft_layer(model, mtp, err);
     const bool is_own = layer_has_tensor(model->gguf, model->config.layers, DRAFT_JOIN);
-    const bool may_have = model->config.architecture->delta_gate != GATE_NONE;
+    const bool may_have = model->config.architecture->draft_layer;
     char *sidecar = may_have && !is_own ? sidecar_find(gguf_path(model->gguf), FILE_DRAFT_SIDECAR) : NULL;
     struct error why;
     if ((is_own || sidecar) && !add_draft_layer(model, sidecar, &why))
@@ -123,26 +125,57 @@ size_t model_matrix_bytes(const struct model *model)
     return layout.used;
 }
 
+static bool same_frequencies(const struct rope_config *a, const struct rope_config *b)
+{
+    return a->pairs == b->pairs && a->base == b->base && a->stretch == b->stretch;
+}
+
+/* The first layer with the frequencies of this one. That layer's table serves both. */
+static int rope_owner(const struct model_config *config, int layer)
+{
+    int first = 0;
+    while (!same_frequencies(&config->layer[first].rope, &config->layer[layer].rope))
+        first++;
+    return first;
+}
+
 size_t model_vector_bytes(const struct model *model)
 {
+    int rope_tables = 1; /* even without layers, so that there is always something to allocate */
+    for (int layer = 1; layer < model->config.blocks; layer++)
+        rope_tables += rope_owner(&model->config, layer) == layer;
     struct layout layout = {0};
-    layout_floats(&layout, 1, MAX_HEAD_WIDTH / 2);
+    layout_floats(&layout, rope_tables, MAX_ROPE_PAIRS);
     for (size_t i = 0; i < model->weights.placement_count; i++)
         layout_floats(&layout, 1, model->weights.placements[i].values);
     return layout.used;
 }
 
 /* In f32 and in this order, because a position multiplies any difference from the reference implementation. */
-static void compute_rope_frequencies(const struct model *model, float *frequencies)
+static void compute_rope_frequencies(const struct rope_config *rope, const struct gguf_tensor *stored,
+                                     float *frequencies)
 {
-    const struct attention_config *attention = &model->config.attention;
-    const struct gguf_tensor *stored = model->weights.rope_divisors;
-    float divisors[MAX_HEAD_WIDTH / 2];
+    float divisors[MAX_ROPE_PAIRS];
     if (stored)
-        quant_dequantize(stored->type, stored->data, attention->rope_pairs, divisors);
-    for (int pair = 0; pair < attention->rope_pairs; pair++) {
-        const float wavelength = powf(attention->rope_base, (float)pair / (float)attention->rope_pairs);
-        frequencies[pair] = 1 / wavelength / attention->rope_stretch / (stored ? divisors[pair] : 1);
+        quant_dequantize(stored->type, stored->data, rope->pairs, divisors);
+    for (int pair = 0; pair < rope->pairs; pair++) {
+        const float wavelength = powf(rope->base, (float)pair / (float)rope->pairs);
+        frequencies[pair] = 1 / wavelength / rope->stretch / (stored ? divisors[pair] : 1);
+    }
+}
+
+static void load_rope_tables(struct model *model, struct layout *host, struct layout *target)
+{
+    struct layer_weights *layers = model->weights.layers;
+    for (int layer = 0; layer < model->config.blocks; layer++) {
+        const int owner = rope_owner(&model->config, layer);
+        if (owner != layer) {
+            layers[layer].attention.rope_frequencies = layers[owner].attention.rope_frequencies;
+            continue;
+        }
+        compute_rope_frequencies(&model->config.layer[layer].rope, model->weights.rope_divisors,
+                                 layout_floats(host, 1, MAX_ROPE_PAIRS));
+        layers[layer].attention.rope_frequencies = layout_floats(target, 1, MAX_ROPE_PAIRS);
     }
 }
 
@@ -152,15 +185,13 @@ bool model_load_vectors(struct model *model, struct device *device, void *memory
     struct layout host = {.base = calloc(1, bytes)}, target = {.base = memory};
     if (!host.base)
         return error_no_memory(err, "the model's norms");
-    compute_rope_frequencies(model, layout_floats(&host, 1, MAX_HEAD_WIDTH / 2));
-    model->weights.rope_frequencies = layout_floats(&target, 1, MAX_HEAD_WIDTH / 2);
+    load_rope_tables(model, &host, &target);
     for (size_t i = 0; i < model->weights.placement_count; i++) {
-        const struct placement *placement = &model->weights.placements[i];
-        if (!placement->vector)
+        const struct dense_tensor *dense = &model->weights.placements[i];
+        if (!dense->vector)
             continue;
-        quant_dequantize(placement->type, placement->source.data, placement->values,
-                         layout_floats(&host, 1, placement->values));
-        *placement->vector = layout_floats(&target, 1, placement->values);
+        quant_dequantize(dense->type, dense->source.data, dense->values, layout_floats(&host, 1, dense->values));
+        *dense->vector = layout_floats(&target, 1, dense->values);
     }
     device->ops->upload(device, memory, host.base, bytes);
     const bool loaded = device->ops->wait(device, err);
@@ -175,12 +206,12 @@ bool model_load_matrices(struct model *model, struct gpu *gpu, struct pool *pool
         return false;
     struct layout layout = {.base = memory};
     for (size_t i = 0; i < model->weights.placement_count; i++) {
-        const struct placement *placement = &model->weights.placements[i];
-        if (!placement->matrix)
+        const struct dense_tensor *dense = &model->weights.placements[i];
+        if (!dense->matrix)
             continue;
-        uint8_t *destination = layout_take(&layout, placement->source.bytes, 1);
-        loader_add(loader, destination, placement->source);
-        *placement->matrix = destination;
+        uint8_t *destination = layout_take(&layout, dense->source.bytes, 1);
+        loader_add(loader, destination, dense->source);
+        *dense->matrix = destination;
     }
     return loader_close(loader, err);
 }
@@ -188,8 +219,8 @@ bool model_load_matrices(struct model *model, struct gpu *gpu, struct pool *pool
 void model_map_matrices(struct model *model)
 {
     for (size_t i = 0; i < model->weights.placement_count; i++) {
-        const struct placement *placement = &model->weights.placements[i];
-        if (placement->matrix)
-            *placement->matrix = placement->source.data;
+        const struct dense_tensor *dense = &model->weights.placements[i];
+        if (dense->matrix)
+            *dense->matrix = dense->source.data;
     }
 }

@@ -53,7 +53,7 @@ struct layer_journal recurrence_inputs(const struct pass *pass, int layer)
 
 void recurrence_delta(const struct pass *pass, int layer)
 {
-    const struct delta_config *delta = &pass->model->config.delta;
+    const struct delta_config *delta = &pass->model->config.layer[layer].delta;
     const struct delta_weights *weights = &pass->model->weights.layers[layer].delta;
     const struct delta_space *space = &pass->space->delta;
     const struct layer_state *state = &pass->state->layer[layer];
@@ -85,7 +85,7 @@ void recurrence_delta(const struct pass *pass, int layer)
 struct selection recurrence_indexer(const struct pass *pass, int layer, int32_t *blocks)
 {
     const struct model_config *config = &pass->model->config;
-    const struct attention_config *attention = &config->attention;
+    const struct attention_config *attention = &config->layer[layer].attention;
     const struct attention_space *space = &pass->space->attention;
     const int block_tokens = config->layer[layer].block_tokens, budget = attention->indexer_tokens / block_tokens;
     for (int i = 0; i < count_stretches(pass); i++) {
@@ -98,7 +98,7 @@ struct selection recurrence_indexer(const struct pass *pass, int layer, int32_t 
             .block_keys = pass->state->layer[layer].block_keys,
             .scores = space->scores,
             .selection = {blocks ? blocks + stretch.first * budget : NULL, budget, block_tokens},
-            .rope = model_rope(pass->model),
+            .rope = layer_rope(pass->model, layer),
             .heads = attention->indexer_heads,
             .head_width = attention->indexer_width,
             .max_blocks = MAX(pass->space->context / block_tokens, 1),

@@ -3,9 +3,9 @@
 /* In the order of the layers, so that the states of slices join into that of the whole. */
 static void lay_out_recurrent(struct sequence_state *state, const struct model_config *config, struct layout *layout)
 {
-    const struct delta_config *delta = &config->delta;
     const struct ngram_config *ngram = &config->ngram;
     for (int i = 0; i < config->blocks; i++) {
+        const struct delta_config *delta = &config->layer[i].delta;
         struct layer_state *layer = &state->layer[i];
         if (i == ngram->layer)
             state->ngram_history =
@@ -14,7 +14,7 @@ static void lay_out_recurrent(struct sequence_state *state, const struct model_c
             layer->convolution = layout_floats(layout, delta->taps - 1, delta->channels);
             layer->delta = layout_floats(layout, delta->value_heads, delta->key_width * delta->value_width);
         } else if (config->layer[i].block_tokens) {
-            layer->open_block = layout_floats(layout, 1, config->attention.indexer_width);
+            layer->open_block = layout_floats(layout, 1, config->layer[i].attention.indexer_width);
         }
     }
 }
@@ -33,13 +33,13 @@ size_t state_block_key_bytes(const struct attention_config *attention, enum kv_f
 
 static void lay_out_page(struct sequence_state *state, const struct model_config *config, enum kv_format format)
 {
-    const struct attention_config *attention = &config->attention;
-    const size_t cache_bytes = kv_page_bytes(format, attention->kv_heads, attention->head_width);
-    const size_t key_bytes = state_block_key_bytes(attention, format);
     struct layout page = {0};
     for (int i = 0; i < config->blocks; i++) {
         if (config->layer[i].recurrent)
             continue;
+        const struct attention_config *attention = &config->layer[i].attention;
+        const size_t cache_bytes = kv_page_bytes(format, attention->kv_heads, attention->head_width);
+        const size_t key_bytes = state_block_key_bytes(attention, format);
         struct layer_state *layer = &state->layer[i];
         layer->keys = take_offset(&page, cache_bytes);
         layer->values = take_offset(&page, cache_bytes);
@@ -66,11 +66,11 @@ void journal_lay_out(struct journal *journal, const struct model_config *config,
     for (int i = 0; i < config->layers; i++) {
         struct layer_journal *layer = &journal->layer[i];
         if (config->layer[i].recurrent) {
-            layer->projected = layout_floats(layout, MAX_DECODE_ROWS, config->delta.channels);
-            layer->alpha = layout_floats(layout, MAX_DECODE_ROWS, config->delta.value_heads);
-            layer->beta = layout_floats(layout, MAX_DECODE_ROWS, config->delta.value_heads);
+            layer->projected = layout_floats(layout, MAX_DECODE_ROWS, config->layer[i].delta.channels);
+            layer->alpha = layout_floats(layout, MAX_DECODE_ROWS, config->layer[i].delta.value_heads);
+            layer->beta = layout_floats(layout, MAX_DECODE_ROWS, config->layer[i].delta.value_heads);
         } else if (config->layer[i].block_tokens) {
-            layer->indexer_keys = layout_floats(layout, MAX_DECODE_ROWS, config->attention.indexer_width);
+            layer->indexer_keys = layout_floats(layout, MAX_DECODE_ROWS, config->layer[i].attention.indexer_width);
         }
     }
     if (config->ngram.layer >= 0)

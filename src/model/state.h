@@ -6,7 +6,7 @@
 
 struct sequence_state {
     struct layer_state {
-        /* Offsets in a page. Each token appends to these, so a shorter position undoes them. */
+        /* The KV cache, as offsets in a page. Tokens only append to it, so an earlier position undoes them. */
         size_t keys, values, block_keys;
         /* Recurrent: overwritten by each token. These are sequence 0's. */
         float *open_block, *convolution, *delta;
@@ -26,8 +26,7 @@ size_t state_block_key_bytes(const struct attention_config *attention, enum kv_f
 void state_lay_out(struct sequence_state *state, const struct model_config *config, int sequences,
                    enum kv_format format, struct layout *layout);
 
-/* What a tentative decode step fed to the recurrent operations, so that a commit can feed them the accepted rows again.
- */
+/* The inputs of the recurrent operations in a tentative decode step. A commit runs the accepted rows through again. */
 struct journal {
     struct layer_journal {
         float *projected, *alpha, *beta, *indexer_keys;

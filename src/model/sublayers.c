@@ -20,24 +20,24 @@ void pass_activate(const struct pass *pass, struct activate_op op, struct projec
     RUN(pass, activate, op);
 }
 
-struct rope model_rope(const struct model *model)
+struct rope layer_rope(const struct model *model, int layer)
 {
-    return (struct rope){model->weights.rope_frequencies, model->config.attention.rope_pairs,
-                         model->config.architecture->interleaved_rope};
+    const struct rope_config *rope = &model->config.layer[layer].rope;
+    return (struct rope){model->weights.layers[layer].attention.rope_frequencies, rope->pairs, rope->interleaved};
 }
 
 /* Without queries, only the first two sets are prepared. */
 static void prepare_heads(const struct pass *pass, int layer, bool with_queries)
 {
     const struct model_config *config = &pass->model->config;
-    const struct attention_config *attention = &config->attention;
+    const struct attention_config *attention = &config->layer[layer].attention;
     const struct attention_weights *weights = &pass->model->weights.layers[layer].attention;
     const struct attention_space *space = &pass->space->attention;
     const struct layer_state *state = &pass->state->layer[layer];
     const int head = attention->head_width, indexer = attention->indexer_width;
-    const bool whole = config->architecture->qk_norm == QK_NORM_WHOLE;
+    const bool whole = attention->qk_norm == QK_NORM_WHOLE;
     const struct prepare_heads_op op = {
-        .rope = model_rope(pass->model),
+        .rope = layer_rope(pass->model, layer),
         .epsilon = config->epsilon,
         .count = !with_queries                       ? 2
                  : config->layer[layer].block_tokens ? 4
@@ -67,10 +67,10 @@ void sublayer_fill_caches(const struct pass *pass, int layer)
 void sublayer_attention(const struct pass *pass, int layer)
 {
     const struct model_config *config = &pass->model->config;
-    const struct attention_config *attention = &config->attention;
+    const struct attention_config *attention = &config->layer[layer].attention;
     const struct attention_weights *weights = &pass->model->weights.layers[layer].attention;
     const struct attention_space *space = &pass->space->attention;
-    const bool gated = config->architecture->gated_attention;
+    const struct activations output = activations_with_width(space->output, attention->heads * attention->head_width);
     MULTIPLY(pass, pass->space->input, {&weights->query, space->raw_queries}, {&weights->key, space->raw_keys},
              {&weights->value, space->values}, {&weights->indexer_query, space->raw_indexer_queries},
              {&weights->indexer_key, recurrence_inputs(pass, layer).indexer_keys});
@@ -82,7 +82,7 @@ void sublayer_attention(const struct pass *pass, int layer)
         .selection =
             config->layer[layer].block_tokens ? recurrence_indexer(pass, layer, space->blocks) : (struct selection){0},
         .parts = space->parts,
-        .output = space->output.values,
+        .output = output.values,
         .heads = attention->heads,
         .kv_heads = attention->kv_heads,
         .head_width = attention->head_width,
@@ -90,74 +90,81 @@ void sublayer_attention(const struct pass *pass, int layer)
     };
     RUN(pass, attend, attend);
     const struct gate_heads_op gate = {
-        .input = space->output.values,
-        .gate = gated ? space->raw_queries + attention->head_width : NULL,
+        .input = output.values,
+        .gate = attention->gated ? space->raw_queries + attention->head_width : NULL,
         .gate_stride = attention->query_stride,
-        .function = gated ? GATE_SIGMOID : GATE_NONE,
+        .function = attention->gated ? GATE_SIGMOID : GATE_NONE,
         .heads = attention->heads,
         .head_width = attention->head_width,
-        .output = space->output,
+        .output = output,
     };
     RUN(pass, gate_heads, gate);
-    MULTIPLY(pass, space->output, {&weights->output, pass->space->branch});
+    MULTIPLY(pass, output, {&weights->output, pass->space->branch});
 }
 
 void sublayer_delta(const struct pass *pass, int layer)
 {
     const struct model_config *config = &pass->model->config;
-    const struct delta_config *delta = &config->delta;
+    const struct delta_config *delta = &config->layer[layer].delta;
     const struct delta_weights *weights = &pass->model->weights.layers[layer].delta;
     const struct delta_space *space = &pass->space->delta;
     const struct layer_journal inputs = recurrence_inputs(pass, layer);
+    const struct activations output = activations_with_width(space->output, delta->value_heads * delta->value_width);
     MULTIPLY(pass, pass->space->input, {&weights->mixed, inputs.projected}, {&weights->gate, space->gate},
              {&weights->alpha, inputs.alpha}, {&weights->beta, inputs.beta});
     recurrence_delta(pass, layer);
     const struct gate_heads_op gate = {
-        .input = space->output.values,
+        .input = output.values,
         .norm = weights->norm,
         .gate = space->gate,
         .gate_stride = delta->value_width,
-        .function = config->architecture->delta_gate,
+        .function = delta->gate,
         .heads = delta->value_heads,
         .head_width = delta->value_width,
         .epsilon = config->epsilon,
-        .output = space->output,
+        .output = output,
     };
     RUN(pass, gate_heads, gate);
-    MULTIPLY(pass, space->output, {&weights->output, pass->space->branch});
+    MULTIPLY(pass, output, {&weights->output, pass->space->branch});
 }
 
 static void finish_dense_ffn(const struct pass *pass, const struct ffn_weights *weights, float *output)
 {
     const struct ffn_space *space = &pass->space->ffn;
-    pass_activate(pass, (struct activate_op){space->gate, space->up, .scale = 1, .output = space->hidden},
+    const struct activations hidden = activations_with_width(space->hidden, weights->down.matrix.cols);
+    pass_activate(pass, (struct activate_op){space->gate, space->up, .scale = 1, .output = hidden},
                   (struct projection){&weights->down, output});
 }
 
 void sublayer_ffn(const struct pass *pass, int layer)
 {
     const struct model_config *config = &pass->model->config;
-    const struct ffn_config *ffn = &config->ffn;
+    const struct ffn_config *ffn = &config->layer[layer].ffn;
     const struct ffn_weights *weights = &pass->model->weights.layers[layer].ffn;
     const struct ffn_space *space = &pass->space->ffn;
     const struct projection router = {&weights->router, space->router}, gate = {&weights->gate, space->gate},
                             up = {&weights->up, space->up}, shared_gate = {&weights->shared_gate, space->shared_gate};
     /* A decode step saves a launch. A chunk's picks take a while to sort, which the whole shared expert can cover. */
-    const bool routes_first = ffn->experts && ffn->inner && pass->step.kind == STEP_PREFILL;
+    const bool routes_first = ffn->routed && ffn->inner && pass->step.kind == STEP_PREFILL;
     if (routes_first)
         MULTIPLY(pass, pass->space->input, router, shared_gate);
     else
         MULTIPLY(pass, pass->space->input, router, shared_gate, gate, up);
-    if (!ffn->experts) {
+    if (!ffn->routed) {
         finish_dense_ffn(pass, weights, pass->space->branch);
         return;
     }
-    const struct route_op route = {space->router,  space->chosen,
-                                   space->weights, ffn->experts,
-                                   ffn->used,      .renormalize = !config->architecture->raw_expert_weights};
+    const struct route_op route = {space->router,   space->chosen, space->weights,
+                                   config->experts, ffn->used,     .renormalize = ffn->renormalize};
     const struct expert_runner *experts = &pass->experts;
     const struct expert_work work = {
-        layer, space->chosen, pass->space->input, space->expert_hidden, space->expert_outputs, &route};
+        .layer = ffn->expert_layer,
+        .chosen = space->chosen,
+        .input = pass->space->input,
+        .hidden = activations_with_width(space->expert_hidden, ffn->expert_inner),
+        .outputs = space->expert_outputs,
+        .route = &route,
+    };
     if (!experts->routes)
         RUN(pass, route, route);
     if (experts->begin)

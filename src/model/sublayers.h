@@ -22,7 +22,7 @@ void recurrence_ngram(const struct pass *pass, float *sums);
 /* Without `blocks`, it only makes the blocks' keys. */
 struct selection recurrence_indexer(const struct pass *pass, int layer, int32_t *blocks);
 
-struct rope model_rope(const struct model *model);
+struct rope layer_rope(const struct model *model, int layer);
 
 /* Queues one of the device's operations. */
 #define RUN(pass, operation, ...) (pass)->device->ops->operation((pass)->device, &(pass)->step, &(__VA_ARGS__))

@@ -124,8 +124,7 @@ static void check_positions(struct metadata *keys, const struct architecture *ar
     const struct gguf_value *listed = metadata_find(keys, sections);
     if (listed && !is_neutral(listed, FOURTH_AXIS, ZERO))
         reject_value(keys, sections, FOURTH_AXIS, "a fourth position axis");
-    /* Granite's converter uses this label as the switch for RoPE. */
-    if (strcmp(architecture->name, "granitemoe") == 0)
+    if (architecture->finetuned_switches_rope)
         check_key(keys, (struct unapplied_key){"rope.scaling.finetuned", ONE, "attention without RoPE"});
 }
 
@@ -148,7 +147,7 @@ void reject_unapplied_keys(struct metadata *keys, const struct model_config *con
     check_activation(keys);
     check_sliding_window(keys, config->trained_context);
     check_positions(keys, config->architecture);
-    if (config->ffn.experts)
+    if (config->experts)
         check_expert_weights(keys, config->architecture);
     if (metadata_real_or(keys, "ssm.norm_epsilon", config->epsilon) != config->epsilon)
         reject_value(keys, "ssm.norm_epsilon", 0, "a second epsilon");

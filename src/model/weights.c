@@ -18,29 +18,28 @@ static struct joined_name joined(const char *stem, const char *ending)
     return name;
 }
 
-/* `stem` names the hyper-connection, and `norm` the plain norm that stands there without one. */
-static void bind_reader(struct binder *binder, const struct model_config *config, struct reader_weights *reader,
-                        const char *stem, const char *norm, bool feeds_sublayer)
+/* `stem` names the hyper-connection, and `norm` the pre-norm of an architecture without hyper-connections. */
+static void bind_input(struct binder *binder, const struct model_config *config, struct input_weights *input,
+                       const char *stem, const char *norm, bool feeds_sublayer)
 {
-    if (!config->low_rank) {
-        bind_vector(binder, &reader->norm, norm, config->width, 1);
+    if (!config->architecture->hyper_connections) {
+        bind_vector(binder, &input->norm, norm, config->width, 1);
         return;
     }
     const int streams = config->streams, flat = streams * config->width, rank = config->low_rank;
     const struct joined_name stacked = joined(stem, "_down_inject");
-    bind_vector(binder, &reader->norm, joined(stem, "_norm").text, flat, 1);
-    bind_stackable(binder, &reader->down, joined(stem, "_down").text, flat, rank,
+    bind_vector(binder, &input->norm, joined(stem, "_norm").text, flat, 1);
+    bind_stackable(binder, &input->down, joined(stem, "_down").text, flat, rank,
                    (struct stacking){stacked.text, 0, rank + streams});
     if (feeds_sublayer)
-        bind_stackable(binder, &reader->inject, joined(stem, "_inject").text, flat, streams,
+        bind_stackable(binder, &input->inject, joined(stem, "_inject").text, flat, streams,
                        (struct stacking){stacked.text, rank, rank + streams});
-    bind_linear(binder, &reader->up, joined(stem, "_up").text, rank, flat);
+    bind_linear(binder, &input->up, joined(stem, "_up").text, rank, flat);
 }
 
 static void bind_attention(struct binder *binder, const struct model_config *config, struct attention_weights *weights)
 {
-    const struct attention_config *attention = &config->attention;
-    const struct architecture *architecture = config->architecture;
+    const struct attention_config *attention = &config->layer[binder->layer].attention;
     const int width = config->width, head = attention->head_width;
     const int queries = attention->heads * head, keys = attention->kv_heads * head;
     const int query_rows = attention->heads * attention->query_stride, all_rows = query_rows + 2 * keys;
@@ -49,8 +48,8 @@ static void bind_attention(struct binder *binder, const struct model_config *con
     bind_stackable(binder, &weights->value, "attn_v", width, keys,
                    (struct stacking){"attn_qkv", query_rows + keys, all_rows});
     bind_linear(binder, &weights->output, "attn_output", queries, width);
-    if (architecture->qk_norm != QK_NORM_NONE) {
-        const bool whole = architecture->qk_norm == QK_NORM_WHOLE;
+    if (attention->qk_norm != QK_NORM_NONE) {
+        const bool whole = attention->qk_norm == QK_NORM_WHOLE;
         bind_vector(binder, &weights->query_norm, "attn_q_norm", whole ? queries : head, 1);
         bind_vector(binder, &weights->key_norm, "attn_k_norm", whole ? keys : head, 1);
     }
@@ -65,7 +64,7 @@ static void bind_attention(struct binder *binder, const struct model_config *con
 
 static void bind_delta(struct binder *binder, const struct model_config *config, struct delta_weights *weights)
 {
-    const struct delta_config *delta = &config->delta;
+    const struct delta_config *delta = &config->layer[binder->layer].delta;
     const int width = config->width, heads = delta->value_heads, channels = delta->channels;
     const int values = heads * delta->value_width;
     bind_stackable(binder, &weights->mixed, "attn_qkv", width, channels,
@@ -85,34 +84,36 @@ static void bind_delta(struct binder *binder, const struct model_config *config,
 
 static void bind_experts(struct binder *binder, const struct model_config *config, struct ffn_weights *weights)
 {
-    const int width = config->width, inner = config->ffn.expert_inner;
+    const struct ffn_config *ffn = &config->layer[binder->layer].ffn;
+    struct expert_layer *experts = &binder->weights->experts.layers[ffn->expert_layer];
+    const int width = config->width, inner = ffn->expert_inner;
     if (!binder->failed && binder_find(binder, "ffn_gate.0"))
         binder->failed =
             !error_set(binder->err, ERROR_BAD_MODEL,
                        "%s has a tensor for each expert, such as ffn_gate.0, as early files of Mixtral do; "
                        "use a newer GGUF of this model",
                        gguf_path(binder->gguf));
-    bind_linear(binder, &weights->router, "ffn_gate_inp", width, config->ffn.experts);
-    if (config->ffn.inner && (config->architecture->gated_attention || binder_find(binder, "ffn_gate_inp_shexp")))
+    bind_linear(binder, &weights->router, "ffn_gate_inp", width, config->experts);
+    if (ffn->inner && (config->architecture->gated_shared_expert || binder_find(binder, "ffn_gate_inp_shexp")))
         bind_linear(binder, &weights->shared_gate, "ffn_gate_inp_shexp", width, 1);
-    bind_expert_part(binder, EXPERT_GATE, "ffn_gate_exps", width, inner,
+    bind_expert_part(binder, experts, EXPERT_GATE, "ffn_gate_exps", width, inner,
                      (struct stacking){"ffn_gate_up_exps", 0, 2 * inner});
-    bind_expert_part(binder, EXPERT_UP, "ffn_up_exps", width, inner,
+    bind_expert_part(binder, experts, EXPERT_UP, "ffn_up_exps", width, inner,
                      (struct stacking){"ffn_gate_up_exps", inner, 2 * inner});
-    bind_expert_part(binder, EXPERT_DOWN, "ffn_down_exps", inner, width, (struct stacking){0});
-    struct expert_shape *shape = &binder->weights->experts.layers[binder->layer].shape;
-    shape->used = config->ffn.used;
-    expert_shape_finish(shape);
+    bind_expert_part(binder, experts, EXPERT_DOWN, "ffn_down_exps", inner, width, (struct stacking){0});
+    experts->shape.used = ffn->used;
+    expert_shape_finish(&experts->shape);
 }
 
 static void bind_ffn(struct binder *binder, const struct model_config *config, struct ffn_weights *weights)
 {
-    const int width = config->width, inner = config->ffn.inner;
-    if (config->ffn.experts)
+    const struct ffn_config *ffn = &config->layer[binder->layer].ffn;
+    const int width = config->width, inner = ffn->inner;
+    if (ffn->routed)
         bind_experts(binder, config, weights);
     if (!inner)
         return;
-    const char *ending = config->ffn.experts ? "_shexp" : "";
+    const char *ending = ffn->routed ? "_shexp" : "";
     bind_linear(binder, &weights->gate, joined("ffn_gate", ending).text, width, inner);
     bind_linear(binder, &weights->up, joined("ffn_up", ending).text, width, inner);
     bind_linear(binder, &weights->down, joined("ffn_down", ending).text, inner, width);
@@ -133,12 +134,12 @@ static void bind_layer(struct binder *binder, const struct model_config *config,
 {
     if (binder->layer == config->ngram.layer)
         bind_ngram(binder, config, &binder->weights->ngram);
-    bind_reader(binder, config, &layer->attention_reader, "hc_attn", "attn_norm", true);
+    bind_input(binder, config, &layer->attention_input, "hc_attn", "attn_norm", true);
     if (config->layer[binder->layer].recurrent)
         bind_delta(binder, config, &layer->delta);
     else
         bind_attention(binder, config, &layer->attention);
-    bind_reader(binder, config, &layer->ffn_reader, "hc_ffn", config->architecture->ffn_norm, true);
+    bind_input(binder, config, &layer->ffn_input, "hc_ffn", config->architecture->ffn_norm, true);
     bind_ffn(binder, config, &layer->ffn);
 }
 
@@ -158,11 +159,12 @@ static void bind_globals(struct binder *binder, const struct model_config *confi
     weights->embedding = bind_tensor(binder, "token_embd", config->width, config->vocabulary, 1);
     if (config->ngram.layer >= 0)
         weights->ngram_table = bind_ngram_table(binder, &config->ngram);
-    if (binder_find(binder, "rope_freqs"))
-        weights->rope_divisors = bind_tensor(binder, "rope_freqs", config->attention.rope_pairs, 1, 1);
+    /* The file has one list of divisors, which must fit the rope of every layer. */
+    for (int i = 0; binder_find(binder, "rope_freqs") && i < config->blocks; i++)
+        weights->rope_divisors = bind_tensor(binder, "rope_freqs", config->layer[i].rope.pairs, 1, 1);
     if (!config->span.has_head)
         return;
-    bind_reader(binder, config, &weights->head_reader, "output_hc", "output_norm", false);
+    bind_input(binder, config, &weights->head_input, "output_hc", "output_norm", false);
     bind_linear(binder, &weights->head, binder_find(binder, "output") ? "output" : "token_embd", config->width,
                 config->vocabulary);
 }
@@ -181,12 +183,12 @@ static bool close_binder(struct binder *binder)
     return !binder->failed;
 }
 
-/* Where the layer has no reader for the head, its file's global one serves, or else the trunk's. */
+/* A draft layer without input weights for the head takes the global ones of its file, or else the trunk's. */
 static void bind_draft_head(struct binder *binder, const struct gguf *trunk, const struct model_config *config)
 {
-    struct reader_weights *reader = &binder->weights->draft.head_reader;
+    struct input_weights *input = &binder->weights->draft.head_input;
     if (binder_find(binder, "nextn.hc_head_norm") || binder_find(binder, "nextn.shared_head_norm")) {
-        bind_reader(binder, config, reader, "nextn.hc_head", "nextn.shared_head_norm", false);
+        bind_input(binder, config, input, "nextn.hc_head", "nextn.shared_head_norm", false);
         return;
     }
     if (binder->failed)
@@ -194,7 +196,7 @@ static void bind_draft_head(struct binder *binder, const struct gguf *trunk, con
     binder->layer = -1;
     const bool has_own = binder_find(binder, "output_hc_norm") || binder_find(binder, "output_norm");
     struct binder global = open_binder(binder->weights, has_own ? binder->gguf : trunk, config, binder->err);
-    bind_reader(&global, config, reader, "output_hc", "output_norm", false);
+    bind_input(&global, config, input, "output_hc", "output_norm", false);
     binder->failed = !close_binder(&global);
 }
 
@@ -221,9 +223,9 @@ static bool allocate_layers(struct weights *weights, const struct model_config *
     *weights = (struct weights){
         .layers = calloc(MAX(config->blocks, 1), sizeof *weights->layers),
         .experts = {.layers = calloc(MAX(config->blocks, 1), sizeof *weights->experts.layers),
-                    .layer_count = config->ffn.experts ? config->blocks : 0,
-                    .per_layer = config->ffn.experts,
-                    .trunk_layers = config->layers},
+                    .layer_count = config_routed_layers(config, config->blocks),
+                    .per_layer = config->experts,
+                    .trunk_layers = config_routed_layers(config, config->layers)},
     };
     return (weights->layers && weights->experts.layers) || error_no_memory(err, "the model's layers");
 }

@@ -11,8 +11,8 @@ struct linear {
     const float *bias;
 };
 
-/* How a sublayer or the head reads the residual. Without hyper-connections there is only the norm. */
-struct reader_weights {
+/* How a sublayer or the head gets its input from the residual: by a pre-norm alone, or by a hyper-connection. */
+struct input_weights {
     const float *norm;
     struct linear down, up, inject;
 };
@@ -20,6 +20,7 @@ struct reader_weights {
 struct attention_weights {
     struct linear query, key, value, output;
     const float *query_norm, *key_norm;
+    const float *rope_frequencies; /* one table serves all layers with the same rope */
     struct linear indexer_query, indexer_key;
     const float *indexer_query_norm, *indexer_key_norm;
 };
@@ -29,7 +30,7 @@ struct delta_weights {
     const float *kernel, *decay, *alpha_bias, *norm;
 };
 
-/* In a mixture of experts, gate, up and down are the shared expert's. */
+/* In a routed layer, gate, up and down are the shared expert's. */
 struct ffn_weights {
     struct linear gate, up, down;
     struct linear router, shared_gate;
@@ -45,18 +46,18 @@ struct draft_weights {
     const struct gguf_tensor *embedding;
     const float *embedding_norm, *hidden_norm;
     struct linear join;
-    struct reader_weights head_reader;
+    struct input_weights head_input;
 };
 
 struct layer_weights {
-    struct reader_weights attention_reader, ffn_reader;
+    struct input_weights attention_input, ffn_input;
     struct attention_weights attention;
     struct delta_weights delta;
     struct ffn_weights ffn;
 };
 
-/* Something to load, and the pointer that will name it. */
-struct placement {
+/* A dense weight to load, and the pointer that will name it. */
+struct dense_tensor {
     struct file_range source;
     const uint8_t **matrix; /* used as stored */
     const float **vector;   /* or widened to f32 */
@@ -68,14 +69,13 @@ struct weights {
     struct layer_weights *layers;
     struct ngram_weights ngram;
     struct draft_weights draft;
-    struct reader_weights head_reader;
+    struct input_weights head_input;
     struct linear head;
-    const float *rope_frequencies;
 
     const struct gguf_tensor *embedding, *ngram_table, *rope_divisors;
     struct expert_set experts;
 
-    struct placement *placements;
+    struct dense_tensor *placements;
     size_t placement_count, placement_capacity;
 };
 

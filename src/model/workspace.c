@@ -18,15 +18,15 @@ static struct activations take_activations(struct builder *builder, int width)
     return activations_lay_out(&builder->layout, builder->shape.rows, width, builder->shape.exact);
 }
 
-static void lay_out_reader(struct builder *builder, struct workspace *space)
+static void lay_out_hyper(struct builder *builder, struct workspace *space)
 {
     const struct model_config *config = builder->config;
-    if (!config->low_rank)
+    if (!config->architecture->hyper_connections)
         return;
-    space->reader.normed = take_activations(builder, config_residual_width(config));
-    space->reader.lowered = take_rows(builder, config->low_rank);
-    space->reader.low = take_activations(builder, config->low_rank);
-    space->reader.gates = take_rows(builder, config_residual_width(config));
+    space->hyper.normed = take_activations(builder, config_residual_width(config));
+    space->hyper.lowered = take_rows(builder, config->low_rank);
+    space->hyper.low = take_activations(builder, config->low_rank);
+    space->hyper.gates = take_rows(builder, config_residual_width(config));
 }
 
 static void lay_out_joined(struct builder *builder, struct workspace *space)
@@ -43,8 +43,9 @@ static void lay_out_draft(struct builder *builder, struct workspace *space)
     if (!config_has_draft_layer(config))
         return;
     space->draft_residual = take_rows(builder, config_residual_width(config));
-    space->hidden = config->low_rank ? space->residual : take_rows(builder, config->width);
-    space->draft_hidden = config->low_rank ? space->draft_residual : take_rows(builder, config->width);
+    const bool takes_residual = config->architecture->hyper_connections;
+    space->hidden = takes_residual ? space->residual : take_rows(builder, config->width);
+    space->draft_hidden = takes_residual ? space->draft_residual : take_rows(builder, config->width);
 }
 
 static void lay_out_ngram(struct builder *builder, struct workspace *space)
@@ -61,18 +62,18 @@ static void lay_out_ngram(struct builder *builder, struct workspace *space)
 static void lay_out_indexer(struct builder *builder, struct attention_space *space)
 {
     const struct model_config *config = builder->config;
-    const struct attention_config *attention = &config->attention;
-    int smallest_block = attention->indexer_tokens;
+    const struct layer_maxima *most = &config->maxima;
+    int smallest_block = most->indexer_tokens;
     for (int i = 0; i < config->blocks; i++)
         if (config->layer[i].block_tokens)
             smallest_block = MIN(smallest_block, config->layer[i].block_tokens);
     const int rows = builder->shape.rows;
-    space->raw_indexer_queries = take_rows(builder, attention->indexer_heads * attention->indexer_width);
-    space->indexer_queries = take_rows(builder, attention->indexer_heads * attention->indexer_width);
-    space->indexer_keys = take_rows(builder, attention->indexer_width);
+    space->raw_indexer_queries = take_rows(builder, most->indexer_queries);
+    space->indexer_queries = take_rows(builder, most->indexer_queries);
+    space->indexer_keys = take_rows(builder, most->indexer_key);
     space->scores =
         layout_floats(&builder->layout, MIN(rows, SELECT_ROWS), builder->shape.context / smallest_block + 1);
-    space->blocks = layout_take(&builder->layout, rows, attention->indexer_tokens / smallest_block * sizeof(int32_t));
+    space->blocks = layout_take(&builder->layout, rows, most->indexer_tokens / smallest_block * sizeof(int32_t));
 }
 
 static bool has_dense_attention(const struct model_config *config)
@@ -85,50 +86,50 @@ static bool has_dense_attention(const struct model_config *config)
 
 static void lay_out_attention(struct builder *builder, struct workspace *whole)
 {
-    const struct attention_config *attention = &builder->config->attention;
-    const int queries = attention->heads * attention->head_width, keys = attention->kv_heads * attention->head_width;
+    const struct layer_maxima *most = &builder->config->maxima;
     struct attention_space *space = &whole->attention;
-    space->raw_queries = take_rows(builder, attention->heads * attention->query_stride);
-    space->raw_keys = take_rows(builder, keys);
-    space->values = take_rows(builder, keys);
-    space->queries = take_rows(builder, queries);
-    space->output = take_activations(builder, queries);
+    space->raw_queries = take_rows(builder, most->raw_queries);
+    space->raw_keys = take_rows(builder, most->keys);
+    space->values = take_rows(builder, most->keys);
+    space->queries = take_rows(builder, most->queries);
+    space->output = take_activations(builder, most->queries);
     const size_t parts = attend_step_parts(builder->shape.rows, has_dense_attention(builder->config));
-    space->parts = layout_floats(&builder->layout, parts * attention->heads, attention->head_width + 4);
-    if (attention->indexer_heads)
+    space->parts = layout_floats(&builder->layout, parts, most->attention_part);
+    if (most->indexer_queries)
         lay_out_indexer(builder, space);
 }
 
 static void lay_out_delta(struct builder *builder, struct workspace *space)
 {
-    const struct delta_config *delta = &builder->config->delta;
+    const struct layer_maxima *most = &builder->config->maxima;
     /* Once convolved, this is the delta rule's scratch. */
     space->delta.projected =
-        layout_floats(&builder->layout, ROUND_UP((size_t)builder->shape.rows, DELTA_TILE_ROWS), delta->channels);
-    space->delta.mixed = take_rows(builder, delta->channels);
-    space->delta.gate = take_rows(builder, delta->value_heads * delta->value_width);
-    space->delta.alpha = take_rows(builder, delta->value_heads);
-    space->delta.beta = take_rows(builder, delta->value_heads);
-    space->delta.output = take_activations(builder, delta->value_heads * delta->value_width);
+        layout_floats(&builder->layout, ROUND_UP((size_t)builder->shape.rows, DELTA_TILE_ROWS), most->delta_channels);
+    space->delta.mixed = take_rows(builder, most->delta_channels);
+    space->delta.gate = take_rows(builder, most->delta_values);
+    space->delta.alpha = take_rows(builder, most->delta_heads);
+    space->delta.beta = take_rows(builder, most->delta_heads);
+    space->delta.output = take_activations(builder, most->delta_values);
 }
 
 static void lay_out_ffn(struct builder *builder, struct workspace *whole)
 {
-    const struct ffn_config *ffn = &builder->config->ffn;
-    const size_t picks = (size_t)builder->shape.rows * ffn->used;
+    const struct model_config *config = builder->config;
+    const struct layer_maxima *most = &config->maxima;
+    const size_t picks = (size_t)builder->shape.rows * config->used_experts;
     struct ffn_space *space = &whole->ffn;
-    space->gate = take_rows(builder, ffn->inner);
-    space->up = take_rows(builder, ffn->inner);
-    space->hidden = take_activations(builder, ffn->inner);
-    if (!ffn->experts)
+    space->gate = take_rows(builder, most->ffn_inner);
+    space->up = take_rows(builder, most->ffn_inner);
+    space->hidden = take_activations(builder, most->ffn_inner);
+    if (!config->experts)
         return;
-    space->router = take_rows(builder, ffn->experts);
-    space->weights = take_rows(builder, ffn->used);
+    space->router = take_rows(builder, config->experts);
+    space->weights = take_rows(builder, config->used_experts);
     space->shared_gate = take_rows(builder, 1);
-    space->shared = take_rows(builder, builder->config->width);
+    space->shared = take_rows(builder, config->width);
     space->chosen = layout_take(&builder->layout, picks, sizeof(int32_t));
-    space->expert_hidden = activations_lay_out(&builder->layout, picks, ffn->expert_inner, builder->shape.exact);
-    space->expert_outputs = layout_floats(&builder->layout, picks, builder->config->width);
+    space->expert_hidden = activations_lay_out(&builder->layout, picks, most->expert_inner, builder->shape.exact);
+    space->expert_outputs = layout_floats(&builder->layout, picks, config->width);
 }
 
 void workspace_lay_out(struct workspace *space, const struct model_config *config, struct workspace_shape shape,
@@ -143,12 +144,12 @@ void workspace_lay_out(struct workspace *space, const struct model_config *confi
     space->input = take_activations(&builder, config->width);
     lay_out_draft(&builder, space);
 
-    void (*const sharers[])(struct builder *, struct workspace *) = {lay_out_reader,    lay_out_joined, lay_out_ngram,
-                                                                     lay_out_attention, lay_out_delta,  lay_out_ffn};
-    const size_t shared_start = builder.layout.used;
-    for (size_t i = 0; i < COUNT_OF(sharers); i++) {
-        builder.layout.used = shared_start;
-        sharers[i](&builder, space);
+    void (*const overlaid[])(struct builder *, struct workspace *) = {lay_out_hyper,     lay_out_joined, lay_out_ngram,
+                                                                      lay_out_attention, lay_out_delta,  lay_out_ffn};
+    const size_t overlay_start = builder.layout.used;
+    for (size_t i = 0; i < COUNT_OF(overlaid); i++) {
+        builder.layout.used = overlay_start;
+        overlaid[i](&builder, space);
         layout->used = MAX(layout->used, builder.layout.used);
     }
 }

@@ -1,4 +1,4 @@
-/* The buffers of one step, on its device. Shapes are those of device/operations.h. */
+/* The buffers of one step, on its device. Shapes are those of device/operations.h, for the widest layer. */
 #pragma once
 
 #include "base/layout.h"
@@ -17,10 +17,10 @@ struct workspace {
     float *draft_residual, *hidden, *draft_hidden;
 
     /* Only one of these is in use at a time, so they share their memory. */
-    struct reader_space {
+    struct hyper_space { /* of a hyper-connection */
         struct activations normed, low;
         float *lowered, *gates;
-    } reader;
+    } hyper;
     struct activations joined;
     struct ngram_space {
         struct activations embedded;

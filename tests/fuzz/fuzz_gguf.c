@@ -145,9 +145,9 @@ static void check_weights(const struct model *model)
 {
     const struct weights *weights = &model->weights;
     for (size_t i = 0; i < weights->placement_count; i++) {
-        const struct placement *placement = &weights->placements[i];
-        check_inside(placement->source);
-        CHECK(placement->matrix || placement->source.bytes == quant_row_bytes(placement->type, placement->values));
+        const struct dense_tensor *dense = &weights->placements[i];
+        check_inside(dense->source);
+        CHECK(dense->matrix || dense->source.bytes == quant_row_bytes(dense->type, dense->values));
     }
     for (int layer = 0; layer < weights->experts.layer_count; layer++)
         for (int part = 0; part < EXPERT_PARTS; part++)
@@ -162,7 +162,7 @@ static void check_model(const struct model *model)
 {
     const int layers = model->config.layers;
     const struct layer_span spans[] = {{0, layers / 2, .has_embedding = true}, {layers / 2, layers, .has_head = true}};
-    size_t placements = 0;
+    size_t tensors = 0;
     check_weights(model);
     for (size_t i = 0; i < COUNT_OF(spans); i++) {
         struct error err;
@@ -170,10 +170,10 @@ static void check_model(const struct model *model)
         if (!slice)
             fail("%s", err.message);
         check_weights(slice);
-        placements += slice->weights.placement_count;
+        tensors += slice->weights.placement_count;
         model_close(slice);
     }
-    CHECK(placements == model->weights.placement_count);
+    CHECK(tensors == model->weights.placement_count);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

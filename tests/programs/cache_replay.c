@@ -2,19 +2,19 @@
  *     cache_replay PROMPT REPLY RANKS PERCENT... < trace
  * Each text is a prompt and a reply of at most those lengths, and the caches are kept from one text to the next. Only
  * a layer's first RANKS picks are used, and each PERCENT of the experts is a size of cache. The figures are the
- * replies' hits, and the experts that they copy to the GPU, as shares of their picks. */
+ * replies' hits, and the experts that they copy to the GPU, as fractions of their picks. */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
 #include "experts/cache.h"
-#include "experts/share.h"
+#include "experts/miss_split.h"
 #include "heap.h"
 
 /* In the engine these follow from measured rates. They are those of a wide link and 8 threads. */
-#define LINK_SHARE_OF_MISSES 0.6
+#define LINK_FRACTION_OF_MISSES 0.6
 #define CPU_SHARE_OF_PROMPT 0.4
-#define LENT_SHARE_OF_CACHE 0.1
+#define LENT_FRACTION_OF_CACHE 0.1
 
 struct trace {
     int layers, experts, used;
@@ -116,13 +116,13 @@ static void replay_prompt(struct engine_replay *replay, size_t first, int rows)
 {
     const struct trace *trace = replay->trace;
     int32_t *chosen = require(calloc((size_t)rows * trace->used, sizeof *chosen));
-    const int kept = (int)lround(replay->slots * (1 - LENT_SHARE_OF_CACHE));
+    const int kept = (int)lround(replay->slots * (1 - LENT_FRACTION_OF_CACHE));
     expert_cache_confine(replay->cache, expert_slots_bytes(&replay->set, kept));
     for (int layer = 0; layer < trace->layers; layer++) {
         for (int row = 0; row < rows; row++)
             memcpy(chosen + row * trace->used, picks_at(trace, first + row, layer), trace->used * sizeof *chosen);
         const int streamed = list_streamed(replay, layer, chosen, rows, replay->scratch);
-        expert_cache_record(replay->cache, layer, chosen, rows, first);
+        expert_cache_record(replay->cache, layer, chosen, STEP_PREFILL, rows, first);
         expert_cache_trade(replay->cache, layer, replay->scratch, streamed);
     }
     expert_cache_confine(replay->cache, SIZE_MAX);
@@ -133,7 +133,7 @@ static void replay_prompt(struct engine_replay *replay, size_t first, int rows)
 static void replay_token(struct engine_replay *replay, size_t token)
 {
     const struct trace *trace = replay->trace;
-    const struct miss_costs costs = {.link = 1 - LINK_SHARE_OF_MISSES, .cpu = LINK_SHARE_OF_MISSES};
+    const struct miss_costs costs = {.link = 1 - LINK_FRACTION_OF_MISSES, .cpu = LINK_FRACTION_OF_MISSES};
     int *arrivals = replay->scratch, arrival_count = 0;
     for (int layer = 0; layer < trace->layers; layer++) {
         const int32_t *chosen = picks_at(trace, token, layer);
@@ -143,9 +143,9 @@ static void replay_token(struct engine_replay *replay, size_t token)
                 misses[miss_count++] = chosen[rank];
         replay->tally.picks += trace->used;
         replay->tally.hits += trace->used - miss_count;
-        expert_cache_record(replay->cache, layer, chosen, 1, token);
+        expert_cache_record(replay->cache, layer, chosen, STEP_DECODE, 1, token);
         expert_cache_rank(replay->cache, layer, misses, miss_count);
-        const int for_link = miss_count ? share_for_link(costs, miss_count, &replay->carry) : 0;
+        const int for_link = miss_count ? miss_split_for_link(costs, miss_count, &replay->carry) : 0;
         for (int i = 0; i < miss_count; i++) {
             const int id = layer * trace->experts + misses[i];
             struct admission admission;
@@ -171,13 +171,13 @@ static struct tally replay_engine(const struct trace *trace, int slots)
     struct error err;
     replay.cache = require(expert_cache_open(&replay.set, slots, &err));
     replay.scratch = require(calloc(expert_set_count(&replay.set), sizeof *replay.scratch));
-    for (size_t token = 0, unread = 0; token < trace->tokens; token++) {
+    for (size_t token = 0, prefilled = 0; token < trace->tokens; token++) {
         if (!trace->is_reply[token])
             continue;
-        if (unread < token)
-            replay_prompt(&replay, unread, (int)(token - unread));
+        if (prefilled < token)
+            replay_prompt(&replay, prefilled, (int)(token - prefilled));
         replay_token(&replay, token);
-        unread = token + 1;
+        prefilled = token + 1;
     }
     expert_cache_close(replay.cache);
     free(replay.scratch);
@@ -242,10 +242,10 @@ static void print_table(const struct trace *trace, char **percents, int count)
     double *by_last = worth_by_last_use(trace), *by_next = worth_by_next_use(trace);
     puts("| Cached | Strata | Its copies | LRU | Best possible |\n|---|---|---|---|---|");
     for (int i = 0; i < count; i++) {
-        const double share = fmin(fmax(strtod(percents[i], NULL) / 100, 0), 1);
-        const int slots = (int)lround(share * trace->layers * trace->experts);
+        const double fraction = fmin(fmax(strtod(percents[i], NULL) / 100, 0), 1);
+        const int slots = (int)lround(fraction * trace->layers * trace->experts);
         const struct tally own = replay_engine(trace, slots);
-        printf("| %g%% | %.1f%% | %.1f%% | %.1f%% | %.1f%% |\n", 100 * share, 100 * own.hits / own.picks,
+        printf("| %g%% | %.1f%% | %.1f%% | %.1f%% | %.1f%% |\n", 100 * fraction, 100 * own.hits / own.picks,
                100 * own.copies / own.picks, 100 * ideal_hit_rate(trace, slots, by_last),
                100 * ideal_hit_rate(trace, slots, by_next));
     }

@@ -53,13 +53,14 @@ static void the_cpu_takes_experts_until_both_sides_end_together(void **state)
     const int rows[] = {1, 1, 2, 4, 8, 16, 32, 64};
     const struct chunk_policy automatic = {.share = SHARE_AUTO};
     /* With 4 experts the CPU needs 12 and the link 12. */
-    assert_int_equal(chunk_policy_cpu_experts(&automatic, rows, 8, (struct share_costs){{1, 1}, 3, 0}), 4);
-    assert_int_equal(chunk_policy_cpu_experts(&automatic, rows, 8, (struct share_costs){{100, 1}, 3, 0}), 0);
+    assert_int_equal(chunk_policy_cpu_experts(&automatic, rows, 8, (struct cpu_share_costs){{1, 1}, 3, 0}), 4);
+    assert_int_equal(chunk_policy_cpu_experts(&automatic, rows, 8, (struct cpu_share_costs){{100, 1}, 3, 0}), 0);
     /* From 16 rows on, the results would be more bytes than the expert. */
-    assert_int_equal(chunk_policy_cpu_experts(&automatic, rows, 8, (struct share_costs){{1e-3, 1e-3}, 10, 1}), 5);
-    assert_int_equal(chunk_policy_cpu_experts(&(struct chunk_policy){.share = 0.25}, rows, 8, (struct share_costs){0}),
-                     2);
-    assert_int_equal(chunk_policy_cpu_experts(&(struct chunk_policy){.share = 1}, rows, 8, (struct share_costs){0}), 8);
+    assert_int_equal(chunk_policy_cpu_experts(&automatic, rows, 8, (struct cpu_share_costs){{1e-3, 1e-3}, 10, 1}), 5);
+    assert_int_equal(
+        chunk_policy_cpu_experts(&(struct chunk_policy){.share = 0.25}, rows, 8, (struct cpu_share_costs){0}), 2);
+    assert_int_equal(chunk_policy_cpu_experts(&(struct chunk_policy){.share = 1}, rows, 8, (struct cpu_share_costs){0}),
+                     8);
 }
 
 static void both_parts_of_the_cost_are_learnt(void **state)

@@ -35,7 +35,7 @@ static bool has(const struct expert_cache *cache, int layer, int expert)
 
 static void use(struct expert_cache *cache, int layer, int32_t first, int32_t second, uint64_t clock)
 {
-    expert_cache_record(cache, layer, (const int32_t[]){first, second}, 1, clock);
+    expert_cache_record(cache, layer, (const int32_t[]){first, second}, STEP_DECODE, 1, clock);
 }
 
 /* Returns the evicted id. */
@@ -123,11 +123,35 @@ static void a_rare_expert_outlasts_a_frequent_one_for_a_few_steps(void **state)
         for (int clock = 0; clock < 4; clock++)
             use(cache, 1, 0, 9, clock);
         pass_time(cache, 1, 4, 20);
-        expert_cache_record(cache, 1, (const int32_t[]){1, 9, 9, 10, 9, 10, 9, 10}, rows, 20);
-        expert_cache_record(cache, 1, (const int32_t[]){7, 9, 9, 10, 9, 10, 9, 10}, rows, 20 + rows);
+        expert_cache_record(cache, 1, (const int32_t[]){1, 9, 9, 10, 9, 10, 9, 10}, STEP_DECODE, rows, 20);
+        expert_cache_record(cache, 1, (const int32_t[]){7, 9, 9, 10, 9, 10, 9, 10}, STEP_DECODE, rows, 20 + rows);
         assert_int_equal(fetch(cache, 1, 7), EXPERTS + 0);
         expert_cache_close(cache);
     }
+}
+
+/* Expert 0 is picked by the first two rows, and expert 1 by the last row alone. */
+static int victim_after(enum step_kind kind, int rows)
+{
+    int32_t chosen[16][USED];
+    for (int row = 0; row < rows; row++) {
+        chosen[row][0] = row < 2 ? 0 : row == rows - 1 ? 1 : 9;
+        chosen[row][1] = 10;
+    }
+    struct expert_cache *cache = open_cache(8);
+    expert_cache_record(cache, 1, &chosen[0][0], kind, rows, 0);
+    use(cache, 1, 7, 9, rows);
+    const int victim = fetch(cache, 1, 7) - EXPERTS;
+    expert_cache_close(cache);
+    return victim;
+}
+
+static void only_a_long_chunk_favours_its_last_rows(void **state)
+{
+    (void)state;
+    assert_int_equal(victim_after(STEP_DECODE, 8), 1);
+    assert_int_equal(victim_after(STEP_PREFILL, 8), 1);
+    assert_int_equal(victim_after(STEP_PREFILL, 9), 0);
 }
 
 static void a_layer_that_no_longer_runs_gives_up_its_slots(void **state)
@@ -178,7 +202,7 @@ static void a_prompt_leaves_what_its_end_used(void **state)
         chosen[row][1] = row < ROWS - 500 ? 5 : 1;
     }
     struct expert_cache *cache = open_cache(8);
-    expert_cache_record(cache, 0, &chosen[0][0], ROWS, 0);
+    expert_cache_record(cache, 0, &chosen[0][0], STEP_PREFILL, ROWS, 0);
     int absent[] = {5, 7};
     assert_int_equal(expert_cache_trade(cache, 0, absent, 2), 1);
     assert_int_equal(absent[0], 7);
@@ -236,6 +260,7 @@ int main(void)
         cmocka_unit_test(slots_move_between_layers_of_one_size),
         cmocka_unit_test(a_frequent_expert_outlasts_a_later_one_until_it_fades),
         cmocka_unit_test(a_rare_expert_outlasts_a_frequent_one_for_a_few_steps),
+        cmocka_unit_test(only_a_long_chunk_favours_its_last_rows),
         cmocka_unit_test(a_layer_that_no_longer_runs_gives_up_its_slots),
         cmocka_unit_test(experts_in_use_are_never_evicted),
         cmocka_unit_test(the_background_admits_only_what_is_much_hotter),

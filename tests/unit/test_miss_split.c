@@ -6,15 +6,15 @@
 #include <cmocka.h>
 #include <math.h>
 
+#include "experts/miss_split.h"
 #include "experts/pacer.h"
-#include "experts/share.h"
 
 static int fetched_over(int layers, struct miss_costs costs, int misses)
 {
     double carry = 0;
     int fetched = 0;
     for (int layer = 0; layer < layers; layer++) {
-        const int count = share_for_link(costs, misses, &carry);
+        const int count = miss_split_for_link(costs, misses, &carry);
         assert_in_range(count, 0, misses);
         fetched += count;
     }
@@ -46,10 +46,10 @@ static void a_mean_follows_a_change_but_not_a_stall(void **state)
 {
     (void)state;
     double mean = 1;
-    share_observe(&mean, 1000, 1);
+    miss_cost_observe(&mean, 1000, 1);
     assert_true(mean < 1.5);
     for (int i = 0; i < 100; i++)
-        share_observe(&mean, 40, 2);
+        miss_cost_observe(&mean, 40, 2);
     assert_true(fabs(mean - 20) < 0.1);
 }
 

@@ -1,12 +1,12 @@
 #include "experts/chunk_state.h"
 
-#include <stdlib.h>
+#include "base/sort.h"
 
-/* Results go up batch by batch, so only the last batch's cross after the CPU has finished. */
-#define BATCH_EXPERTS 24
+/* Results go to the GPU after every so many experts, so that few are left to cross when the CPU has finished. */
+#define EXPERTS_AT_ONCE 24
 
 /* Only quantised experts have the same bits on the CPU as on the GPU's tensor cores. */
-bool share_applies(const struct chunk_service *service, int layer)
+bool cpu_share_applies(const struct chunk_service *service, int layer)
 {
     const struct expert_shape *shape = &service->offload->setup.set->layers[layer].shape;
     for (int part = 0; part < EXPERT_PARTS; part++)
@@ -26,47 +26,47 @@ static int compare_fewer_rows(const void *left, const void *right, void *counts)
     return rows[a] != rows[b] ? rows[a] - rows[b] : a - b;
 }
 
-int share_take(struct chunk_service *service, int *taken)
+int cpu_share_take(struct chunk_service *service, int *taken)
 {
     const struct offload *offload = service->offload;
-    struct lane *lane = &service->current;
-    const struct expert_shape *shape = &offload->setup.set->layers[lane->layer].shape;
-    qsort_r(lane->experts, lane->count, sizeof *lane->experts, compare_fewer_rows, service->groups.counts);
-    for (int i = 0; i < lane->count; i++)
-        service->scratch[i] = service->groups.counts[lane->experts[i]];
-    const struct share_costs costs = {
-        .cpu = *cpu_cost(service, lane->layer),
+    struct upload_list *list = &service->current;
+    const struct expert_shape *shape = &offload->setup.set->layers[list->layer].shape;
+    sort_with(list->experts, list->count, sizeof *list->experts, compare_fewer_rows, service->groups.counts);
+    for (int i = 0; i < list->count; i++)
+        service->scratch[i] = service->groups.counts[list->experts[i]];
+    const struct cpu_share_costs costs = {
+        .cpu = *cpu_cost(service, list->layer),
         .link_expert = offload->uplink.seconds_per_byte * (double)shape->slot_bytes,
         .link_pick = offload->uplink.seconds_per_byte * sizeof(float) * shape->parts[EXPERT_DOWN].rows,
     };
-    const int count = chunk_policy_cpu_experts(&offload->policy, service->scratch, lane->count, costs);
-    if (!count && lane->count && offload->policy.share == SHARE_AUTO)
-        expert_cost_fade(cpu_cost(service, lane->layer));
+    const int count = chunk_policy_cpu_experts(&offload->policy, service->scratch, list->count, costs);
+    if (!count && list->count && offload->policy.share == SHARE_AUTO)
+        expert_cost_fade(cpu_cost(service, list->layer));
 
     /* Both sides go from the most rows to the fewest, so that little is left to do when the last has crossed. */
     for (int i = 0; i < count; i++)
-        taken[i] = lane->experts[count - 1 - i];
-    for (int i = count; i < lane->count; i++)
-        service->scratch[lane->count - 1 - i] = lane->experts[i];
-    lane->count -= count;
-    memcpy(lane->experts, service->scratch, lane->count * sizeof *lane->experts);
+        taken[i] = list->experts[count - 1 - i];
+    for (int i = count; i < list->count; i++)
+        service->scratch[list->count - 1 - i] = list->experts[i];
+    list->count -= count;
+    memcpy(list->experts, service->scratch, list->count * sizeof *list->experts);
     return count;
 }
 
-static void run_batch(struct chunk_service *service, const struct step *step, const struct expert_work *work,
-                      const int *experts, int count, struct expert_task *tasks)
+static void compute_and_send(struct chunk_service *service, const struct step *step, const struct expert_work *work,
+                             const int *experts, int count, struct expert_task *tasks)
 {
     struct offload *offload = service->offload;
     struct experts_op op = {
         .shape = offload->setup.set->layers[work->layer].shape,
         .picks = service->picks,
         .input = {.spans = service->inputs, .width = work->input.width},
-        .hidden = service->hidden,
+        .hidden = activations_with_width(service->hidden, work->hidden.width),
         .outputs = service->outputs,
     };
     const double start = clock_seconds();
-    host_experts_compute(&offload->host, step, &op, &(struct host_batch){work->layer, &service->groups, experts, count},
-                         tasks);
+    host_experts_compute(&offload->host, step, &op,
+                         &(struct expert_list){work->layer, &service->groups, experts, count}, tasks);
     expert_cost_observe(cpu_cost(service, work->layer), count, op.count, clock_seconds() - start);
     offload->counts.computed += op.count;
     uplink_send_rows(&offload->uplink, (struct row_transfer){.rows = service->space.picks + op.first,
@@ -76,8 +76,8 @@ static void run_batch(struct chunk_service *service, const struct step *step, co
                                                              .destination = work->outputs});
 }
 
-void share_run(struct chunk_service *service, const struct step *step, const struct expert_work *work, int first,
-               struct expert_task *tasks)
+void cpu_share_run(struct chunk_service *service, const struct step *step, const struct expert_work *work, int first,
+                   struct expert_task *tasks)
 {
     struct gpu *gpu = service->offload->setup.gpu;
     const struct pick_groups *groups = &service->groups;
@@ -85,8 +85,9 @@ void share_run(struct chunk_service *service, const struct step *step, const str
     if (!gpu_fence_wait(gpu, service->inputs_down, &kept_by_the_device))
         return;
     gpu_queue_follow(gpu, QUEUE_SIDE, service->listed);
-    for (int i = first; i < groups->expert_count; i += BATCH_EXPERTS)
-        run_batch(service, step, work, groups->experts + i, MIN(BATCH_EXPERTS, groups->expert_count - i), tasks);
+    for (int i = first; i < groups->expert_count; i += EXPERTS_AT_ONCE)
+        compute_and_send(service, step, work, groups->experts + i, MIN(EXPERTS_AT_ONCE, groups->expert_count - i),
+                         tasks);
     gpu_fence_mark(gpu, service->outputs_up, QUEUE_SIDE);
     gpu_queue_follow(gpu, QUEUE_MAIN, service->outputs_up);
 }
