@@ -19,6 +19,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # The one arithmetic needs every rounding to be the one that is written.
 add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wextra -Wshadow -Wvla)
 add_compile_definitions(_GNU_SOURCE STRATA_VERSION="${PROJECT_VERSION}")
+string(REGEX MATCH "^(x86_64|AMD64)$" is_x86 ${CMAKE_SYSTEM_PROCESSOR})
+if(NOT is_x86)
+    add_compile_options(-fsigned-char) # as on x86, where the whole suite runs
+endif()
 if(STRATA_WERROR)
     add_compile_options(-Werror)
 endif()
@@ -31,15 +35,21 @@ include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 include(cmake/libraries.cmake)
 
-# Collects the C files under the given folders of src/. A file's ending names the instruction set that it may use.
+# Collects the C files under the given folders of src/. A path names the instructions that its file may use: one with
+# x86, avx2 or avx512 in it is compiled only for x86-64, and one in a folder generic/ only for other processors.
 function(strata_sources result)
     list(TRANSFORM ARGN REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/src/\\1/*.c")
-    file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${ARGN})
+    if(is_x86)
+        list(FILTER sources EXCLUDE REGEX "/generic/")
+    else()
+        list(FILTER sources EXCLUDE REGEX "x86|avx2|avx512")
+    endif()
     set(avx2 -O3 -mavx2 -mfma -mf16c -mbmi2)
     set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mavx512vbmi -mavx512vbmi2
                -mavx512bitalg -mgfni -mprefer-vector-width=512)
     foreach(source ${sources})
-        if(source MATCHES "_(avx2|avx512)\\.c$")
+        if(source MATCHES "(avx2|avx512)")
             set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${${CMAKE_MATCH_1}}")
         endif()
     endforeach()

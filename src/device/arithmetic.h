@@ -19,6 +19,7 @@
  * An expert is down * (silu(gate * x) . (up * x)), its hidden row quantised like any other. */
 #pragma once
 
+#include <assert.h>
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
@@ -36,7 +37,7 @@
 #define SPAN_MAX_STEP 16
 #define FLOAT_CHAINS 64 /* the a[j] above */
 
-/* The most rows of a decode step. */
+/* The most rows of a decode step. Static assertions stand wherever a type, a mask or a block of threads limits it. */
 #define MAX_DECODE_ROWS 8
 
 /* 256 activations in int8: value i is scale * steps[i / 32] * codes[i]. The integer steps give nearly the accuracy of

@@ -248,7 +248,7 @@ struct gate_heads_op {
     struct activations output;
 };
 
-/* Turns the first 2 * pairs values of a head, pair i by the f32 product position * frequencies[i]. */
+/* Rotates the first 2 * pairs values of a head, pair i by the f32 product position * frequencies[i]. */
 struct rope {
     const float *frequencies;
     int pairs;
@@ -257,7 +257,7 @@ struct rope {
 
 #define MAX_HEAD_SETS 4
 
-/* Prepares queries, keys and values: each head is normalised, turned, and written out or appended to a cache.
+/* Prepares queries, keys and values: each head is normalised, rotated, and written out or appended to a cache.
  * f16 saturates. */
 struct prepare_heads_op {
     struct rope rope;
@@ -285,6 +285,7 @@ struct selection {
 
 /* Rows of the indexer's scores that exist at once. */
 #define SELECT_ROWS 256
+static_assert(MAX_DECODE_ROWS <= SELECT_ROWS, "a decode step scores all its rows at once");
 
 /* The indexer. Each block that the step completes gets its key, rope(rms(mean of raw keys) . key_norm) at the block's
  * first position. Each row then takes its best full blocks by the sum over heads of max(0, dot(query, key)); among
@@ -347,6 +348,7 @@ struct expert_shape {
 };
 
 #define TASK_PICKS 64
+static_assert(MAX_DECODE_ROWS <= TASK_PICKS, "in a decode step, the CPU gives an expert all its picks in one task");
 
 /* One expert and 1 to TASK_PICKS entries of experts_op.picks. */
 struct expert_task {

@@ -27,10 +27,11 @@ struct mark_op {
     enum time_part part;
 };
 
-ANY_DEVICE void timeline_turn(struct timeline *timeline, enum time_part part, uint64_t now)
+ANY_DEVICE void timeline_mark(struct timeline *timeline, enum time_part part, uint64_t now)
 {
     if (timeline->since)
         timeline->nanoseconds[timeline->part] += now - timeline->since;
     timeline->since = now;
     timeline->part = part;
 }
+#define timeline_turn timeline_mark

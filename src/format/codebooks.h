@@ -7,5 +7,4 @@
 extern const uint64_t iq2_xxs_grid[256], iq2_xs_grid[512], iq2_s_grid[1024], iq1_grid[2048];
 extern const uint32_t iq3_xxs_grid[256], iq3_s_grid[512];
 
-extern const int8_t iq4_levels[16];
-extern const int8_t mxfp4_levels[16]; /* twice the E2M1 values */
+extern const int8_t iq4_levels[16], mxfp4_levels[16];

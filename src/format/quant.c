@@ -2,10 +2,11 @@
  */
 #include "format/quant.h"
 
-#include "format/blocks.h"
 #include "format/codebooks.h"
+#include "format/quant_types.h"
 
-/* Fills in group `g` of a block. `out` starts with sub-scales of 1 and no minima. */
+/* Fills in group `g` of a block. `out` starts with sub-scales of 1 and no minima. The type's code offset and
+ * scale factor are applied afterwards. */
 typedef void unpack_fn(const void *data, int g, struct quant_group *out);
 
 static float load_f16(const uint8_t *bytes)
@@ -68,7 +69,7 @@ static void unpack_q2_0(const void *data, int g, struct quant_group *out)
     const struct block_q2_0 *block = data;
     out->scale = load_f16(block->scale);
     for (int i = 0; i < GROUP_VALUES; i++)
-        out->codes[i] = field(block->codes, 2, GROUP_VALUES * g + i) - 1;
+        out->codes[i] = field(block->codes, 2, GROUP_VALUES * g + i);
 }
 
 static void unpack_q4_0(const void *data, int g, struct quant_group *out)
@@ -76,7 +77,7 @@ static void unpack_q4_0(const void *data, int g, struct quant_group *out)
     const struct block_q4_0 *block = (const struct block_q4_0 *)data + g;
     out->scale = load_f16(block->scale);
     for (int i = 0; i < GROUP_VALUES; i++)
-        out->codes[i] = nibble(block->codes, i) - 8;
+        out->codes[i] = nibble(block->codes, i);
 }
 
 static void unpack_q4_1(const void *data, int g, struct quant_group *out)
@@ -93,7 +94,7 @@ static void unpack_q5_0(const void *data, int g, struct quant_group *out)
     const struct block_q5_0 *block = (const struct block_q5_0 *)data + g;
     out->scale = load_f16(block->scale);
     for (int i = 0; i < GROUP_VALUES; i++)
-        out->codes[i] = nibble(block->codes, i) + 16 * field(block->high_bits, 1, i) - 16;
+        out->codes[i] = nibble(block->codes, i) + 16 * field(block->high_bits, 1, i);
 }
 
 static void unpack_q5_1(const void *data, int g, struct quant_group *out)
@@ -151,7 +152,7 @@ static void unpack_q3_k(const void *data, int g, struct quant_group *out)
                              16 * bits(block->sub_scales_high[half % 4], half / 4 * 2, 2) - 32;
     }
     for (int i = 0; i < GROUP_VALUES; i++)
-        out->codes[i] = plane(block->codes, 2, g, i) + 4 * plane(block->high_bits, 1, g, i) - 4;
+        out->codes[i] = plane(block->codes, 2, g, i) + 4 * plane(block->high_bits, 1, g, i);
 }
 
 /* Q4_K and Q5_K start alike: two f16, then 8 sub-scales and 8 sub-minima of 6 bits in 12 bytes. */
@@ -189,14 +190,14 @@ static void unpack_q6_k(const void *data, int g, struct quant_group *out)
     for (int h = 0; h < 2; h++)
         out->sub_scales[h] = (block->sub_scales[2 * g + h] ^ 128) - 128;
     for (int i = 0; i < GROUP_VALUES; i++)
-        out->codes[i] = bits(low[i], g % 4 / 2 * 4, 4) + 16 * plane(block->high_bits, 2, g, i) - 32;
+        out->codes[i] = bits(low[i], g % 4 / 2 * 4, 4) + 16 * plane(block->high_bits, 2, g, i);
 }
 
 static void unpack_iq1_s(const void *data, int g, struct quant_group *out)
 {
     const struct block_iq1_s *block = data;
     const uint32_t word = load_u16(block->groups[g]);
-    out->scale = load_f16(block->scale) * 0.125F;
+    out->scale = load_f16(block->scale);
     set_both(out->sub_scales, 2 * bits(word, 12, 3) + 1);
     for (int i = 0; i < GROUP_VALUES; i++) {
         const uint64_t entry = iq1_grid[block->indices[4 * g + i / 8] + 256 * bits(word, i / 8 * 3, 3)];
@@ -207,7 +208,7 @@ static void unpack_iq1_s(const void *data, int g, struct quant_group *out)
 static void unpack_iq1_m(const void *data, int g, struct quant_group *out)
 {
     const struct block_iq1_m *block = data;
-    out->scale = f16_to_float(iq1_m_scale_bits(block)) * 0.125F;
+    out->scale = f16_to_float(iq1_m_scale_bits(block));
     for (int h = 0; h < 2; h++)
         out->sub_scales[h] = 2 * bits(load_u16(block->sub_scales[g / 2]), 3 * (g % 2 * 2 + h), 3) + 1;
     for (int i = 0; i < GROUP_VALUES; i++) {
@@ -221,7 +222,7 @@ static void unpack_iq2_xxs(const void *data, int g, struct quant_group *out)
 {
     const struct block_iq2_xxs *block = data;
     const uint32_t word = load_u32(block->groups[g].signs);
-    out->scale = load_f16(block->scale) * 0.125F;
+    out->scale = load_f16(block->scale);
     set_both(out->sub_scales, 2 * bits(word, 28, 4) + 1);
     for (int i = 0; i < GROUP_VALUES; i++)
         out->codes[i] = with_sign(grid_value(iq2_xxs_grid[block->groups[g].indices[i / 8]], i % 8),
@@ -231,7 +232,7 @@ static void unpack_iq2_xxs(const void *data, int g, struct quant_group *out)
 static void unpack_iq2_xs(const void *data, int g, struct quant_group *out)
 {
     const struct block_iq2_xs *block = data;
-    out->scale = load_f16(block->scale) * 0.125F;
+    out->scale = load_f16(block->scale);
     for (int h = 0; h < 2; h++)
         out->sub_scales[h] = 2 * field(block->sub_scales, 4, 2 * g + h) + 1;
     for (int i = 0; i < GROUP_VALUES; i++) {
@@ -243,7 +244,7 @@ static void unpack_iq2_xs(const void *data, int g, struct quant_group *out)
 static void unpack_iq2_s(const void *data, int g, struct quant_group *out)
 {
     const struct block_iq2_s *block = data;
-    out->scale = load_f16(block->scale) * 0.125F;
+    out->scale = load_f16(block->scale);
     for (int h = 0; h < 2; h++)
         out->sub_scales[h] = 2 * field(block->sub_scales, 4, 2 * g + h) + 1;
     for (int i = 0; i < GROUP_VALUES; i++) {
@@ -257,7 +258,7 @@ static void unpack_iq3_xxs(const void *data, int g, struct quant_group *out)
 {
     const struct block_iq3_xxs *block = data;
     const uint32_t word = load_u32(block->signs[g]);
-    out->scale = load_f16(block->scale) * 0.25F;
+    out->scale = load_f16(block->scale);
     set_both(out->sub_scales, 2 * bits(word, 28, 4) + 1);
     for (int i = 0; i < GROUP_VALUES; i++)
         out->codes[i] = with_sign(grid_value(iq3_xxs_grid[block->indices[8 * g + i / 4]], i % 4),
@@ -285,57 +286,56 @@ static void unpack_iq4_xs(const void *data, int g, struct quant_group *out)
         out->codes[i] = iq4_levels[nibble(block->codes + 16 * g, i)];
 }
 
-static const struct {
-    struct quant_traits traits;
-    unpack_fn *unpack;
-} types[QUANT_ID_LIMIT] = {
-    [QUANT_F32] = {{"F32", 1, 4, false}, NULL},
-    [QUANT_F16] = {{"F16", 1, 2, false}, NULL},
-    [QUANT_BF16] = {{"BF16", 1, 2, false}, NULL},
-    [QUANT_Q2_0] = {{"Q2_0", 64, sizeof(struct block_q2_0), false}, unpack_q2_0},
-    [QUANT_Q4_0] = {{"Q4_0", 32, sizeof(struct block_q4_0), false}, unpack_q4_0},
-    [QUANT_Q4_1] = {{"Q4_1", 32, sizeof(struct block_q4_1), true}, unpack_q4_1},
-    [QUANT_Q5_0] = {{"Q5_0", 32, sizeof(struct block_q5_0), false}, unpack_q5_0},
-    [QUANT_Q5_1] = {{"Q5_1", 32, sizeof(struct block_q5_1), true}, unpack_q5_1},
-    [QUANT_Q8_0] = {{"Q8_0", 32, sizeof(struct block_q8_0), false}, unpack_q8_0},
-    [QUANT_IQ4_NL] = {{"IQ4_NL", 32, sizeof(struct block_q4_0), false}, unpack_iq4_nl},
-    [QUANT_MXFP4] = {{"MXFP4", 32, sizeof(struct block_mxfp4), false}, unpack_mxfp4},
-    [QUANT_Q2_K] = {{"Q2_K", 256, sizeof(struct block_q2_k), true}, unpack_q2_k},
-    [QUANT_Q3_K] = {{"Q3_K", 256, sizeof(struct block_q3_k), false}, unpack_q3_k},
-    [QUANT_Q4_K] = {{"Q4_K", 256, sizeof(struct block_q4_k), true}, unpack_q4_k},
-    [QUANT_Q5_K] = {{"Q5_K", 256, sizeof(struct block_q5_k), true}, unpack_q5_k},
-    [QUANT_Q6_K] = {{"Q6_K", 256, sizeof(struct block_q6_k), false}, unpack_q6_k},
-    [QUANT_IQ1_S] = {{"IQ1_S", 256, sizeof(struct block_iq1_s), false}, unpack_iq1_s},
-    [QUANT_IQ1_M] = {{"IQ1_M", 256, sizeof(struct block_iq1_m), false}, unpack_iq1_m},
-    [QUANT_IQ2_XXS] = {{"IQ2_XXS", 256, sizeof(struct block_iq2_xxs), false}, unpack_iq2_xxs},
-    [QUANT_IQ2_XS] = {{"IQ2_XS", 256, sizeof(struct block_iq2_xs), false}, unpack_iq2_xs},
-    [QUANT_IQ2_S] = {{"IQ2_S", 256, sizeof(struct block_iq2_s), false}, unpack_iq2_s},
-    [QUANT_IQ3_XXS] = {{"IQ3_XXS", 256, sizeof(struct block_iq3_xxs), false}, unpack_iq3_xxs},
-    [QUANT_IQ3_S] = {{"IQ3_S", 256, sizeof(struct block_iq3_s), false}, unpack_iq3_s},
-    [QUANT_IQ4_XS] = {{"IQ4_XS", 256, sizeof(struct block_iq4_xs), false}, unpack_iq4_xs},
+static unpack_fn *const unpackers[QUANT_ID_LIMIT] = {
+    [QUANT_Q2_0] = unpack_q2_0,     [QUANT_Q4_0] = unpack_q4_0,       [QUANT_Q4_1] = unpack_q4_1,
+    [QUANT_Q5_0] = unpack_q5_0,     [QUANT_Q5_1] = unpack_q5_1,       [QUANT_Q8_0] = unpack_q8_0,
+    [QUANT_IQ4_NL] = unpack_iq4_nl, [QUANT_MXFP4] = unpack_mxfp4,     [QUANT_Q2_K] = unpack_q2_k,
+    [QUANT_Q3_K] = unpack_q3_k,     [QUANT_Q4_K] = unpack_q4_k,       [QUANT_Q5_K] = unpack_q5_k,
+    [QUANT_Q6_K] = unpack_q6_k,     [QUANT_IQ4_XS] = unpack_iq4_xs,   [QUANT_IQ1_S] = unpack_iq1_s,
+    [QUANT_IQ1_M] = unpack_iq1_m,   [QUANT_IQ2_XXS] = unpack_iq2_xxs, [QUANT_IQ2_XS] = unpack_iq2_xs,
+    [QUANT_IQ2_S] = unpack_iq2_s,   [QUANT_IQ3_XXS] = unpack_iq3_xxs, [QUANT_IQ3_S] = unpack_iq3_s,
 };
+
+#define TRAITS(name, block, values, ...) [QUANT_##name] = {#name, values, sizeof(struct block), __VA_ARGS__},
+
+static const struct quant_traits types[QUANT_ID_LIMIT] = {[QUANT_F32] = {"F32", .block_values = 1, .block_bytes = 4},
+                                                          [QUANT_F16] = {"F16", .block_values = 1, .block_bytes = 2},
+                                                          [QUANT_BF16] = {"BF16", .block_values = 1, .block_bytes = 2},
+                                                          QUANTIZED_TYPES(TRAITS)};
+
+#define CODEBOOK_BYTES(name, codebook) [QUANT_##name] = sizeof(codebook),
+
+int quant_codebook_bytes(enum quant_type type)
+{
+    static const int bytes[QUANT_ID_LIMIT] = {QUANT_CODEBOOKS(CODEBOOK_BYTES)};
+    return bytes[type];
+}
 
 const struct quant_traits *quant_traits(uint32_t id)
 {
-    return id < QUANT_ID_LIMIT && types[id].traits.name ? &types[id].traits : NULL;
+    return id < QUANT_ID_LIMIT && types[id].name ? &types[id] : NULL;
 }
 
 size_t quant_row_bytes(enum quant_type type, size_t values)
 {
-    return values / types[type].traits.block_values * types[type].traits.block_bytes;
+    return values / types[type].block_values * types[type].block_bytes;
 }
 
 bool quant_is_float(enum quant_type type)
 {
-    return types[type].traits.block_values == 1;
+    return types[type].block_values == 1;
 }
 
 void quant_unpack_group(enum quant_type type, const uint8_t *row, size_t group, struct quant_group *out)
 {
-    const struct quant_traits *traits = &types[type].traits;
+    const struct quant_traits *traits = &types[type];
     const unsigned block_groups = traits->block_values / GROUP_VALUES;
     *out = (struct quant_group){.sub_scales = {1, 1}};
-    types[type].unpack(row + group / block_groups * traits->block_bytes, (int)(group % block_groups), out);
+    unpackers[type](row + group / block_groups * traits->block_bytes, (int)(group % block_groups), out);
+    const int offset = traits->code_offset;
+    for (int i = 0; i < GROUP_VALUES; i++)
+        out->codes[i] -= offset;
+    out->scale *= traits->scale_factor;
 }
 
 /* The products are exact in every type, so only adding the minimum rounds. */
@@ -364,7 +364,7 @@ void quant_dequantize(enum quant_type type, const void *blocks, size_t values, f
         for (size_t g = 0; g < values / GROUP_VALUES; g++) {
             struct quant_group group;
             quant_unpack_group(type, bytes, g, &group);
-            dequantize_group(&group, types[type].traits.has_minima, out + g * GROUP_VALUES);
+            dequantize_group(&group, types[type].has_minima, out + g * GROUP_VALUES);
         }
     }
 }

@@ -34,11 +34,22 @@ enum quant_type {
     QUANT_ID_LIMIT
 };
 
+/* What multiplies a type's codes. A group is 32 values. */
+enum quant_scaling {
+    SCALE_PER_GROUP,     /* a float for each group */
+    SUB_SCALE_PER_GROUP, /* a float for the block of 256, and an integer for each group */
+    SUB_SCALE_PER_HALF,  /* likewise, but for each half of a group */
+};
+
+/* Filled in from quant_types.h. A float type has only the first three. */
 struct quant_traits {
     const char *name;
     int block_values; /* 1 for the float types */
     int block_bytes;
+    enum quant_scaling scaling;
     bool has_minima;
+    int code_offset;    /* is taken off the stored codes */
+    float scale_factor; /* multiplies the stored scale */
 };
 
 /* NULL for an id that Strata does not support. */
@@ -47,6 +58,9 @@ const struct quant_traits *quant_traits(uint32_t id);
 /* `values` is a whole number of blocks. */
 size_t quant_row_bytes(enum quant_type type, size_t values);
 bool quant_is_float(enum quant_type type);
+
+/* 0 for a type without a codebook. */
+int quant_codebook_bytes(enum quant_type type);
 
 #define GROUP_VALUES 32
 

@@ -12,7 +12,7 @@
 /* The error of rounded activations is a statistic, which a few results do not show. */
 #define ENOUGH_RESULTS 400
 
-enum product_kind { Q8_PRODUCT, F32_DECODE, F32_CHUNK, PRODUCT_KINDS };
+enum product_kind { Q8_PRODUCT, F32_FEW, F32_MANY, PRODUCT_KINDS };
 
 struct shape {
     int rows, cols, count;
@@ -57,7 +57,7 @@ static void run_product(const struct cpu_kernels *kernels, const struct product_
         kernels->q8_product(weights, &(struct read_ahead){.is_cold = true},
                             (const struct q8_span *const *)product->spans, product->outputs, product->count);
     else
-        (product->kind == F32_DECODE ? kernels->f32_decode : kernels->f32_chunk)(
+        (product->kind == F32_FEW ? kernels->f32_few : kernels->f32_many)(
             weights, (const float *const *)product->values, product->outputs, product->count);
 }
 
@@ -200,7 +200,7 @@ static void time_product(struct harness *harness, struct product_case *product, 
 static void time_products(struct harness *harness, struct product_case *product)
 {
     static const int counts[PRODUCT_KINDS][3] = {
-        {1, 4, TASK_PICKS}, {1, 2, MAX_DECODE_ROWS}, {MAX_DECODE_ROWS + 1, 16, TASK_PICKS}};
+        {1, 4, TASK_PICKS}, {1, 2, FEW_INPUTS}, {FEW_INPUTS + 1, 16, TASK_PICKS}};
     uint8_t *copies = harness_allocate(harness, COLD_BYTES);
     for (int i = 0; i < 3; i++)
         time_product(harness, product, (struct shape){640, 2560, counts[product->kind][i]}, copies);
@@ -210,7 +210,7 @@ static void time_products(struct harness *harness, struct product_case *product)
 
 static void check_product(struct harness *harness, const char *tier, struct product_case *product)
 {
-    static const char *const kinds[PRODUCT_KINDS] = {"q8_product", "f32_decode", "f32_chunk"};
+    static const char *const kinds[PRODUCT_KINDS] = {"q8_product", "f32_few", "f32_many"};
     const enum quant_type type = product->weights.type;
     if (!harness_begin(harness, "%s/%s/%s", tier, kinds[product->kind], quant_traits(type)->name))
         return;
@@ -343,9 +343,11 @@ void check_cpu_kernels(struct harness *harness)
         for (enum product_kind kind = Q8_PRODUCT; kind < PRODUCT_KINDS; kind++) {
             for (enum quant_type type = 0; type < QUANT_ID_LIMIT; type++) {
                 struct product_case product = {&kernels, &reference, kind, .weights.type = type};
-                if (quant_traits(type) && (kind >= F32_DECODE || !quant_is_float(type)))
+                if (quant_traits(type) && (kind >= F32_FEW || !quant_is_float(type)))
                     check_product(harness, name, &product);
             }
         }
     }
+    for (enum cpu_tier tier = cpu_best_tier() + 1; tier < CPU_TIER_COUNT; tier++)
+        harness_skip(harness, cpu_tier_name(tier), "this CPU has no %s", cpu_tier_name(tier));
 }

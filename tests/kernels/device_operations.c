@@ -183,7 +183,7 @@ void check_device_operations(struct harness *harness)
         struct gpu *gpu = require(harness, gpu_open(0, &err), &err);
         subjects[count++] = (struct subject){"cuda", gpu_device(gpu), gpu};
     } else {
-        printf("skipping the GPU's operations: %s\n", err.message);
+        harness_skip(harness, "cuda", "%s", err.message);
     }
 
     for (int i = 0; i < count; i++) {

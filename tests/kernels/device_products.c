@@ -356,7 +356,7 @@ void check_device_products(struct harness *harness)
 {
     struct error err;
     if (gpu_count(&err) == 0) {
-        printf("skipping the GPU's products: %s\n", err.message);
+        harness_skip(harness, "gpu", "%s", err.message);
         return;
     }
     struct bench bench = {.harness = harness, .gpu = gpu_open(0, &err)};

@@ -24,7 +24,7 @@ struct harness {
     int filter_count;
     uint64_t seed;
     bool timing, verbose;
-    int passed, failed;
+    int passed, failed, skipped;
 
     /* The case that is running */
     char name[160];
@@ -66,6 +66,17 @@ void harness_end(struct harness *harness)
     harness->passed += !harness->has_failed;
     if (harness->verbose && !harness->has_failed)
         printf("ok   %s\n", harness->name);
+}
+
+void harness_skip(struct harness *harness, const char *what, const char *format, ...)
+{
+    printf("SKIP %s: ", what);
+    va_list arguments;
+    va_start(arguments, format);
+    vprintf(format, arguments);
+    va_end(arguments);
+    putchar('\n');
+    harness->skipped++;
 }
 
 void *harness_allocate(struct harness *harness, size_t bytes)
@@ -213,6 +224,6 @@ int main(int argc, char **argv)
     check_cpu_kernels(&harness);
     check_device_operations(&harness);
     check_device_products(&harness);
-    printf("%d passed, %d failed\n", harness.passed, harness.failed);
+    printf("%d passed, %d failed, %d skipped\n", harness.passed, harness.failed, harness.skipped);
     return harness.failed > 0 || harness.passed == 0;
 }

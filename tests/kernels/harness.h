@@ -22,6 +22,10 @@ void check_device_operations(struct harness *harness);
 bool harness_begin(struct harness *harness, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void harness_end(struct harness *harness);
 
+/* Says that this machine cannot run a family of cases. They count as neither passed nor failed. */
+void harness_skip(struct harness *harness, const char *what, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
 /* Zeroed memory that lasts until the case ends. It ends at a page that faults, so it is aligned as `bytes` is.
  * Never NULL: without memory the program ends. */
 void *harness_allocate(struct harness *harness, size_t bytes);

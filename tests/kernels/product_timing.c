@@ -164,12 +164,16 @@ static void time_chunk_experts(struct bench *bench, const struct expert_sizes *s
 
 static void time_dense_sizes(struct bench *bench, const struct dense_sizes *sizes)
 {
-    static const int row_counts[] = {1, 4, 64, 512, 2048};
+    static const struct step steps[] = {{STEP_DECODE, .rows = 1},
+                                        {STEP_DECODE, .rows = 4},
+                                        {STEP_PREFILL, .rows = 64},
+                                        {STEP_PREFILL, .rows = 512},
+                                        {STEP_PREFILL, .rows = 2048}};
     const int rows = sizes->matrices[0].rows;
-    for (size_t i = 0; i < COUNT_OF(row_counts); i++) {
-        const struct step step = {row_counts[i] > MAX_DECODE_ROWS ? STEP_PREFILL : STEP_DECODE, .rows = row_counts[i]};
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        const struct step step = steps[i];
         const bool is_head = rows > DISTINCT_ROWS;
-        if ((is_head && step.rows > MAX_DECODE_ROWS) ||
+        if ((is_head && step.kind == STEP_PREFILL) ||
             !harness_begin(bench->harness, "gpu/real/%s/%dx%d/%d", quant_traits(sizes->matrices[0].type)->name, rows,
                            sizes->cols, step.rows))
             continue;
@@ -182,14 +186,18 @@ static void time_dense_sizes(struct bench *bench, const struct dense_sizes *size
 
 static void time_expert_sizes(struct bench *bench, const struct expert_sizes *sizes)
 {
-    static const int row_counts[] = {1, 64, 512, 2048, 8192};
-    for (size_t i = 0; i < COUNT_OF(row_counts); i++) {
-        const struct step step = {row_counts[i] > MAX_DECODE_ROWS ? STEP_PREFILL : STEP_DECODE, .rows = row_counts[i]};
+    static const struct step steps[] = {{STEP_DECODE, .rows = 1},
+                                        {STEP_PREFILL, .rows = 64},
+                                        {STEP_PREFILL, .rows = 512},
+                                        {STEP_PREFILL, .rows = 2048},
+                                        {STEP_PREFILL, .rows = 8192}};
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        const struct step step = steps[i];
         if (!harness_begin(bench->harness, "gpu/real/experts/%s+%s/%d", quant_traits(sizes->types[EXPERT_GATE])->name,
                            quant_traits(sizes->types[EXPERT_DOWN])->name, step.rows))
             continue;
         check_gpu_experts(bench, sizes, (struct step){step.kind, .rows = MIN(step.rows, 2 * MAX_DECODE_ROWS)});
-        if (step.rows <= MAX_DECODE_ROWS)
+        if (step.kind == STEP_DECODE)
             time_decode_experts(bench, sizes, step);
         else
             time_chunk_experts(bench, sizes, step);

@@ -97,12 +97,18 @@ static struct step_plan plan_step(const struct trial *trial, struct progress *pr
     return plan;
 }
 
+/* A trial divides its rows freely, and then runs each part as the kind of step that can hold it. */
+static enum step_kind kind_for(const struct trial *trial, int rows)
+{
+    return rows <= MAX_DECODE_ROWS && !trial->only_chunks ? STEP_DECODE : STEP_PREFILL;
+}
+
 /* A decode step is described by its segments alone, and a chunk by the step alone. */
 static void describe_step(struct trial *trial, const struct segment segments[MAX_DECODE_ROWS], int rows)
 {
     wait_for_device(trial);
-    const bool is_chunk = rows > MAX_DECODE_ROWS || trial->only_chunks;
-    trial->step.kind = is_chunk ? STEP_PREFILL : STEP_DECODE;
+    trial->step.kind = kind_for(trial, rows);
+    const bool is_chunk = trial->step.kind == STEP_PREFILL;
     trial->step.rows = rows;
     trial->step.most_segments = trial->schedule == SCHEDULE_ALONE ? 1 : TRIAL_SEQUENCES;
     trial->step.chunk = is_chunk ? segments[0] : (struct segment){0};

@@ -22,7 +22,7 @@ struct fixture {
     struct segment segment;
 };
 
-static int open_rig(void **state)
+static int open_devices(void **state)
 {
     struct fixture *fixture = *state = test_calloc(1, sizeof *fixture);
     struct error err;
@@ -35,7 +35,7 @@ static int open_rig(void **state)
     return 0;
 }
 
-static int close_rig(void **state)
+static int close_devices(void **state)
 {
     struct fixture *fixture = *state;
     for (int i = 0; i < fixture->block_count; i++)
@@ -456,17 +456,19 @@ static void a_chunk_product_does_not_depend_on_its_pieces(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(dense_attention_matches_the_formula, open_rig, close_rig),
-        cmocka_unit_test_setup_teardown(sparse_attention_reads_its_blocks_and_the_tail, open_rig, close_rig),
-        cmocka_unit_test_setup_teardown(the_indexer_breaks_ties_towards_earlier_blocks, open_rig, close_rig),
-        cmocka_unit_test_setup_teardown(routing_survives_ties_and_nan, open_rig, close_rig),
-        cmocka_unit_test_setup_teardown(the_cache_saturates, open_rig, close_rig),
-        cmocka_unit_test_setup_teardown(quantised_attention_matches_the_formula, open_rig, close_rig),
-        cmocka_unit_test_setup_teardown(q4_0_keeps_the_extreme_of_either_sign, open_rig, close_rig),
-        cmocka_unit_test_setup_teardown(a_join_has_a_row_for_each_stream, open_rig, close_rig),
-        cmocka_unit_test_setup_teardown(recurrent_state_does_not_depend_on_the_steps, open_rig, close_rig),
-        cmocka_unit_test_setup_teardown(a_chunk_product_does_not_depend_on_its_pieces, open_rig, close_rig),
-        cmocka_unit_test_setup_teardown(an_expert_equals_its_three_products, open_rig, close_rig),
+        cmocka_unit_test_setup_teardown(dense_attention_matches_the_formula, open_devices, close_devices),
+        cmocka_unit_test_setup_teardown(sparse_attention_reads_its_blocks_and_the_tail, open_devices, close_devices),
+        cmocka_unit_test_setup_teardown(the_indexer_breaks_ties_towards_earlier_blocks, open_devices, close_devices),
+        cmocka_unit_test_setup_teardown(routing_survives_ties_and_nan, open_devices, close_devices),
+        cmocka_unit_test_setup_teardown(the_cache_saturates, open_devices, close_devices),
+        cmocka_unit_test_setup_teardown(quantised_attention_matches_the_formula, open_devices, close_devices),
+        cmocka_unit_test_setup_teardown(q4_0_keeps_the_extreme_of_either_sign, open_devices, close_devices),
+        cmocka_unit_test_setup_teardown(a_join_has_a_row_for_each_stream, open_devices, close_devices),
+        cmocka_unit_test_setup_teardown(recurrent_state_does_not_depend_on_the_steps, open_devices, close_devices),
+        cmocka_unit_test_setup_teardown(a_chunk_product_does_not_depend_on_its_pieces, open_devices, close_devices),
+        cmocka_unit_test_setup_teardown(an_expert_equals_its_three_products, open_devices, close_devices),
     };
+    for (enum cpu_tier tier = cpu_best_tier() + 1; tier < CPU_TIER_COUNT; tier++)
+        print_message("SKIP %s: this CPU has no %s\n", cpu_tier_name(tier), cpu_tier_name(tier));
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,34 +1,11 @@
 #include "device/cpu/kernels.h"
 
-#include <cpuid.h>
-
 #include "device/cpu/tiers.h"
 
 const char *cpu_tier_name(enum cpu_tier tier)
 {
     static const char *const names[CPU_TIER_COUNT] = {"reference", "avx2", "avx512"};
     return names[tier];
-}
-
-/* Not every compiler's __builtin_cpu_supports knows this one. */
-static bool has_f16c(void)
-{
-    unsigned eax, ebx, ecx, edx;
-    return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
-}
-
-enum cpu_tier cpu_best_tier(void)
-{
-    const bool avx2 =
-        __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2") && has_f16c();
-    const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-                        __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vbmi") &&
-                        __builtin_cpu_supports("avx512vbmi2") && __builtin_cpu_supports("avx512bitalg") &&
-                        __builtin_cpu_supports("gfni");
-    if (!avx2)
-        return CPU_REFERENCE;
-    return avx512 ? CPU_AVX512 : CPU_AVX2;
 }
 
 bool cpu_tier_parse(const char *name, enum cpu_tier *tier, struct error *err)
@@ -51,7 +28,10 @@ bool cpu_tier_parse(const char *name, enum cpu_tier *tier, struct error *err)
 
 void cpu_kernels_init(struct cpu_kernels *kernels, enum cpu_tier tier)
 {
-    static const struct cpu_kernels *const tiers[CPU_TIER_COUNT] = {&cpu_reference_kernels, &cpu_avx2_kernels,
-                                                                    &cpu_avx512_kernels};
-    *kernels = *tiers[tier];
+    *kernels = *cpu_tiers[tier].kernels;
+}
+
+const struct cpu_loops *cpu_tier_loops(enum cpu_tier tier)
+{
+    return cpu_tiers[tier].loops;
 }

@@ -36,11 +36,13 @@ typedef void q8_product_fn(const struct matrix *weights, const struct read_ahead
                            const struct q8_span *const *inputs, float *const *outputs, int count);
 typedef void f32_product_fn(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count);
 
+#define FEW_INPUTS 8
+
 struct cpu_kernels {
     q8_product_fn *q8_product; /* the quantised types */
 
-    /* Any type. Both give the same bits; the second is faster for many inputs. */
-    f32_product_fn *f32_decode, *f32_chunk;
+    /* Any type. Both take any count and give the same bits; the first is faster up to FEW_INPUTS. */
+    f32_product_fn *f32_few, *f32_many;
 
     void (*quantize)(const float *values, int width, struct q8_span *spans);
 
@@ -49,3 +51,6 @@ struct cpu_kernels {
 };
 
 void cpu_kernels_init(struct cpu_kernels *kernels, enum cpu_tier tier);
+
+/* The tier's other loops: see ops/loops.h. */
+const struct cpu_loops *cpu_tier_loops(enum cpu_tier tier);

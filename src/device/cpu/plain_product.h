@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/numbers.h"
-#include "device/cpu/tiers.h"
+#include "device/cpu/kernels.h"
 
 static inline float plain_tree(const float t[8])
 {

@@ -1,12 +1,15 @@
-/* The table of each tier. Only cpu_kernels_init hands them out. */
+/* The tiers of this build. The processor's folder, x86/ or else generic/, lists them and defines cpu_best_tier. */
 #pragma once
 
 #include "device/cpu/kernels.h"
 
-extern const struct cpu_kernels cpu_reference_kernels, cpu_avx2_kernels, cpu_avx512_kernels;
+struct tier_tables {
+    const struct cpu_kernels *kernels;
+    const struct cpu_loops *loops;
+};
 
-/* A q8_product_fn for few inputs, which reads in address order. It returns false for what it leaves to the tiles:
- * whatever they do faster, and rows that are very long or no whole number of half spans. */
-typedef bool row_product_fn(const struct matrix *weights, const struct read_ahead *ahead,
-                            const struct q8_span *const *inputs, float *const *outputs, int count);
-row_product_fn cpu_avx2_row_product, cpu_avx512_pair_product;
+/* Both are NULL for another processor's tier. */
+extern const struct tier_tables cpu_tiers[CPU_TIER_COUNT];
+
+extern const struct cpu_kernels cpu_reference_kernels;
+extern const struct cpu_loops cpu_loops_reference;

@@ -3,7 +3,7 @@
 #include "device/cuda/layer_kernels.h"
 #include "device/cuda/product_launches.h"
 
-/* Window blocks are small, so that several share a multiprocessor and one computes while the others wait for memory.
+/* Decode blocks are small, so that several share a multiprocessor and one computes while the others wait for memory.
  * A team's share of a tile grows with the work, up to limits that keep those blocks within the shared memory. */
 #define BLOCK_TEAMS 16
 #define MULTIPROCESSOR_TEAMS 120
@@ -29,7 +29,7 @@ static struct tiling tiling_of(const struct matrix *weights, int rows, int input
         .sweep = sweep_for(weights->cols),
         .weight_bytes = ROUND_UP(rows * weights->row_bytes, COPY_BYTES) + COPY_BYTES,
         .value_bytes = ROUND_UP(inputs * span_count(weights->cols) * (rows + 1) * (int)sizeof(float), COPY_BYTES),
-        .codebook_bytes = codebook_bytes(weights->type),
+        .codebook_bytes = quant_codebook_bytes(weights->type),
     };
 }
 

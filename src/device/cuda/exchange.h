@@ -2,12 +2,13 @@
  *
  * For each layer the GPU routes, looks the picks up in a table of places, and posts them and their input to host
  * memory. If there are misses it waits for orders, which send each over the link or leave it to the CPU. It computes
- * the hits together with the first kind, and then collects the second. */
+ * the hits together with the first kind, and then collects the second.
+ *
+ * So a layer's *post* holds the GPU's request (the picks) and the host's reply (an *order* for each miss). The
+ * *mailbox* holds their payload: the experts' input on its way to the CPU, and the CPU's results on their way back. */
 #pragma once
 
 #include "device/cuda/expert_jobs.h"
-
-#define MAX_DECODE_PICKS (MAX_DECODE_ROWS * MAX_USED_EXPERTS)
 
 #define COLLECT_THREADS 320
 #define COLLECT_GROUPS 2
@@ -44,6 +45,8 @@ struct layer_post {
     uint32_t pace_nanoseconds; /* the fetch may not end sooner */
     uint32_t gap_after[14];
 };
+static_assert(offsetof(struct layer_post, orders) % 64 == 0 && sizeof(struct layer_post) % 64 == 0,
+              "the gaps must fill the cache lines");
 
 /* In host memory, used by one layer at a time. */
 struct mailbox {
@@ -59,6 +62,7 @@ struct exchange_state {
     uint64_t fetch_start;                /* 0 if nothing is fetched */
     uint32_t failed;                     /* after one timeout nothing waits again */
 };
+static_assert(MAX_USED_EXPERTS <= 32, "cpu_ranks has a bit for each of a row's picks");
 
 struct exchange_op {
     int rows;

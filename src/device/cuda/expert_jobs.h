@@ -3,6 +3,9 @@
 
 #include "device/operations.h"
 
+#define MAX_DECODE_PICKS (MAX_DECODE_ROWS * MAX_USED_EXPERTS)
+static_assert(MAX_DECODE_PICKS <= UINT8_MAX + 1, "expert_job.picks holds the number of a pick in a byte");
+
 /* One expert and some of the picks that chose it. A job without a slot is skipped, at almost no cost. */
 struct expert_job {
     uint8_t *slot;

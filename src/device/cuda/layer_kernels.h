@@ -73,6 +73,7 @@ struct prepare_heads_args {
 #define SCORE_WIDTH 128
 #define SCORE_THREADS 128 /* and the keys that a block holds at once */
 #define SCORE_ROWS 32     /* of a block */
+static_assert(MAX_DECODE_ROWS <= SCORE_ROWS, "one block scores a whole segment of a decode step");
 
 /* A row's queries in f16, padded so that neighbouring rows fall in different banks. */
 ANY_DEVICE int score_query_bytes(int heads)

@@ -9,8 +9,6 @@ bool product_is_regular(const struct matrix *weights, const struct activations *
 bool product_suits_decode(const struct gpu *gpu, const struct step *step, const struct matrix *weights,
                           const struct activations *input);
 
-int codebook_bytes(enum quant_type type);
-
 /* Without its batches. */
 struct batched_product expert_product(const struct expert_shape *shape, enum expert_part part, struct activations input,
                                       float *output);

@@ -27,44 +27,12 @@ bool product_is_regular(const struct matrix *weights, const struct activations *
     return weights->cols % VECTOR_VALUES == 0 && is_vector_aligned(weights->data) && is_vector_aligned(input->values);
 }
 
-int codebook_bytes(enum quant_type type)
-{
-    switch (type) {
-    case QUANT_IQ3_XXS:
-        return 256 * 4;
-    case QUANT_IQ3_S:
-    case QUANT_IQ2_XXS:
-        return 256 * 8;
-    case QUANT_IQ2_XS:
-        return 512 * 8;
-    case QUANT_IQ2_S:
-        return 1024 * 8;
-    case QUANT_IQ1_S:
-    case QUANT_IQ1_M:
-        return 2048 * 8;
-    default:
-        return 0;
-    }
-}
-
-static enum scaling scaling_of(enum quant_type type)
-{
-    const struct quant_traits *traits = quant_traits(type);
-    if (traits->block_values < SPAN_VALUES)
-        return traits->has_minima ? FLOAT_SCALES_MINIMA : FLOAT_SCALES;
-    if (traits->has_minima)
-        return type == QUANT_Q2_K ? HALF_SUB_MINIMA : GROUP_SUB_MINIMA;
-    const bool has_half_scales =
-        type == QUANT_Q3_K || type == QUANT_Q6_K || type == QUANT_IQ2_XS || type == QUANT_IQ2_S || type == QUANT_IQ1_M;
-    return has_half_scales ? HALF_SUB_SCALES : GROUP_SUB_SCALES;
-}
-
 /* A span keeps its alignment in shared memory, and later makes way for its unpacked form. */
 static struct chunk_layout layout_of(enum quant_type type)
 {
     const int span_bytes = (int)quant_row_bytes(type, SPAN_VALUES);
     const int pieces = DIVIDE_UP(span_bytes + COPY_BYTES - 1, COPY_BYTES) | 1;
-    return (struct chunk_layout){span_bytes, MAX(pieces * COPY_BYTES, UNPACKED_PITCH), codebook_bytes(type)};
+    return (struct chunk_layout){span_bytes, MAX(pieces * COPY_BYTES, UNPACKED_PITCH), quant_codebook_bytes(type)};
 }
 
 static int tile_count(const struct batched_product *job, int tile_rows)
@@ -136,7 +104,7 @@ static void launch_quantized_chunk(struct gpu *gpu, struct batched_product *job)
         [HALF_SUB_MINIMA] = {"multiply_half_sub_minima", 0},
     };
     const enum quant_type type = job->op.products[0].weights.type;
-    const enum scaling kind = scaling_of(type);
+    const enum scaling kind = SCALING_OF(quant_traits(type)->scaling, quant_traits(type)->has_minima);
     job->layout = layout_of(type);
     struct launch launch = batched_launch(kernels[kind].name, job, CHUNK_TILE_ROWS, CHUNK_THREADS);
     launch.shared_bytes = CHUNK_TILE_ROWS * (sizeof(void *) + job->layout.row_pitch) + BATCH_INPUTS * INPUT_PITCH +

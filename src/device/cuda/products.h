@@ -1,6 +1,6 @@
 /* The arguments of the kernels that multiply matrices, and the sizes on which they and the host agree.
  *
- * There are three families. Window kernels copy a tile of whole weight rows to shared memory and are bound by
+ * There are three families. Decode kernels copy a tile of whole weight rows to shared memory and are bound by
  * bandwidth. Chunk kernels use the tensor cores. The plain kernel takes whatever is left, in the f32 order. */
 #pragma once
 
@@ -14,7 +14,7 @@
 /* Only the plain kernel reads float rows that are not aligned vectors of this length. */
 #define VECTOR_VALUES 8
 
-/* How a decode step kernel cuts a matrix. A block takes `rows` of it. Each span has `sweep` teams, which go down the
+/* How a decode kernel cuts a matrix. A block takes `rows` of it. Each span has `sweep` teams, which go down the
  * tile that many rows at a time, so that a team keeps the same activations in its registers. */
 struct tiling {
     int rows, sweep;
@@ -59,15 +59,16 @@ struct decode_experts {
 /* A float chunk kernel takes this many columns at a time. */
 #define SLICE_VALUES 64
 
-/* All that the inner loop of a quantised chunk kernel needs to know of a type. Each kind has a kernel of its own, so
- * that the needs of one do not cost the others their registers. */
+/* All that the inner loop of a quantised chunk kernel needs to know of a type: its enum quant_scaling, without or
+ * with minima. Each kind has a kernel of its own, so that the needs of one do not cost the others their registers. */
+#define SCALING_OF(type_scaling, has_minima) ((enum scaling)(2 * (type_scaling) + (has_minima)))
 enum scaling {
-    FLOAT_SCALES,        /* a float for each group */
-    FLOAT_SCALES_MINIMA, /* and a minimum */
-    GROUP_SUB_SCALES,    /* a float for the span, and an integer for each group */
-    GROUP_SUB_MINIMA,    /* and minima likewise: Q4_K and Q5_K */
-    HALF_SUB_SCALES,     /* an integer for each half of a group */
-    HALF_SUB_MINIMA      /* and minima likewise: Q2_K */
+    FLOAT_SCALES = 2 * SCALE_PER_GROUP,
+    FLOAT_SCALES_MINIMA,
+    GROUP_SUB_SCALES = 2 * SUB_SCALE_PER_GROUP,
+    GROUP_SUB_MINIMA,
+    HALF_SUB_SCALES = 2 * SUB_SCALE_PER_HALF,
+    HALF_SUB_MINIMA
 };
 
 /* The shared memory of a quantised chunk kernel: the address and a span of each row of the tile, a span of each input,

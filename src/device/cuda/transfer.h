@@ -1,5 +1,5 @@
 /* Many scattered copies in one launch. Kernels read page-locked memory as fast as the copy engine does, and pay nothing
- * for each piece, so experts cross the link equally fast from the arena and from a mapped file. */
+ * for each piece, so experts cross the link equally fast from a pinned store and from a mapped file. */
 #pragma once
 
 #include "device/operations.h"

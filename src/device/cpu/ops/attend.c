@@ -8,6 +8,10 @@
 #define TILE_KEYS TILE_COLUMNS
 #define MIN_PART_KEYS 128
 
+/* A chunk this short would leave most lanes and threads idle, so it takes the way of a decode step. */
+#define SHORT_CHUNK_ROWS 8
+static_assert(SHORT_CHUNK_ROWS <= MAX_DECODE_ROWS, "attend_op.parts has room for the rows of a decode step");
+
 /* The positions that one row attends to: its chosen blocks, then everything from `tail` on. */
 struct key_list {
     int sequence;
@@ -76,7 +80,7 @@ static float *part_of(const struct attend_op *op, int row, int head, int part)
     return op->parts + (((size_t)row * op->heads + head) * ATTEND_PARTS + part) * (op->head_width + PART_EXTRA);
 }
 
-static void load_tile(const struct job *job, float *tile, size_t cache, const struct key_list *list, int kv_head,
+static void load_tile(const struct cpu_job *job, float *tile, size_t cache, const struct key_list *list, int kv_head,
                       int first, int count)
 {
     const struct attend_plan *plan = job->op;
@@ -89,7 +93,8 @@ static void load_tile(const struct job *job, float *tile, size_t cache, const st
 }
 
 /* Turns a head's scores for `count` keys into weights, and fades what it has summed if they raise its maximum. */
-static void weigh_scores(const struct job *job, const struct group_softmax *softmax, int head, float *scores, int count)
+static void weigh_scores(const struct cpu_job *job, const struct group_softmax *softmax, int head, float *scores,
+                         int count)
 {
     const struct attend_plan *plan = job->op;
     float maximum = softmax->maxima[head];
@@ -113,7 +118,7 @@ static size_t group_scratch_values(const struct attend_plan *plan)
 }
 
 /* Runs one row's heads of one group over keys [first, end) of its list. The result lies in the scratch memory. */
-static struct group_softmax attend_group(const struct job *job, const struct key_list *list, int row, int kv_head,
+static struct group_softmax attend_group(const struct cpu_job *job, const struct key_list *list, int row, int kv_head,
                                          int first, int end, float *scratch)
 {
     const struct attend_plan *plan = job->op;
@@ -151,7 +156,7 @@ static struct group_softmax attend_group(const struct job *job, const struct key
 }
 
 /* An item is one part of the keys of one group of one row. The rows of a part run one after another, on cached keys. */
-static void attend_part(const struct job *job, int item, float *scratch)
+static void attend_part(const struct cpu_job *job, int item, float *scratch)
 {
     const struct attend_plan *plan = job->op;
     const struct attend_op *op = plan->op;
@@ -170,7 +175,7 @@ static void attend_part(const struct job *job, int item, float *scratch)
     }
 }
 
-static void join_part(const struct job *job, struct head_softmax *whole, struct head_softmax part)
+static void join_part(const struct cpu_job *job, struct head_softmax *whole, struct head_softmax part)
 {
     const struct attend_plan *plan = job->op;
     const int width = plan->op->head_width;
@@ -183,7 +188,7 @@ static void join_part(const struct job *job, struct head_softmax *whole, struct 
 }
 
 /* An item is one head of one row. */
-static void join_parts(const struct job *job, int item, float *scratch)
+static void join_parts(const struct cpu_job *job, int item, float *scratch)
 {
     (void)scratch;
     const struct attend_plan *plan = job->op;
@@ -222,7 +227,7 @@ static size_t sparse_scratch_values(const struct attend_plan *plan)
 }
 
 /* An item is one group of one row. */
-static void attend_sparse_row(const struct job *job, int item, float *scratch)
+static void attend_sparse_row(const struct cpu_job *job, int item, float *scratch)
 {
     const struct attend_plan *plan = job->op;
     const struct attend_op *op = plan->op;
@@ -261,7 +266,7 @@ static int query_tiles(const struct attend_plan *plan)
 }
 
 /* The last rows come first: they take longest, and the threads should end together. */
-static struct query_tile find_queries(const struct job *job, int item)
+static struct query_tile find_queries(const struct cpu_job *job, int item)
 {
     const struct attend_plan *plan = job->op;
     const struct attend_op *op = plan->op;
@@ -300,7 +305,7 @@ static size_t tile_scratch_values(const struct attend_plan *plan)
 
 /* Queries and sums are [width][TILE_COLUMNS], so neither keys nor values need transposing, and the softmax never adds
  * across lanes. */
-static void attend_queries(const struct job *job, int item, float *scratch)
+static void attend_queries(const struct cpu_job *job, int item, float *scratch)
 {
     const struct attend_plan *plan = job->op;
     const struct attend_op *op = plan->op;
@@ -376,5 +381,8 @@ void cpu_attend(struct device *device, const struct step *step, const struct att
         .group = op->heads / op->kv_heads,
         .padded = ROUND_UP(op->head_width, TILE_COLUMNS),
     };
-    (step->rows <= MAX_DECODE_ROWS ? attend_decode : attend_chunk)(device, step, &plan);
+    if (step->kind == STEP_DECODE || step->rows <= SHORT_CHUNK_ROWS)
+        attend_decode(device, step, &plan);
+    else
+        attend_chunk(device, step, &plan);
 }

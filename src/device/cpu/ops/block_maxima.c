@@ -3,7 +3,7 @@
 #include "device/cpu/ops/ops.h"
 
 /* An item is one block of one row. */
-static void find_maximum(const struct job *job, int item, float *scratch)
+static void find_maximum(const struct cpu_job *job, int item, float *scratch)
 {
     (void)scratch;
     const struct block_maxima_op *op = job->op;

@@ -27,19 +27,19 @@ void cpu_store_head(const struct cpu *cpu, enum kv_format format, void *stored, 
         memcpy(stored, input, width * sizeof *input);
 }
 
-void cpu_find_turns(struct turns *turns, const struct rope *rope, int position)
+void cpu_find_angles(struct rope_angles *angles, const struct rope *rope, int position)
 {
     for (int i = 0; i < rope->pairs; i++)
-        sincosf((float)position * rope->frequencies[i], &turns->sines[i], &turns->cosines[i]);
+        sincosf((float)position * rope->frequencies[i], &angles->sines[i], &angles->cosines[i]);
 }
 
-void cpu_turn_head(float *head, const struct rope *rope, const struct turns *turns)
+void cpu_rotate_head(float *head, const struct rope *rope, const struct rope_angles *angles)
 {
     const int stride = rope->interleaved ? 2 : 1, partner = rope->interleaved ? 1 : rope->pairs;
     for (int i = 0; i < rope->pairs; i++, head += stride) {
         const float x = head[0], y = head[partner];
-        head[0] = x * turns->cosines[i] - y * turns->sines[i];
-        head[partner] = x * turns->sines[i] + y * turns->cosines[i];
+        head[0] = x * angles->cosines[i] - y * angles->sines[i];
+        head[partner] = x * angles->sines[i] + y * angles->cosines[i];
     }
 }
 
@@ -51,8 +51,8 @@ static float whole_inverse_rms(const struct cpu *cpu, const struct head_set *set
     return 1.0F / sqrtf(squares / (float)(set->heads * set->head_width) + epsilon);
 }
 
-static void prepare_set(const struct job *job, const struct head_set *set, size_t row, const struct turns *turns,
-                        float *scratch)
+static void prepare_set(const struct cpu_job *job, const struct head_set *set, size_t row,
+                        const struct rope_angles *angles, float *scratch)
 {
     const struct prepare_heads_op *op = job->op;
     const struct cpu *cpu = job->cpu;
@@ -70,19 +70,19 @@ static void prepare_set(const struct job *job, const struct head_set *set, size_
         else
             cpu_normalize(cpu, output, input, set->norm, width, op->epsilon);
         if (set->rotate)
-            cpu_turn_head(output, &op->rope, turns);
+            cpu_rotate_head(output, &op->rope, angles);
         if (!set->output)
             cpu_store_head(cpu, pages->format, stored_head(pages, set->cache, place, head, width), output, width);
     }
 }
 
-static void prepare_row(const struct job *job, int row, float *scratch)
+static void prepare_row(const struct cpu_job *job, int row, float *scratch)
 {
     const struct prepare_heads_op *op = job->op;
-    struct turns turns;
-    cpu_find_turns(&turns, &op->rope, place_of_row(job->step, row).position);
+    struct rope_angles angles;
+    cpu_find_angles(&angles, &op->rope, place_of_row(job->step, row).position);
     for (int i = 0; i < op->count; i++)
-        prepare_set(job, &op->sets[i], row, &turns, scratch);
+        prepare_set(job, &op->sets[i], row, &angles, scratch);
 }
 
 void cpu_prepare_heads(struct device *device, const struct step *step, const struct prepare_heads_op *op)

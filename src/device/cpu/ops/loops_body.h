@@ -292,18 +292,17 @@ static void widen_q8(float *output, const struct q8_group *groups, int width)
     for (int i = 0; i < width; i += GROUP_VALUES, groups++) {
         const vector unit = vector_splat_half(groups->scale);
         for (int half = 0; half < GROUP_VALUES; half += 16)
-            store_scaled_codes(output + i + half, unit, _mm_loadu_si128((const __m128i *)(groups->codes + half)));
+            store_scaled_codes(output + i + half, unit, load_sixteen_bytes(groups->codes + half));
     }
 }
 
 static void widen_q4(float *output, const struct q4_group *groups, int width)
 {
-    const __m128i mask = _mm_set1_epi8(15), bias = _mm_set1_epi8(8);
     for (int i = 0; i < width; i += GROUP_VALUES, groups++) {
         const vector unit = vector_splat_half(groups->scale);
-        const __m128i pairs = _mm_loadu_si128((const __m128i *)groups->pairs);
-        store_scaled_codes(output + i, unit, _mm_sub_epi8(pairs & mask, bias));
-        store_scaled_codes(output + i + 16, unit, _mm_sub_epi8(_mm_srli_epi16(pairs, 4) & mask, bias));
+        const sixteen_bytes pairs = load_sixteen_bytes(groups->pairs);
+        store_scaled_codes(output + i, unit, (pairs & 15) - 8);
+        store_scaled_codes(output + i + 16, unit, (pairs >> 4) - 8);
     }
 }
 

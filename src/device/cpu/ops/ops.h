@@ -19,7 +19,7 @@ struct cpu {
 };
 
 /* What the items of a job see. */
-struct job {
+struct cpu_job {
     const struct cpu *cpu;
     const struct step *step;
     const void *op;
@@ -28,7 +28,7 @@ struct job {
 };
 
 struct work {
-    void (*function)(const struct job *job, int item, float *scratch);
+    void (*function)(const struct cpu_job *job, int item, float *scratch);
     int items;
     size_t item_values; /* about how many values an item reads; small items are run together, on one thread if few */
     size_t scratch_values;
@@ -71,12 +71,12 @@ void cpu_load_head(const struct cpu *cpu, enum kv_format format, float *output, 
 void cpu_store_head(const struct cpu *cpu, enum kv_format format, void *stored, const float *input, int width);
 
 /* A rope's angles at one position. */
-struct turns {
+struct rope_angles {
     float cosines[MAX_HEAD_WIDTH / 2], sines[MAX_HEAD_WIDTH / 2];
 };
 
-void cpu_find_turns(struct turns *turns, const struct rope *rope, int position);
-void cpu_turn_head(float *head, const struct rope *rope, const struct turns *turns);
+void cpu_find_angles(struct rope_angles *angles, const struct rope *rope, int position);
+void cpu_rotate_head(float *head, const struct rope *rope, const struct rope_angles *angles);
 
 static inline bool attends_to_all(const struct selection *selection, int position)
 {

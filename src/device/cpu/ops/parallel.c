@@ -7,7 +7,7 @@
 #define TASK_VALUES 32768
 
 struct shared_work {
-    struct job job;
+    struct cpu_job job;
     struct work work;
     int task_items, tasks;
 };
@@ -24,7 +24,7 @@ static void run_items(void *context, int task, int thread)
         run_first = task;
         run_end = task + 1;
     }
-    struct job job = shared->job;
+    struct cpu_job job = shared->job;
     job.thread = thread;
     job.run_first = run_first * shared->task_items;
     job.run_end = MIN(run_end * shared->task_items, shared->work.items);

@@ -51,7 +51,7 @@ static void multiply_piece(const struct cpu *cpu, const struct matrix *weights, 
     if (is_q8_product(weights, operands->input)) {
         kernels->q8_product(weights, &ahead, operands->spans, operands->outputs, operands->count);
     } else {
-        f32_product_fn *product = operands->count <= MAX_DECODE_ROWS ? kernels->f32_decode : kernels->f32_chunk;
+        f32_product_fn *product = operands->count <= FEW_INPUTS ? kernels->f32_few : kernels->f32_many;
         product(weights, operands->values, operands->outputs, operands->count);
     }
 }
@@ -78,7 +78,7 @@ struct multiply_plan {
     int input_blocks;
 };
 
-static void multiply_item(const struct job *job, int item, float *scratch)
+static void multiply_item(const struct cpu_job *job, int item, float *scratch)
 {
     (void)scratch;
     const struct multiply_plan *plan = job->op;
@@ -145,7 +145,7 @@ static struct matrix expert_piece(const struct experts_plan *plan, enum expert_p
 }
 
 /* What this thread reads first of the down matrices: `up` leads up to its beginning, and `gate` to what follows. */
-static const uint8_t *first_down_bytes(const struct job *job, enum expert_part part)
+static const uint8_t *first_down_bytes(const struct cpu_job *job, enum expert_part part)
 {
     const struct experts_plan *plan = job->op;
     const int item = pool_run_start(job->cpu->pool, plan->down.items, job->thread);
@@ -159,7 +159,7 @@ static const uint8_t *first_down_bytes(const struct job *job, enum expert_part p
 }
 
 /* A thread goes through its pieces of one expert, then through those of the next, and at last turns to `down`. */
-static void multiply_expert(const struct job *job, enum expert_part part, int item, const struct operands *operands)
+static void multiply_expert(const struct cpu_job *job, enum expert_part part, int item, const struct operands *operands)
 {
     const struct experts_plan *plan = job->op;
     const int pieces = division_of(plan, part)->pieces, end = MIN(job->run_end, (item / pieces + 1) * pieces);
@@ -173,7 +173,7 @@ static void multiply_expert(const struct job *job, enum expert_part part, int it
     multiply_piece(job->cpu, &weights, ahead, operands);
 }
 
-static void hidden_item(const struct job *job, int item, float *up_rows)
+static void hidden_item(const struct cpu_job *job, int item, float *up_rows)
 {
     const struct experts_plan *plan = job->op;
     const struct experts_op *op = plan->op;
@@ -198,7 +198,7 @@ static void hidden_item(const struct job *job, int item, float *up_rows)
             cpu_quantize_row(job->cpu, &op->hidden, task->first + i);
 }
 
-static void down_item(const struct job *job, int item, float *scratch)
+static void down_item(const struct cpu_job *job, int item, float *scratch)
 {
     (void)scratch;
     const struct experts_plan *plan = job->op;

@@ -29,7 +29,7 @@ static void move_history(const struct convolve_op *op, int rows, int first, int 
 }
 
 /* An item is some channels of one segment. */
-static void convolve_channels(const struct job *job, int item, float *scratch)
+static void convolve_channels(const struct cpu_job *job, int item, float *scratch)
 {
     const int segments = step_segment_count(job->step);
     const struct segment segment = step_segment(job->step, item % segments);
@@ -76,7 +76,7 @@ static float inverse_length(const struct cpu_loops *loops, const float *head, in
 
 /* An item is one strip of one segment. A head's state is stored strip after strip: the columns are independent, and a
  * strip stays in the first cache, as does the copy that a tentative step advances. */
-static void delta_strip(const struct job *job, int item, float *scratch)
+static void delta_strip(const struct cpu_job *job, int item, float *scratch)
 {
     const struct delta_op *op = job->op;
     const struct cpu_loops *loops = job->cpu->loops;

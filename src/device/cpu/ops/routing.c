@@ -19,7 +19,7 @@ static void pick_experts(const struct route_op *op, const float *logits, int32_t
     }
 }
 
-static void route_row(const struct job *job, int row, float *scratch)
+static void route_row(const struct cpu_job *job, int row, float *scratch)
 {
     (void)scratch;
     const struct route_op *op = job->op;
@@ -40,7 +40,7 @@ void cpu_route(struct device *device, const struct step *step, const struct rout
     cpu_parallel(device, step, op, (struct work){route_row, step->rows, (size_t)op->expert_count * 8, 0});
 }
 
-static void combine_row(const struct job *job, int row, float *scratch)
+static void combine_row(const struct cpu_job *job, int row, float *scratch)
 {
     (void)scratch;
     const struct combine_op *op = job->op;

@@ -19,7 +19,7 @@ void cpu_normalize(const struct cpu *cpu, float *output, const float *input, con
     cpu->loops->scale(output, inverse_rms(cpu, input, width, epsilon), input, weights, width);
 }
 
-static void residual_row(const struct job *job, int row, float *scratch)
+static void residual_row(const struct cpu_job *job, int row, float *scratch)
 {
     (void)scratch;
     const struct residual_op *op = job->op;
@@ -46,7 +46,7 @@ void cpu_residual(struct device *device, const struct step *step, const struct r
     cpu_parallel(device, step, op, (struct work){residual_row, step->rows, (size_t)2 * op->streams * op->width, 0});
 }
 
-static void activate_row(const struct job *job, int row, float *scratch)
+static void activate_row(const struct cpu_job *job, int row, float *scratch)
 {
     (void)scratch;
     const struct activate_op *op = job->op;
@@ -63,7 +63,7 @@ void cpu_activate(struct device *device, const struct step *step, const struct a
         cpu_multiply(device, step, &(struct multiply_op){op->output, 1, {op->product}});
 }
 
-static void mix_row(const struct job *job, int row, float *gated)
+static void mix_row(const struct cpu_job *job, int row, float *gated)
 {
     const struct mix_op *op = job->op;
     const int width = op->output.width;
@@ -84,7 +84,7 @@ void cpu_mix(struct device *device, const struct step *step, const struct mix_op
 }
 
 /* An item is one stream of one row. */
-static void ngram_gate_stream(const struct job *job, int item, float *scratch)
+static void ngram_gate_stream(const struct cpu_job *job, int item, float *scratch)
 {
     const struct ngram_gate_op *op = job->op;
     const struct cpu *cpu = job->cpu;
@@ -109,7 +109,7 @@ void cpu_ngram_gate(struct device *device, const struct step *step, const struct
 }
 
 /* An item is one stream of one row. */
-static void join_stream(const struct job *job, int item, float *scratch)
+static void join_stream(const struct cpu_job *job, int item, float *scratch)
 {
     (void)scratch;
     const struct join_op *op = job->op;
@@ -127,7 +127,7 @@ void cpu_join(struct device *device, const struct step *step, const struct join_
     cpu_parallel(device, step, op, (struct work){join_stream, step->rows * op->streams, (size_t)4 * op->width, 0});
 }
 
-static void gate_heads_row(const struct job *job, int row, float *scratch)
+static void gate_heads_row(const struct cpu_job *job, int row, float *scratch)
 {
     (void)scratch;
     const struct gate_heads_op *op = job->op;

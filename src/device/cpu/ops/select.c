@@ -41,7 +41,7 @@ static uint8_t *stored_key(const struct step *step, const struct select_op *op, 
 }
 
 /* An item is a segment. */
-static void add_block_keys(const struct job *job, int item, float *scratch)
+static void add_block_keys(const struct cpu_job *job, int item, float *scratch)
 {
     const struct select_op *op = job->op;
     const struct step *step = job->step;
@@ -58,15 +58,15 @@ static void add_block_keys(const struct job *job, int item, float *scratch)
         job->cpu->loops->scale(key, 1.0F / (float)tokens, sum, NULL, width);
         memset(sum, 0, width * sizeof *sum);
         cpu_normalize(job->cpu, key, key, op->key_norm, width, op->epsilon);
-        struct turns turns;
-        cpu_find_turns(&turns, &op->rope, position + 1 - tokens);
-        cpu_turn_head(key, &op->rope, &turns);
+        struct rope_angles angles;
+        cpu_find_angles(&angles, &op->rope, position + 1 - tokens);
+        cpu_rotate_head(key, &op->rope, &angles);
         cpu_store_head(job->cpu, key_format(step), stored_key(step, op, segment.sequence, position / tokens), key,
                        width);
     }
 }
 
-static void score_blocks(const struct job *job, int item, float *scratch)
+static void score_blocks(const struct cpu_job *job, int item, float *scratch)
 {
     const struct select_batch *batch = job->op;
     const struct select_op *op = batch->op;
@@ -118,7 +118,7 @@ static uint32_t find_threshold(const float *scores, int count, int *wanted)
     return threshold;
 }
 
-static void choose_blocks(const struct job *job, int item, float *scratch)
+static void choose_blocks(const struct cpu_job *job, int item, float *scratch)
 {
     (void)scratch;
     const struct select_batch *batch = job->op;

@@ -14,16 +14,16 @@
 #define IQ3_S_BIAS 16
 
 /* Completes 7 signs in each byte with an eighth, which makes the count of negatives even. */
-INLINE words even_signs(words sevens)
+INLINE vec_u32 even_signs(vec_u32 sevens)
 {
-    words parity = sevens ^ sevens << 4;
+    vec_u32 parity = sevens ^ sevens << 4;
     parity ^= parity << 2;
     parity ^= parity << 1;
     return sevens | (parity & EACH_BYTE(0x80));
 }
 
 #if LANES == 16
-#include "device/cpu/simd/codebook_avx512.h"
+#include "device/cpu/x86/avx512/codebook.h"
 #else
-#include "device/cpu/simd/codebook_avx2.h"
+#include "device/cpu/x86/avx2/codebook.h"
 #endif

@@ -3,11 +3,10 @@
 
 #include "device/cpu/plain_product.h"
 #include "device/cpu/simd/types.h"
-#include "device/cpu/tiers.h"
 
 #define PREFETCH_BYTES 4096
 
-/* Tiles that share each activation that a chunk loads. */
+/* Tiles that share each activation that is loaded, where there are many inputs. */
 #define PANEL_TILES 2
 
 /* A thread mostly gets neighbouring pieces of a matrix. */
@@ -15,23 +14,23 @@ static const struct read_ahead straight_on = {.more_bytes = GIB};
 
 /* A span of a tile in f32: columns[c] holds column c of every row. */
 struct panel {
-    floats columns[SPAN_VALUES];
+    vec_f32 columns[SPAN_VALUES];
 };
 
-static void dequantize_groups(struct lane_type type, const struct lane_group *groups, int count, floats *columns)
+static void dequantize_groups(struct lane_type type, const struct lane_group *groups, int count, vec_f32 *columns)
 {
     const uint8_t rebias = (uint8_t)(128 - type.bias); /* makes any code an unsigned byte */
     for (int half = 0; half < 2 * count; half++) {
         const struct lane_group *group = &groups[half / 2];
-        floats scale = group->scale, minimum = type.has_minima ? group->minimum : (floats){0};
-        if (type.scaling != GROUP_SCALES) {
+        vec_f32 scale = group->scale, minimum = type.has_minima ? group->minimum : (vec_f32){0};
+        if (type.scaling != SCALE_PER_GROUP) {
             const int shift = half % 2 ? 0 : 16;
-            scale *= to_floats((words)((integers)(group->sub_scales << shift) >> 16));
+            scale *= to_floats((vec_u32)((vec_i32)(group->sub_scales << shift) >> 16));
             if (type.has_minima)
                 minimum *= to_floats(group->sub_minima << shift >> 16);
         }
         EACH (w, GROUP_WORDS / 2) {
-            const words codes = (words)((octets)group->codes[half % 2 * GROUP_WORDS / 2 + w] + rebias);
+            const vec_u32 codes = (vec_u32)((vec_u8)group->codes[half % 2 * GROUP_WORDS / 2 + w] + rebias);
             EACH (i, 4)
                 *columns++ = multiply_add(scale, to_floats(codes >> 8 * i & 0xff) - 128.0F, minimum);
         }
@@ -40,21 +39,21 @@ static void dequantize_groups(struct lane_type type, const struct lane_group *gr
 
 static void read_panel(const struct matrix *weights, const struct tile *tile, int first, int width, struct panel *panel)
 {
-    words raw[SPAN_VALUES];
-    floats *columns = panel->columns;
+    vec_u32 raw[SPAN_VALUES];
+    vec_f32 *columns = panel->columns;
     if (weights->type == QUANT_F32) {
         const uintptr_t ahead = tile_read(tile, 4 * first, 4 * width, raw);
         for (int w = 0; w < width; w++) {
             prefetch(ahead + w * sizeof *raw / 2, 1);
-            columns[w] = (floats)raw[w];
+            columns[w] = (vec_f32)raw[w];
         }
     } else if (quant_is_float(weights->type)) {
         const bool is_f16 = weights->type == QUANT_F16;
         const uintptr_t ahead = tile_read(tile, 2 * first, 2 * width, raw);
         for (int w = 0; w < width / 2; w++) {
             prefetch(ahead + w * sizeof *raw / 2, 1);
-            columns[2 * w] = is_f16 ? from_f16(raw[w] & 0xffff) : (floats)(raw[w] << 16);
-            columns[2 * w + 1] = is_f16 ? from_f16(raw[w] >> 16) : (floats)(raw[w] & 0xffff0000);
+            columns[2 * w] = is_f16 ? from_f16(raw[w] & 0xffff) : (vec_f32)(raw[w] << 16);
+            columns[2 * w + 1] = is_f16 ? from_f16(raw[w] >> 16) : (vec_f32)(raw[w] & 0xffff0000);
         }
     } else {
         struct raw_span span;
@@ -66,11 +65,11 @@ static void read_panel(const struct matrix *weights, const struct tile *tile, in
 }
 
 /* A span's value, with a row in each lane. */
-static floats panel_decode_value(const struct panel *panel, const float *values, int width)
+static vec_f32 panel_span_value(const struct panel *panel, const float *values, int width)
 {
-    floats trees[8];
+    vec_f32 trees[8];
     for (int l = 0; l < 8; l++) {
-        floats chains[8] = {0};
+        vec_f32 chains[8] = {0};
         for (int c = 8 * l; c < width; c += FLOAT_CHAINS)
             EACH (j, 8)
                 chains[j] = multiply_add(panel->columns[c + j], splat_float(values[c + j]), chains[j]);
@@ -79,12 +78,12 @@ static floats panel_decode_value(const struct panel *panel, const float *values,
     return tree(trees);
 }
 
-static void decode_by_tiles(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
+static void few_by_tiles(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
 {
     const struct prefetcher prefetcher = prefetcher_start(weights, &straight_on, LANES);
     for (int row = 0; row < weights->rows; row += LANES) {
         struct tile tile;
-        floats totals[TASK_PICKS];
+        vec_f32 totals[TASK_PICKS];
         tile_start(&tile, weights, &prefetcher, row);
         memset(totals, 0, count * sizeof *totals);
         for (int first = 0; first < weights->cols; first += SPAN_VALUES) {
@@ -92,13 +91,13 @@ static void decode_by_tiles(const struct matrix *weights, const float *const *in
             const int width = MIN(SPAN_VALUES, weights->cols - first);
             read_panel(weights, &tile, first, width, &panel);
             for (int i = 0; i < count; i++)
-                totals[i] += panel_decode_value(&panel, inputs[i] + first, width);
+                totals[i] += panel_span_value(&panel, inputs[i] + first, width);
         }
         tile_write(weights, row, totals, outputs, count);
     }
 }
 
-INLINE floats load_weights(enum quant_type type, const uint8_t *row, int column)
+INLINE vec_f32 load_weights(enum quant_type type, const uint8_t *row, int column)
 {
     if (type == QUANT_F32)
         return load_floats(row + 4 * column);
@@ -106,16 +105,16 @@ INLINE floats load_weights(enum quant_type type, const uint8_t *row, int column)
 }
 
 /* A span's value, with a chain in each lane. */
-INLINE float row_decode_value(enum quant_type type, const uint8_t *row, const float *values, int width)
+INLINE float row_span_value(enum quant_type type, const uint8_t *row, const float *values, int width)
 {
     enum { VECTORS = FLOAT_CHAINS / LANES };
-    floats chains[VECTORS] = {0};
+    vec_f32 chains[VECTORS] = {0};
     EACH (group, SPAN_GROUPS) {
         if (group * GROUP_VALUES >= width)
             break;
         EACH (v, GROUP_VALUES / LANES) {
             const int c = group * GROUP_VALUES + v * LANES;
-            floats *chain = &chains[c / LANES % VECTORS];
+            vec_f32 *chain = &chains[c / LANES % VECTORS];
             *chain = multiply_add(load_weights(type, row, c), load_floats(values + c), *chain);
         }
     }
@@ -130,9 +129,9 @@ INLINE float row_decode_value(enum quant_type type, const uint8_t *row, const fl
     return chains[0][0];
 }
 
-/* Float weights need no unpacking, so a decode step reads them row by row. */
-INLINE void decode_by_rows(enum quant_type type, const struct matrix *weights, const float *const *inputs,
-                           float *const *outputs, int count)
+/* Float weights need no unpacking, so for few inputs they are read row by row. */
+INLINE void few_by_rows(enum quant_type type, const struct matrix *weights, const float *const *inputs,
+                        float *const *outputs, int count)
 {
     const int value_bytes = type == QUANT_F32 ? 4 : 2, cols = weights->cols;
     for (int r = 0; r < weights->rows; r++) {
@@ -142,31 +141,31 @@ INLINE void decode_by_rows(enum quant_type type, const struct matrix *weights, c
             for (int first = 0; first < cols; first += SPAN_VALUES) {
                 const uint8_t *span = row + first * value_bytes;
                 prefetch((uintptr_t)span + PREFETCH_BYTES, SPAN_VALUES * value_bytes);
-                total += row_decode_value(type, span, inputs[i] + first, cols - first);
+                total += row_span_value(type, span, inputs[i] + first, cols - first);
             }
             outputs[i][r] = total;
         }
     }
 }
 
-static void f32_decode(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
+static void f32_few(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
 {
     if (weights->cols % GROUP_VALUES != 0)
         plain_f32_product(weights, inputs, outputs, count);
     else if (weights->type == QUANT_F32)
-        decode_by_rows(QUANT_F32, weights, inputs, outputs, count);
+        few_by_rows(QUANT_F32, weights, inputs, outputs, count);
     else if (weights->type == QUANT_F16)
-        decode_by_rows(QUANT_F16, weights, inputs, outputs, count);
+        few_by_rows(QUANT_F16, weights, inputs, outputs, count);
     else if (weights->type == QUANT_BF16)
-        decode_by_rows(QUANT_BF16, weights, inputs, outputs, count);
+        few_by_rows(QUANT_BF16, weights, inputs, outputs, count);
     else
-        decode_by_tiles(weights, inputs, outputs, count);
+        few_by_tiles(weights, inputs, outputs, count);
 }
 
 /* The same span of neighbouring tiles, and its products so far. */
-struct chunk_job {
+struct panel_job {
     struct panel panels[PANEL_TILES];
-    floats totals[PANEL_TILES][TASK_PICKS];
+    vec_f32 totals[PANEL_TILES][TASK_PICKS];
     const float *const *inputs;
     int count, first, width;
 };
@@ -175,9 +174,9 @@ struct chunk_job {
 #define TREE_LEVELS 6
 _Static_assert(1 << TREE_LEVELS == FLOAT_CHAINS, "the tree is complete");
 
-typedef floats block_sums[PANEL_TILES][INPUT_TILE];
+typedef vec_f32 block_sums[PANEL_TILES][INPUT_TILE];
 
-INLINE void add_column(block_sums sums, const struct chunk_job *job, const float *const *values, int step, int column)
+INLINE void add_column(block_sums sums, const struct panel_job *job, const float *const *values, int step, int column)
 {
     EACH (i, step)
         EACH (t, PANEL_TILES)
@@ -186,7 +185,7 @@ INLINE void add_column(block_sums sums, const struct chunk_job *job, const float
 
 /* The registers hold one chain of each product at a time. As in counting, each bit of the chain's number that is set
  * stands for a finished subtree, which waits in memory for its right neighbour. */
-INLINE void multiply_block(struct chunk_job *job, int next, int step)
+INLINE void multiply_block(struct panel_job *job, int next, int step)
 {
     const float *values[INPUT_TILE];
     EACH (i, step)
@@ -212,24 +211,24 @@ INLINE void multiply_block(struct chunk_job *job, int next, int step)
 }
 
 /* Multiplies by the inputs from `next` on, `step` at a time; returns the first that is left. */
-INLINE int multiply_panels(struct chunk_job *job, int next, int step)
+INLINE int multiply_panels(struct panel_job *job, int next, int step)
 {
     for (; next + step <= job->count; next += step)
         multiply_block(job, next, step);
     return next;
 }
 
-static void chunk_by_panels(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
+static void many_by_panels(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
 {
     const struct prefetcher prefetcher = prefetcher_start(weights, &straight_on, PANEL_TILES * LANES);
-    struct chunk_job job;
+    struct panel_job job;
     job.inputs = inputs;
     job.count = count;
     for (int row = 0; row < weights->rows; row += PANEL_TILES * LANES) {
         struct tile tiles[PANEL_TILES];
         for (int t = 0; t < PANEL_TILES; t++) {
             tile_start(&tiles[t], weights, &prefetcher, row + t * LANES);
-            memset(job.totals[t], 0, count * sizeof(floats));
+            memset(job.totals[t], 0, count * sizeof(vec_f32));
         }
         for (job.first = 0; job.first < weights->cols; job.first += SPAN_VALUES) {
             job.width = MIN(SPAN_VALUES, weights->cols - job.first);
@@ -244,10 +243,10 @@ static void chunk_by_panels(const struct matrix *weights, const float *const *in
     }
 }
 
-static void f32_chunk(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
+static void f32_many(const struct matrix *weights, const float *const *inputs, float *const *outputs, int count)
 {
     if (weights->cols % GROUP_VALUES != 0)
-        f32_decode(weights, inputs, outputs, count);
+        f32_few(weights, inputs, outputs, count);
     else
-        chunk_by_panels(weights, inputs, outputs, count);
+        many_by_panels(weights, inputs, outputs, count);
 }

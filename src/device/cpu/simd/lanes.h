@@ -1,90 +1,48 @@
-/* The vectors that the SIMD tiers are written in. This folder is compiled once for each tier: C's own operators do
- * most of the work, and what they cannot say is in lanes_avx2.h and lanes_avx512.h under the same names. */
+/* This folder is compiled once for each SIMD tier, and names no instruction. C's own operators do most of the work, and
+ * what they cannot say is in each tier's lanes.h, under the same names. */
 #pragma once
 
-#include <immintrin.h>
+#include "device/cpu/x86/lanes.h"
 
-#include "device/arithmetic.h"
-#include "format/blocks.h"
-
-/* INLINE is for functions whose callers pass constants that must fold, and EACH is a loop whose index becomes one.
- * Under a sanitizer both would only make compiling take minutes. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define INLINE static inline
-#define EACH(i, count) for (int i = 0; i < (count); i++)
-#else
-#define INLINE static inline __attribute__((always_inline))
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is declared here */
-#define EACH(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++)
-#endif
-
-#ifdef __AVX512F__
-#define LANES 16
-#else
-#define LANES 8
-#endif
-
-typedef uint32_t words __attribute__((vector_size(4 * LANES)));
-typedef int32_t integers __attribute__((vector_size(4 * LANES)));
-typedef int16_t shorts __attribute__((vector_size(4 * LANES)));
-typedef uint8_t octets __attribute__((vector_size(4 * LANES)));
-typedef float floats __attribute__((vector_size(4 * LANES)));
-
-/* Multiplying instructions take unsigned weights, so signed codes carry a bias. Their range then decides how many
- * products AVX2 can add in 16 bits. */
-enum code_range {
-    CODES_NARROW, /* 0..32 */
-    CODES_MEDIUM, /* 0..128 */
-    CODES_WIDE,   /* any int8, plus WIDE_BIAS */
-};
-
-#define EACH_BYTE(value) (0x01010101U * (uint8_t)(value))
-
-#if LANES == 16
-#include "device/cpu/simd/lanes_avx512.h"
-#else
-#include "device/cpu/simd/lanes_avx2.h"
-#endif
-
-INLINE words splat(uint32_t value)
+INLINE vec_u32 splat(uint32_t value)
 {
-    return (words){0} + value;
+    return (vec_u32){0} + value;
 }
 
-INLINE floats to_floats(words values)
+INLINE vec_f32 to_floats(vec_u32 values)
 {
-    return __builtin_convertvector((integers)values, floats);
+    return __builtin_convertvector((vec_i32)values, vec_f32);
 }
 
 /* mxfp4_scale in each lane. */
-INLINE floats mxfp4_scales(words exponents)
+INLINE vec_f32 mxfp4_scales(vec_u32 exponents)
 {
-    const words subnormal = (words)((integers)exponents < 2);
-    return (floats)((subnormal & (exponents + 1) << 21) | (~subnormal & (exponents - 1) << 23));
+    const vec_u32 subnormal = (vec_u32)((vec_i32)exponents < 2);
+    return (vec_f32)((subnormal & (exponents + 1) << 21) | (~subnormal & (exponents - 1) << 23));
 }
 
-INLINE floats load_floats(const void *values)
+INLINE vec_f32 load_floats(const void *values)
 {
-    floats vector;
+    vec_f32 vector;
     memcpy(&vector, values, sizeof vector);
     return vector;
 }
 
 /* The tree of arithmetic.h in each lane. */
-INLINE floats tree(const floats t[8])
+INLINE vec_f32 tree(const vec_f32 t[8])
 {
     return ((t[0] + t[1]) + (t[2] + t[3])) + ((t[4] + t[5]) + (t[6] + t[7]));
 }
 
-INLINE words move_bits(words value, int from, int to)
+INLINE vec_u32 move_bits(vec_u32 value, int from, int to)
 {
     return from > to ? value >> (from - to) : value << (to - from);
 }
 
 /* `count` bits from bit `from` of each byte, moved to bit `to`. */
-INLINE words byte_fields(words bytes, int from, int count, int to)
+INLINE vec_u32 byte_fields(vec_u32 bytes, int from, int count, int to)
 {
-#ifdef __GFNI__
+#ifdef HAS_MAP_BITS
     /* Byte 7 - i of the matrix says which bits make bit i. */
     uint64_t matrix = 0;
     EACH (bit, count)
@@ -96,10 +54,10 @@ INLINE words byte_fields(words bytes, int from, int count, int to)
 }
 
 /* In each quad: out[w] has word w of each of the four. */
-INLINE void transpose_quads(const words quads[4], words out[4])
+INLINE void transpose_quads(const vec_u32 quads[4], vec_u32 out[4])
 {
-    const words low[2] = {interleave(quads[0], quads[2], false), interleave(quads[1], quads[3], false)};
-    const words high[2] = {interleave(quads[0], quads[2], true), interleave(quads[1], quads[3], true)};
+    const vec_u32 low[2] = {interleave(quads[0], quads[2], false), interleave(quads[1], quads[3], false)};
+    const vec_u32 high[2] = {interleave(quads[0], quads[2], true), interleave(quads[1], quads[3], true)};
     out[0] = interleave(low[0], low[1], false);
     out[1] = interleave(low[0], low[1], true);
     out[2] = interleave(high[0], high[1], false);

@@ -6,19 +6,19 @@
 
 /* sums[i] += I[g] of arithmetic.h, but with the codes' bias still in it. Sums may wrap until that is taken off. */
 INLINE void add_products(struct lane_type type, const struct lane_group *group, int g,
-                         const struct q8_span *const *spans, int count, words *sums)
+                         const struct q8_span *const *spans, int count, vec_u32 *sums)
 {
-    const bool has_halves = type.scaling == HALF_SUB_SCALES;
+    const bool has_halves = type.scaling == SUB_SCALE_PER_HALF;
     const int run_words = MIN(longest_run(type.range), has_halves ? GROUP_WORDS / 2 : GROUP_WORDS);
     EACH (run, GROUP_WORDS / run_words) {
         const int first = run * run_words, column = g * GROUP_VALUES + 4 * first;
-        words runs[INPUT_TILE] = {0};
+        vec_u32 runs[INPUT_TILE] = {0};
         EACH (w, run_words)
             EACH (i, count)
                 runs[i] = add_dot(runs[i], group->codes[first + w], spans[i]->codes + column + 4 * w, type.range);
         EACH (i, count) {
-            words factor = step_factor(spans[i], g);
-            if (type.scaling != GROUP_SCALES)
+            vec_u32 factor = step_factor(spans[i], g);
+            if (type.scaling != SCALE_PER_GROUP)
                 factor = scale_factor(factor, group->sub_scales, has_halves && first >= GROUP_WORDS / 2);
             sums[i] = add_scaled(sums[i], runs[i], factor);
         }
@@ -26,8 +26,8 @@ INLINE void add_products(struct lane_type type, const struct lane_group *group, 
 }
 
 /* term(I[g], M[g]) for a type with a scale for each group. */
-INLINE floats group_term(struct lane_type type, const struct lane_group *group, int g, const struct q8_span *span,
-                         words products)
+INLINE vec_f32 group_term(struct lane_type type, const struct lane_group *group, int g, const struct q8_span *span,
+                          vec_u32 products)
 {
     const int16_t *sums = span->sums + 2 * g;
     if (type.has_minima)
@@ -39,13 +39,13 @@ INLINE floats group_term(struct lane_type type, const struct lane_group *group, 
 }
 
 /* offsets + M[g] for a type with blocks of 256. Without minima, the same sum says how much a bias of 1 has added. */
-INLINE words add_offsets(struct lane_type type, const struct lane_group *group, int g, const struct q8_span *span,
-                         words offsets)
+INLINE vec_u32 add_offsets(struct lane_type type, const struct lane_group *group, int g, const struct q8_span *span,
+                           vec_u32 offsets)
 {
     return add_pair_dot(offsets, type.has_minima ? group->sub_minima : group->sub_scales, span->sums + 2 * g);
 }
 
-INLINE floats block_term(struct lane_type type, const struct lane_group *group, words products, words offsets)
+INLINE vec_f32 block_term(struct lane_type type, const struct lane_group *group, vec_u32 products, vec_u32 offsets)
 {
     if (type.has_minima)
         return multiply_add(group->minimum, to_floats(offsets), group->scale * to_floats(products));
@@ -53,31 +53,31 @@ INLINE floats block_term(struct lane_type type, const struct lane_group *group, 
 }
 
 /* The value of a span for one input. */
-INLINE floats single_value(unpack_fn *unpack, struct lane_type type, const struct raw_span *raw,
-                           const struct q8_span *span)
+INLINE vec_f32 single_value(unpack_fn *unpack, struct lane_type type, const struct raw_span *raw,
+                            const struct q8_span *span)
 {
     struct lane_group group = {0};
-    floats terms[SPAN_GROUPS] = {0};
-    words products = {0}, offsets = {0};
+    vec_f32 terms[SPAN_GROUPS] = {0};
+    vec_u32 products = {0}, offsets = {0};
     EACH (g, SPAN_GROUPS) {
         if (!take_group(unpack, type, raw, g, &group))
             break;
         add_products(type, &group, g, &span, 1, &products);
-        if (type.scaling == GROUP_SCALES) {
+        if (type.scaling == SCALE_PER_GROUP) {
             terms[g] = group_term(type, &group, g, span, products);
             products = splat(0);
         } else {
             offsets = add_offsets(type, &group, g, span, offsets);
         }
     }
-    return type.scaling == GROUP_SCALES ? tree(terms) : block_term(type, &group, products, offsets);
+    return type.scaling == SCALE_PER_GROUP ? tree(terms) : block_term(type, &group, products, offsets);
 }
 
-#define SINGLE_CASE(type, unpack, ...) \
-    case type:                         \
-        return single_value(unpack, lane_types[type], raw, span);
+#define SINGLE_CASE(name, unpack, ...) \
+    case QUANT_##name:                 \
+        return single_value(unpack, lane_types[QUANT_##name], raw, span);
 
-static floats multiply_single(enum quant_type type, const struct raw_span *raw, const struct q8_span *span)
+static vec_f32 multiply_single(enum quant_type type, const struct raw_span *raw, const struct q8_span *span)
 {
     switch (type) {
         LANE_TYPES(SINGLE_CASE)
@@ -92,23 +92,23 @@ struct span_job {
     int group_count;
     int index; /* of the span in a row */
     const struct q8_span *const *inputs;
-    floats *totals;
+    vec_f32 *totals;
     int count;
 };
 
 INLINE void values_by_group(struct lane_type type, const struct span_job *job, const struct q8_span *const *spans,
-                            int count, floats *values)
+                            int count, vec_f32 *values)
 {
-    floats terms[INPUT_TILE][SPAN_GROUPS];
+    vec_f32 terms[INPUT_TILE][SPAN_GROUPS];
     for (int g = 0; g < SPAN_GROUPS; g++) {
         if (g < job->group_count) {
-            words products[INPUT_TILE] = {0};
+            vec_u32 products[INPUT_TILE] = {0};
             add_products(type, &job->groups[g], g, spans, count, products);
             EACH (i, count)
                 terms[i][g] = group_term(type, &job->groups[g], g, spans[i], products[i]);
         } else {
             EACH (i, count)
-                terms[i][g] = (floats){0};
+                terms[i][g] = (vec_f32){0};
         }
     }
     EACH (i, count)
@@ -116,9 +116,9 @@ INLINE void values_by_group(struct lane_type type, const struct span_job *job, c
 }
 
 INLINE void values_by_block(struct lane_type type, const struct span_job *job, const struct q8_span *const *spans,
-                            int count, floats *values)
+                            int count, vec_f32 *values)
 {
-    words products[INPUT_TILE] = {0}, offsets[INPUT_TILE] = {0};
+    vec_u32 products[INPUT_TILE] = {0}, offsets[INPUT_TILE] = {0};
     for (int g = 0; g < SPAN_GROUPS; g++)
         add_products(type, &job->groups[g], g, spans, count, products);
     for (int g = 0; g < SPAN_GROUPS; g++)
@@ -133,10 +133,10 @@ INLINE void multiply_inputs(struct lane_type type, struct span_job *job, int cou
 {
     for (; job->count >= count; job->count -= count, job->inputs += count, job->totals += count) {
         const struct q8_span *spans[INPUT_TILE];
-        floats values[INPUT_TILE];
+        vec_f32 values[INPUT_TILE];
         EACH (i, count)
             spans[i] = job->inputs[i] + job->index;
-        if (type.scaling == GROUP_SCALES)
+        if (type.scaling == SCALE_PER_GROUP)
             values_by_group(type, job, spans, count, values);
         else
             values_by_block(type, job, spans, count, values);
@@ -156,7 +156,7 @@ INLINE void multiply_with_range(struct lane_type type, enum code_range range, st
 }
 
 /* Where even wide codes make a full run, the range makes no difference. */
-INLINE void multiply_with_scaling(struct lane_type type, enum scaling scaling, struct span_job job)
+INLINE void multiply_with_scaling(struct lane_type type, enum quant_scaling scaling, struct span_job job)
 {
     type.scaling = scaling;
     if (type.range == CODES_WIDE || longest_run(CODES_WIDE) == GROUP_WORDS)
@@ -170,12 +170,12 @@ INLINE void multiply_with_scaling(struct lane_type type, enum scaling scaling, s
 /* Turns a type's scaling and range into constants; types that agree in them share their loops. */
 static void multiply_several(struct lane_type type, struct span_job job)
 {
-    if (type.scaling == GROUP_SCALES)
-        multiply_with_scaling(type, GROUP_SCALES, job);
-    else if (type.scaling == GROUP_SUB_SCALES)
-        multiply_with_scaling(type, GROUP_SUB_SCALES, job);
+    if (type.scaling == SCALE_PER_GROUP)
+        multiply_with_scaling(type, SCALE_PER_GROUP, job);
+    else if (type.scaling == SUB_SCALE_PER_GROUP)
+        multiply_with_scaling(type, SUB_SCALE_PER_GROUP, job);
     else
-        multiply_with_scaling(type, HALF_SUB_SCALES, job);
+        multiply_with_scaling(type, SUB_SCALE_PER_HALF, job);
 }
 
 static void tile_product(const struct matrix *weights, const struct read_ahead *ahead,
@@ -185,7 +185,7 @@ static void tile_product(const struct matrix *weights, const struct read_ahead *
     const struct prefetcher prefetcher = prefetcher_start(weights, ahead, LANES);
     for (int row = 0; row < weights->rows; row += LANES) {
         struct tile tile;
-        floats totals[TASK_PICKS];
+        vec_f32 totals[TASK_PICKS];
         tile_start(&tile, weights, &prefetcher, row);
         memset(totals, 0, count * sizeof *totals);
         for (int s = 0; s < span_count(weights->cols); s++) {

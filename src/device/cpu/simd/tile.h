@@ -28,7 +28,7 @@ static void tile_start(struct tile *tile, const struct matrix *weights, const st
     }
 }
 
-INLINE words shift_quads_down(words quads, size_t bytes)
+INLINE vec_u32 shift_quads_down(vec_u32 quads, size_t bytes)
 {
     /* An index with its top bit set picks zero. */
     static const uint64_t indices[4] = {0x0706050403020100, 0x0f0e0d0c0b0a0908, UINT64_MAX, UINT64_MAX};
@@ -37,12 +37,12 @@ INLINE words shift_quads_down(words quads, size_t bytes)
 
 /* raw[w] = word w of each row's `bytes` bytes from `offset` on, with zeros to fill a quad; bytes >= QUAD_BYTES.
  * A burst of prefetches would stall, so this issues half of those that are due, and returns where the rest begin. */
-static uintptr_t tile_read(const struct tile *tile, size_t offset, size_t bytes, words *restrict raw)
+static uintptr_t tile_read(const struct tile *tile, size_t offset, size_t bytes, vec_u32 *restrict raw)
 {
     const size_t end = offset + bytes;
     uintptr_t ahead = prefetcher_place(&tile->prefetcher, tile->offset + LANES * offset, LANES * bytes);
 
-    words quads[2][4];
+    vec_u32 quads[2][4];
     for (; offset + 2 * QUAD_BYTES <= end; offset += 2 * QUAD_BYTES, raw += 8, ahead += LANES * QUAD_BYTES) {
         prefetch(ahead, LANES * QUAD_BYTES);
         EACH (q, 4)
@@ -64,7 +64,7 @@ static uintptr_t tile_read(const struct tile *tile, size_t offset, size_t bytes,
 }
 
 /* outputs[i][first_row + lane] = totals[i][lane], for the rows that exist. */
-static void tile_write(const struct matrix *weights, int first_row, const floats *totals, float *const *outputs,
+static void tile_write(const struct matrix *weights, int first_row, const vec_f32 *totals, float *const *outputs,
                        int count)
 {
     const int rows = weights->rows - first_row;

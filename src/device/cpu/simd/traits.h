@@ -1,48 +1,54 @@
-/* What the loops need to know of each quantised type. */
+/* What the loops need to know of each quantised type: the facts of format/quant_types.h, and how its codes lie in a
+ * lane. */
 #pragma once
 
 #include "device/cpu/simd/codebook.h"
+#include "format/quant_types.h"
 
 #define MXFP4_BIAS 12
 
-/* What multiplies a type's codes. */
-enum scaling {
-    GROUP_SCALES,     /* a float for each group */
-    GROUP_SUB_SCALES, /* a float for the span, and an integer for each group */
-    HALF_SUB_SCALES,  /* likewise, but for each half of a group */
-};
-
 struct lane_type {
     int span_bytes;
-    enum scaling scaling;
+    enum quant_scaling scaling;
+    bool has_minima; /* never together with a bias */
+    float scale_factor;
     enum code_range range;
     int bias;
-    bool has_minima; /* never together with a bias */
 };
 
-/* X(type, unpacker, the fields of struct lane_type) */
-#define LANE_TYPES(X)                                                                                                \
-    X(QUANT_Q2_0, unpack_q2_0, 4 * sizeof(struct block_q2_0), GROUP_SCALES, CODES_NARROW, 1, false)                  \
-    X(QUANT_Q4_0, unpack_q4_0, 8 * sizeof(struct block_q4_0), GROUP_SCALES, CODES_NARROW, 8, false)                  \
-    X(QUANT_Q4_1, unpack_q4_1, 8 * sizeof(struct block_q4_1), GROUP_SCALES, CODES_NARROW, 0, true)                   \
-    X(QUANT_Q5_0, unpack_q5_0, 8 * sizeof(struct block_q5_0), GROUP_SCALES, CODES_NARROW, 16, false)                 \
-    X(QUANT_Q5_1, unpack_q5_1, 8 * sizeof(struct block_q5_1), GROUP_SCALES, CODES_NARROW, 0, true)                   \
-    X(QUANT_Q8_0, unpack_q8_0, 8 * sizeof(struct block_q8_0), GROUP_SCALES, CODES_WIDE, WIDE_BIAS, false)            \
-    X(QUANT_IQ4_NL, unpack_iq4_nl, 8 * sizeof(struct block_q4_0), GROUP_SCALES, CODES_WIDE, WIDE_BIAS, false)        \
-    X(QUANT_MXFP4, unpack_mxfp4, 8 * sizeof(struct block_mxfp4), GROUP_SCALES, CODES_NARROW, MXFP4_BIAS, false)      \
-    X(QUANT_Q2_K, unpack_q2_k, sizeof(struct block_q2_k), HALF_SUB_SCALES, CODES_NARROW, 0, true)                    \
-    X(QUANT_Q3_K, unpack_q3_k, sizeof(struct block_q3_k), HALF_SUB_SCALES, CODES_NARROW, 4, false)                   \
-    X(QUANT_Q4_K, unpack_q4_k, sizeof(struct block_q4_k), GROUP_SUB_SCALES, CODES_NARROW, 0, true)                   \
-    X(QUANT_Q5_K, unpack_q5_k, sizeof(struct block_q5_k), GROUP_SUB_SCALES, CODES_NARROW, 0, true)                   \
-    X(QUANT_Q6_K, unpack_q6_k, sizeof(struct block_q6_k), HALF_SUB_SCALES, CODES_MEDIUM, 32, false)                  \
-    X(QUANT_IQ4_XS, unpack_iq4_xs, sizeof(struct block_iq4_xs), GROUP_SUB_SCALES, CODES_WIDE, WIDE_BIAS, false)      \
-    X(QUANT_IQ1_S, unpack_iq1_s, sizeof(struct block_iq1_s), GROUP_SUB_SCALES, CODES_NARROW, IQ1_BIAS, false)        \
-    X(QUANT_IQ1_M, unpack_iq1_m, sizeof(struct block_iq1_m), HALF_SUB_SCALES, CODES_NARROW, IQ1_BIAS, false)         \
-    X(QUANT_IQ2_XXS, unpack_iq2_xxs, sizeof(struct block_iq2_xxs), GROUP_SUB_SCALES, CODES_MEDIUM, GRID_BIAS, false) \
-    X(QUANT_IQ2_XS, unpack_iq2_xs, sizeof(struct block_iq2_xs), HALF_SUB_SCALES, CODES_MEDIUM, GRID_BIAS, false)     \
-    X(QUANT_IQ2_S, unpack_iq2_s, sizeof(struct block_iq2_s), HALF_SUB_SCALES, CODES_MEDIUM, GRID_BIAS, false)        \
-    X(QUANT_IQ3_XXS, unpack_iq3_xxs, sizeof(struct block_iq3_xxs), GROUP_SUB_SCALES, CODES_MEDIUM, GRID_BIAS, false) \
-    X(QUANT_IQ3_S, unpack_iq3_s, sizeof(struct block_iq3_s), GROUP_SUB_SCALES, CODES_NARROW, IQ3_S_BIAS, false)
+/* X(name, unpacker, range, lift). Codes stay as they are stored, so their bias is the type's code offset; the lift is
+ * what an unpacker adds to the signed values that it looks up. */
+#define LANE_TYPES(X)                                   \
+    X(Q2_0, unpack_q2_0, CODES_NARROW, 0)               \
+    X(Q4_0, unpack_q4_0, CODES_NARROW, 0)               \
+    X(Q4_1, unpack_q4_1, CODES_NARROW, 0)               \
+    X(Q5_0, unpack_q5_0, CODES_NARROW, 0)               \
+    X(Q5_1, unpack_q5_1, CODES_NARROW, 0)               \
+    X(Q8_0, unpack_q8_0, CODES_WIDE, WIDE_BIAS)         \
+    X(IQ4_NL, unpack_iq4_nl, CODES_WIDE, WIDE_BIAS)     \
+    X(MXFP4, unpack_mxfp4, CODES_NARROW, MXFP4_BIAS)    \
+    X(Q2_K, unpack_q2_k, CODES_NARROW, 0)               \
+    X(Q3_K, unpack_q3_k, CODES_NARROW, 0)               \
+    X(Q4_K, unpack_q4_k, CODES_NARROW, 0)               \
+    X(Q5_K, unpack_q5_k, CODES_NARROW, 0)               \
+    X(Q6_K, unpack_q6_k, CODES_MEDIUM, 0)               \
+    X(IQ4_XS, unpack_iq4_xs, CODES_WIDE, WIDE_BIAS)     \
+    X(IQ1_S, unpack_iq1_s, CODES_NARROW, IQ1_BIAS)      \
+    X(IQ1_M, unpack_iq1_m, CODES_NARROW, IQ1_BIAS)      \
+    X(IQ2_XXS, unpack_iq2_xxs, CODES_MEDIUM, GRID_BIAS) \
+    X(IQ2_XS, unpack_iq2_xs, CODES_MEDIUM, GRID_BIAS)   \
+    X(IQ2_S, unpack_iq2_s, CODES_MEDIUM, GRID_BIAS)     \
+    X(IQ3_XXS, unpack_iq3_xxs, CODES_MEDIUM, GRID_BIAS) \
+    X(IQ3_S, unpack_iq3_s, CODES_NARROW, IQ3_S_BIAS)
 
-#define TABLE_ROW(type, unpack, ...) [type] = {__VA_ARGS__},
-static const struct lane_type lane_types[QUANT_ID_LIMIT] = {LANE_TYPES(TABLE_ROW)};
+#define CODE_OFFSET(name, block, values, scaling, minima, offset, factor) name##_CODE_OFFSET = (offset),
+enum { QUANTIZED_TYPES(CODE_OFFSET) };
+
+#define FORMAT_FIELDS(name, block, values, type_scaling, minima, offset, factor)   \
+    [QUANT_##name].span_bytes = SPAN_VALUES / (values) * sizeof(struct block),     \
+    [QUANT_##name].scaling = (type_scaling), [QUANT_##name].has_minima = (minima), \
+    [QUANT_##name].scale_factor = (factor),
+#define LANE_FIELDS(name, unpack, code_range, lift) \
+    [QUANT_##name].range = (code_range), [QUANT_##name].bias = name##_CODE_OFFSET + (lift),
+
+static const struct lane_type lane_types[QUANT_ID_LIMIT] = {QUANTIZED_TYPES(FORMAT_FIELDS) LANE_TYPES(LANE_FIELDS)};

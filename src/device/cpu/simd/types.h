@@ -8,7 +8,7 @@
 
 /* One span of a tile, transposed. */
 struct raw_span {
-    words data[MAX_SPAN_WORDS];
+    vec_u32 data[MAX_SPAN_WORDS];
     int group_count;
     uintptr_t ahead; /* what tile_read left to prefetch */
 };
@@ -30,7 +30,7 @@ INLINE void read_span(const struct matrix *weights, const struct tile *tile, int
 INLINE bool take_group(unpack_fn *unpack, struct lane_type type, const struct raw_span *raw, int g,
                        struct lane_group *out)
 {
-    if (type.scaling == GROUP_SCALES && g == HALF_GROUPS && raw->group_count <= HALF_GROUPS)
+    if (type.scaling == SCALE_PER_GROUP && g == HALF_GROUPS && raw->group_count <= HALF_GROUPS)
         return false;
     const int share = LANES * type.span_bytes / SPAN_GROUPS / 2;
     prefetch(raw->ahead + g * share, share);
@@ -46,9 +46,9 @@ INLINE void unpack_groups(unpack_fn *unpack, struct lane_type type, const struct
             break;
 }
 
-#define UNPACK_CASE(type, unpack, ...)                        \
-    case type:                                                \
-        unpack_groups(unpack, lane_types[type], raw, groups); \
+#define UNPACK_CASE(name, unpack, ...)                                \
+    case QUANT_##name:                                                \
+        unpack_groups(unpack, lane_types[QUANT_##name], raw, groups); \
         break;
 
 static void unpack_span(enum quant_type type, const struct raw_span *restrict raw, struct lane_group *restrict groups)

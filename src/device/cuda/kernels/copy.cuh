@@ -15,8 +15,8 @@ template <typename Unit>
 DEVICE void copy_units(Unit *destination, const Unit *source, size_t count, size_t thread, size_t threads)
 {
     const size_t lead = (uintptr_t)source % LINE_BYTES / sizeof(Unit);
-    for (size_t turn = thread; turn < lead + count; turn += LOADS_IN_FLIGHT * threads) {
-        const size_t first = turn - lead; /* wraps around before the start */
+    for (size_t at = thread; at < lead + count; at += LOADS_IN_FLIGHT * threads) {
+        const size_t first = at - lead; /* wraps around before the start */
         Unit units[LOADS_IN_FLIGHT] = {};
 #pragma unroll
         for (int i = 0; i < LOADS_IN_FLIGHT; i++)

@@ -3,6 +3,12 @@
 #include "device/cuda/kernels/copy.cuh"
 #include "device/cuda/kernels/routing.cuh"
 
+static_assert(MAX_USED_EXPERTS <= WARP_LANES, "route_and_post has a lane for each of a row's picks");
+static_assert(MAX_DECODE_PICKS <= MAX_BLOCK_THREADS, "take_orders has a thread for each pick");
+static_assert(MAX_DECODE_PICKS % WARP_LANES == 0, "take_orders runs whole warps, and each thread fills in `chosen`");
+static_assert(MAX_DECODE_ROWS <= WARP_LANES, "take_orders may have one warp, and needs a thread for each row");
+static_assert(sizeof(expert_job::picks) <= sizeof(uint64_t), "job_of_fetch gathers a job's picks in one word");
+
 /* False if the host never answered. */
 template <typename Condition> DEVICE bool await_host(const exchange_op &op, Condition has_answered)
 {
@@ -145,11 +151,11 @@ DEVICE void collect_results(const exchange_op &op)
     /* Groups of threads take picks in turn, so that their reads wait for the link together. */
     constexpr int group_threads = COLLECT_THREADS / COLLECT_GROUPS;
     const size_t width = op.experts.input.width;
-    int turn = 0;
+    int taken = 0;
     for (int row = 0; row < op.rows; row++) {
         for (uint32_t ranks = op.state->cpu_ranks[row]; ranks; ranks &= ranks - 1) {
             const size_t first = (row * op.route.used + __ffs((int)ranks) - 1) * width;
-            if (turn++ % COLLECT_GROUPS == (int)threadIdx.x / group_threads)
+            if (taken++ % COLLECT_GROUPS == (int)threadIdx.x / group_threads)
                 copy_bytes(op.experts.outputs + first, op.mailbox.outputs + first, width * sizeof(float),
                            threadIdx.x % group_threads, group_threads);
         }

@@ -10,7 +10,8 @@
 /* As a kernel's bound on threads, it limits the registers so that a multiprocessor holds two blocks. */
 #define TWO_BLOCKS_OF(threads) (2 * (threads))
 
-struct format_q2_0 : block_format<64, 18> {
+struct format_q2_0 : block_format<QUANT_Q2_0> {
+    static constexpr int code_offset = 0; /* `levels` has taken it off */
     DEVICE void unpack(weight_group &group, const uint8_t *block, int g, const uint8_t *)
     {
         const uint32_t levels = 0x020100ff;
@@ -26,8 +27,7 @@ struct format_q2_0 : block_format<64, 18> {
     }
 };
 
-struct format_q4_0 : block_format<32, 18> {
-    static constexpr int code_offset = 8;
+struct format_q4_0 : block_format<QUANT_Q4_0> {
     DEVICE void unpack(weight_group &group, const uint8_t *block, int, const uint8_t *)
     {
         load_nibbles<2>(group, block + 2);
@@ -35,8 +35,7 @@ struct format_q4_0 : block_format<32, 18> {
     }
 };
 
-struct format_q4_1 : block_format<32, 20> {
-    static constexpr bool has_minima = true;
+struct format_q4_1 : block_format<QUANT_Q4_1> {
     DEVICE void unpack(weight_group &group, const uint8_t *block, int, const uint8_t *)
     {
         load_nibbles<4>(group, block + 4);
@@ -45,8 +44,7 @@ struct format_q4_1 : block_format<32, 20> {
     }
 };
 
-struct format_q5_0 : block_format<32, 22> {
-    static constexpr int code_offset = 16;
+struct format_q5_0 : block_format<QUANT_Q5_0> {
     DEVICE void unpack(weight_group &group, const uint8_t *block, int, const uint8_t *)
     {
         load_nibbles<2>(group, block + 6);
@@ -55,8 +53,7 @@ struct format_q5_0 : block_format<32, 22> {
     }
 };
 
-struct format_q5_1 : block_format<32, 24> {
-    static constexpr bool has_minima = true;
+struct format_q5_1 : block_format<QUANT_Q5_1> {
     DEVICE void unpack(weight_group &group, const uint8_t *block, int, const uint8_t *)
     {
         const uint2 header = *(const uint2 *)block;
@@ -67,7 +64,7 @@ struct format_q5_1 : block_format<32, 24> {
     }
 };
 
-struct format_q8_0 : block_format<32, 34> {
+struct format_q8_0 : block_format<QUANT_Q8_0> {
     DEVICE void unpack(weight_group &group, const uint8_t *block, int, const uint8_t *)
     {
         load_words<2>(group.codes, block + 2);
@@ -75,26 +72,24 @@ struct format_q8_0 : block_format<32, 34> {
     }
 };
 
-struct format_iq4_nl : block_format<32, 18> {
+struct format_iq4_nl : block_format<QUANT_IQ4_NL> {
     DEVICE void unpack(weight_group &group, const uint8_t *block, int, const uint8_t *)
     {
-        look_up_nibbles<2>(group, block + 2, iq4_levels());
+        look_up_nibbles<2>(group, block + 2, pack_levels<IQ4_LEVELS>());
         group.scale = load_f16(block);
     }
 };
 
-struct format_mxfp4 : block_format<32, 17> {
+struct format_mxfp4 : block_format<QUANT_MXFP4> {
     DEVICE void unpack(weight_group &group, const uint8_t *block, int, const uint8_t *)
     {
-        /* 0, 1, 2, 3, 4, 6, 8, 12 and their negatives, times 2^(exponent - 128) */
-        look_up_nibbles<1>(group, block + 1, make_uint4(0x03020100, 0x0c080604, 0xfdfeff00, 0xf4f8fafc));
+        look_up_nibbles<1>(group, block + 1, pack_levels<MXFP4_LEVELS>());
         const uint32_t exponent = block[0];
         group.scale = __uint_as_float(exponent < 2 ? 0x00200000U << exponent : (exponent - 1) << 23);
     }
 };
 
-struct format_q2_k : block_format<256, 84> {
-    static constexpr bool has_minima = true, has_half_scales = true;
+struct format_q2_k : block_format<QUANT_Q2_K> {
     DEVICE void unpack(weight_group &group, const uint8_t *block, int g, const uint8_t *)
     {
         add_fields<4, 2, 0>(group, block + 16 + 32 * (g / 4), 2 * (g % 4));
@@ -106,9 +101,7 @@ struct format_q2_k : block_format<256, 84> {
     }
 };
 
-struct format_q3_k : block_format<256, 110> {
-    static constexpr bool has_half_scales = true;
-    static constexpr int code_offset = 4;
+struct format_q3_k : block_format<QUANT_Q3_K> {
     DEVICE void unpack(weight_group &group, const uint8_t *block, int g, const uint8_t *)
     {
         add_fields<2, 2, 0>(group, block + 32 + 32 * (g / 4), 2 * (g % 4));
@@ -121,8 +114,7 @@ struct format_q3_k : block_format<256, 110> {
     }
 };
 
-struct format_q4_k : block_format<256, 144> {
-    static constexpr bool has_minima = true;
+struct format_q4_k : block_format<QUANT_Q4_K> {
     DEVICE void unpack(weight_group &group, const uint8_t *block, int g, const uint8_t *)
     {
         add_fields<16, 4, 0>(group, block + 16 + 32 * (g / 2), 4 * (g % 2));
@@ -130,8 +122,7 @@ struct format_q4_k : block_format<256, 144> {
     }
 };
 
-struct format_q5_k : block_format<256, 176> {
-    static constexpr bool has_minima = true;
+struct format_q5_k : block_format<QUANT_Q5_K> {
     DEVICE void unpack(weight_group &group, const uint8_t *block, int g, const uint8_t *)
     {
         add_fields<16, 4, 0>(group, block + 48 + 32 * (g / 2), 4 * (g % 2));
@@ -140,9 +131,7 @@ struct format_q5_k : block_format<256, 176> {
     }
 };
 
-struct format_q6_k : block_format<256, 210> {
-    static constexpr bool has_half_scales = true;
-    static constexpr int code_offset = 32;
+struct format_q6_k : block_format<QUANT_Q6_K> {
     DEVICE void unpack(weight_group &group, const uint8_t *block, int g, const uint8_t *)
     {
         add_fields<2, 4, 0>(group, block + 64 * (g / 4) + 32 * (g % 2), 4 * (g % 4 / 2));
@@ -153,18 +142,18 @@ struct format_q6_k : block_format<256, 210> {
     }
 };
 
-struct format_iq4_xs : block_format<256, 136> {
+struct format_iq4_xs : block_format<QUANT_IQ4_XS> {
     DEVICE void unpack(weight_group &group, const uint8_t *block, int g, const uint8_t *)
     {
         const uint2 header = *(const uint2 *)block;
-        look_up_nibbles<8>(group, block + 8 + 16 * g, iq4_levels());
+        look_up_nibbles<8>(group, block + 8 + 16 * g, pack_levels<IQ4_LEVELS>());
         const uint32_t low = header.y >> 4 * g & 15, high = header.x >> (16 + 2 * g) & 3;
         group.sub_scales[0] = group.sub_scales[1] = (int)(low | high << 4) - 32;
         group.scale = widen_f16((uint16_t)header.x);
     }
 };
 
-struct format_iq2_xxs : block_format<256, 66> {
+struct format_iq2_xxs : block_format<QUANT_IQ2_XXS> {
     DEVICE void unpack(weight_group &group, const uint8_t *block, int g, const uint8_t *codebook)
     {
         uint32_t words[2];
@@ -173,12 +162,11 @@ struct format_iq2_xxs : block_format<256, 66> {
         for (int i = 0; i < 4; i++)
             set_signed(group, i, entry_of_eight(codebook, byte_of(words[0], i)), with_parity(words[1] >> 7 * i));
         set_odd_sub_scales(group, words[1] >> 28, words[1] >> 28);
-        group.scale = load_f16(block) * 0.125F;
+        group.scale = load_f16(block);
     }
 };
 
-struct format_iq2_xs : block_format<256, 74> {
-    static constexpr bool has_half_scales = true;
+struct format_iq2_xs : block_format<QUANT_IQ2_XS> {
     DEVICE void unpack(weight_group &group, const uint8_t *block, int g, const uint8_t *codebook)
     {
 #pragma unroll
@@ -187,12 +175,11 @@ struct format_iq2_xs : block_format<256, 74> {
             set_signed(group, i, entry_of_eight(codebook, bits & 511), with_parity(bits >> 9));
         }
         set_odd_sub_scales(group, block[66 + g] & 15, block[66 + g] >> 4);
-        group.scale = load_f16(block) * 0.125F;
+        group.scale = load_f16(block);
     }
 };
 
-struct format_iq2_s : block_format<256, 82> {
-    static constexpr bool has_half_scales = true;
+struct format_iq2_s : block_format<QUANT_IQ2_S> {
     DEVICE void unpack(weight_group &group, const uint8_t *block, int g, const uint8_t *codebook)
     {
         const uint32_t low = load_u32(block + 2 + 4 * g), signs = load_u32(block + 34 + 4 * g), high = block[66 + g];
@@ -201,11 +188,11 @@ struct format_iq2_s : block_format<256, 82> {
             set_signed(group, i, entry_of_eight(codebook, byte_of(low, i) | (high << (8 - 2 * i) & 0x300)),
                        signs >> 8 * i);
         set_odd_sub_scales(group, block[74 + g] & 15, block[74 + g] >> 4);
-        group.scale = load_f16(block) * 0.125F;
+        group.scale = load_f16(block);
     }
 };
 
-struct format_iq3_xxs : block_format<256, 98> {
+struct format_iq3_xxs : block_format<QUANT_IQ3_XXS> {
     DEVICE void unpack(weight_group &group, const uint8_t *block, int g, const uint8_t *codebook)
     {
         const uint32_t signs = load_u32(block + 66 + 4 * g);
@@ -215,11 +202,11 @@ struct format_iq3_xxs : block_format<256, 98> {
             set_signed(group, i, entries_of_four(codebook, pair & 255, pair >> 8), with_parity(signs >> 7 * i));
         }
         set_odd_sub_scales(group, signs >> 28, signs >> 28);
-        group.scale = load_f16(block) * 0.25F;
+        group.scale = load_f16(block);
     }
 };
 
-struct format_iq3_s : block_format<256, 110> {
+struct format_iq3_s : block_format<QUANT_IQ3_S> {
     DEVICE void unpack(weight_group &group, const uint8_t *block, int g, const uint8_t *codebook)
     {
         const uint32_t signs = load_u32(block + 74 + 4 * g), high = block[66 + g];
@@ -236,8 +223,11 @@ struct format_iq3_s : block_format<256, 110> {
     }
 };
 
-struct format_iq1_s : block_format<256, 50> {
-    static constexpr int code_offset = 9;
+/* set_ternary adds this to 8T +- 1. */
+#define IQ1_OFFSET 9
+
+struct format_iq1_s : block_format<QUANT_IQ1_S> {
+    static constexpr int code_offset = IQ1_OFFSET;
     DEVICE void unpack(weight_group &group, const uint8_t *block, int g, const uint8_t *codebook)
     {
         const uint32_t low = load_u32(block + 2 + 4 * g), high = load_u16(block + 34 + 2 * g);
@@ -245,13 +235,12 @@ struct format_iq1_s : block_format<256, 50> {
         for (int i = 0; i < 4; i++)
             set_ternary(group, i, entry_of_eight(codebook, byte_of(low, i) | (high >> 3 * i & 7) << 8), high >> 15);
         set_odd_sub_scales(group, high >> 12 & 7, high >> 12 & 7);
-        group.scale = load_f16(block) * 0.125F;
+        group.scale = load_f16(block);
     }
 };
 
-struct format_iq1_m : block_format<256, 56> {
-    static constexpr bool has_half_scales = true;
-    static constexpr int code_offset = 9;
+struct format_iq1_m : block_format<QUANT_IQ1_M> {
+    static constexpr int code_offset = IQ1_OFFSET;
     DEVICE void unpack(weight_group &group, const uint8_t *block, int g, const uint8_t *codebook)
     {
         const uint32_t low = ((const uint32_t *)block)[g], high = load_u16(block + 32 + 2 * g);
@@ -266,7 +255,7 @@ struct format_iq1_m : block_format<256, 56> {
         const uint2 tail = *(const uint2 *)(block + 48);
         const uint32_t half =
             (tail.x >> 12 & 15) | (tail.x >> 24 & 0xf0) | (tail.y >> 4 & 0xf00) | (tail.y >> 28 << 12);
-        group.scale = widen_f16((uint16_t)half) * 0.125F;
+        group.scale = widen_f16((uint16_t)half);
     }
 };
 
@@ -300,19 +289,17 @@ template <typename Use> DEVICE auto with_format(quant_type type, Use use)
     /* clang-format on */
 }
 
+#define CODEBOOK_CASE(name, codebook) \
+    case QUANT_##name:                \
+        return (const uint8_t *)(codebook);
+
 /* In global memory. Types that have none ignore what they are given. */
 DEVICE const uint8_t *codebook_of(quant_type type)
 {
-    /* clang-format off */
     switch (type) {
-    case QUANT_IQ2_XXS: return (const uint8_t *)iq2_xxs_grid;
-    case QUANT_IQ2_XS: return (const uint8_t *)iq2_xs_grid;
-    case QUANT_IQ2_S: return (const uint8_t *)iq2_s_grid;
-    case QUANT_IQ3_XXS: return (const uint8_t *)iq3_xxs_grid;
-    case QUANT_IQ3_S: return (const uint8_t *)iq3_s_grid;
-    default: return (const uint8_t *)iq1_grid;
+    default:
+        QUANT_CODEBOOKS(CODEBOOK_CASE)
     }
-    /* clang-format on */
 }
 
 /* Values [32 * index, 32 * index + 32) of a row. */
@@ -321,6 +308,8 @@ template <typename Format> DEVICE weight_group unpack_group(const uint8_t *row, 
     weight_group group;
     Format::unpack(group, row + index / Format::block_groups * Format::block_bytes, (int)(index % Format::block_groups),
                    codebook);
+    if constexpr (Format::scale_factor != 1.0F)
+        group.scale *= Format::scale_factor;
     return group;
 }
 

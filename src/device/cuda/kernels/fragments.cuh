@@ -7,15 +7,6 @@
 #define STAGE_GROUPS (SPAN_GROUPS / 2)
 #define MAX_SPAN_BYTES (SPAN_GROUPS * format_q8_0::block_bytes)
 
-template <typename Format> DEVICE constexpr scaling scaling_of()
-{
-    if (!Format::fills_span)
-        return Format::has_minima ? FLOAT_SCALES_MINIMA : FLOAT_SCALES;
-    if (Format::has_half_scales)
-        return Format::has_minima ? HALF_SUB_MINIMA : HALF_SUB_SCALES;
-    return Format::has_minima ? GROUP_SUB_MINIMA : GROUP_SUB_SCALES;
-}
-
 DEVICE constexpr bool has_sub_scales(scaling kind)
 {
     return kind != FLOAT_SCALES && kind != FLOAT_SCALES_MINIMA;
@@ -100,7 +91,7 @@ DEVICE void unpack_groups(lane_groups &groups, const batched_product &job, const
     const uint32_t lane = read_lane(), last = job.op.input.width / GROUP_VALUES - 1 - span * SPAN_GROUPS;
     with_format(weight_type(job), [&](auto format) {
         using Format = decltype(format);
-        if constexpr (scaling_of<Format>() == kind) {
+        if constexpr (Format::chunk_scaling == kind) {
 #pragma unroll
             for (int r = 0; r < 2; r++) {
                 const uint8_t *blocks = shared_span(job, rows, lane, r, span);

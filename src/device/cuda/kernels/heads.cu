@@ -26,11 +26,11 @@ KERNEL(prepare_heads, INDEPENDENT_THREADS, const prepare_heads_args &args)
     const auto &set = op.sets[set_index];
     const int row = (int)blockIdx.y, width = set.head_width, first = lane_index() * LANE_VALUES;
     const float *input = set.input + (size_t)row * set.heads * set.input_stride;
-    const rope turn = {op.rope.frequencies, set.rotate ? op.rope.pairs : 0, op.rope.interleaved};
+    const rope rotation = {op.rope.frequencies, set.rotate ? op.rope.pairs : 0, op.rope.interleaved};
 
     lane_head own;
     load_lane_values(own.values, input + (size_t)head * set.input_stride, first, width);
-    load_frequencies(own, turn);
+    load_frequencies(own, rotation);
     if (set.norm)
         load_lane_values(own.norm, set.norm + (set.whole_norm ? head * width : 0), first, width);
     const row_place place = place_of_row(&args.step, row);
@@ -42,7 +42,7 @@ KERNEL(prepare_heads, INDEPENDENT_THREADS, const prepare_heads_args &args)
         const int count = set.whole_norm ? set.heads * width : width;
         scale_lane_values(own.values, inverse_rms(lanes_sum(squares), count, op.epsilon), own.norm);
     }
-    turn_and_store(destination, own, turn, place.position);
+    rotate_and_store(destination, own, rotation, place.position);
 }
 
 /* head_lanes lanes for each head. With spans the heads fill their lanes, so a warp holds one span. */

@@ -1,4 +1,4 @@
-/* A warp's way from a raw head to a normalised and turned one. */
+/* A warp's way from a raw head to a normalised and rotated one. */
 #pragma once
 
 #include "device/cuda/kernels/caches.cuh"
@@ -11,16 +11,16 @@ struct lane_head {
     float frequencies[LANE_PAIRS];
 };
 
-DEVICE void load_frequencies(lane_head &head, const rope &turn)
+DEVICE void load_frequencies(lane_head &head, const rope &rotation)
 {
 #pragma unroll
     for (int i = 0; i < LANE_PAIRS; i++) {
         const int pair = i * WARP_LANES + lane_index();
-        head.frequencies[i] = pair < turn.pairs ? turn.frequencies[pair] : 0.0F;
+        head.frequencies[i] = pair < rotation.pairs ? rotation.frequencies[pair] : 0.0F;
     }
 }
 
-DEVICE void turn_and_store(const cached_head &destination, const lane_head &head, const rope &turn, int position)
+DEVICE void rotate_and_store(const cached_head &destination, const lane_head &head, const rope &rotation, int position)
 {
     __shared__ __align__(16) float of_warps[INDEPENDENT_WARPS][MAX_HEAD_WIDTH];
     float *values = of_warps[warp_index()];
@@ -29,8 +29,8 @@ DEVICE void turn_and_store(const cached_head &destination, const lane_head &head
 #pragma unroll
     for (int i = 0; i < LANE_PAIRS; i++) {
         const int pair = i * WARP_LANES + lane_index();
-        if (pair < turn.pairs) {
-            const int a = turn.interleaved ? 2 * pair : pair, b = turn.interleaved ? a + 1 : a + turn.pairs;
+        if (pair < rotation.pairs) {
+            const int a = rotation.interleaved ? 2 * pair : pair, b = rotation.interleaved ? a + 1 : a + rotation.pairs;
             const float x = values[a], y = values[b];
             float sine, cosine;
             sincosf((float)position * head.frequencies[i], &sine, &cosine);

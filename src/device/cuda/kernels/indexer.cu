@@ -61,7 +61,7 @@ KERNEL(pool_block_keys, WARP_LANES, const select_args &args)
             head.values[i] /= (float)tokens;
         const float squares = lanes_sum(add_squares(0.0F, head.values));
         scale_lane_values(head.values, inverse_rms(squares, width, op.epsilon), head.norm);
-        turn_and_store(destination, head, op.rope, block * tokens);
+        rotate_and_store(destination, head, op.rope, block * tokens);
     }
     if (blockIdx.x == 0 && !args.step.tentative) {
         sum_raw_keys(head.values, args, own, open_block);
@@ -162,7 +162,7 @@ DEVICE void load_keys(uint4 (&keys)[WARP_KEY_OCTETS][SCORE_PIECES], const select
     }
 }
 
-/* A block holds the queries of its rows, and strides over the keys. Their pages are looked up a turn ahead. */
+/* A block holds the queries of its rows, and strides over the keys. Their pages are looked up an iteration ahead. */
 KERNEL(score_blocks, SCORE_THREADS, const select_args &args)
 {
     const select_op &op = args.op;

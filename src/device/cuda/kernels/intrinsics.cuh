@@ -253,7 +253,7 @@ DEVICE void store_word(int32_t *word, int32_t value)
     asm volatile("st.relaxed.sys.s32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
 }
 
-/* Every spinning loop calls this once a turn. */
+/* Every spinning loop calls this once in each iteration. */
 DEVICE void spin_pause()
 {
     __nanosleep(32);

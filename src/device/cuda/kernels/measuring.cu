@@ -5,7 +5,7 @@
 
 KERNEL(mark_time, 32, const mark_op &op)
 {
-    timeline_turn(op.timeline, op.part, nanoseconds());
+    timeline_mark(op.timeline, op.part, nanoseconds());
 }
 
 KERNEL(sweep_memory, SWEEP_THREADS, const sweep_op &op)

@@ -50,7 +50,7 @@ EARLY_KERNEL(convolve_channels, CONVOLVE_THREADS, const convolve_args &args)
 
     if (blockIdx.y > 0 || args.step.tentative)
         return;
-    /* Rows only move towards the front, so a turn of this loop overwrites nothing that a later one reads. */
+    /* Rows only move towards the front, so an iteration overwrites nothing that a later one reads. */
     for (int first = 0; first < history_rows; first += slots) {
         const int row = first + slot;
         const bool moves = row < history_rows && channel < op.channels;

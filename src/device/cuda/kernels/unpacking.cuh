@@ -4,6 +4,7 @@
 
 #include "device/cuda/kernels/spans.cuh"
 #include "device/cuda/products.h"
+#include "format/quant_types.h"
 
 #define GROUP_WORDS (GROUP_VALUES / 4)
 
@@ -14,13 +15,19 @@ struct weight_group {
     float scale, minimum = 0.0F;
 };
 
-template <int values, int bytes> struct block_format {
-    static constexpr int block_groups = values / GROUP_VALUES, block_bytes = bytes;
-    static constexpr bool fills_span = values == SPAN_VALUES;
-    static constexpr bool has_minima = false;
-    static constexpr bool has_half_scales = false; /* the two halves of a group differ in their sub-scales */
-    static constexpr int code_offset = 0;
-};
+/* A type's row of format/quant_types.h. */
+template <quant_type type> struct block_format;
+
+#define BLOCK_FORMAT(name, block, values, type_scaling, minima, offset, factor)                              \
+    template <> struct block_format<QUANT_##name> {                                                          \
+        static constexpr int block_groups = (values) / GROUP_VALUES, block_bytes = sizeof(struct block);     \
+        static constexpr bool fills_span = (values) == SPAN_VALUES;                                          \
+        static constexpr bool has_half_scales = (type_scaling) == SUB_SCALE_PER_HALF, has_minima = (minima); \
+        static constexpr scaling chunk_scaling = SCALING_OF(type_scaling, minima);                           \
+        static constexpr int code_offset = (offset);                                                         \
+        static constexpr float scale_factor = (factor);                                                      \
+    };
+QUANTIZED_TYPES(BLOCK_FORMAT)
 
 DEVICE constexpr uint32_t each_byte(uint32_t byte)
 {
@@ -186,8 +193,16 @@ DEVICE void load_k_header(weight_group &group, const uint8_t *block, int g)
     group.minimum = -widen_f16((uint16_t)(header.x >> 16));
 }
 
-/* -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113 */
-DEVICE uint4 iq4_levels()
+/* Word w of an array of 16 signed bytes. */
+template <int... levels> DEVICE constexpr uint32_t level_word(int w)
 {
-    return make_uint4(0xbfad9881, 0xf6eaddcf, 0x26190d01, 0x71594535);
+    constexpr uint8_t bytes[] = {(uint8_t)levels...};
+    return bytes[4 * w] | bytes[4 * w + 1] << 8 | bytes[4 * w + 2] << 16 | (uint32_t)bytes[4 * w + 3] << 24;
+}
+
+template <int... levels> DEVICE uint4 pack_levels()
+{
+    constexpr uint32_t x = level_word<levels...>(0), y = level_word<levels...>(1), z = level_word<levels...>(2),
+                       w = level_word<levels...>(3);
+    return make_uint4(x, y, z, w);
 }

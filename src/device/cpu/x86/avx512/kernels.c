@@ -1,7 +1,7 @@
 #include "device/cpu/simd/f32_product.h"
 #include "device/cpu/simd/q8_product.h"
-#include "device/cpu/simd/rows.h"
-#include "device/cpu/tiers.h"
+#include "device/cpu/x86/rows.h"
+#include "device/cpu/x86/tiers.h"
 
 static void q8_product(const struct matrix *weights, const struct read_ahead *ahead,
                        const struct q8_span *const *inputs, float *const *outputs, int count)
@@ -10,4 +10,4 @@ static void q8_product(const struct matrix *weights, const struct read_ahead *ah
         tile_product(weights, ahead, inputs, outputs, count);
 }
 
-const struct cpu_kernels cpu_avx512_kernels = {q8_product, f32_decode, f32_chunk, quantize, silu_product};
+const struct cpu_kernels cpu_avx512_kernels = {q8_product, f32_few, f32_many, quantize, silu_product};

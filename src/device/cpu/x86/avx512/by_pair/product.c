@@ -1,10 +1,10 @@
 /* Quantised weights times a few inputs, two rows at a time. Sums cross lanes once for every LANES rows. */
-#include "device/cpu/by_pair/grids.h"
-#include "device/cpu/by_pair/input.h"
-#include "device/cpu/by_pair/k_quants.h"
-#include "device/cpu/by_pair/linear.h"
 #include "device/cpu/simd/prefetch.h"
-#include "device/cpu/tiers.h"
+#include "device/cpu/x86/avx512/by_pair/grids.h"
+#include "device/cpu/x86/avx512/by_pair/input.h"
+#include "device/cpu/x86/avx512/by_pair/k_quants.h"
+#include "device/cpu/x86/avx512/by_pair/linear.h"
+#include "device/cpu/x86/tiers.h"
 
 #define PAIRS (LANES / 2)
 
@@ -17,12 +17,11 @@ struct pair_type {
     struct lane_type lane;
     unpack_pair_fn *unpack;
     enum value_order order;
-    float unit; /* which the scale of a span is multiplied by */
 };
 
 /* One span of LANES rows times one input. The lanes of each row have yet to be added. */
 struct span_sums {
-    words products[PAIRS], minima[PAIRS];
+    vec_u32 products[PAIRS], minima[PAIRS];
 };
 
 /* As f16. */
@@ -43,7 +42,7 @@ INLINE void multiply_span(struct pair_type type, struct row_pair pair, int s, in
     struct pair_span span = {0};
     type.unpack(pair, &span);
     EACH (h, 2) {
-        if (type.lane.scaling != GROUP_SCALES)
+        if (type.lane.scaling != SCALE_PER_GROUP)
             work->scales[s].scales[2 * p + h] = span.scales[h];
         if (type.lane.has_minima)
             work->scales[s].minima[2 * p + h] = span.minima[h];
@@ -78,8 +77,8 @@ INLINE void multiply_ends(struct pair_type type, const uint8_t *const rows[4], i
                                   type.lane.span_bytes / 2},
                 &span);
     for (int i = s * count; i < (s + 1) * count; i++) {
-        const words terms = group_products(type.lane, type.order, &span, &work->inputs[i]),
-                    is_late = (words)(LANE_NUMBERS % 8 >= 4);
+        const vec_u32 terms = group_products(type.lane, type.order, &span, &work->inputs[i]),
+                      is_late = (vec_u32)(LANE_NUMBERS % 8 >= 4);
         work->sums[i].products[p] = terms & ~is_late;
         work->sums[i].products[p + 1] = terms & is_late;
     }
@@ -87,7 +86,7 @@ INLINE void multiply_ends(struct pair_type type, const uint8_t *const rows[4], i
 
 INLINE bool ends_in_half(struct pair_type type, int cols)
 {
-    return type.lane.scaling == GROUP_SCALES && cols % SPAN_VALUES != 0;
+    return type.lane.scaling == SCALE_PER_GROUP && cols % SPAN_VALUES != 0;
 }
 
 /* Pairs p and p + 1 of the LANES rows from `first` on. Rows past the matrix's end repeat its last. */
@@ -108,15 +107,15 @@ INLINE void multiply_four_rows(struct pair_type type, const struct matrix *weigh
     }
 }
 
-INLINE words add_lanes(words a, words b, bool are_floats)
+INLINE vec_u32 add_lanes(vec_u32 a, vec_u32 b, bool are_floats)
 {
-    return are_floats ? (words)((floats)a + (floats)b) : a + b;
+    return are_floats ? (vec_u32)((vec_f32)a + (vec_f32)b) : a + b;
 }
 
 /* Lane r is the sum of row r's groups, added as the tree of arithmetic.h. */
-INLINE words sum_of_each_row(const words pairs[PAIRS], bool are_floats)
+INLINE vec_u32 sum_of_each_row(const vec_u32 pairs[PAIRS], bool are_floats)
 {
-    words sums[PAIRS];
+    vec_u32 sums[PAIRS];
     EACH (p, PAIRS)
         sums[p] = pairs[p];
     EACH (level, 3)
@@ -126,11 +125,12 @@ INLINE words sum_of_each_row(const words pairs[PAIRS], bool are_floats)
     return sums[0];
 }
 
-INLINE floats span_values(struct pair_type type, const struct span_sums *sums, const struct span_scales *scales)
+INLINE vec_f32 span_values(struct pair_type type, const struct span_sums *sums, const struct span_scales *scales)
 {
-    if (type.lane.scaling == GROUP_SCALES)
-        return (floats)sum_of_each_row(sums->products, true);
-    const floats product = load_f16(scales->scales) * type.unit * to_floats(sum_of_each_row(sums->products, false));
+    if (type.lane.scaling == SCALE_PER_GROUP)
+        return (vec_f32)sum_of_each_row(sums->products, true);
+    const vec_f32 product =
+        load_f16(scales->scales) * type.lane.scale_factor * to_floats(sum_of_each_row(sums->products, false));
     if (!type.lane.has_minima)
         return product;
     return multiply_add(-load_f16(scales->minima), to_floats(sum_of_each_row(sums->minima, false)), product);
@@ -153,7 +153,7 @@ INLINE void multiply_pairs(struct pair_type type, const struct matrix *weights, 
             multiply_four_rows(type, weights, &prefetcher, first, p, count, &work);
         const __mmask16 exists = (__mmask16)_bzhi_u32(UINT32_MAX, MIN(weights->rows - first, LANES));
         for (int i = 0; i < count; i++) {
-            floats totals = {0};
+            vec_f32 totals = {0};
             for (int s = 0; s < spans; s++)
                 totals = multiply_add(span_values(type, &work.sums[s * count + i], &work.scales[s]),
                                       splat_float(inputs[i][s].scale), totals);
@@ -168,7 +168,7 @@ INLINE bool try_pairs(struct pair_type type, const struct matrix *weights, const
     if (count > (type.order == IN_GROUPS ? MAX_INPUTS_IN_GROUPS : MAX_INPUTS))
         return false;
     /* These types do so little for a span that the loop over the inputs shows. */
-    if (type.lane.scaling == GROUP_SCALES && count == 1)
+    if (type.lane.scaling == SCALE_PER_GROUP && count == 1)
         multiply_pairs(type, weights, ahead, inputs, outputs, 1);
     else
         multiply_pairs(type, weights, ahead, inputs, outputs, count);
@@ -185,23 +185,23 @@ bool cpu_avx512_pair_product(const struct matrix *weights, const struct read_ahe
     if (weights->cols % (SPAN_VALUES / 2) != 0 || count * span_count(weights->cols) > MAX_SPANS)
         return false;
     switch (weights->type) {
-        PAIR_CASE(QUANT_Q2_0, unpack_q2_0, .order = IN_FOURS);
-        PAIR_CASE(QUANT_Q4_0, unpack_q4_0, .order = IN_WORDS);
-        PAIR_CASE(QUANT_IQ4_NL, unpack_iq4_nl, .order = IN_WORDS);
-        PAIR_CASE(QUANT_Q8_0, unpack_q8_0, .order = IN_WORDS);
-        PAIR_CASE(QUANT_IQ4_XS, unpack_iq4_xs, IN_WORDS, 1.0F);
-        PAIR_CASE(QUANT_Q2_K, unpack_q2_k, IN_GROUPS, 1.0F);
-        PAIR_CASE(QUANT_Q3_K, unpack_q3_k, IN_GROUPS, 1.0F);
-        PAIR_CASE(QUANT_Q4_K, unpack_q4_k, IN_GROUPS, 1.0F);
-        PAIR_CASE(QUANT_Q5_K, unpack_q5_k, IN_GROUPS, 1.0F);
-        PAIR_CASE(QUANT_Q6_K, unpack_q6_k, IN_GROUPS, 1.0F);
-        PAIR_CASE(QUANT_IQ1_S, unpack_iq1_s, IN_EIGHTS, 0.125F);
-        PAIR_CASE(QUANT_IQ1_M, unpack_iq1_m, IN_EIGHTS, 0.125F);
-        PAIR_CASE(QUANT_IQ2_XXS, unpack_iq2_xxs, IN_EIGHTS, 0.125F);
-        PAIR_CASE(QUANT_IQ2_XS, unpack_iq2_xs, IN_EIGHTS, 0.125F);
-        PAIR_CASE(QUANT_IQ2_S, unpack_iq2_s, IN_EIGHTS, 0.125F);
-        PAIR_CASE(QUANT_IQ3_XXS, unpack_iq3_xxs, IN_FOURS, 0.25F);
-        PAIR_CASE(QUANT_IQ3_S, unpack_iq3_s, IN_FOURS, 1.0F);
+        PAIR_CASE(QUANT_Q2_0, unpack_q2_0, IN_FOURS);
+        PAIR_CASE(QUANT_Q4_0, unpack_q4_0, IN_WORDS);
+        PAIR_CASE(QUANT_IQ4_NL, unpack_iq4_nl, IN_WORDS);
+        PAIR_CASE(QUANT_Q8_0, unpack_q8_0, IN_WORDS);
+        PAIR_CASE(QUANT_IQ4_XS, unpack_iq4_xs, IN_WORDS);
+        PAIR_CASE(QUANT_Q2_K, unpack_q2_k, IN_GROUPS);
+        PAIR_CASE(QUANT_Q3_K, unpack_q3_k, IN_GROUPS);
+        PAIR_CASE(QUANT_Q4_K, unpack_q4_k, IN_GROUPS);
+        PAIR_CASE(QUANT_Q5_K, unpack_q5_k, IN_GROUPS);
+        PAIR_CASE(QUANT_Q6_K, unpack_q6_k, IN_GROUPS);
+        PAIR_CASE(QUANT_IQ1_S, unpack_iq1_s, IN_EIGHTS);
+        PAIR_CASE(QUANT_IQ1_M, unpack_iq1_m, IN_EIGHTS);
+        PAIR_CASE(QUANT_IQ2_XXS, unpack_iq2_xxs, IN_EIGHTS);
+        PAIR_CASE(QUANT_IQ2_XS, unpack_iq2_xs, IN_EIGHTS);
+        PAIR_CASE(QUANT_IQ2_S, unpack_iq2_s, IN_EIGHTS);
+        PAIR_CASE(QUANT_IQ3_XXS, unpack_iq3_xxs, IN_FOURS);
+        PAIR_CASE(QUANT_IQ3_S, unpack_iq3_s, IN_FOURS);
     default:
         return false;
     }

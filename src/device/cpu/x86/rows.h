@@ -1,4 +1,4 @@
-/* The kernels that work on one row of activations. */
+/* The kernels that work on one row of activations. Both tiers run them with AVX2. */
 #pragma once
 
 #include "base/numbers.h"

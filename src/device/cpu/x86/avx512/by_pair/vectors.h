@@ -14,27 +14,27 @@ struct row_pair {
 
 /* A type fills in only the fields that it has. */
 struct pair_span {
-    words codes[GROUP_WORDS];     /* plus the type's bias, in its value_order */
-    words sub_scales, sub_minima; /* an int16 for each half of a group */
-    floats group_scales;
+    vec_u32 codes[GROUP_WORDS];     /* plus the type's bias, in its value_order */
+    vec_u32 sub_scales, sub_minima; /* an int16 for each half of a group */
+    vec_f32 group_scales;
     uint16_t scales[2], minima[2]; /* f16, of the span in each row */
 };
 
 typedef void unpack_pair_fn(struct row_pair pair, struct pair_span *out);
 
-#define BYTE_NUMBERS ((octets)(LANE_NUMBERS * EACH_BYTE(4) + 0x03020100))
-#define LANE_NUMBERS ((words){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15})
+#define BYTE_NUMBERS ((vec_u8)(LANE_NUMBERS * EACH_BYTE(4) + 0x03020100))
+#define LANE_NUMBERS ((vec_u32){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15})
 
 /* The lowest six bits of each index pick a byte of the table. */
-INLINE words permute_bytes(words table, words indices)
+INLINE vec_u32 permute_bytes(vec_u32 table, vec_u32 indices)
 {
-    return (words)_mm512_permutexvar_epi8((__m512i)indices, (__m512i)table);
+    return (vec_u32)_mm512_permutexvar_epi8((__m512i)indices, (__m512i)table);
 }
 
 /* Indices from 16 on pick from `second`. */
-INLINE words permute_words(words first, words second, words indices)
+INLINE vec_u32 permute_words(vec_u32 first, vec_u32 second, vec_u32 indices)
 {
-    return (words)_mm512_permutex2var_epi32((__m512i)first, (__m512i)indices, (__m512i)second);
+    return (vec_u32)_mm512_permutex2var_epi32((__m512i)first, (__m512i)indices, (__m512i)second);
 }
 
 /* 16 bytes of each row. */
@@ -44,22 +44,23 @@ INLINE __m256i load_sixteens(struct row_pair pair, size_t offset)
 }
 
 /* 32 bytes of each row. */
-INLINE words load_halves(struct row_pair pair, size_t offset)
+INLINE vec_u32 load_halves(struct row_pair pair, size_t offset)
 {
-    return (words)_mm512_inserti64x4(_mm512_castsi256_si512(_mm256_loadu_si256((const void *)(pair.rows[0] + offset))),
-                                     _mm256_loadu_si256((const void *)(pair.rows[1] + offset)), 1);
+    return (vec_u32)_mm512_inserti64x4(
+        _mm512_castsi256_si512(_mm256_loadu_si256((const void *)(pair.rows[0] + offset))),
+        _mm256_loadu_si256((const void *)(pair.rows[1] + offset)), 1);
 }
 
 /* Each byte of a row's half gets the 8 bits from bit places[byte] on, of the row's 64 at `offset`. */
-INLINE words bits_from(struct row_pair pair, size_t offset, octets places)
+INLINE vec_u32 bits_from(struct row_pair pair, size_t offset, vec_u8 places)
 {
     const __m512i first = _mm512_set1_epi64((long long)load_u64(pair.rows[0] + offset));
     const __m512i both = _mm512_mask_set1_epi64(first, 0xf0, (long long)load_u64(pair.rows[1] + offset));
-    return (words)_mm512_multishift_epi64_epi8((__m512i)places, both);
+    return (vec_u32)_mm512_multishift_epi64_epi8((__m512i)places, both);
 }
 
 /* For the blocks that begin with their scale. */
-INLINE void set_scales(struct row_pair pair, words sub_scales, struct pair_span *out)
+INLINE void set_scales(struct row_pair pair, vec_u32 sub_scales, struct pair_span *out)
 {
     out->sub_scales = sub_scales;
     EACH (h, 2)

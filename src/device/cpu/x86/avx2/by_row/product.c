@@ -1,10 +1,10 @@
 /* Quantised weights times one input, row by row. A tile's transposition pays when several inputs share it; without it
  * the weights are also read in address order. Sums cross lanes once for every LANES rows. */
-#include "device/cpu/by_row/grids.h"
-#include "device/cpu/by_row/k_quants.h"
-#include "device/cpu/by_row/linear.h"
 #include "device/cpu/simd/prefetch.h"
-#include "device/cpu/tiers.h"
+#include "device/cpu/x86/avx2/by_row/grids.h"
+#include "device/cpu/x86/avx2/by_row/k_quants.h"
+#include "device/cpu/x86/avx2/by_row/linear.h"
+#include "device/cpu/x86/tiers.h"
 
 /* Longer rows are left to the tiles. */
 #define MAX_ROW_SPANS 32
@@ -14,19 +14,18 @@ struct row_type {
     span_sums_fn *sum;
     enum layout layout;
     grid_block_fn *read; /* the first pass of a type with a codebook */
-    float unit;          /* which such a type's scale is multiplied by */
 };
 
 /* One span of LANES rows. */
 struct pending_span {
-    words products[LANES], minima[LANES];
+    vec_u32 products[LANES], minima[LANES];
     uint32_t scales[LANES];
 };
 
 INLINE void keep_sums(struct row_type type, struct span_sums sums, struct pending_span *pending, int lane)
 {
     pending->products[lane] = sums.products;
-    if (type.lane.scaling == GROUP_SCALES)
+    if (type.lane.scaling == SCALE_PER_GROUP)
         return;
     pending->scales[lane] = sums.scales;
     if (type.lane.has_minima)
@@ -45,19 +44,19 @@ INLINE void sum_row(struct row_type type, const uint8_t *row, int cols, uintptr_
         keep_sums(type, type.sum(type.read ? (const void *)&blocks[s] : row, SPAN_GROUPS, &input[s]), &pending[s],
                   lane);
     }
-    if (type.lane.scaling == GROUP_SCALES && cols % SPAN_VALUES != 0) {
+    if (type.lane.scaling == SCALE_PER_GROUP && cols % SPAN_VALUES != 0) {
         prefetch(ahead, type.lane.span_bytes / 2);
         keep_sums(type, type.sum(row, SPAN_GROUPS / 2, &input[whole]), &pending[whole], lane);
     }
 }
 
-INLINE floats span_values(struct row_type type, const struct pending_span *pending)
+INLINE vec_f32 span_values(struct row_type type, const struct pending_span *pending)
 {
-    if (type.lane.scaling == GROUP_SCALES)
-        return (floats)sum_of_each(pending->products, true);
-    const words scales = load_words(pending->scales);
-    const floats scale = from_f16(scales & 0xffff);
-    const floats product = (type.read ? scale * type.unit : scale) * to_floats(sum_of_each(pending->products, false));
+    if (type.lane.scaling == SCALE_PER_GROUP)
+        return (vec_f32)sum_of_each(pending->products, true);
+    const vec_u32 scales = load_words(pending->scales);
+    const vec_f32 scale = from_f16(scales & 0xffff) * type.lane.scale_factor;
+    const vec_f32 product = scale * to_floats(sum_of_each(pending->products, false));
     if (!type.lane.has_minima)
         return product;
     return multiply_add(-from_f16(scales >> 16), to_floats(sum_of_each(pending->minima, false)), product);
@@ -78,7 +77,7 @@ INLINE void multiply_rows(struct row_type type, const struct matrix *weights, co
             sum_row(type, weights->data + offset, weights->cols,
                     prefetcher_place(&prefetcher, offset, weights->row_bytes), arranged, pending, lane);
         }
-        floats totals = {0};
+        vec_f32 totals = {0};
         for (int s = 0; s < spans; s++)
             totals = multiply_add(span_values(type, &pending[s]), splat_float(arranged[s].scale), totals);
         if (weights->rows - first >= LANES)
@@ -113,13 +112,13 @@ bool cpu_avx2_row_product(const struct matrix *weights, const struct read_ahead 
         ROW_CASE(QUANT_Q5_K, sum_q5_k, .layout = BY_PAIRS);
         ROW_CASE(QUANT_Q6_K, sum_q6_k, .layout = BY_GROUPS);
         ROW_CASE(QUANT_IQ4_XS, sum_iq4_xs, .layout = BY_PAIRS);
-        ROW_CASE(QUANT_IQ1_S, sum_iq1, BY_GROUPS, read_iq1_s, 0.125F);
-        ROW_CASE(QUANT_IQ1_M, sum_iq1, BY_GROUPS, read_iq1_m, 0.125F);
-        ROW_CASE(QUANT_IQ2_XXS, sum_iq2_xxs, BY_GROUPS, read_iq2_xxs, 0.125F);
-        ROW_CASE(QUANT_IQ2_XS, sum_iq2_xs, BY_GROUPS, read_iq2_xs, 0.125F);
-        ROW_CASE(QUANT_IQ2_S, sum_iq2_s, BY_GROUPS, read_iq2_s, 0.125F);
-        ROW_CASE(QUANT_IQ3_XXS, sum_iq3_xxs, BY_GROUPS, read_iq3_xxs, 0.25F);
-        ROW_CASE(QUANT_IQ3_S, sum_iq3_s, BY_GROUPS, read_iq3_s, 1.0F);
+        ROW_CASE(QUANT_IQ1_S, sum_iq1, BY_GROUPS, read_iq1_s);
+        ROW_CASE(QUANT_IQ1_M, sum_iq1, BY_GROUPS, read_iq1_m);
+        ROW_CASE(QUANT_IQ2_XXS, sum_iq2_xxs, BY_GROUPS, read_iq2_xxs);
+        ROW_CASE(QUANT_IQ2_XS, sum_iq2_xs, BY_GROUPS, read_iq2_xs);
+        ROW_CASE(QUANT_IQ2_S, sum_iq2_s, BY_GROUPS, read_iq2_s);
+        ROW_CASE(QUANT_IQ3_XXS, sum_iq3_xxs, BY_GROUPS, read_iq3_xxs);
+        ROW_CASE(QUANT_IQ3_S, sum_iq3_s, BY_GROUPS, read_iq3_s);
     default:
         return false;
     }

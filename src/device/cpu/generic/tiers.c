@@ -1,0 +1,9 @@
+/* A processor without SIMD tiers of its own runs the reference. */
+#include "device/cpu/tiers.h"
+
+const struct tier_tables cpu_tiers[CPU_TIER_COUNT] = {[CPU_REFERENCE] = {&cpu_reference_kernels, &cpu_loops_reference}};
+
+enum cpu_tier cpu_best_tier(void)
+{
+    return CPU_REFERENCE;
+}

@@ -1,3 +1,0 @@
-#include "device/cpu/ops/loops_body.h"
-
-const struct cpu_loops cpu_loops_avx2 = LOOPS_OF_THIS_TIER;

@@ -1,0 +1,8 @@
+/* The lanes of the tier that the including file is compiled for. */
+#pragma once
+
+#ifdef __AVX512F__
+#include "device/cpu/x86/avx512/lanes.h"
+#else
+#include "device/cpu/x86/avx2/lanes.h"
+#endif
