@@ -59,7 +59,7 @@ static bool wait_for_nothing(struct device *device, struct error *err)
 
 static void mark(struct device *device, enum time_part part)
 {
-    timeline_turn(device->timeline, part, (uint64_t)(1e9 * clock_seconds()));
+    timeline_mark(device->timeline, part, (uint64_t)(1e9 * clock_seconds()));
 }
 
 static void close_cpu(struct device *device)
@@ -98,11 +98,6 @@ static const struct device_ops cpu_ops = {
 
 struct device *cpu_open(struct pool *pool, enum cpu_tier tier, struct error *err)
 {
-    static const struct cpu_loops *const loops[CPU_TIER_COUNT] = {
-        [CPU_REFERENCE] = &cpu_loops_reference,
-        [CPU_AVX2] = &cpu_loops_avx2,
-        [CPU_AVX512] = &cpu_loops_avx512,
-    };
     const int threads = pool_threads(pool);
     float *scratch = memory_allocate_aligned(ALIGNMENT, threads * SCRATCH_VALUES * sizeof *scratch);
     struct cpu *cpu = scratch ? malloc(sizeof *cpu) : NULL;
@@ -111,7 +106,7 @@ struct device *cpu_open(struct pool *pool, enum cpu_tier tier, struct error *err
         (void)error_no_memory(err, "the CPU device");
         return NULL;
     }
-    *cpu = (struct cpu){.device.ops = &cpu_ops, .pool = pool, .loops = loops[tier], .scratch = scratch};
+    *cpu = (struct cpu){.device.ops = &cpu_ops, .pool = pool, .loops = cpu_tier_loops(tier), .scratch = scratch};
     cpu_kernels_init(&cpu->kernels, tier);
     snprintf(cpu->device.name, sizeof cpu->device.name, "CPU (%s, %d thread%s)", cpu_tier_name(tier), threads,
              threads == 1 ? "" : "s");

@@ -14,7 +14,7 @@ void pool_close(struct pool *pool);
 int pool_threads(const struct pool *pool);
 
 /* Returns when every task has run. Tasks go to whichever thread is free, so a slow or sleeping one holds up nothing
- * but a task that it has begun. Neighbouring tasks mostly run in order on one thread. Callers take turns. */
+ * but a task that it has begun. Neighbouring tasks mostly run in order on one thread. One caller runs at a time. */
 void pool_run(struct pool *pool, pool_task_fn *function, void *context, int tasks);
 
 /* The first of the tasks that a thread takes in order, unless it is late. They end where the next thread's begin. */
