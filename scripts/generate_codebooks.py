@@ -73,7 +73,7 @@ def main() -> None:
         assert quant.grid is not None
         grids[name] = quant.grid.astype(np.int8).reshape(-1, quant.grid.shape[-1])
     write("format/codebook_tables.h", PLAIN_NOTE, [plain_table(*item) for item in grids.items()])
-    write("device/cpu/simd/codebook_planes.h", PACKED_NOTE, [packed_table(*item) for item in grids.items()])
+    write("device/cpu/x86/avx512/codebook_planes.h", PACKED_NOTE, [packed_table(*item) for item in grids.items()])
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ def fault(request):
 
 @pytest.fixture
 def injector(build_dir, tmp_path):
-    return Injector(build_dir, tmp_path, depth=3)
+    return Injector(build_dir, tmp_path, depth=4)
 
 
 @pytest.fixture
