@@ -30,20 +30,20 @@ static bool check_opening(const struct conversation *conversation, struct error 
 }
 
 /* The tools stay in the prompt, so that the cache still serves it. */
-static bool forbid_calls(struct reply *reply, struct generation *request, struct error *err)
+static bool forbid_calls(struct reply *reply, struct request_params *params, struct error *err)
 {
     const int32_t opener = reply->parser.template->call_open;
     const struct conversation *conversation = reply->parser.conversation;
     const bool restricted = conversation->tool_choice == TOOLS_NONE || conversation->allowed_tools;
     if (!restricted || tools_take_calls(conversation) || opener < 0)
         return true;
-    reply->biases = calloc(request->bias_count + 1, sizeof *reply->biases);
+    reply->biases = calloc(params->bias_count + 1, sizeof *reply->biases);
     if (!reply->biases)
         return error_no_memory(err, "the logit biases");
-    if (request->bias_count)
-        memcpy(reply->biases, request->biases, request->bias_count * sizeof *reply->biases);
-    reply->biases[request->bias_count++] = (struct logit_bias){opener, -INFINITY};
-    request->biases = reply->biases;
+    if (params->bias_count)
+        memcpy(reply->biases, params->biases, params->bias_count * sizeof *reply->biases);
+    reply->biases[params->bias_count++] = (struct logit_bias){opener, -INFINITY};
+    params->biases = reply->biases;
     return true;
 }
 
@@ -73,7 +73,7 @@ static enum constraint_reasoning expected_reasoning(const struct reply_parser *p
 
 /* With a schema, the answer is either that or a call. With neither a schema nor a required call, it is free. */
 static bool constrain_answer(struct reply *reply, const struct token_trie *trie, struct constraint_request wanted,
-                             struct generation *request, struct error *err)
+                             struct request_params *params, struct error *err)
 {
     if (!conversation_is_constrained(reply->parser.conversation))
         wanted.tool_count = 0;
@@ -81,24 +81,25 @@ static bool constrain_answer(struct reply *reply, const struct token_trie *trie,
         return true;
     reply->constraint = constraint_create(trie, &wanted, err);
     if (reply->constraint)
-        request->guide = constraint_guide(reply->constraint);
+        params->guide = constraint_guide(reply->constraint);
     return reply->constraint != NULL;
 }
 
 static bool guard_calls(struct reply *reply, const struct token_trie *trie, const struct constraint_request *wanted,
-                        struct generation *request, struct error *err)
+                        struct request_params *params, struct error *err)
 {
     const struct conversation *conversation = reply->parser.conversation;
     if (conversation_is_constrained(conversation) || !wanted->tool_count ||
         !(conversation->strict_tools || conversation->allowed_tools))
         return true;
-    reply->guard = call_guard_create(&reply->parser, trie, wanted, request->guide, err);
+    reply->guard = call_guard_create(&reply->parser, trie, wanted, params->guide, err);
     if (reply->guard)
-        request->guide = call_guard_guide(reply->guard);
+        params->guide = call_guard_guide(reply->guard);
     return reply->guard != NULL;
 }
 
-static bool constrain(struct reply *reply, const struct token_trie *trie, struct generation *request, struct error *err)
+static bool constrain(struct reply *reply, const struct token_trie *trie, struct request_params *params,
+                      struct error *err)
 {
     const struct conversation *conversation = reply->parser.conversation;
     const enum constraint_reasoning reasoning = expected_reasoning(&reply->parser);
@@ -116,7 +117,7 @@ static bool constrain(struct reply *reply, const struct token_trie *trie, struct
         .reasoning_budget = budget ? conversation->thinking_budget : OPTION_AUTO,
     };
     const bool ok =
-        constrain_answer(reply, trie, wanted, request, err) && guard_calls(reply, trie, &wanted, request, err);
+        constrain_answer(reply, trie, wanted, params, err) && guard_calls(reply, trie, &wanted, params, err);
     free(tools);
     return ok;
 }
@@ -136,17 +137,16 @@ static bool follow_opening(struct reply_parser *parser, struct error *err)
     return true;
 }
 
-bool reply_open(struct reply *reply, const struct token_trie *trie, struct generation *request, struct error *err)
+bool reply_open(struct reply *reply, const struct token_trie *trie, struct request_params *params, struct error *err)
 {
     struct reply_parser *parser = &reply->parser;
     if (!check_tool_choice(parser->conversation, err) || !check_opening(parser->conversation, err) ||
         !prompt_encode(parser->template, parser->conversation, &reply->prompt, err))
         return false;
-    request->prompt = reply->prompt;
+    params->prompt = reply->prompt;
     parser->reasoning = prompt_opens_reasoning(parser->template, &reply->prompt);
-    parser->stops = request->reply.stops;
-    request->reply.stops.count = 0;
-    return follow_opening(parser, err) && forbid_calls(reply, request, err) && constrain(reply, trie, request, err);
+    parser->stops = params->reply.stops;
+    return follow_opening(parser, err) && forbid_calls(reply, params, err) && constrain(reply, trie, params, err);
 }
 
 bool reply_add_token(struct reply *reply, int32_t id)
@@ -155,7 +155,7 @@ bool reply_add_token(struct reply *reply, int32_t id)
     return !reply->parser.over && !reply->parser.failed;
 }
 
-bool reply_end(struct reply *reply, struct generation_result *result, struct error *err)
+bool reply_end(struct reply *reply, struct request_result *result, struct error *err)
 {
     struct reply_parser *parser = &reply->parser;
     reply_parser_end(parser, result->finish != FINISH_END_TOKEN);

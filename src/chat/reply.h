@@ -1,6 +1,6 @@
-/* One reply to a conversation: prepares the generation, and turns its tokens into events.
+/* One reply to a conversation: prepares the request, and turns its tokens into events.
  *
- *     reply_open, then for each token of the generation reply_add_token, then reply_end and reply_close. */
+ *     reply_open, then for each token of the request reply_add_token, then reply_end and reply_close. */
 #pragma once
 
 #include "chat/call_guard.h"
@@ -17,15 +17,15 @@ struct reply {
     struct call_guard *guard;
 };
 
-/* Gives `request`, whose reply options and biases are set, its prompt and its guide, and takes over its stop strings.
+/* Gives `params`, whose reply options and biases are set, its prompt and its guide, and applies its stop strings.
  * `trie` may be NULL unless the conversation has a schema, tools or a thinking budget. */
-bool reply_open(struct reply *reply, const struct token_trie *trie, struct generation *request, struct error *err);
+bool reply_open(struct reply *reply, const struct token_trie *trie, struct request_params *params, struct error *err);
 
-/* For generation.on_token: returns false once the reply wants no more. */
+/* For request_params.on_token: returns false once the reply wants no more. */
 bool reply_add_token(struct reply *reply, int32_t id);
 
-/* Sends the last events. If the reply itself ended the generation, changes `finish` from FINISH_CANCELLED to why. */
-bool reply_end(struct reply *reply, struct generation_result *result, struct error *err);
+/* Sends the last events. If the reply itself ended the request, changes `finish` from FINISH_CANCELLED to why. */
+bool reply_end(struct reply *reply, struct request_result *result, struct error *err);
 
 /* Call it whether or not reply_open succeeded. */
 void reply_close(struct reply *reply);

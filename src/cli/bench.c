@@ -77,7 +77,7 @@ static bool open_engine(struct bench *bench, struct options *options, struct err
         options->engine.context = needed;
     if (options->bench.shares)
         options->engine.cpu_share = SHARE_AUTO;
-    generate_forgo_cache(&options->engine);
+    scheduler_forgo_cache(&options->engine);
     bench->engine = check_context(bench, options->engine.context, err)
                         ? engine_open(&options->engine, &remote_connector, err)
                         : NULL;

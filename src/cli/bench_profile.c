@@ -6,8 +6,8 @@
 
 struct recording {
     struct engine *engine;
-    const struct task *tasks;
-    int task_count;
+    const struct request *requests;
+    int request_count;
     struct phase_profile *phases;
     enum profile_phase phase; /* of all that has happened since the last collection */
     double collected_sampling;
@@ -29,8 +29,8 @@ static void collect(struct recording *recording, struct phase_profile *sum)
 {
     recording->failed = recording->failed || !engine_collect_profile(recording->engine, sum->stages, recording->err);
     double sampling = 0;
-    for (int i = 0; i < recording->task_count; i++)
-        sampling += recording->tasks[i].result.sampling_seconds;
+    for (int i = 0; i < recording->request_count; i++)
+        sampling += recording->requests[i].result.sampling_seconds;
     sum->sampling_seconds += sampling - recording->collected_sampling;
     recording->collected_sampling = sampling;
 }
@@ -53,19 +53,19 @@ static bool before_chunk(void *context, size_t done, size_t total)
 
 static bool is_any_decoding(const struct recording *recording)
 {
-    for (int i = 0; i < recording->task_count; i++)
-        if (recording->tasks[i].state == TASK_UNFINISHED && recording->tasks[i].result.generated)
+    for (int i = 0; i < recording->request_count; i++)
+        if (!request_has_ended(&recording->requests[i]) && recording->requests[i].result.generated)
             return true;
     return false;
 }
 
-bool bench_profile_tasks(const struct bench *bench, struct task *tasks, int count,
-                         struct phase_profile phases[PROFILE_PHASES], struct error *err)
+bool bench_profile_requests(const struct bench *bench, struct request *requests, int count,
+                            struct phase_profile phases[PROFILE_PHASES], struct error *err)
 {
-    struct recording recording = {bench->engine, tasks, count, phases, PROFILE_PROMPT, .err = err};
+    struct recording recording = {bench->engine, requests, count, phases, PROFILE_PROMPT, .err = err};
     for (int i = 0; i < count; i++) {
-        tasks[i].request.on_prompt = before_chunk;
-        tasks[i].request.context = &recording;
+        requests[i].params.on_prefill = before_chunk;
+        requests[i].params.context = &recording;
     }
     collect(&recording, &(struct phase_profile){0}); /* what came before the run */
     while (scheduler_busy(bench->scheduler)) {
@@ -77,8 +77,8 @@ bool bench_profile_tasks(const struct bench *bench, struct task *tasks, int coun
     }
     collect(&recording, &phases[recording.phase]);
     for (int i = 0; i < count; i++) {
-        tasks[i].request.on_prompt = NULL;
-        tasks[i].request.context = NULL;
+        requests[i].params.on_prefill = NULL;
+        requests[i].params.context = NULL;
     }
     return !recording.failed;
 }

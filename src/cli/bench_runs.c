@@ -14,8 +14,8 @@
 
 struct runs {
     struct bench *bench;
-    size_t next;                        /* where in the chain the next ids start */
-    struct task tasks[MAX_DECODE_ROWS]; /* one for each sequence; they own their prompts */
+    size_t next;                            /* where in the chain the next ids start */
+    struct request requests[MAX_SEQUENCES]; /* one for each sequence; they own their prompts */
     struct progress progress;
     size_t done;
     struct phase_profile *phases; /* where the next run is to be profiled, or NULL */
@@ -36,50 +36,52 @@ static bool append_fresh_ids(struct runs *runs, struct token_list *prompt, int c
 }
 
 /* A turn that continues a conversation starts from all that its sequence holds, its own last reply included. */
-static bool submit(struct runs *runs, struct task *task, int length, int new_tokens, bool continues, struct error *err)
+static bool submit(struct runs *runs, struct request *request, int length, int new_tokens, bool continues,
+                   struct error *err)
 {
     const struct bench *bench = runs->bench;
-    const struct token_list *held = engine_tokens(bench->engine, task->result.sequence);
-    struct generation *request = &task->request;
-    request->prompt.count = 0;
+    const struct token_list *held = engine_tokens(bench->engine, request->result.sequence);
+    struct request_params *params = &request->params;
+    params->prompt.count = 0;
     for (size_t i = 0; continues && i < held->count; i++)
-        if (!token_list_append(&request->prompt, held->ids[i], err))
+        if (!token_list_append(&params->prompt, held->ids[i], err))
             return false;
-    request->use_cache = continues;
-    request->reply = bench->options->reply;
-    request->reply.max_tokens = new_tokens;
-    request->reply.ignore_eos = true;
-    request->reply.sampling.temperature = 0;
-    request->reply.sampling.repeat_penalty = 1;
-    return append_fresh_ids(runs, &request->prompt, length, new_tokens, err) &&
-           scheduler_submit(bench->scheduler, task, err);
+    params->use_cache = continues;
+    params->reply = bench->options->reply;
+    params->reply.max_tokens = new_tokens;
+    params->reply.ignore_eos = true;
+    params->reply.sampling.temperature = 0;
+    params->reply.sampling.repeat_penalty = 1;
+    return append_fresh_ids(runs, &params->prompt, length, new_tokens, err) &&
+           scheduler_submit(bench->scheduler, request, err);
 }
 
 /* Runs a conversation in every sequence, and adds up their results. */
-static bool run_once(struct runs *runs, int length, int new_tokens, bool continues, struct generation_result *sum,
+static bool run_once(struct runs *runs, int length, int new_tokens, bool continues, struct request_result *sum,
                      struct error *err)
 {
     struct scheduler *scheduler = runs->bench->scheduler;
     const int count = engine_info(runs->bench->engine)->sequences;
     for (int i = 0; i < count; i++)
-        if (!submit(runs, &runs->tasks[i], length, new_tokens, continues, err)) {
+        if (!submit(runs, &runs->requests[i], length, new_tokens, continues, err)) {
             while (i > 0)
-                scheduler_cancel(scheduler, &runs->tasks[--i]);
+                scheduler_cancel(scheduler, &runs->requests[--i]);
             return false;
         }
-    const bool profiled = !runs->phases || bench_profile_tasks(runs->bench, runs->tasks, count, runs->phases, err);
+    const bool profiled =
+        !runs->phases || bench_profile_requests(runs->bench, runs->requests, count, runs->phases, err);
     while (scheduler_busy(scheduler))
         scheduler_step(scheduler);
-    *sum = (struct generation_result){0};
-    for (const struct task *task = runs->tasks; task < runs->tasks + count; task++) {
-        if (task->state == TASK_FAILED) {
-            *err = task->failure;
+    *sum = (struct request_result){0};
+    for (const struct request *request = runs->requests; request < runs->requests + count; request++) {
+        if (request->state == REQUEST_FAILED) {
+            *err = request->failure;
             return false;
         }
-        phase_add(&sum->prompt, &task->result.prompt);
-        phase_add(&sum->decode, &task->result.decode);
-        sum->drafted += task->result.drafted;
-        sum->accepted += task->result.accepted;
+        phase_add(&sum->prefill, &request->result.prefill);
+        phase_add(&sum->decode, &request->result.decode);
+        sum->drafted += request->result.drafted;
+        sum->accepted += request->result.accepted;
     }
     return profiled;
 }
@@ -92,18 +94,18 @@ static double ratio(double part, double whole)
 static bool measure(struct runs *runs, int length, int share, int round, struct error *err)
 {
     struct bench *bench = runs->bench;
-    struct generation_result result;
+    struct request_result result;
     progress_update(&runs->progress, runs->done++);
     engine_set_cpu_share(bench->engine, bench->shares[share]);
     runs->phases = bench->profile ? bench_phases(bench, length, share) : NULL;
     if (!run_once(runs, bench->lengths[length], bench->options->bench.tokens, bench->replay && length > 0, &result,
                   err))
         return false;
-    const struct expert_counts *experts = &result.prompt.experts;
+    const struct expert_counts *experts = &result.prefill.experts;
     const double conversations = engine_info(bench->engine)->sequences, decoded = (double)result.decode.tokens;
     bench->drafted |= result.drafted > 0;
     const double figures[FIGURE_COUNT] = {
-        [PROMPT_SECONDS] = result.prompt.seconds / conversations,
+        [PROMPT_SECONDS] = result.prefill.seconds / conversations,
         [DECODE_SECONDS] = result.decode.own_seconds / conversations,
         [DECODE_SPEED] = ratio(decoded, result.decode.own_seconds),
         [TOKENS_A_STEP] = ratio(decoded, decoded - (double)result.accepted),
@@ -126,7 +128,7 @@ static bool warm_up(struct runs *runs, struct error *err)
         longest = MAX(longest, bench->lengths[i]);
     const int length =
         bench->options->bench.warm_up == OPTION_AUTO ? MIN(longest, WARM_UP_PROMPT) : bench->options->bench.warm_up;
-    struct generation_result result;
+    struct request_result result;
     return run_once(runs, length, MIN(bench->options->bench.tokens, WARM_UP_REPLY), false, &result, err);
 }
 
@@ -153,7 +155,7 @@ bool bench_measure(struct bench *bench, struct error *err)
     for (int round = 0; ok && round < rounds; round++)
         ok = run_round(&runs, round, err);
     progress_finish(&runs.progress);
-    for (size_t i = 0; i < COUNT_OF(runs.tasks); i++)
-        token_list_free(&runs.tasks[i].request.prompt);
+    for (size_t i = 0; i < COUNT_OF(runs.requests); i++)
+        token_list_free(&runs.requests[i].params.prompt);
     return ok;
 }

@@ -61,15 +61,14 @@ static bool show_progress(void *context, size_t done, size_t total)
     return !atomic_load(&interrupt_received);
 }
 
-static bool add_token(void *context, int32_t id, const char *text, size_t length)
+static bool add_token(void *context, int32_t id)
 {
-    (void)text, (void)length;
     struct printer *printer = context;
     progress_finish(&printer->progress);
     return reply_add_token(&printer->reply, id) && !ferror(stdout) && !atomic_load(&interrupt_received);
 }
 
-static void print_summary(const struct generation_result *result)
+static void print_summary(const struct request_result *result)
 {
     static const char *const endings[] = {
         [FINISH_END_TOKEN] = "",
@@ -80,7 +79,7 @@ static void print_summary(const struct generation_result *result)
     };
     char line[160];
     snprintf(line, sizeof line, "[%zu tokens, %.1f tok/s; prompt: %zu read, %zu cached%s]\n\n", result->generated,
-             phase_speed(&result->decode), result->prompt.tokens, result->cached, endings[result->finish]);
+             phase_speed(&result->decode), result->prefill.tokens, result->cached, endings[result->finish]);
     write_aside(line, strlen(line));
 }
 
@@ -100,24 +99,23 @@ bool chat_reply(struct chat *chat, struct error *err)
     struct printer printer = {.quiet = chat->options.quiet};
     printer.reply.parser = (struct reply_parser){
         .template = &chat->template, .conversation = &chat->conversation, .on_event = print_event, .context = &printer};
-    struct generation request = {
-        .reply = chat->options.reply,
-        .use_cache = true,
-        .on_prompt = show_progress,
-        .on_token = add_token,
-        .context = &printer,
-    };
-    generate_limit_prompt(&printer.reply.prompt, chat->context);
-    struct generation_result result;
-    bool ok = reply_open(&printer.reply, NULL, &request, err) &&
-              generate_reply(chat->scheduler, &request, &result, err) && reply_end(&printer.reply, &result, err);
+    struct request request = {.params = {
+                                  .reply = chat->options.reply,
+                                  .use_cache = true,
+                                  .on_prefill = show_progress,
+                                  .on_token = add_token,
+                                  .context = &printer,
+                              }};
+    request_limit_prompt(&printer.reply.prompt, chat->context);
+    bool ok = reply_open(&printer.reply, NULL, &request.params, err) &&
+              scheduler_complete(chat->scheduler, &request, err) && reply_end(&printer.reply, &request.result, err);
     progress_finish(&printer.progress);
     end_line(&printer);
     ok = ok && keep(&chat->conversation, &printer, err) && output_flush_standard(err);
-    if (ok && result.finish == FINISH_CONTEXT_FULL)
+    if (ok && request.result.finish == FINISH_CONTEXT_FULL)
         log_warning("the context is full; start again with /new, or raise --ctx");
     if (ok && !printer.quiet)
-        print_summary(&result);
+        print_summary(&request.result);
     reply_close(&printer.reply);
     buffer_free(&printer.reasoning);
     buffer_free(&printer.answer);

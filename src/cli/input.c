@@ -83,14 +83,14 @@ bool input_read_tokens(const char *path, struct token_list *tokens, struct error
 
 bool input_check_length(const struct options *options, const struct token_list *prompt, struct error *err)
 {
-    return generate_check_length(prompt->count,
-                                 options->engine.context == OPTION_AUTO ? INT_MAX : options->engine.context, err);
+    return request_check_length(prompt->count,
+                                options->engine.context == OPTION_AUTO ? INT_MAX : options->engine.context, err);
 }
 
 struct engine *input_open_engine(const struct options *options, const struct token_list *prompt, struct error *err)
 {
     struct engine *engine = engine_plan(&options->engine, err);
-    if (engine && generate_check_length(prompt->count, engine_context(engine), err) &&
+    if (engine && request_check_length(prompt->count, engine_context(engine), err) &&
         engine_load(engine, &options->engine, &remote_connector, err))
         return engine;
     engine_close(engine);

@@ -40,12 +40,9 @@ static bool write_step(struct dump *dump, size_t first, size_t count, struct pro
 {
     const struct engine_info *info = engine_info(dump->engine);
     const int32_t *ids = dump->tokens.ids + first;
-    const struct feed feed = {.tokens = ids,
-                              .count = (int)count,
-                              dump->kind,
-                              .upcoming = dump->tokens.count - first - count,
-                              .every_row = true};
-    if (!engine_step(dump->engine, &feed, err))
+    const struct batch batch = batch_of(0, ids, count, dump->tokens.count - first - count);
+    if (!(dump->kind == STEP_DECODE ? engine_decode(dump->engine, &batch, err)
+                                    : engine_prefill(dump->engine, &batch, UNTIL_ASKED, err)))
         return false;
     for (size_t row = 0; row < count; row++) {
         const float *logits = dump->draft ? engine_draft_logits(dump->engine, (int)row, ids[row + 1], err)
@@ -60,7 +57,7 @@ static bool write_step(struct dump *dump, size_t first, size_t count, struct pro
 static bool write_all(struct dump *dump, int wanted_step, struct error *err)
 {
     const struct engine_info *info = engine_info(dump->engine);
-    if (!generate_check_prompt(info, &dump->tokens, err))
+    if (!request_check_prompt(info, &dump->tokens, err))
         return false;
     if (dump->draft && !info->has_draft_layer)
         return error_set(err, ERROR_USAGE,
@@ -135,7 +132,7 @@ static bool check(const struct options *options, struct error *err)
 static bool logits(struct options *options, struct error *err)
 {
     struct dump dump = {.draft = options->logits.draft};
-    generate_limit_prompt(&dump.tokens, options->engine.context);
+    request_limit_prompt(&dump.tokens, options->engine.context);
     bool ok =
         input_read_tokens(options->tokens_file, &dump.tokens, err) && input_check_length(options, &dump.tokens, err) &&
         check_draft(&dump, err) && output_open(&dump.logits_file, options->out, err) &&

@@ -99,34 +99,33 @@ static bool answer(struct engine *engine, struct scheduler *scheduler, const str
         log_warning("printing ids instead of text: %s", cause.message);
         printer.ids = true;
     }
-    const struct generation request = {
-        .prompt = prompt,
-        .reply = options->reply,
-        .use_cache = options->engine.cache_dir != NULL,
-        .on_prompt = show_progress,
-        .on_token = print_token,
-        .context = &printer,
-    };
-    struct generation_result result;
-    const bool ok = generate_reply(scheduler, &request, &result, err);
+    struct request request = {.params = {
+                                  .prompt = prompt,
+                                  .reply = options->reply,
+                                  .use_cache = options->engine.cache_dir != NULL,
+                                  .on_prefill = show_progress,
+                                  .on_text = print_token,
+                                  .context = &printer,
+                              }};
+    const bool ok = scheduler_complete(scheduler, &request, err);
     progress_finish(&printer.progress);
     if (printer.line_open)
         putchar('\n');
     if (!ok || !output_flush_standard(err))
         return false;
-    if (result.finish == FINISH_CONTEXT_FULL)
+    if (request.result.finish == FINISH_CONTEXT_FULL)
         log_warning("the reply was cut short by the context of %d tokens; raise --ctx", engine_info(engine)->context);
-    generate_log_result(engine_info(engine), &result);
+    request_log_result(engine_info(engine), &request.result);
     return true;
 }
 
 static bool run(struct options *options, struct error *err)
 {
     struct token_list prompt = {0};
-    generate_limit_prompt(&prompt, options->engine.context);
+    request_limit_prompt(&prompt, options->engine.context);
     const bool ready = read_prompt(options, &prompt, err) && input_check_length(options, &prompt, err);
     options->engine.batch = 1;
-    generate_forgo_cache(&options->engine);
+    scheduler_forgo_cache(&options->engine);
     struct engine *engine = ready ? input_open_engine(options, &prompt, err) : NULL;
     struct scheduler *scheduler = engine ? scheduler_open(engine, &options->engine, err) : NULL;
     const bool ok = scheduler && answer(engine, scheduler, options, prompt, err);

@@ -15,7 +15,7 @@ static bool announce_and_run(struct server *server, struct engine *engine, struc
     /* Until here a signal ends the process at once, which is what one wants of a long load. */
     interrupt_catch(SIGINT);
     interrupt_catch(SIGTERM);
-    if (!server_attach(server, engine, err))
+    if (!server_attach(server, engine, scheduler, err))
         return false;
     log_phase("preparing the server");
     printf("listening on %s\n", server_listener(server)->url);
@@ -23,7 +23,7 @@ static bool announce_and_run(struct server *server, struct engine *engine, struc
         return false;
     if (!options->quiet)
         connect_print_lines(options, server_listener(server)->local_url, engine_info(engine)->context);
-    server_run(server, scheduler);
+    server_run(server);
     return true;
 }
 

@@ -102,7 +102,7 @@ static struct host look_at_machine(struct device_map *map)
 }
 
 /* Closes the assignments that get no layers. */
-static void deal_layers(struct device_map *map, struct layer_span all, const int *ends, struct chain_spans *chain)
+static void deal_layers(struct device_map *map, struct layer_span all, const int *ends, struct pipeline_spans *pipeline)
 {
     int kept = 0;
     for (int i = 0, first = all.first; i < map->count; first = ends[i++]) {
@@ -111,16 +111,16 @@ static void deal_layers(struct device_map *map, struct layer_span all, const int
             close_assignment(&map->assignments[i], &map->devices[i]);
             continue;
         }
-        chain->spans[kept] = (struct layer_span){first, ends[i], all.has_embedding && first == all.first,
-                                                 all.has_head && ends[i] == all.end};
+        pipeline->spans[kept] = (struct layer_span){first, ends[i], all.has_embedding && first == all.first,
+                                                    all.has_head && ends[i] == all.end};
         map->assignments[kept] = map->assignments[i];
         map->devices[kept++] = map->devices[i];
     }
-    chain->count = map->count = kept;
+    pipeline->count = map->count = kept;
 }
 
 /* The head stays with the coordinator, so a stage behind the bridge leaves it to a further one on the same device. */
-static bool place_bridge(struct device_map *map, struct chain_spans *chain, const struct engine_options *options,
+static bool place_bridge(struct device_map *map, struct pipeline_spans *pipeline, const struct engine_options *options,
                          struct error *err)
 {
     const int bridged = options->loopback + 1;
@@ -130,16 +130,16 @@ static bool place_bridge(struct device_map *map, struct chain_spans *chain, cons
             "STRATA_BRIDGE_LOOPBACK=%d needs a split of %d to %d stages, and this has %d; see --layer-split",
             options->loopback, bridged + 1, MAX_STAGES - 1, map->count);
     map->remote.bridged = bridged;
-    struct layer_span *span = &chain->spans[bridged];
+    struct layer_span *span = &pipeline->spans[bridged];
     if (!span->has_head)
         return true;
     span->has_head = false;
-    chain->spans[chain->count++] = (struct layer_span){span->end, span->end, .has_head = true};
+    pipeline->spans[pipeline->count++] = (struct layer_span){span->end, span->end, .has_head = true};
     return open_assignment(map, bridged, map->assignments[bridged].device, options, err);
 }
 
 static bool divide_own_layers(struct device_map *map, const struct model *whole, int cards,
-                              const struct engine_options *options, struct chain_spans *chain, struct error *err)
+                              const struct engine_options *options, struct pipeline_spans *pipeline, struct error *err)
 {
     struct layer_span span;
     int stages, ends[MAX_STAGES];
@@ -147,17 +147,18 @@ static bool divide_own_layers(struct device_map *map, const struct model *whole,
         !division_count_stages(options, span, &stages, err) || !open_assignments(map, stages, cards, options, err) ||
         !division_choose(whole, span, map->assignments, map->count, options, look_at_machine(map), ends, err))
         return false;
-    deal_layers(map, span, ends, chain);
-    return options->loopback == OPTION_AUTO || place_bridge(map, chain, options, err);
+    deal_layers(map, span, ends, pipeline);
+    return options->loopback == OPTION_AUTO || place_bridge(map, pipeline, options, err);
 }
 
 /* One device may stand for all of a coordinator's stages. */
 static bool divide_with_remotes(struct device_map *map, const struct model *whole, int cards,
-                                const struct engine_options *options, struct chain_spans *chain, struct error *err)
+                                const struct engine_options *options, struct pipeline_spans *pipeline,
+                                struct error *err)
 {
-    if (!division_around_remotes(options, whole->config.span, chain, err))
+    if (!division_around_remotes(options, whole->config.span, pipeline, err))
         return false;
-    const int stages = chain->count - options->remote_layers.count, devices = options->devices.count;
+    const int stages = pipeline->count - options->remote_layers.count, devices = options->devices.count;
     if (devices > 1 && devices != stages)
         return error_set(err, ERROR_USAGE,
                          "the coordinator keeps %d stages, but --devices names %d; name one for each, or one for all",
@@ -165,14 +166,14 @@ static bool divide_with_remotes(struct device_map *map, const struct model *whol
     return open_assignments(map, stages, cards, options, err);
 }
 
-static bool slice_model(struct device_map *map, const struct model *whole, const struct chain_spans *chain,
+static bool slice_model(struct device_map *map, const struct model *whole, const struct pipeline_spans *pipeline,
                         struct error *err)
 {
-    for (int i = 0, local = 0; i < chain->count; i++) {
+    for (int i = 0, local = 0; i < pipeline->count; i++) {
         struct assignment *assignment =
-            chain->is_remote[i] ? &map->remote.assignments[map->remote.count++] : &map->assignments[local++];
+            pipeline->is_remote[i] ? &map->remote.assignments[map->remote.count++] : &map->assignments[local++];
         assignment->number = i;
-        assignment->model = model_slice(whole, chain->spans[i], err);
+        assignment->model = model_slice(whole, pipeline->spans[i], err);
         if (!assignment->model)
             return false;
     }
@@ -182,10 +183,10 @@ static bool slice_model(struct device_map *map, const struct model *whole, const
 static bool plan_on(struct device_map *map, const struct model *whole, int cards, const struct engine_options *options,
                     struct error *err)
 {
-    struct chain_spans chain = {0};
-    const bool divided = options->remote_layers.count ? divide_with_remotes(map, whole, cards, options, &chain, err)
-                                                      : divide_own_layers(map, whole, cards, options, &chain, err);
-    return divided && slice_model(map, whole, &chain, err) &&
+    struct pipeline_spans pipeline = {0};
+    const bool divided = options->remote_layers.count ? divide_with_remotes(map, whole, cards, options, &pipeline, err)
+                                                      : divide_own_layers(map, whole, cards, options, &pipeline, err);
+    return divided && slice_model(map, whole, &pipeline, err) &&
            plan_make(&map->plan, map->assignments, map->count, &map->remote, options, look_at_machine(map), err);
 }
 

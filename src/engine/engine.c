@@ -1,3 +1,4 @@
+/* Opens an engine: plans the memory, and loads the stages. */
 #include "engine/internals.h"
 
 #include <stdarg.h>
@@ -67,7 +68,7 @@ static void name_layout(struct engine *engine)
     }
     for (int i = 0; i < engine->status.count; i++) {
         const struct stage_status *stage = &engine->status.stages[i];
-        if (engine->chain.setup.stages[i].stage->ops->holds || engine->incoming)
+        if (engine_stage(engine, i)->ops->holds || engine->incoming)
             append(engine->state_layout, sizeof engine->state_layout, "%s %d,%d, ",
                    engine->incoming ? "only" : "without", stage->first_layer, stage->end_layer);
     }
@@ -81,7 +82,7 @@ static bool add_stage(struct engine *engine, struct stage *stage, const struct a
     if (!stage)
         return false;
     const struct layer_span span = assignment->model->config.span;
-    chain_add(&engine->chain, stage, piece);
+    pipeline_add(&engine->pipeline, stage, piece);
     engine->status.stages[engine->status.count++] = (struct stage_status){name, span.first, .end_layer = span.end};
     return true;
 }
@@ -91,12 +92,12 @@ static bool add_local_stage(struct engine *engine, int index, struct error *err)
     const struct device_map *map = &engine->map;
     const struct assignment *assignment = &map->assignments[index];
     const struct stage_plan *plan = &map->plan.stages[index].stage;
-    if (!engine->chain.setup.pinner)
-        engine->chain.setup.pinner = map->devices[index].gpu;
+    if (!engine->pipeline.pinner)
+        engine->pipeline.pinner = map->devices[index].gpu;
     if (index && index == map->remote.bridged)
         return add_stage(engine, engine->connector->open_bridge(engine->coordinator, engine, err), assignment,
                          assignment->name, map->plan.chunk);
-    engine->head = engine->stages[index] = stage_open(assignment->model, plan, map->devices[index], err);
+    engine->head = engine->local_stages[index] = stage_open(assignment->model, plan, map->devices[index], err);
     return engine->head && add_stage(engine, stage_base(engine->head), assignment, assignment->name, plan->chunk);
 }
 
@@ -109,13 +110,13 @@ static void add_remote_stage(struct engine *engine, int index)
 
 static size_t edge_bytes(const struct engine *engine)
 {
-    return pipeline_host_bytes(2, engine->chain.setup.chunk, engine->chain.setup.row_values);
+    return pipeline_host_bytes(2, engine->pipeline.chunk, engine->pipeline.row_values);
 }
 
 static bool allocate_edges(struct engine *engine, struct error *err)
 {
     engine->incoming =
-        pipeline_allocate_rows(&engine->chain.setup, edge_bytes(engine), "the rows that cross the link", err);
+        pipeline_allocate_rows(&engine->pipeline, edge_bytes(engine), "the rows that cross the network", err);
     if (!engine->incoming)
         return false;
     engine->outgoing = engine->incoming + edge_bytes(engine) / sizeof(float) / 2;
@@ -123,13 +124,13 @@ static bool allocate_edges(struct engine *engine, struct error *err)
 }
 
 /* A guest's weights are loaded with its coordinator's. */
-static bool open_chain(struct engine *engine, struct error *err)
+static bool open_stages(struct engine *engine, struct error *err)
 {
     const struct model_config *config = &engine->model->config;
     const struct device_map *map = &engine->map;
-    struct chain *chain = &engine->chain;
-    chain->setup.chunk = map->plan.chunk;
-    chain->setup.row_values = (size_t)config_residual_width(config);
+    struct pipeline *pipeline = &engine->pipeline;
+    pipeline->chunk = map->plan.chunk;
+    pipeline->row_values = (size_t)config_residual_width(config);
     engine->status = (struct engine_status){.layers = config->layers, .experts = config->experts};
     for (int local = 0, remote = 0; local < map->count;) {
         if (remote < map->remote.count && map->remote.assignments[remote].number == local + remote)
@@ -138,7 +139,7 @@ static bool open_chain(struct engine *engine, struct error *err)
             return false;
     }
     return (map->assignments[0].model->config.span.has_embedding || allocate_edges(engine, err)) &&
-           chain_start(chain, err) && (engine->is_guest || stages_load(engine->stages, map->count, err));
+           pipeline_start(pipeline, err) && (engine->is_guest || stages_load(engine->local_stages, map->count, err));
 }
 
 static void measure_draft_indexer(const struct model_config *config, enum kv_format kv, struct engine_info *info)
@@ -158,7 +159,7 @@ static bool load(struct engine *engine, struct error *err)
 {
     const struct model_config *config = &engine->model->config;
     const struct stage_plan *plan = &engine->map.plan.stages[0].stage;
-    if (!open_chain(engine, err))
+    if (!open_stages(engine, err))
         return false;
     engine_watch_vram(engine);
     name_layout(engine);
@@ -169,23 +170,23 @@ static bool load(struct engine *engine, struct error *err)
         .vocabulary = config->vocabulary,
         .context = plan->context,
         .chunk = engine->map.plan.chunk,
-        .stages = engine->chain.setup.count,
+        .stages = engine->pipeline.count,
         .width = config->width,
         .sublayers = 2 * config->layers,
-        .has_expert_cache = engine->chain.setup.pinner && config->experts,
+        .has_expert_cache = engine->pipeline.pinner && config->experts,
         .sequences = plan->sequences,
         .spec_rows = plan->spec_rows,
         .has_draft_layer = config_has_draft_layer(config),
-        .page_bytes = engine->chain.page_bytes,
-        .state_bytes = engine->chain.state_bytes,
+        .page_bytes = engine->pipeline.page_bytes,
+        .state_bytes = engine->pipeline.state_bytes,
         .state_layout = engine->state_layout,
         .cache_ram = engine->map.plan.cache_ram,
     };
     measure_draft_indexer(config, plan->kv, &engine->info);
     for (int i = 0; i < plan->sequences; i++) {
-        engine->tokens[i] =
+        engine->sequences[i].tokens =
             (struct token_list){.ids = calloc(plan->context, sizeof(int32_t)), .capacity = plan->context};
-        if (!engine->tokens[i].ids)
+        if (!engine->sequences[i].tokens.ids)
             return error_no_memory(err, "the context");
     }
     return true;
@@ -254,14 +255,14 @@ void engine_close(struct engine *engine)
 {
     if (!engine)
         return;
-    chain_close(&engine->chain);
+    pipeline_close(&engine->pipeline);
     if (engine->coordinator)
         engine->connector->close(engine->coordinator);
-    pipeline_free_rows(&engine->chain.setup, engine->incoming, edge_bytes(engine));
+    pipeline_free_rows(&engine->pipeline, engine->incoming, edge_bytes(engine));
     if (engine->tokenizer)
         tokenizer_close(engine->tokenizer);
-    for (int i = 0; i < MAX_DECODE_ROWS; i++)
-        token_list_free(&engine->tokens[i]);
+    for (int i = 0; i < MAX_SEQUENCES; i++)
+        token_list_free(&engine->sequences[i].tokens);
     if (!engine->is_guest) {
         device_map_close(&engine->map);
         identity_close(engine->identity);
@@ -291,10 +292,6 @@ void engine_set_cpu_share(struct engine *engine, double share)
 {
     struct error shown_by_its_empty_sequence;
     engine_settle(engine, &shown_by_its_empty_sequence);
-    chain_set_cpu_share(&engine->chain, share);
-}
-
-struct expert_counts engine_expert_counts(struct engine *engine)
-{
-    return chain_count_experts(&engine->chain);
+    for (int i = 0; i < engine->pipeline.count; i++)
+        engine_stage(engine, i)->ops->set_cpu_share(engine_stage(engine, i), share);
 }

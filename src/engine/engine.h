@@ -4,6 +4,7 @@
 #include "base/buffer.h"
 #include "device/operations.h"
 #include "engine/connector.h"
+#include "engine/pipeline.h"
 #include "experts/counts.h"
 #include "format/tokenizer.h"
 #include "model/identity.h"
@@ -63,7 +64,7 @@ const struct tokenizer *engine_tokenizer(const struct engine *engine, struct err
 /* The tokens that a sequence holds, which include those of a decode step that awaits its commit. */
 const struct token_list *engine_tokens(const struct engine *engine, int sequence);
 
-/* How many of them have the bits that reading them as a prompt gives, and end where a chunk may begin. A later prompt
+/* How many of them have the bits that prefill gives them, and end where a chunk may begin. A later prompt
  * that goes on from there gets the answer that it would get with nothing cached. */
 size_t engine_reusable(const struct engine *engine, int sequence);
 
@@ -86,42 +87,20 @@ bool engine_is_lost(const struct engine *engine, int sequence);
 /* Takes back the stages that have been away, and waits for them while --stage-timeout allows. */
 bool engine_rejoin(struct engine *engine, struct error *err);
 
-/* Tokens for the end of a sequence. */
-struct feed {
-    int sequence;
-    const int32_t *tokens;
-    int count;
+/* These append a batch to its sequences. An id outside the vocabulary or a full context is ERROR_USAGE and changes
+ * nothing. After ERROR_AWAY the batch's sequences are lost, and after any other failure empty.
+ *
+ * Unless a prefill waits until it has finished, its snapshots are not complete before engine_settle. */
+bool engine_prefill(struct engine *engine, const struct batch *chunk, enum prefill_until until, struct error *err);
 
-    /* The rest is only for engine_step. */
-    enum step_kind kind;
-
-    /* If `tokens` goes on with so many for later steps, their rows of the n-gram table are read from disk meanwhile. */
-    size_t upcoming;
-
-    /* A chunk can copy out its recurrent state on the way, which costs far less than ending there. Their rows rise. */
-    const struct snapshot *snapshots;
-    int snapshot_count;
-
-    /* The step may return once the first stage has read it, so that the next step overlaps with it. Its snapshots are
-     * then not complete until engine_settle. */
-    bool may_lag;
-
-    bool every_row; /* the logits of more than its last row will be asked for, in rising order */
-};
-
-/* Appends a chunk, or a decode step of up to MAX_DECODE_ROWS tokens. An id outside the vocabulary or a full context is
- * ERROR_USAGE and changes nothing. After ERROR_AWAY a step's sequences are lost, and after any other failure empty. */
-bool engine_step(struct engine *engine, const struct feed *feed, struct error *err);
+/* A row has the same bits in any decode batch. After a tentative one, the next call that changes the engine must be
+ * engine_commit, which keeps the first kept[i] >= 1 rows of each segment; the others leave no trace. */
+bool engine_decode(struct engine *engine, const struct batch *batch, struct error *err);
+bool engine_commit(struct engine *engine, const int *kept, struct error *err);
 
 /* Waits for the stages that lag, and reports their failure. So does any call that reads or changes a
- * sequence's state, except a further step. */
+ * sequence's state, except a further chunk. */
 bool engine_settle(struct engine *engine, struct error *err);
-
-/* Runs the tokens of different sequences as one decode step, of at most MAX_DECODE_ROWS rows in the order given. A row
- * has the same bits in any decode step. The next call that changes the engine must be engine_commit, which keeps the
- * first kept[i] >= 1 tokens of each feed; the others leave no trace. */
-bool engine_verify(struct engine *engine, const struct feed *feeds, int count, struct error *err);
-bool engine_commit(struct engine *engine, const int *kept, struct error *err);
 
 /* The `vocabulary` logits after row `row` of the last step, valid until the next call on the engine. A decode step's
  * are there until engine_draft. A chunk's rows are cheapest in rising order. Unless sublayers are watched, logits that
@@ -133,15 +112,15 @@ const struct block_maximum *engine_block_maxima(const struct engine *engine, con
 
 struct draft {
     int32_t next; /* the token that follows what the sequence holds */
-    int count;    /* of the tokens after it that are wanted, 0 to MAX_DECODE_ROWS - 1; lowered near the context's end */
-    int32_t tokens[MAX_DECODE_ROWS - 1];
+    int count;    /* of the tokens after it that are wanted, 0 to MAX_DRAFT_TOKENS; lowered near the context's end */
+    int32_t tokens[MAX_DRAFT_TOKENS];
 };
 
-/* With a draft layer, once after a step or a commit: one entry for each of its feeds. The layer has to see every token,
- * so where this is not called the engine makes up for it, at the cost of a wrong guess at `next`. */
+/* With a draft layer, once after a step or a commit: one entry for each of its segments. The layer has to see every
+ * token, so where this is not called the engine makes up for it, at the cost of a wrong guess at `next`. */
 bool engine_draft(struct engine *engine, struct draft *drafts, struct error *err);
 
-/* For checking the draft layer, instead of engine_draft: its logits for each row of the last engine_step in turn, given
+/* For checking the draft layer, instead of engine_draft: its logits for each row of the last step in order, given
  * the token that follows that row. */
 const float *engine_draft_logits(struct engine *engine, int row, int32_t next, struct error *err);
 

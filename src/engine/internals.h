@@ -1,37 +1,45 @@
-/* Shared by engine.c, which opens an engine, sequences.c, which runs it, status.c and remote/. */
+/* Shared by the files of an engine, and by remote/, which makes a stage of one. engine.c opens it, steps.c runs prefill
+ * and decode, drafts.c the draft layer, sequences.c saves and restores, and the others look on. */
 #pragma once
 
-#include "engine/chain.h"
 #include "engine/device_map.h"
 #include "engine/status.h"
 
+/* What the engine knows of a sequence. Its KV cache and recurrent state are in the stages. */
+struct sequence {
+    struct token_list tokens; /* with room for the whole context */
+    size_t reusable;          /* see engine_reusable */
+    bool lost;
+};
+
 struct engine {
     struct model *model;
-    struct device_map map;
-    bool is_guest; /* behind the loopback bridge; the model and the device map are its coordinator's */
-    struct local_stage *stages[MAX_STAGES]; /* the device map's */
-    struct local_stage *head;               /* the last of them */
-    struct coordinator *coordinator;        /* to the remote stages */
-    const struct connector *connector;
-    struct chain chain;
-    float *incoming, *outgoing; /* the residual before and after a step, if it is a coordinator's stage */
-    struct engine_status status;
-    bool warned_of_vram;
     struct identity *identity;
-    double files_checked_at;
+    struct tokenizer *tokenizer;
+    struct error tokenizer_error;
     struct engine_info info;
     char device[256], state_layout[256];
 
-    struct tokenizer *tokenizer;
-    struct error tokenizer_error;
+    struct device_map map;
+    struct pipeline pipeline;
+    struct local_stage *local_stages[MAX_STAGES]; /* by assignment of the device map */
+    struct local_stage *head;                     /* the last of them */
+    const struct connector *connector;
+    struct coordinator *coordinator;
 
-    struct token_list tokens[MAX_DECODE_ROWS]; /* by sequence, with room for the whole context */
-    size_t reusable[MAX_DECODE_ROWS];
-    struct stage_input last; /* the last step; without parts once it has failed */
+    /* If this engine is itself a coordinator's stage */
+    float *incoming, *outgoing; /* the residual before and after a step */
+    bool is_guest;              /* behind the loopback bridge; the model and the device map are the coordinator's */
+
+    struct sequence sequences[MAX_SEQUENCES];
+    struct batch last; /* without segments once it has failed */
     bool uncommitted;
     bool head_is_sound; /* a whole row of logits has been seen without a NaN */
-    bool lost[MAX_DECODE_ROWS];
+    double files_checked_at;
 
+    struct engine_status status;
+    struct expert_counts counts; /* as last read */
+    bool warned_of_vram;
     sublayer_fn *watcher;
     void *watcher_context;
 };
@@ -42,11 +50,29 @@ struct engine *engine_open_stage(const struct engine_options *options, int chunk
 /* The same over one of the assignments of a coordinator in this process, which must outlive it. */
 struct engine *engine_open_guest(const struct engine *coordinator, int assignment, struct error *err);
 
+static inline struct stage *engine_stage(const struct engine *engine, int index)
+{
+    return engine->pipeline.stages[index].stage;
+}
+
 /* The most rows of a chunk. */
 static inline int engine_most_rows(const struct engine *engine)
 {
     return engine->info.chunk > LEAST_STEP_ROWS ? engine->info.chunk : LEAST_STEP_ROWS;
 }
 
+bool engine_check_id(const struct engine *engine, int32_t id, struct error *err);
+bool engine_check_length(const struct engine *engine, size_t count, struct error *err);
+
 /* Empties the sequences of the last step, which then needs no commit. */
 void engine_drop_step(struct engine *engine);
+
+/* After the last step has failed, the state of its sequences cannot be trusted. Returns false. */
+bool engine_abandon_step(struct engine *engine, const struct error *cause);
+
+/* Makes `row` of the last step one of the last piece that the head's stage ran. */
+bool engine_reach_row(struct engine *engine, int *row, struct error *err);
+
+/* Before and after a step of these rows. They do nothing unless sublayers are watched. */
+bool sublayers_prepare(struct engine *engine, int rows, struct error *err);
+void sublayers_show(const struct engine *engine, int rows);

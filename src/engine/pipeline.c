@@ -2,7 +2,6 @@
 
 #include <limits.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/numbers.h"
 #include "base/pages.h"
@@ -10,38 +9,50 @@
 
 /* Between two stages: one chunk that the later is reading, and one that the earlier is writing. */
 #define HAND_OFFS 2
-#define JOBS_IN_FLIGHT (HAND_OFFS * MAX_STAGES)
+#define CHUNKS_IN_FLIGHT (HAND_OFFS * MAX_STAGES)
 
-struct job {
-    struct stage_input input;
-    struct snapshot snapshots[MAX_SNAPSHOTS];
-    int rows;
-    bool posted[MAX_STAGES]; /* such a stage has to run it, even after a failure */
-};
-
+/* The thread of one stage. */
 struct worker {
     struct pipeline *pipeline;
     struct thread thread;
-    size_t jobs_done;
-    int rows_done;  /* of the next job */
+    size_t chunks_done;
+    int rows_done;  /* of the next chunk */
     int last_piece; /* its first row */
 };
 
-struct pipeline {
-    struct pipeline_setup setup;
-    float *hand_offs;
+/* The chunks that are on their way through the stages, which are numbered from 0. */
+struct prefill_queue {
     int threads;
     bool settled;
 
     struct mutex lock; /* of all that follows */
     struct condition changed;
     struct worker workers[MAX_STAGES];
-    struct job jobs[JOBS_IN_FLIGHT];
-    size_t job_count;
+    struct batch chunks[CHUNKS_IN_FLIGHT];
+    bool sent[CHUNKS_IN_FLIGHT][MAX_STAGES]; /* such a stage has to run the chunk, even after a failure */
+    size_t count;
     int asked_row;
     bool failed, closing;
     struct error failure;
 };
+
+void pipeline_add(struct pipeline *pipeline, struct stage *stage, int piece)
+{
+    pipeline->stages[pipeline->count++] =
+        (struct pipeline_stage){stage, MAX(piece, LEAST_STEP_ROWS), pipeline->state_bytes, pipeline->page_bytes};
+    pipeline->state_bytes += stage->state_bytes;
+    pipeline->page_bytes += stage->page_bytes;
+}
+
+struct rounding pipeline_rounding(const struct pipeline *pipeline)
+{
+    struct rounding any = {0};
+    for (int i = 0; i < pipeline->count; i++) {
+        any.decode_differs |= pipeline->stages[i].stage->rounding.decode_differs;
+        any.has_tiles |= pipeline->stages[i].stage->rounding.has_tiles;
+    }
+    return any;
+}
 
 static size_t hand_off_values(int chunk, size_t row_values)
 {
@@ -53,112 +64,116 @@ size_t pipeline_host_bytes(int stages, int chunk, size_t row_values)
     return sizeof(float) * HAND_OFFS * (stages - 1) * hand_off_values(chunk, row_values);
 }
 
-float *pipeline_allocate_rows(const struct pipeline_setup *setup, size_t bytes, const char *what, struct error *err)
+float *pipeline_allocate_rows(const struct pipeline *pipeline, size_t bytes, const char *what, struct error *err)
 {
-    if (setup->pinner)
-        return gpu_allocate_host(setup->pinner, bytes, what, err);
+    if (pipeline->pinner)
+        return gpu_allocate_host(pipeline->pinner, bytes, what, err);
     float *rows = pages_allocate(bytes);
     if (!rows)
         error_record(err, ERROR_MEMORY, "out of memory for %s; lower --prefill", what);
     return rows;
 }
 
-void pipeline_free_rows(const struct pipeline_setup *setup, float *rows, size_t bytes)
+void pipeline_free_rows(const struct pipeline *pipeline, float *rows, size_t bytes)
 {
-    if (setup->pinner)
-        gpu_free_host(setup->pinner, rows);
+    if (pipeline->pinner)
+        gpu_free_host(pipeline->pinner, rows);
     else
         pages_free(rows, bytes);
 }
 
-/* What stage `hop` hands to the next. */
-static float *hand_off(const struct pipeline *pipeline, int hop, size_t job)
+/* What stage `hop` hands to the next, for the chunk with this number. */
+static float *hand_off(const struct pipeline *pipeline, int hop, size_t number)
 {
-    const struct pipeline_setup *setup = &pipeline->setup;
     return pipeline->hand_offs +
-           ((size_t)hop * HAND_OFFS + job % HAND_OFFS) * hand_off_values(setup->chunk, setup->row_values);
+           ((size_t)hop * HAND_OFFS + number % HAND_OFFS) * hand_off_values(pipeline->chunk, pipeline->row_values);
 }
 
-static int piece_end(const struct job *job, int first, const struct pipeline_stage *member)
+static struct batch connect_batch(const struct pipeline *pipeline, int index, size_t number, const struct batch *batch)
 {
-    const bool takes_rest = job->rows - first <= member->piece;
-    return takes_rest ? job->rows : first + rounding_chunk(member->stage->rounding, member->piece);
+    struct batch connected = *batch;
+    connected.upcoming = MIN(batch->upcoming, (size_t)pipeline->stages[index].piece);
+    if (index > 0)
+        connected.incoming = hand_off(pipeline, index - 1, number);
+    if (index + 1 < pipeline->count)
+        connected.outgoing = hand_off(pipeline, index, number);
+    return connected;
 }
 
-/* Rows [first, end) of a job, as one stage takes them. */
-struct piece {
-    struct stage_input input;
-    struct snapshot snapshots[MAX_SNAPSHOTS];
-};
-
-static void cut_piece(const struct pipeline *pipeline, int index, size_t number, int first, int end, struct piece *cut)
+struct batch pipeline_batch_for(const struct pipeline *pipeline, int index, const struct batch *batch)
 {
-    const struct pipeline_setup *setup = &pipeline->setup;
-    const struct pipeline_stage *member = &setup->stages[index];
-    const struct job *job = &pipeline->jobs[number % JOBS_IN_FLIGHT];
-    struct stage_input piece = job->input;
-    if (end - first < job->rows) {
-        piece.parts[0].position += first;
-        piece.parts[0].rows = end - first;
-    }
-    piece.upcoming = MIN(job->rows - end + job->input.upcoming, member->piece);
+    return connect_batch(pipeline, index, 0, batch);
+}
 
-    const float *incoming = index ? hand_off(pipeline, index - 1, number) : job->input.incoming;
-    float *outgoing = index + 1 < setup->count ? hand_off(pipeline, index, number) : job->input.outgoing;
-    piece.incoming = incoming ? incoming + first * setup->row_values : NULL;
-    piece.outgoing = outgoing ? outgoing + first * setup->row_values : NULL;
+static const struct batch *chunk_at(const struct pipeline *pipeline, size_t number)
+{
+    return &pipeline->queue->chunks[number % CHUNKS_IN_FLIGHT];
+}
 
-    piece.snapshots = cut->snapshots;
+/* Rows [first, end) of a chunk, as one stage takes them. */
+static struct batch cut_piece(const struct pipeline *pipeline, int index, size_t number, int first, int end)
+{
+    const struct pipeline_stage *member = &pipeline->stages[index];
+    const struct batch *chunk = chunk_at(pipeline, number);
+    struct batch piece = connect_batch(pipeline, index, number, chunk);
+    piece.segments[0].position += first;
+    piece.segments[0].rows = piece.rows = end - first;
+    piece.tokens[0] += first;
+    piece.upcoming = MIN((size_t)(chunk->rows - end) + chunk->upcoming, (size_t)member->piece);
+    piece.incoming = piece.incoming ? piece.incoming + first * pipeline->row_values : NULL;
+    piece.outgoing = piece.outgoing ? piece.outgoing + first * pipeline->row_values : NULL;
     piece.snapshot_count = 0;
-    for (int i = 0; i < job->input.snapshot_count; i++) {
-        void *state = (uint8_t *)job->snapshots[i].state + member->state_offset;
-        if (job->snapshots[i].rows > first && job->snapshots[i].rows <= end)
-            cut->snapshots[piece.snapshot_count++] = (struct snapshot){job->snapshots[i].rows - first, state};
-    }
-    cut->input = piece;
+    for (const struct snapshot *whole = chunk->snapshots; whole < chunk->snapshots + chunk->snapshot_count; whole++)
+        if (whole->rows > first && whole->rows <= end)
+            piece.snapshots[piece.snapshot_count++] =
+                (struct snapshot){whole->rows - first, (uint8_t *)whole->state + member->state_offset};
+    return piece;
 }
 
-/* The stage before one that is elsewhere sends it each job as soon as that is complete. */
-static void post_to_next(struct pipeline *pipeline, int index, size_t number)
+/* The stage before a remote one sends it each chunk as soon as that is complete. */
+static void send_to_next(struct pipeline *pipeline, int index, size_t number)
 {
-    struct job *job = &pipeline->jobs[number % JOBS_IN_FLIGHT];
-    struct stage *next = index + 1 < pipeline->setup.count ? pipeline->setup.stages[index + 1].stage : NULL;
-    if (!next || !next->ops->post)
+    struct stage *next = index + 1 < pipeline->count ? pipeline->stages[index + 1].stage : NULL;
+    if (!next || !next->ops->send_chunk)
         return;
-    struct piece whole;
-    cut_piece(pipeline, index + 1, number, 0, job->rows, &whole);
-    next->ops->post(next, &whole.input);
-    job->posted[index + 1] = true;
+    const struct batch whole = cut_piece(pipeline, index + 1, number, 0, chunk_at(pipeline, number)->rows);
+    next->ops->send_chunk(next, &whole);
+    pipeline->queue->sent[number % CHUNKS_IN_FLIGHT][index + 1] = true;
 }
 
 static bool run_piece(struct pipeline *pipeline, int index, size_t number, int first, int end, struct error *err)
 {
-    struct stage *stage = pipeline->setup.stages[index].stage;
-    struct piece piece;
-    cut_piece(pipeline, index, number, first, end, &piece);
-    if (!stage->ops->run(stage, &piece.input, err))
+    struct stage *stage = pipeline->stages[index].stage;
+    const struct batch piece = cut_piece(pipeline, index, number, first, end);
+    if (!stage->ops->prefill(stage, &piece, err))
         return false;
-    if (end == pipeline->jobs[number % JOBS_IN_FLIGHT].rows)
-        post_to_next(pipeline, index, number);
+    if (end == chunk_at(pipeline, number)->rows)
+        send_to_next(pipeline, index, number);
     return true;
 }
 
-static bool has_done(const struct worker *worker, size_t job, int rows)
+static int piece_end(const struct batch *chunk, int first, const struct pipeline_stage *member)
 {
-    return worker->jobs_done > job || (worker->jobs_done == job && worker->rows_done >= rows);
+    const bool takes_rest = chunk->rows - first <= member->piece;
+    return takes_rest ? chunk->rows : first + rounding_chunk(member->stage->rounding, member->piece);
+}
+
+static bool has_done(const struct worker *worker, size_t number, int rows)
+{
+    return worker->chunks_done > number || (worker->chunks_done == number && worker->rows_done >= rows);
 }
 
 /* The end of the worker's next piece, or 0 if it has to wait. */
 static int find_work(const struct pipeline *pipeline, int index)
 {
-    const struct worker *worker = &pipeline->workers[index];
-    const size_t job = worker->jobs_done;
-    if (job == pipeline->job_count)
+    const struct worker *worker = &pipeline->queue->workers[index];
+    const size_t number = worker->chunks_done;
+    if (number == pipeline->queue->count)
         return 0;
-    const int end = piece_end(&pipeline->jobs[job % JOBS_IN_FLIGHT], worker->rows_done, &pipeline->setup.stages[index]);
-    const bool has_input = index == 0 || has_done(worker - 1, job, end);
-    const bool has_room = index + 1 < pipeline->setup.count ? worker[1].jobs_done + HAND_OFFS > job
-                                                            : worker->rows_done <= pipeline->asked_row;
+    const int end = piece_end(chunk_at(pipeline, number), worker->rows_done, &pipeline->stages[index]);
+    const bool has_input = index == 0 || has_done(worker - 1, number, end);
+    const bool has_room = index + 1 < pipeline->count ? worker[1].chunks_done + HAND_OFFS > number
+                                                      : worker->rows_done <= pipeline->queue->asked_row;
     return has_input && has_room ? end : 0;
 }
 
@@ -167,138 +182,149 @@ static void *work(void *argument)
 {
     struct worker *worker = argument;
     struct pipeline *pipeline = worker->pipeline;
-    const int index = (int)(worker - pipeline->workers);
-    mutex_lock(&pipeline->lock);
-    while (!pipeline->closing) {
+    struct prefill_queue *queue = pipeline->queue;
+    const int index = (int)(worker - queue->workers);
+    mutex_lock(&queue->lock);
+    while (!queue->closing) {
         const int end = find_work(pipeline, index), first = worker->rows_done;
         if (!end) {
-            condition_wait(&pipeline->changed, &pipeline->lock);
+            condition_wait(&queue->changed, &queue->lock);
             continue;
         }
-        const size_t job = worker->jobs_done;
-        if (!pipeline->failed || pipeline->jobs[job % JOBS_IN_FLIGHT].posted[index]) {
+        const size_t number = worker->chunks_done;
+        if (!queue->failed || queue->sent[number % CHUNKS_IN_FLIGHT][index]) {
             struct error err;
-            mutex_unlock(&pipeline->lock);
-            const bool ran = run_piece(pipeline, index, job, first, end, &err);
-            mutex_lock(&pipeline->lock);
-            if (!ran && !pipeline->failed) {
-                pipeline->failed = true;
-                pipeline->failure = err;
+            mutex_unlock(&queue->lock);
+            const bool ran = run_piece(pipeline, index, number, first, end, &err);
+            mutex_lock(&queue->lock);
+            if (!ran && !queue->failed) {
+                queue->failed = true;
+                queue->failure = err;
             }
         }
-        const bool is_last = end == pipeline->jobs[job % JOBS_IN_FLIGHT].rows;
+        const bool is_last = end == chunk_at(pipeline, number)->rows;
         worker->last_piece = first;
-        worker->jobs_done += is_last;
+        worker->chunks_done += is_last;
         worker->rows_done = is_last ? 0 : end;
-        condition_broadcast(&pipeline->changed);
+        condition_broadcast(&queue->changed);
     }
-    mutex_unlock(&pipeline->lock);
+    mutex_unlock(&queue->lock);
     return NULL;
 }
 
-/* Lets the last stage get to `asked_row`, and waits until a stage has done these rows of the last job. */
-static bool await(struct pipeline *pipeline, int index, int asked_row, int rows)
+/* Lets the last stage get to `asked_row`, and waits until a stage has done these rows of the last chunk. */
+static bool await(struct prefill_queue *queue, int index, int asked_row, int rows)
 {
-    mutex_lock(&pipeline->lock);
-    pipeline->asked_row = asked_row;
-    condition_broadcast(&pipeline->changed);
-    while (!has_done(&pipeline->workers[index], pipeline->job_count - 1, rows))
-        condition_wait(&pipeline->changed, &pipeline->lock);
-    const bool failed = pipeline->failed;
-    mutex_unlock(&pipeline->lock);
+    mutex_lock(&queue->lock);
+    queue->asked_row = asked_row;
+    condition_broadcast(&queue->changed);
+    while (!has_done(&queue->workers[index], queue->count - 1, rows))
+        condition_wait(&queue->changed, &queue->lock);
+    const bool failed = queue->failed;
+    mutex_unlock(&queue->lock);
     return !failed;
 }
 
 bool pipeline_settle(struct pipeline *pipeline, struct error *err)
 {
-    if (pipeline->settled)
+    struct prefill_queue *queue = pipeline->queue;
+    if (queue->settled)
         return true;
-    pipeline->settled = true;
-    if (await(pipeline, pipeline->setup.count - 1, INT_MAX, INT_MAX))
+    queue->settled = true;
+    if (await(queue, pipeline->count - 1, INT_MAX, INT_MAX))
         return true;
-    mutex_lock(&pipeline->lock);
-    pipeline->failed = false;
-    *err = pipeline->failure;
-    mutex_unlock(&pipeline->lock);
+    mutex_lock(&queue->lock);
+    queue->failed = false;
+    *err = queue->failure;
+    mutex_unlock(&queue->lock);
     return false;
 }
 
 bool pipeline_is_settled(const struct pipeline *pipeline)
 {
-    return pipeline->settled;
+    return pipeline->queue->settled;
 }
 
 bool pipeline_reach(struct pipeline *pipeline, int *row, struct error *err)
 {
-    const int last = pipeline->setup.count - 1;
-    const bool stepwise = !pipeline->settled && pipeline->asked_row < INT_MAX;
-    if (!(stepwise && await(pipeline, last, MAX(*row, pipeline->asked_row), *row + 1)) &&
-        !pipeline_settle(pipeline, err))
+    struct prefill_queue *queue = pipeline->queue;
+    const int last = pipeline->count - 1;
+    const bool stepwise = !queue->settled && queue->asked_row < INT_MAX;
+    if (!(stepwise && await(queue, last, MAX(*row, queue->asked_row), *row + 1)) && !pipeline_settle(pipeline, err))
         return false;
-    *row -= pipeline->workers[last].last_piece;
+    *row -= queue->workers[last].last_piece;
     return true;
 }
 
-static bool fits_whole(const struct pipeline_setup *setup, int rows)
+static bool fits_whole(const struct pipeline *pipeline, int rows)
 {
-    for (int i = 0; i < setup->count; i++)
-        if (rows > setup->stages[i].piece)
+    for (int i = 0; i < pipeline->count; i++)
+        if (rows > pipeline->stages[i].piece)
             return false;
     return true;
 }
 
-static void write_job(struct pipeline *pipeline, const struct stage_input *input)
+static void write_chunk(struct prefill_queue *queue, const struct batch *chunk)
 {
-    struct job *job = &pipeline->jobs[pipeline->job_count % JOBS_IN_FLIGHT];
-    *job = (struct job){*input, .rows = stage_input_rows(input)};
-    for (int i = 0; i < input->snapshot_count; i++)
-        job->snapshots[i] = input->snapshots[i];
+    queue->chunks[queue->count % CHUNKS_IN_FLIGHT] = *chunk;
+    for (int i = 0; i < MAX_STAGES; i++)
+        queue->sent[queue->count % CHUNKS_IN_FLIGHT][i] = false;
 }
 
-/* Where nothing could overlap, the caller's thread does it all: a decode step cannot afford to wake others. */
-static bool run_here(struct pipeline *pipeline, const struct stage_input *input, struct error *err)
+/* Where nothing could overlap, the caller's thread does it all. */
+static bool run_here(struct pipeline *pipeline, const struct batch *chunk, struct error *err)
 {
-    write_job(pipeline, input);
-    pipeline->workers[pipeline->setup.count - 1].last_piece = 0;
-    for (int i = 0; i < pipeline->setup.count; i++)
-        if (!run_piece(pipeline, i, pipeline->job_count, 0, stage_input_rows(input), err))
+    write_chunk(pipeline->queue, chunk);
+    pipeline->queue->workers[pipeline->count - 1].last_piece = 0;
+    for (int i = 0; i < pipeline->count; i++)
+        if (!run_piece(pipeline, i, pipeline->queue->count, 0, chunk->rows, err))
             return false;
     return true;
 }
 
-bool pipeline_run(struct pipeline *pipeline, const struct stage_input *input, enum run_until until, struct error *err)
+bool pipeline_prefill(struct pipeline *pipeline, const struct batch *chunk, enum prefill_until until, struct error *err)
 {
-    const int rows = stage_input_rows(input);
-    const bool is_decode = input->kind == STEP_DECODE;
-    const bool lags = until == UNTIL_HANDED_ON && !is_decode && pipeline->setup.count > 1;
-    if ((is_decode || until == UNTIL_ASKED || pipeline->asked_row < INT_MAX) && !pipeline_settle(pipeline, err))
+    struct prefill_queue *queue = pipeline->queue;
+    const bool lags = until == UNTIL_HANDED_ON && pipeline->count > 1;
+    if ((until == UNTIL_ASKED || queue->asked_row < INT_MAX) && !pipeline_settle(pipeline, err))
         return false;
-    if (pipeline->settled && !lags && fits_whole(&pipeline->setup, rows))
-        return run_here(pipeline, input, err);
+    if (queue->settled && !lags && fits_whole(pipeline, chunk->rows))
+        return run_here(pipeline, chunk, err);
 
-    mutex_lock(&pipeline->lock);
-    write_job(pipeline, input);
-    pipeline->job_count++;
-    pipeline->asked_row = until == UNTIL_ASKED ? 0 : INT_MAX;
-    mutex_unlock(&pipeline->lock);
-    pipeline->settled = false;
+    mutex_lock(&queue->lock);
+    write_chunk(queue, chunk);
+    queue->count++;
+    queue->asked_row = until == UNTIL_ASKED ? 0 : INT_MAX;
+    mutex_unlock(&queue->lock);
+    queue->settled = false;
     if (until == UNTIL_ASKED)
         return pipeline_reach(pipeline, &(int){0}, err);
-    return (lags && await(pipeline, 0, INT_MAX, INT_MAX)) || pipeline_settle(pipeline, err);
+    return (lags && await(queue, 0, INT_MAX, INT_MAX)) || pipeline_settle(pipeline, err);
 }
 
-static bool start(struct pipeline *pipeline, struct error *err)
+static size_t hand_off_bytes(const struct pipeline *pipeline)
 {
-    const struct pipeline_setup *setup = &pipeline->setup;
-    const size_t bytes = pipeline_host_bytes(setup->count, setup->chunk, setup->row_values);
-    if (bytes) {
-        pipeline->hand_offs = pipeline_allocate_rows(setup, bytes, "the hand-offs between stages", err);
+    return pipeline_host_bytes(pipeline->count, pipeline->chunk, pipeline->row_values);
+}
+
+bool pipeline_start(struct pipeline *pipeline, struct error *err)
+{
+    struct prefill_queue *queue = pipeline->queue = calloc(1, sizeof *queue);
+    if (!queue)
+        return error_no_memory(err, "the pipeline of stages");
+    queue->settled = true;
+    queue->asked_row = INT_MAX;
+    mutex_init(&queue->lock);
+    condition_init(&queue->changed);
+    if (pipeline->count > 1) {
+        pipeline->hand_offs =
+            pipeline_allocate_rows(pipeline, hand_off_bytes(pipeline), "the hand-offs between stages", err);
         if (!pipeline->hand_offs)
             return false;
     }
-    const bool needs_threads = setup->count > 1 || !fits_whole(setup, setup->chunk);
-    for (; needs_threads && pipeline->threads < setup->count; pipeline->threads++) {
-        struct worker *worker = &pipeline->workers[pipeline->threads];
+    const bool needs_threads = pipeline->count > 1 || !fits_whole(pipeline, pipeline->chunk);
+    for (; needs_threads && queue->threads < pipeline->count; queue->threads++) {
+        struct worker *worker = &queue->workers[queue->threads];
         worker->pipeline = pipeline;
         if (!thread_start(&worker->thread, "strata-stage", work, worker, err))
             return false;
@@ -306,37 +332,24 @@ static bool start(struct pipeline *pipeline, struct error *err)
     return true;
 }
 
-struct pipeline *pipeline_open(const struct pipeline_setup *setup, struct error *err)
+static void close_queue(struct prefill_queue *queue)
 {
-    struct pipeline *pipeline = calloc(1, sizeof *pipeline);
-    if (!pipeline) {
-        (void)error_no_memory(err, "the chain of stages");
-        return NULL;
-    }
-    pipeline->setup = *setup;
-    pipeline->settled = true;
-    pipeline->asked_row = INT_MAX;
-    mutex_init(&pipeline->lock);
-    condition_init(&pipeline->changed);
-    if (start(pipeline, err))
-        return pipeline;
-    pipeline_close(pipeline);
-    return NULL;
+    mutex_lock(&queue->lock);
+    queue->closing = true;
+    condition_broadcast(&queue->changed);
+    mutex_unlock(&queue->lock);
+    for (int i = 0; i < queue->threads; i++)
+        thread_join(&queue->workers[i].thread);
+    condition_destroy(&queue->changed);
+    mutex_destroy(&queue->lock);
+    free(queue);
 }
 
 void pipeline_close(struct pipeline *pipeline)
 {
-    if (!pipeline)
-        return;
-    mutex_lock(&pipeline->lock);
-    pipeline->closing = true;
-    condition_broadcast(&pipeline->changed);
-    mutex_unlock(&pipeline->lock);
-    for (int i = 0; i < pipeline->threads; i++)
-        thread_join(&pipeline->workers[i].thread);
-    const struct pipeline_setup *setup = &pipeline->setup;
-    pipeline_free_rows(setup, pipeline->hand_offs, pipeline_host_bytes(setup->count, setup->chunk, setup->row_values));
-    condition_destroy(&pipeline->changed);
-    mutex_destroy(&pipeline->lock);
-    free(pipeline);
+    if (pipeline->queue)
+        close_queue(pipeline->queue);
+    pipeline_free_rows(pipeline, pipeline->hand_offs, hand_off_bytes(pipeline));
+    for (int i = pipeline->count; i-- > 0;)
+        pipeline->stages[i].stage->ops->close(pipeline->stages[i].stage);
 }

@@ -13,7 +13,7 @@ static bool is_covered(const struct device_map *map, int index)
 
 static bool measure_gpu(const struct engine *engine, int index, struct profiled_stage *stage, struct error *err)
 {
-    if (!stage_probe_vram_rate(engine->stages[index], &stage->memory_rate, err) ||
+    if (!stage_probe_vram_rate(engine->local_stages[index], &stage->memory_rate, err) ||
         !probe_link_rate(engine->map.devices[index].gpu, &stage->link_rate, err))
         return false;
     const double limit = engine->map.plan.stages[index].stage.link_rate;
@@ -40,7 +40,8 @@ int engine_start_profile(struct engine *engine, struct profiled_stage stages[MAX
                                          .on_gpu = map->devices[i].gpu != NULL,
                                          .memory_rate = ram_rate,
                                          .ram_rate = ram_rate};
-        if ((stage->on_gpu && !measure_gpu(engine, i, stage, err)) || !stage_start_profile(engine->stages[i], err))
+        if ((stage->on_gpu && !measure_gpu(engine, i, stage, err)) ||
+            !stage_start_profile(engine->local_stages[i], err))
             return 0;
     }
     return count;
@@ -51,7 +52,7 @@ bool engine_collect_profile(struct engine *engine, struct stage_profile *sums, s
     if (!engine_settle(engine, err))
         return false;
     for (int i = 0; i < engine->map.count; i++)
-        if (is_covered(&engine->map, i) && !stage_collect_profile(engine->stages[i], sums++, err))
+        if (is_covered(&engine->map, i) && !stage_collect_profile(engine->local_stages[i], sums++, err))
             return false;
     return true;
 }

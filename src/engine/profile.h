@@ -1,11 +1,11 @@
-/* An engine's time by part, for the stages in this process. Those behind a link are not covered. */
+/* An engine's time by part, for the stages in this process. Remote stages are not covered. */
 #pragma once
 
 #include "engine/engine.h"
 #include "stage/profile.h"
 
 struct profiled_stage {
-    int number;         /* in the chain */
+    int number;         /* in the pipeline */
     const char *device; /* for people */
     struct layer_span span;
     bool on_gpu;

@@ -8,13 +8,13 @@
 
 static bool check_stage(const struct engine *engine, int index, struct error *err)
 {
-    struct stage *stage = engine->chain.setup.stages[index].stage;
+    struct stage *stage = engine_stage(engine, index);
     return stage->ops->check(stage, err);
 }
 
 bool engine_check_stages(const struct engine *engine, struct error *err)
 {
-    for (int i = 0; i < engine->chain.setup.count; i++)
+    for (int i = 0; i < engine->pipeline.count; i++)
         if (!check_stage(engine, i, err))
             return false;
     return true;
@@ -23,8 +23,8 @@ bool engine_check_stages(const struct engine *engine, struct error *err)
 static void read_reports(struct engine *engine, uint8_t *cells)
 {
     struct engine_status *status = &engine->status;
-    for (int i = 0; i < status->count && pipeline_is_settled(engine->chain.pipeline); i++) {
-        struct stage *stage = engine->chain.setup.stages[i].stage;
+    for (int i = 0; i < status->count && pipeline_is_settled(&engine->pipeline); i++) {
+        struct stage *stage = engine_stage(engine, i);
         uint8_t *heat = cells ? cells + (size_t)status->stages[i].first_layer * status->experts : NULL;
         stage->ops->report(stage, &status->stages[i].report, heat);
     }
@@ -57,4 +57,17 @@ void engine_watch_vram(struct engine *engine)
                 "%s has only %s free, so it may slow down or fail; close other programs that use it, or lower --vram",
                 assignment->name, size_text(now.free).text);
     }
+}
+
+/* While stages lag, their work is not counted yet. */
+struct expert_counts engine_expert_counts(struct engine *engine)
+{
+    if (!pipeline_is_settled(&engine->pipeline))
+        return engine->counts;
+    engine->counts = (struct expert_counts){0};
+    for (int i = 0; i < engine->pipeline.count; i++) {
+        const struct expert_counts part = engine_stage(engine, i)->ops->count_experts(engine_stage(engine, i));
+        expert_counts_add(&engine->counts, &part);
+    }
+    return engine->counts;
 }

@@ -194,15 +194,16 @@ enum strata_status strata_feed(struct strata *model, const int32_t *ids, size_t 
         return api_status(error_set(&api_error, ERROR_USAGE,
                                     "%zu tokens after %zu exceed the context of %d; reset the model or raise ctx",
                                     count, held, info->context));
-    if (!generate_check_prompt(info, &tokens, &api_error))
+    if (!request_check_prompt(info, &tokens, &api_error))
         return api_status(false);
     model->fed_rows = 0;
     const enum step_kind kind = count <= MAX_DECODE_ROWS ? STEP_DECODE : STEP_PREFILL;
     int rows = 0;
     for (size_t done = 0; done < count; done += (size_t)rows) {
         rows = (int)(engine_chunk_end(model->engine, held + done, held + count) - held - done);
-        const struct feed feed = {model->sequence, ids + done, rows, kind, .upcoming = count - done - rows};
-        if (!engine_step(model->engine, &feed, &api_error))
+        const struct batch batch = batch_of(model->sequence, ids + done, (size_t)rows, count - done - rows);
+        if (!(kind == STEP_DECODE ? engine_decode(model->engine, &batch, &api_error)
+                                  : engine_prefill(model->engine, &batch, UNTIL_FINISHED, &api_error)))
             return api_status(false);
     }
     model->fed_rows = rows;

@@ -6,8 +6,8 @@
 #include "options/options.h"
 
 struct strata_reply {
-    struct scheduler *scheduler; /* may be gone once the task is over */
-    struct task task;
+    struct scheduler *scheduler; /* may be gone once the request is over */
+    struct request request;
     strata_token_fn *on_token;
     void *context;
     int32_t copies[]; /* the prompt, and then the stop strings */
@@ -30,14 +30,15 @@ static struct strata_reply *copy_request(const int32_t *prompt, size_t count, st
         (void)error_no_memory(&api_error, "a reply");
         return NULL;
     }
-    char *text = mempcpy(reply->copies, prompt, count * sizeof *prompt);
+    memcpy(reply->copies, prompt, count * sizeof *prompt);
+    char *text = (char *)(reply->copies + count);
     for (int i = 0; i < options.stops.count; i++) {
         const size_t size = strlen(options.stops.items[i]) + 1;
         options.stops.items[i] = memcpy(text, options.stops.items[i], size);
         text += size;
     }
-    reply->task.request = (struct generation){borrow_tokens(reply->copies, count), options, .use_cache = true,
-                                              .on_token = forward_token, .context = reply};
+    reply->request.params = (struct request_params){borrow_tokens(reply->copies, count), options, .use_cache = true,
+                                                    .on_text = forward_token, .context = reply};
     return reply;
 }
 
@@ -48,10 +49,10 @@ enum strata_status strata_submit(struct strata *model, const int32_t *prompt, si
     *reply = NULL;
     struct options values;
     if (!api_read_options(options, &values) ||
-        !generate_check_length(count, engine_info(model->engine)->context, &api_error))
+        !request_check_length(count, engine_info(model->engine)->context, &api_error))
         return api_status(false);
     struct strata_reply *made = copy_request(prompt, count, values.reply);
-    if (!made || !scheduler_submit(model->scheduler, &made->task, &api_error)) {
+    if (!made || !scheduler_submit(model->scheduler, &made->request, &api_error)) {
         free(made);
         return api_status(false);
     }
@@ -72,7 +73,7 @@ int strata_step(struct strata *model)
 
 int strata_reply_finished(const struct strata_reply *reply)
 {
-    return reply->task.state != TASK_UNFINISHED;
+    return request_has_ended(&reply->request);
 }
 
 enum strata_status strata_reply_result(const struct strata_reply *reply, enum strata_finish *finish)
@@ -82,25 +83,25 @@ enum strata_status strata_reply_result(const struct strata_reply *reply, enum st
         [FINISH_MAX_TOKENS] = STRATA_FINISH_MAX_TOKENS, [FINISH_CONTEXT_FULL] = STRATA_FINISH_CONTEXT_FULL,
         [FINISH_CANCELLED] = STRATA_FINISH_CANCELLED,
     };
-    if (reply->task.state == TASK_UNFINISHED)
+    if (!request_has_ended(&reply->request))
         return api_status(error_set(&api_error, ERROR_USAGE, "the reply is unfinished; call strata_step until it is"));
-    if (reply->task.state == TASK_FAILED) {
-        api_error = reply->task.failure;
+    if (reply->request.state == REQUEST_FAILED) {
+        api_error = reply->request.failure;
         return api_status(false);
     }
     if (finish)
-        *finish = finishes[reply->task.result.finish];
+        *finish = finishes[reply->request.result.finish];
     return STRATA_OK;
 }
 
 size_t strata_reply_count(const struct strata_reply *reply, enum strata_count count)
 {
-    const struct generation_result *result = &reply->task.result;
+    const struct request_result *result = &reply->request.result;
     switch (count) {
     case STRATA_COUNT_CACHED:
         return result->cached;
     case STRATA_COUNT_READ:
-        return result->prompt.tokens;
+        return result->prefill.tokens;
     case STRATA_COUNT_GENERATED:
         return result->generated;
     case STRATA_COUNT_DRAFTED:
@@ -114,7 +115,7 @@ size_t strata_reply_count(const struct strata_reply *reply, enum strata_count co
 void strata_reply_cancel(struct strata_reply *reply)
 {
     if (!strata_reply_finished(reply))
-        scheduler_cancel(reply->scheduler, &reply->task);
+        scheduler_cancel(reply->scheduler, &reply->request);
 }
 
 void strata_reply_free(struct strata_reply *reply)
@@ -136,7 +137,7 @@ enum strata_status strata_generate(struct strata *model, const int32_t *prompt, 
         scheduler_step(model->scheduler);
     status = strata_reply_result(reply, finish);
     if (status == STRATA_OK && !scheduler_busy(model->scheduler))
-        model->sequence = reply->task.result.sequence;
+        model->sequence = reply->request.result.sequence;
     strata_reply_free(reply);
     return status;
 }

@@ -59,7 +59,7 @@ struct bridge *bridge_open(struct engine *coordinator, const struct greeting *gr
         bridge_close(bridge);
         return NULL;
     }
-    coordinator->stages[assignment] = bridge->engine->stages[0];
+    coordinator->local_stages[assignment] = bridge->engine->local_stages[0];
     return bridge;
 }
 

@@ -32,7 +32,7 @@ struct packet_header {
     uint64_t session; /* the stage draws a new one each time that it dials */
 };
 
-/* What must be the same along a chain. A stage leaves open, as zero, whatever its own options do not say. */
+/* What must be the same along a pipeline. A stage leaves open, as zero, whatever its own options do not say. */
 struct shared_settings {
     char kv[8];
     int32_t context, sequences, spec_rows;
@@ -50,12 +50,12 @@ struct greeting {
 };
 
 enum rpc_kind {
-    RPC_RUN = 1,   /* each part's tokens and the residual follow; the reply is a summary and the residual */
-    RPC_COMMIT,    /* of each part's `rows` */
-    RPC_TRUNCATE,  /* to the part's `rows` */
-    RPC_SAVE,      /* keeps a checkpoint of the first `rows` that the part's sequence holds */
-    RPC_HOLDS,     /* the part's tokens follow; the reply is an int32_t, 1 if it has a checkpoint of them */
-    RPC_RESTORE,   /* the part's tokens follow */
+    RPC_RUN = 1,   /* each segment's tokens and the residual follow; the reply is a summary and the residual */
+    RPC_COMMIT,    /* of each segment's `rows` */
+    RPC_TRUNCATE,  /* to the segment's `rows` */
+    RPC_SAVE,      /* keeps a checkpoint of the first `rows` that the segment's sequence holds */
+    RPC_HOLDS,     /* the segment's tokens follow; the reply is an int32_t, 1 if it has a checkpoint of them */
+    RPC_RESTORE,   /* the segment's tokens follow */
     RPC_CPU_SHARE, /* sets it */
     RPC_ECHO,      /* ECHO_BYTES follow, and are the reply */
     RPC_REPORT,    /* the reply is a summary with a report */
@@ -66,12 +66,12 @@ enum rpc_kind {
 /* Calls without a reply cost no round trip. A stage that cannot do one hangs up. */
 struct rpc {
     uint32_t kind;
-    int32_t count; /* of the parts */
+    int32_t count; /* of the segments */
     struct rpc_segment {
         int32_t sequence, position, rows;
-    } parts[MAX_DECODE_ROWS];
+    } segments[MAX_SEQUENCES];
     int32_t is_prefill, tentative;
-    int32_t upcoming; /* tokens that are sent after the only part's */
+    int32_t upcoming; /* tokens that are sent after the only segment's */
     int32_t snapshot_count, snapshots[MAX_SNAPSHOTS];
     float cpu_share;
 };

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 
-/* Its part of a saved state is empty, but a chain without any would be taken for one that can be cut anywhere. */
+/* Its part of a saved state is empty, but a pipeline without any would be taken for one that can be cut anywhere. */
 #define PLACEHOLDER_BYTES 64
 
 #define MOST_ECHOES 15
@@ -15,7 +15,7 @@ struct remote {
     struct stage base;
     struct connection *connection;
     struct remote_setup setup;
-    int decode_parts;
+    int decoded_segments;
 
     /* As the stage last told. */
     struct expert_counts counts, counts_before; /* the latter in earlier sessions */
@@ -33,9 +33,9 @@ static void tell(struct remote *remote, const struct rpc *rpc, const void *body,
     connection_write(remote->connection, (struct bytes[]){{rpc, sizeof *rpc}, {body, length}}, 2);
 }
 
-static size_t residual_bytes(const struct remote *remote, const struct stage_input *input)
+static size_t residual_bytes(const struct remote *remote, const struct batch *batch)
 {
-    return sizeof(float) * remote->setup.row_values * stage_input_rows(input);
+    return sizeof(float) * remote->setup.row_values * batch->rows;
 }
 
 static void clear_placeholder(const struct stage *base, void *state)
@@ -44,26 +44,26 @@ static void clear_placeholder(const struct stage *base, void *state)
         memset(state, 0, base->state_bytes);
 }
 
-static void post(struct stage *base, const struct stage_input *input)
+static void send_batch(struct stage *base, const struct batch *batch)
 {
     struct rpc rpc = {RPC_RUN,
-                      input->count,
-                      .is_prefill = input->kind == STEP_PREFILL,
-                      .tentative = input->tentative,
-                      .upcoming = input->upcoming,
-                      .snapshot_count = input->snapshot_count};
-    struct bytes pieces[MAX_DECODE_ROWS + 2] = {{&rpc, sizeof rpc}};
-    for (int i = 0; i < input->count; i++) {
-        const struct stage_part *part = &input->parts[i];
-        rpc.parts[i] = (struct rpc_segment){part->sequence, part->position, part->rows};
-        pieces[1 + i] = (struct bytes){part->tokens + part->position, sizeof(int32_t) * (part->rows + input->upcoming)};
+                      batch->count,
+                      .is_prefill = batch->kind == STEP_PREFILL,
+                      .tentative = batch->tentative,
+                      .upcoming = (int32_t)batch->upcoming,
+                      .snapshot_count = batch->snapshot_count};
+    struct bytes pieces[MAX_SEQUENCES + 2] = {{&rpc, sizeof rpc}};
+    for (int i = 0; i < batch->count; i++) {
+        const struct segment *segment = &batch->segments[i];
+        rpc.segments[i] = (struct rpc_segment){segment->sequence, segment->position, segment->rows};
+        pieces[1 + i] = (struct bytes){batch->tokens[i], sizeof(int32_t) * (segment->rows + batch->upcoming)};
     }
-    for (int i = 0; i < input->snapshot_count; i++) {
-        rpc.snapshots[i] = input->snapshots[i].rows;
-        clear_placeholder(base, input->snapshots[i].state);
+    for (int i = 0; i < batch->snapshot_count; i++) {
+        rpc.snapshots[i] = batch->snapshots[i].rows;
+        clear_placeholder(base, batch->snapshots[i].state);
     }
-    pieces[1 + input->count] = (struct bytes){input->incoming, residual_bytes(remote_of(base), input)};
-    connection_write(remote_of(base)->connection, pieces, input->count + 2);
+    pieces[1 + batch->count] = (struct bytes){batch->incoming, residual_bytes(remote_of(base), batch)};
+    connection_write(remote_of(base)->connection, pieces, batch->count + 2);
 }
 
 static bool read_summary(struct remote *remote, struct summary *summary, struct error *err)
@@ -75,29 +75,35 @@ static bool read_summary(struct remote *remote, struct summary *summary, struct 
                                     connection_read(remote->connection, remote->heat, remote->setup.experts, err));
 }
 
-static bool run(struct stage *base, const struct stage_input *input, struct error *err)
+static bool receive_batch(struct stage *base, const struct batch *batch, struct error *err)
 {
     struct remote *remote = remote_of(base);
-    remote->decode_parts = input->count;
     struct summary summary;
     return read_summary(remote, &summary, err) &&
-           connection_read(remote->connection, input->outgoing, residual_bytes(remote, input), err);
+           connection_read(remote->connection, batch->outgoing, residual_bytes(remote, batch), err);
 }
 
-/* If one of the operations without a reply is lost, so is the session, and the next step fails. */
+static bool decode(struct stage *base, const struct batch *batch, struct error *err)
+{
+    remote_of(base)->decoded_segments = batch->count;
+    send_batch(base, batch);
+    return receive_batch(base, batch, err);
+}
+
+/* If one of the calls without a reply is lost, so is the session, and the next step fails. */
 static bool commit(struct stage *base, const int *kept, struct error *err)
 {
     (void)err;
-    struct rpc rpc = {RPC_COMMIT, .count = remote_of(base)->decode_parts};
+    struct rpc rpc = {RPC_COMMIT, .count = remote_of(base)->decoded_segments};
     for (int i = 0; i < rpc.count; i++)
-        rpc.parts[i].rows = kept[i];
+        rpc.segments[i].rows = kept[i];
     tell(remote_of(base), &rpc, NULL, 0);
     return true;
 }
 
 static struct rpc about(enum rpc_kind kind, int sequence, int rows)
 {
-    return (struct rpc){kind, 1, .parts = {{sequence, .rows = rows}}};
+    return (struct rpc){kind, 1, .segments = {{sequence, .rows = rows}}};
 }
 
 static void truncate_sequence(struct stage *base, int sequence, int count)
@@ -186,8 +192,9 @@ static void close_remote(struct stage *base)
 }
 
 static const struct stage_ops remote_ops = {
-    .post = post,
-    .run = run,
+    .decode = decode,
+    .prefill = receive_batch,
+    .send_chunk = send_batch,
     .commit = commit,
     .truncate = truncate_sequence,
     .save = save,

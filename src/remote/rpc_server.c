@@ -11,7 +11,7 @@ struct service {
     struct engine *engine;
     struct prefix_cache *cache;
     struct connection *connection;
-    int32_t *tokens; /* room for the context */
+    int32_t *tokens; /* room for the context, and for any decode batch */
     uint8_t *heat;   /* [layer][expert], of the whole model */
     double reported_at;
     struct expert_counts earlier; /* of past connections, which their coordinators have counted */
@@ -22,45 +22,46 @@ static bool check(bool holds, const char *what, struct error *err)
     return holds || error_set(err, ERROR_USAGE, "the coordinator sent a request with a wrong %s", what);
 }
 
-static bool check_part(const struct service *service, const struct rpc_segment *part, struct error *err)
+static bool check_segment(const struct service *service, const struct rpc_segment *segment, struct error *err)
 {
     const struct engine_info *info = &service->engine->info;
-    return check(part->sequence >= 0 && part->sequence < info->sequences, "sequence", err) &&
-           check(part->rows >= 0 && part->rows <= info->context, "number of tokens", err);
+    return check(segment->sequence >= 0 && segment->sequence < info->sequences, "sequence", err) &&
+           check(segment->rows >= 0 && segment->rows <= info->context, "number of tokens", err);
 }
 
 static bool check_snapshots(const struct rpc *rpc, struct error *err)
 {
-    const int count = rpc->snapshot_count, rows = rpc->parts[0].rows;
+    const int count = rpc->snapshot_count, rows = rpc->segments[0].rows;
     bool fit = count >= 0 && count <= (rpc->is_prefill ? MAX_SNAPSHOTS : 0);
     for (int i = 0; fit && i < count; i++)
         fit = rpc->snapshots[i] > (i ? rpc->snapshots[i - 1] : 0) && rpc->snapshots[i] <= rows;
     return check(fit, "snapshot", err);
 }
 
-static bool is_step(const struct rpc *rpc)
+static bool is_one_sequence(const struct rpc *rpc)
 {
     return rpc->count == 1 && !rpc->tentative;
 }
 
 /* The engine checks the rest, once the tokens are there. */
-static bool check_run(const struct service *service, const struct rpc *rpc, int *rows, struct error *err)
+static bool check_run(const struct service *service, const struct rpc *rpc, struct error *err)
 {
     const struct engine_info *info = &service->engine->info;
     unsigned seen = 0;
-    *rows = 0;
-    for (const struct rpc_segment *part = rpc->parts; part < rpc->parts + rpc->count; part++) {
-        if (!check(!(seen >> part->sequence & 1), "sequence", err) ||
-            !check((size_t)part->position == service->engine->tokens[part->sequence].count, "position", err) ||
-            !check(part->rows >= 1 && part->rows <= info->context - part->position, "number of rows", err))
+    int rows = 0;
+    for (const struct rpc_segment *segment = rpc->segments; segment < rpc->segments + rpc->count; segment++) {
+        if (!check(!(seen >> segment->sequence & 1), "sequence", err) ||
+            !check((size_t)segment->position == service->engine->sequences[segment->sequence].tokens.count, "position",
+                   err) ||
+            !check(segment->rows >= 1 && segment->rows <= info->context - segment->position, "number of rows", err))
             return false;
-        seen |= 1U << part->sequence;
-        *rows += part->rows;
+        seen |= 1U << segment->sequence;
+        rows += segment->rows;
     }
-    const int room = is_step(rpc) ? info->context - rpc->parts[0].position - *rows : 0;
+    const int room = is_one_sequence(rpc) ? info->context - rpc->segments[0].position - rows : 0;
     const int most = rpc->is_prefill ? engine_most_rows(service->engine) : MAX_DECODE_ROWS;
-    return check(is_step(rpc) || !rpc->is_prefill, "kind of step", err) &&
-           check(*rows >= 1 && *rows <= most, "number of rows", err) &&
+    return check(is_one_sequence(rpc) || !rpc->is_prefill, "kind of step", err) &&
+           check(rows >= 1 && rows <= most, "number of rows", err) &&
            check(rpc->upcoming >= 0 && rpc->upcoming <= room, "number of upcoming tokens", err) &&
            check_snapshots(rpc, err);
 }
@@ -72,36 +73,34 @@ static bool read_tokens(struct service *service, int32_t *tokens, int count, str
 
 static size_t residual_bytes(const struct service *service, int rows)
 {
-    return sizeof(float) * service->engine->chain.setup.row_values * rows;
+    return sizeof(float) * service->engine->pipeline.row_values * rows;
 }
 
-static bool run_step(struct service *service, const struct rpc *rpc, struct error *err)
+/* Reads the tokens and the residual. A checkpoint is found by all of its tokens, so a chunk's follow the earlier ones.
+ */
+static bool read_batch(struct service *service, const struct rpc *rpc, struct batch *batch, struct error *err)
 {
-    const struct rpc_segment *part = rpc->parts;
-    int32_t *tokens = service->tokens + part->position;
+    const struct rpc_segment *first = rpc->segments;
+    int32_t *tokens = service->tokens + (rpc->snapshot_count ? first->position : 0);
     if (rpc->snapshot_count)
-        memcpy(service->tokens, service->engine->tokens[part->sequence].ids, sizeof *tokens * part->position);
-    const struct feed feed = {part->sequence, tokens, part->rows, rpc->is_prefill ? STEP_PREFILL : STEP_DECODE,
-                              .upcoming = (size_t)rpc->upcoming};
-    return read_tokens(service, tokens, part->rows + rpc->upcoming, err) &&
-           connection_read(service->connection, service->engine->incoming, residual_bytes(service, part->rows), err) &&
-           prefix_cache_step(service->cache, feed, rpc->snapshots, rpc->snapshot_count, err);
+        memcpy(service->tokens, engine_tokens(service->engine, first->sequence)->ids, sizeof *tokens * first->position);
+    *batch = (struct batch){.tentative = rpc->tentative, .upcoming = (size_t)rpc->upcoming};
+    for (int i = 0; i < rpc->count; i++)
+        batch_add(batch, rpc->segments[i].sequence, tokens + batch->rows, rpc->segments[i].rows);
+    return read_tokens(service, tokens, batch->rows + rpc->upcoming, err) &&
+           connection_read(service->connection, service->engine->incoming, residual_bytes(service, batch->rows), err);
 }
 
-/* A decode step in which each sequence has one row gets no commit from the coordinator. */
-static bool run_decode(struct service *service, const struct rpc *rpc, int rows, struct error *err)
+static bool run_batch(struct service *service, const struct rpc *rpc, struct batch *batch, struct error *err)
 {
-    int32_t tokens[MAX_DECODE_ROWS];
-    struct feed feeds[MAX_DECODE_ROWS];
-    int kept[MAX_DECODE_ROWS];
-    for (int i = 0, row = 0; i < rpc->count; row += kept[i++]) {
-        kept[i] = rpc->parts[i].rows;
-        feeds[i] = (struct feed){rpc->parts[i].sequence, tokens + row, .count = kept[i]};
-    }
-    return read_tokens(service, tokens, rows, err) &&
-           connection_read(service->connection, service->engine->incoming, residual_bytes(service, rows), err) &&
-           engine_verify(service->engine, feeds, rpc->count, err) &&
-           (rpc->tentative || engine_commit(service->engine, kept, err));
+    const struct rpc_segment *first = rpc->segments;
+    prefix_cache_add_given_snapshots(service->cache, batch, rpc->snapshots, rpc->snapshot_count);
+    const bool ran = rpc->is_prefill ? engine_prefill(service->engine, batch, UNTIL_FINISHED, err)
+                                     : engine_decode(service->engine, batch, err);
+    prefix_cache_take_snapshots(service->cache, ran);
+    if (ran && is_one_sequence(rpc) && first->position < PAGE_TOKENS)
+        prefix_cache_check_first_page(service->cache, first->sequence);
+    return ran;
 }
 
 static struct stage_report add_up_reports(const struct engine_status *status)
@@ -122,7 +121,7 @@ static void reply(struct service *service, int rows, bool with_report)
 {
     struct engine *engine = service->engine;
     const struct engine_status *status = &engine->status;
-    const struct rounding rounding = chain_rounding(&engine->chain);
+    const struct rounding rounding = pipeline_rounding(&engine->pipeline);
     const struct summary summary = {expert_counts_since(engine_expert_counts(engine), &service->earlier),
                                     rounding.decode_differs, rounding.has_tiles, with_report};
     struct stage_report report;
@@ -140,22 +139,22 @@ static void reply(struct service *service, int rows, bool with_report)
 
 static bool run(struct service *service, const struct rpc *rpc, struct error *err)
 {
-    int rows;
-    if (!check_run(service, rpc, &rows, err) ||
-        !(is_step(rpc) ? run_step(service, rpc, err) : run_decode(service, rpc, rows, err)))
+    struct batch batch;
+    if (!check_run(service, rpc, err) || !read_batch(service, rpc, &batch, err) ||
+        !run_batch(service, rpc, &batch, err))
         return false;
-    reply(service, rows, clock_seconds() - service->reported_at > REPORT_SECONDS);
+    reply(service, batch.rows, clock_seconds() - service->reported_at > REPORT_SECONDS);
     return true;
 }
 
 static bool commit(struct service *service, const struct rpc *rpc, struct error *err)
 {
-    const struct stage_input *decode = &service->engine->last;
-    int kept[MAX_DECODE_ROWS];
-    bool fits = rpc->count == decode->count;
+    const struct batch *last = &service->engine->last;
+    int kept[MAX_SEQUENCES];
+    bool fits = rpc->count == last->count;
     for (int i = 0; fits && i < rpc->count; i++) {
-        kept[i] = rpc->parts[i].rows;
-        fits = kept[i] >= 1 && kept[i] <= decode->parts[i].rows;
+        kept[i] = rpc->segments[i].rows;
+        fits = kept[i] >= 1 && kept[i] <= last->segments[i].rows;
     }
     return check(fits, "number of rows to keep", err) && engine_commit(service->engine, kept, err);
 }
@@ -195,23 +194,23 @@ static bool echo(struct service *service, struct error *err)
 
 static bool obey(struct service *service, const struct rpc *rpc, struct error *err)
 {
-    const struct rpc_segment *part = rpc->parts;
+    const struct rpc_segment *segment = rpc->segments;
     switch (rpc->kind) {
     case RPC_RUN:
         return run(service, rpc, err);
     case RPC_COMMIT:
         return commit(service, rpc, err);
     case RPC_TRUNCATE:
-        engine_truncate(service->engine, part->sequence, (size_t)part->rows);
+        engine_truncate(service->engine, segment->sequence, (size_t)segment->rows);
         return true;
     case RPC_SAVE:
-        prefix_cache_save(service->cache, part->sequence, (size_t)part->rows);
+        prefix_cache_save(service->cache, segment->sequence, (size_t)segment->rows);
         return true;
     case RPC_HOLDS:
-        return answer_holds(service, part->rows, err);
+        return answer_holds(service, segment->rows, err);
     case RPC_RESTORE:
-        return read_checkpoint_tokens(service, part->rows, err) &&
-               prefix_cache_restore(service->cache, part->sequence, service->tokens, (size_t)part->rows, err);
+        return read_checkpoint_tokens(service, segment->rows, err) &&
+               prefix_cache_restore(service->cache, segment->sequence, service->tokens, (size_t)segment->rows, err);
     case RPC_CPU_SHARE:
         return set_cpu_share(service, rpc->cpu_share, err);
     case RPC_ECHO:
@@ -229,10 +228,10 @@ static bool serve_one(struct service *service, struct error *err)
 {
     struct rpc rpc;
     if (!connection_read(service->connection, &rpc, sizeof rpc, err) ||
-        !check(rpc.count >= 0 && rpc.count <= MAX_DECODE_ROWS, "number of parts", err))
+        !check(rpc.count >= 0 && rpc.count <= MAX_SEQUENCES, "number of parts", err))
         return false;
-    for (int i = 0; i < MAX_DECODE_ROWS; i++)
-        if (!check_part(service, &rpc.parts[i], err))
+    for (int i = 0; i < MAX_SEQUENCES; i++)
+        if (!check_segment(service, &rpc.segments[i], err))
             return false;
     if (service->engine->uncommitted && rpc.kind != RPC_COMMIT)
         engine_drop_step(service->engine);
@@ -244,7 +243,7 @@ bool rpc_serve(struct engine *engine, struct prefix_cache *cache, struct connect
     struct service service = {engine,
                               cache,
                               connection,
-                              .tokens = calloc(engine->info.context, sizeof(int32_t)),
+                              .tokens = calloc(MAX(engine->info.context, MAX_DECODE_ROWS), sizeof(int32_t)),
                               .heat = calloc((size_t)engine->status.layers * engine->status.experts + 1, 1),
                               .earlier = engine_expert_counts(engine)};
     bool serving = (service.tokens && service.heat) || error_no_memory(err, "the connection");

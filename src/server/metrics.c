@@ -60,7 +60,7 @@ void metrics_answer(struct service *service, struct http_request *request)
 {
     struct monitor_view view;
     monitor_read(&service->monitor, &view);
-    const struct queue_load load = queue_load(&service->queue);
+    const struct scheduler_load load = scheduler_load(service->scheduler);
     struct buffer text = {0};
     for (int i = 0; i < TALLY_ITEMS; i++)
         add_metric(&text, &tally_labels[i], true, view.total.of[i]);

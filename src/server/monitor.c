@@ -77,17 +77,17 @@ void monitor_refresh(struct monitor *monitor, const struct scheduler *scheduler)
 }
 
 /* Conversations that decode together share a step's time, so that the sums give the whole server's speed. */
-static struct tally tally_of(const struct task *task)
+static struct tally tally_of(const struct request *request)
 {
-    const struct generation_result *result = &task->result;
-    const bool done = task->state == TASK_DONE, cancelled = result->finish == FINISH_CANCELLED;
+    const struct request_result *result = &request->result;
+    const bool done = request->state == REQUEST_FINISHED, cancelled = result->finish == FINISH_CANCELLED;
     return (struct tally){{
         [TALLY_FINISHED] = done && !cancelled,
         [TALLY_CANCELLED] = done && cancelled,
-        [TALLY_FAILED] = task->state == TASK_FAILED,
+        [TALLY_FAILED] = request->state == REQUEST_FAILED,
         [TALLY_CACHED_TOKENS] = (double)result->cached,
-        [TALLY_PROMPT_TOKENS] = (double)result->prompt.tokens,
-        [TALLY_PROMPT_SECONDS] = result->prompt.own_seconds,
+        [TALLY_PROMPT_TOKENS] = (double)result->prefill.tokens,
+        [TALLY_PROMPT_SECONDS] = result->prefill.own_seconds,
         [TALLY_REPLY_TOKENS] = (double)result->generated,
         [TALLY_DECODE_TOKENS] = (double)result->decode.tokens,
         [TALLY_DECODE_SECONDS] = result->decode.own_seconds,
@@ -96,13 +96,13 @@ static struct tally tally_of(const struct task *task)
         [TALLY_EXPERT_HITS] = (double)result->decode.experts.hits,
         [TALLY_EXPERTS_FETCHED] = (double)result->decode.experts.fetched,
         [TALLY_EXPERTS_COMPUTED] = (double)result->decode.experts.computed,
-        [TALLY_DISK_BYTES] = (double)(result->prompt.disk_bytes + result->decode.disk_bytes),
+        [TALLY_DISK_BYTES] = (double)(result->prefill.disk_bytes + result->decode.disk_bytes),
     }};
 }
 
-void monitor_count(struct monitor *monitor, const struct task *task, struct tally *counted)
+void monitor_count(struct monitor *monitor, const struct request *request, struct tally *counted)
 {
-    const struct tally now = tally_of(task);
+    const struct tally now = tally_of(request);
     const long second = (long)clock_seconds();
     mutex_lock(&monitor->lock);
     struct sample *sample = &monitor->view.history[second % HISTORY_SECONDS];

@@ -72,8 +72,8 @@ void monitor_destroy(struct monitor *monitor);
 bool monitor_attach(struct monitor *monitor, struct engine *engine, struct error *err);
 void monitor_refresh(struct monitor *monitor, const struct scheduler *scheduler);
 
-/* Adds what a task has done beyond `counted`, which starts from {0}. */
-void monitor_count(struct monitor *monitor, const struct task *task, struct tally *counted);
+/* Adds what a request has done beyond `counted`, which starts from {0}. */
+void monitor_count(struct monitor *monitor, const struct request *request, struct tally *counted);
 
 void monitor_read(struct monitor *monitor, struct monitor_view *view);
 

@@ -62,7 +62,7 @@ void monitor_answer(struct service *service, struct http_request *request)
 {
     struct monitor_view view;
     monitor_read(&service->monitor, &view);
-    const struct queue_load load = queue_load(&service->queue);
+    const struct scheduler_load load = scheduler_load(service->scheduler);
     // clang-format off
     http_send_json(request, HTTP_OK, json_pack("{s:O, s:i, s:i, s:i, s:o, s:i, s:o, s:o, s:I, s:i}",
                    "model", service->model_name,

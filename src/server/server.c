@@ -1,11 +1,10 @@
 #include "server/server.h"
 
-#include <fnmatch.h>
-#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
+#include "base/memory.h"
 #include "base/numbers.h"
 #include "server/access.h"
 #include "server/api/refusal.h"
@@ -59,10 +58,17 @@ static const struct route {
     {"POST", "/v1/messages/count_tokens", messages_count_tokens, NEEDS_KEY},
 };
 
+/* A route that ends in '*' takes every path that begins as it does. */
+static bool matches(const char *route, const char *path)
+{
+    const size_t fixed = strcspn(route, "*");
+    return route[fixed] ? strncmp(route, path, fixed) == 0 : strcmp(route, path) == 0;
+}
+
 static const struct route *find_route(const char *path)
 {
     for (size_t i = 0; i < COUNT_OF(routes); i++)
-        if (fnmatch(routes[i].path, path, 0) == 0)
+        if (matches(routes[i].path, path))
             return &routes[i];
     static const struct route page = {"GET", "the page", page_answer, NEEDS_NOTHING};
     return page_find(path) ? &page : NULL;
@@ -113,7 +119,7 @@ static bool check_capacity(struct server *server, const struct route *route, con
         return error_set(err, ERROR_USAGE, "the model is still loading; try again shortly");
     if (route->need >= NEEDS_MODEL && !engine_check_files(server->service.info, err))
         return false;
-    if (route->need >= NEEDS_QUEUE && queue_load(&server->service.queue).waiting >= QUEUE_LIMIT)
+    if (route->need >= NEEDS_QUEUE && scheduler_load(server->service.scheduler).waiting >= QUEUE_LIMIT)
         return error_set(err, ERROR_USAGE, "the queue is at its limit of %d requests; try again shortly", QUEUE_LIMIT);
     return true;
 }
@@ -171,12 +177,12 @@ struct server *server_open(const struct options *options, const atomic_bool *sto
         (void)error_no_memory(err, "the server");
         return NULL;
     }
-    /* An idle queue gives free memory back. A further arena would keep the most that any connection took from it. */
-    mallopt(M_ARENA_MAX, 1);
+    /* An idle server gives free memory back. A further heap would keep the most that any connection took from it. */
+    memory_use_one_heap();
     shortage_watch();
     server->service.options = options;
     monitor_init(&server->service.monitor);
-    queue_init(&server->service.queue, stop, &server->service.monitor);
+    server->service.stop = stop;
     if (access_init(&server->access, options, err) &&
         listener_open(&server->listener, options->server.host, options->server.port, err))
         server->http =
@@ -194,24 +200,33 @@ const struct listener *server_listener(const struct server *server)
     return &server->listener;
 }
 
-bool server_attach(struct server *server, struct engine *engine, struct error *err)
+bool server_attach(struct server *server, struct engine *engine, struct scheduler *scheduler, struct error *err)
 {
+    server->service.scheduler = scheduler;
     if (!service_attach(&server->service, engine, err) || !monitor_attach(&server->service.monitor, engine, err))
         return false;
     atomic_store(&server->ready, true);
     return true;
 }
 
-void server_run(struct server *server, struct scheduler *scheduler)
+void server_run(struct server *server)
 {
-    queue_run(&server->service.queue, scheduler, server->service.info);
+    struct service *service = &server->service;
+    while (!atomic_load(service->stop)) {
+        const bool was_busy = scheduler_busy(service->scheduler);
+        scheduler_step(service->scheduler);
+        monitor_refresh(&service->monitor, service->scheduler);
+        scheduler_wait(service->scheduler, POLL_SECONDS);
+        if (was_busy && !scheduler_busy(service->scheduler))
+            memory_trim();
+    }
+    scheduler_cancel_running(service->scheduler);
 }
 
 void server_close(struct server *server)
 {
     if (server->http)
         http_stop(server->http);
-    queue_destroy(&server->service.queue);
     monitor_destroy(&server->service.monitor);
     access_free(&server->access);
     service_detach(&server->service);

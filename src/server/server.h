@@ -14,9 +14,9 @@ struct server;
 struct server *server_open(const struct options *options, const atomic_bool *stop, struct error *err);
 const struct listener *server_listener(const struct server *server);
 
-/* Starts accepting requests. The engine must stay open until after server_close. */
-bool server_attach(struct server *server, struct engine *engine, struct error *err);
+/* Starts accepting requests. The engine and its scheduler must stay open until after server_close. */
+bool server_attach(struct server *server, struct engine *engine, struct scheduler *scheduler, struct error *err);
 
-/* Runs the requests on the calling thread, with a scheduler of the attached engine. */
-void server_run(struct server *server, struct scheduler *scheduler);
+/* Runs the requests on the calling thread. */
+void server_run(struct server *server);
 void server_close(struct server *server);

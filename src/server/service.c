@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/path.h"
 #include "server/api/fields.h"
 
 bool service_attach(struct service *service, struct engine *engine, struct error *err)
@@ -14,7 +15,7 @@ bool service_attach(struct service *service, struct engine *engine, struct error
     chat_template_open(&service->template, info->gguf, service->tokenizer, &service->template_failure);
     service->loaded = time(NULL);
     identity_start(info->identity);
-    const char *name = basename(gguf_path(info->gguf));
+    const char *name = path_last_part(gguf_path(info->gguf));
     service->model_name = fields_any_text(name, strlen(name));
     return service->model_name || error_no_memory(err, "the model's name");
 }

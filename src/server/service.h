@@ -4,10 +4,10 @@
 #include <time.h>
 
 #include "options/options.h"
+#include "server/channel.h"
 #include "server/http.h"
-#include "server/queue.h"
 
-/* Constant while requests are served, but for the queue and the monitor. */
+/* Constant while requests are served, but for the scheduler and the monitor. */
 struct service {
     const struct options *options; /* its reply options are the defaults of a request */
     const struct engine_info *info;
@@ -17,7 +17,8 @@ struct service {
     struct error template_failure; /* ERROR_NONE unless the model can only complete text */
     json_t *model_name;
     time_t loaded;
-    struct queue queue;
+    const atomic_bool *stop; /* cancels every request; a signal handler may set it */
+    struct scheduler *scheduler;
     struct monitor monitor;
 };
 

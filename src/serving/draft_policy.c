@@ -75,15 +75,15 @@ void draft_policy_record_layer(struct draft_policy *policy, int depth, double se
 
 /* The size that is used most shows how all of them drift, as the context grows or the expert cache warms. That keeps
  * the idle ones comparable. */
-void draft_policy_record_decode(struct draft_policy *policy, int conversations, int rows, double seconds)
+void draft_policy_record_decode(struct draft_policy *policy, int requests, int rows, double seconds)
 {
-    struct timing *sizes = policy->decodes[conversations];
+    struct timing *sizes = policy->steps[requests];
     const double before = sizes[rows].seconds;
     bool usual = sizes[rows].uses > AVERAGED_USES && before > 0;
-    for (int other = conversations; other <= MAX_DECODE_ROWS; other++)
+    for (int other = requests; other <= MAX_SEQUENCES; other++)
         usual = usual && sizes[other].recent_uses <= sizes[rows].recent_uses;
     timing_add(&sizes[rows], seconds);
-    for (int other = conversations; other <= MAX_DECODE_ROWS; other++) {
+    for (int other = requests; other <= MAX_SEQUENCES; other++) {
         sizes[other].recent_uses = FADE_OF_USES * sizes[other].recent_uses + (other == rows);
         if (usual && other != rows)
             sizes[other].seconds *= sizes[rows].seconds / before;
@@ -91,23 +91,22 @@ void draft_policy_record_decode(struct draft_policy *policy, int conversations, 
 }
 
 /* In plain steps. No decode step is taken to cost less than a plain one, or more than its rows would apart. */
-static double decode_cost(const struct draft_policy *policy, int conversations, int rows)
+static double decode_cost(const struct draft_policy *policy, int requests, int rows)
 {
-    const struct timing *sizes = policy->decodes[conversations];
+    const struct timing *sizes = policy->steps[requests];
     int known = rows;
     while (sizes[known].uses < MEASURED_USES)
         known--;
-    const double cost =
-        sizes[known].seconds / sizes[conversations].seconds + HOPED_ROW_COST * (rows - known) / conversations;
-    return MAX(1, MIN(cost, (double)rows / conversations));
+    const double cost = sizes[known].seconds / sizes[requests].seconds + HOPED_ROW_COST * (rows - known) / requests;
+    return MAX(1, MIN(cost, (double)rows / requests));
 }
 
 /* In plain steps, and never more than the whole model. */
-static double layer_cost(const struct draft_policy *policy, int conversations)
+static double layer_cost(const struct draft_policy *policy, int requests)
 {
     if (policy->layer.uses < MEASURED_USES)
         return HOPED_LAYER_COST;
-    return MIN(1, policy->layer.seconds / policy->decodes[conversations][conversations].seconds);
+    return MIN(1, policy->layer.seconds / policy->steps[requests][requests].seconds);
 }
 
 /* The best decode step of one size. */
@@ -116,16 +115,16 @@ struct offer {
     double tokens, cost;
 };
 
-/* Each further row goes to the conversation where it is likeliest to be kept. Returns the most drafts on offer. */
-static int list_offers(const struct draft_policy *policy, const struct draft_choice *choices, int conversations,
+/* Each further row goes to the request where it is likeliest to be kept. Returns the most drafts on offer. */
+static int list_offers(const struct draft_policy *policy, const struct draft_choice *choices, int requests,
                        struct offer offers[MAX_DECODE_ROWS])
 {
-    int counts[MAX_DECODE_ROWS] = {0}, depth = 0, drafts = 0;
-    offers[0] = (struct offer){.tokens = conversations, .cost = 1};
-    while (conversations + drafts < MAX_DECODE_ROWS) {
+    int counts[MAX_SEQUENCES] = {0}, depth = 0, drafts = 0;
+    offers[0] = (struct offer){.tokens = requests, .cost = 1};
+    while (requests + drafts < MAX_DECODE_ROWS) {
         int taker = -1;
         double best = -1;
-        for (int i = 0; i < conversations; i++) {
+        for (int i = 0; i < requests; i++) {
             const double chance = pow(draft_policy_acceptance(policy, choices[i].source), counts[i] + 1);
             if (counts[i] < choices[i].limit && chance > best) {
                 best = chance;
@@ -138,8 +137,7 @@ static int list_offers(const struct draft_policy *policy, const struct draft_cho
         drafts++;
         if (choices[taker].source == SOURCE_LAYER)
             depth = MAX(depth, counts[taker]);
-        const double cost =
-            decode_cost(policy, conversations, conversations + drafts) + depth * layer_cost(policy, conversations);
+        const double cost = decode_cost(policy, requests, requests + drafts) + depth * layer_cost(policy, requests);
         offers[drafts] = (struct offer){taker, offers[drafts - 1].tokens + best, cost};
     }
     return drafts;
@@ -161,18 +159,18 @@ static int probe(struct draft_policy *policy, const struct offer *offers, int be
     return size;
 }
 
-void draft_policy_choose(struct draft_policy *policy, struct draft_choice *choices, int conversations)
+void draft_policy_choose(struct draft_policy *policy, struct draft_choice *choices, int requests)
 {
     for (int source = 0; source < SOURCE_COUNT; source++)
         fade(policy, source, FADE_BY_STEP);
-    for (int i = 0; i < conversations; i++)
+    for (int i = 0; i < requests; i++)
         choices[i].count = 0;
-    const struct timing *plain = &policy->decodes[conversations][conversations];
+    const struct timing *plain = &policy->steps[requests][requests];
     if (plain->uses < MEASURED_USES || plain->seconds <= 0)
         return;
 
     struct offer offers[MAX_DECODE_ROWS];
-    const int most = list_offers(policy, choices, conversations, offers);
+    const int most = list_offers(policy, choices, requests, offers);
     int best = 0;
     for (int size = 1; size <= most; size++)
         if (offers[size].tokens * offers[best].cost > offers[best].tokens * offers[size].cost)

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "device/arithmetic.h"
+#include "stage/stage.h"
 
 /* The longer a lookup's match, the likelier its continuation, so each range of lengths has its own record. */
 enum draft_source { SOURCE_LAYER, SOURCE_SHORT_MATCH, SOURCE_MEDIUM_MATCH, SOURCE_LONG_MATCH, SOURCE_COUNT };
@@ -21,8 +21,8 @@ struct draft_policy {
     struct {
         double right, tried; /* both fade */
     } records[SOURCE_COUNT];
-    struct timing decodes[MAX_DECODE_ROWS + 1][MAX_DECODE_ROWS + 1]; /* [conversations][rows] */
-    struct timing layer;                                             /* for each token of the longest draft */
+    struct timing steps[MAX_SEQUENCES + 1][MAX_DECODE_ROWS + 1]; /* [requests][rows] */
+    struct timing layer;                                         /* for each token of the longest draft */
 
     double probe_debt; /* in steps */
     bool probing, probe_shorter;
@@ -31,7 +31,7 @@ struct draft_policy {
 /* The chance that a draft is right if those before it were. */
 double draft_policy_acceptance(const struct draft_policy *policy, enum draft_source source);
 
-/* One conversation of the next decode step. */
+/* One request of the next decode step. */
 struct draft_choice {
     enum draft_source source;
     int limit; /* the most drafts that it can have */
@@ -40,11 +40,11 @@ struct draft_choice {
 
 /* Sets each `count`, for the most tokens a second in one decode step. Now and then it tries a row more or fewer
  * instead. */
-void draft_policy_choose(struct draft_policy *policy, struct draft_choice *choices, int conversations);
+void draft_policy_choose(struct draft_policy *policy, struct draft_choice *choices, int requests);
 
 /* A draft began with `right` good tokens. `missed` if a wrong one was seen after them. */
 void draft_policy_record_guess(struct draft_policy *policy, enum draft_source source, int right, bool missed);
 
 /* The time to verify, sample and commit a decode step; and the time that the layer took to draft `depth` > 0 tokens. */
-void draft_policy_record_decode(struct draft_policy *policy, int conversations, int rows, double seconds);
+void draft_policy_record_decode(struct draft_policy *policy, int requests, int rows, double seconds);
 void draft_policy_record_layer(struct draft_policy *policy, int depth, double seconds);

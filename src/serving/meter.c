@@ -13,12 +13,12 @@ double meter_seconds(const struct meter *meter)
     return clock_seconds() - meter->started;
 }
 
-struct phase meter_read(const struct meter *meter, int conversations)
+struct phase meter_read(const struct meter *meter, int requests)
 {
     const double seconds = meter_seconds(meter);
     return (struct phase){
         .seconds = seconds,
-        .own_seconds = seconds / conversations,
+        .own_seconds = seconds / requests,
         .experts = expert_counts_since(engine_expert_counts(meter->engine), &meter->experts),
         .disk_bytes = machine_disk_bytes_read() - meter->disk_bytes,
     };

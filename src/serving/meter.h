@@ -13,5 +13,5 @@ struct meter {
 struct meter meter_start(struct engine *engine);
 double meter_seconds(const struct meter *meter);
 
-/* The cost so far, as a phase without tokens, of work that served this many conversations. */
-struct phase meter_read(const struct meter *meter, int conversations);
+/* The cost so far, as a phase without tokens, of work that served this many requests. */
+struct phase meter_read(const struct meter *meter, int requests);

@@ -7,7 +7,7 @@
 #include "serving/prefix_cache/archive.h"
 #include "serving/prefix_cache/placement.h"
 
-/* Reading fewer tokens than this again is explained only with --verbose. */
+/* Computing fewer tokens than this again is explained only with --verbose. */
 #define NOTABLE_LOSS 256
 
 struct prefix_cache {
@@ -16,10 +16,10 @@ struct prefix_cache {
     struct tree *tree;
     struct archive *archive; /* NULL without --cache-dir */
     struct turn_marks marks;
-    void **pages;                               /* one checkpoint's, for the engine */
-    struct fingerprint owners[MAX_DECODE_ROWS]; /* of what each sequence holds */
+    void **pages;                             /* one checkpoint's, for the engine */
+    struct fingerprint owners[MAX_SEQUENCES]; /* of what each sequence holds */
 
-    /* The checkpoints of steps that later stages may still be reading. */
+    /* The checkpoints of steps that later stages may still be computing. */
     struct checkpoint *pending[MAX_CHECKPOINTS];
     int pending_count, pending_sequence;
 };
@@ -136,10 +136,10 @@ static void keep(struct prefix_cache *cache, int sequence, size_t count)
         settle(cache, checkpoint, fill(cache, sequence, checkpoint, true));
 }
 
-void prefix_cache_keep(struct prefix_cache *cache, const struct reading *reading)
+void prefix_cache_keep(struct prefix_cache *cache, const struct prefill *prefill)
 {
-    if (reading->use_cache)
-        keep(cache, reading->sequence, engine_reusable(cache->engine, reading->sequence));
+    if (prefill->use_cache)
+        keep(cache, prefill->sequence, engine_reusable(cache->engine, prefill->sequence));
 }
 
 static unsigned sequences_of(const struct prefix_cache *cache, const struct fingerprint *owner)
@@ -175,9 +175,9 @@ static int choose_sequence(const struct prefix_cache *cache, unsigned idle, stru
     return best >= 0 ? best : cheapest;
 }
 
-/* A GPU's recurrent state after a reply is not that of reading it, so the next turn goes back to a checkpoint. Where
- * the RAM could not keep that, rounding is a smaller price than reading the whole conversation at every turn. Returns
- * the sequence to go on with as it is, or -1. */
+/* A GPU's recurrent state after a reply is not what prefill would give, so the next turn goes back to a checkpoint.
+ * Where the RAM could not keep that, rounding is a smaller price than a prefill of the whole conversation at every
+ * turn. Returns the sequence to go on with as it is, or -1. */
 static int find_last_resort(const struct prefix_cache *cache, unsigned idle, const struct match *match)
 {
     const unsigned candidates = match->rewinds ? 0 : idle & sequences_of(cache, &match->owner.id);
@@ -211,17 +211,17 @@ static void recall(struct prefix_cache *cache, struct match *match)
 }
 
 /* Checks the checkpoints of version 1 that would serve a prompt better than any other. */
-static bool check_old_entries(struct prefix_cache *cache, const struct reading *reading, unsigned idle,
+static bool check_old_entries(struct prefix_cache *cache, const struct prefill *prefill, unsigned idle,
                               struct error *err)
 {
     for (;;) {
-        struct match match = {reading->prompt, !cache->info->state_bytes, .owner = reading->owner};
+        struct match match = {prefill->prompt, !cache->info->state_bytes, .owner = prefill->owner};
         const int sequence = choose_sequence(cache, idle, &match);
         tree_find(cache->tree, &match);
         struct entry page;
         if (!catalogue_find_unchecked(&cache->archive->catalogue, match, &page))
             return true;
-        cache->owners[sequence] = reading->owner.id;
+        cache->owners[sequence] = prefill->owner.id;
         if (!archive_check_page(cache->archive, sequence, &page, err))
             return false;
         engine_truncate(cache->engine, sequence, 0);
@@ -287,129 +287,93 @@ static bool find_whole(struct prefix_cache *cache, struct match *match, struct c
     }
 }
 
-/* Has a sequence go on from its first `count` tokens, for the reading's owner. */
-static bool take_sequence(struct prefix_cache *cache, struct reading *reading, int sequence, size_t count)
+/* Has a sequence go on from its first `count` tokens, for the prompt's owner. */
+static bool take_sequence(struct prefix_cache *cache, struct prefill *prefill, int sequence, size_t count)
 {
-    reading->sequence = sequence;
-    reading->done = engine_truncate(cache->engine, sequence, count);
-    cache->owners[sequence] = reading->owner.id;
+    prefill->sequence = sequence;
+    prefill->done = engine_truncate(cache->engine, sequence, count);
+    cache->owners[sequence] = prefill->owner.id;
     return true;
 }
 
-bool prefix_cache_resume(struct prefix_cache *cache, struct reading *reading, unsigned idle, struct error *err)
+bool prefix_cache_resume(struct prefix_cache *cache, struct prefill *prefill, unsigned idle, struct error *err)
 {
     if (!engine_rejoin(cache->engine, err))
         return false;
     for (int sequence = 0; sequence < cache->info->sequences; sequence++)
         if (idle >> sequence & 1 && engine_is_lost(cache->engine, sequence))
             engine_truncate(cache->engine, sequence, 0);
-    if (reading->use_cache && cache->archive && !check_old_entries(cache, reading, idle, err))
+    if (prefill->use_cache && cache->archive && !check_old_entries(cache, prefill, idle, err))
         return false;
-    struct match match = {reading->prompt, !cache->info->state_bytes, .owner = reading->owner};
+    struct match match = {prefill->prompt, !cache->info->state_bytes, .owner = prefill->owner};
     const int sequence = choose_sequence(cache, idle, &match);
-    reading->departure = 0;
-    if (!reading->use_cache)
-        return take_sequence(cache, reading, sequence, 0);
+    prefill->departure = 0;
+    if (!prefill->use_cache)
+        return take_sequence(cache, prefill, sequence, 0);
     tree_begin_request(cache->tree);
     struct checkpoint *checkpoint;
     if (!find_whole(cache, &match, &checkpoint, err))
         return false;
-    reading->departure = match.common;
+    prefill->departure = match.common;
     const int last_resort = find_last_resort(cache, idle, &match);
     if (last_resort >= 0)
-        return take_sequence(cache, reading, last_resort, SIZE_MAX);
+        return take_sequence(cache, prefill, last_resort, SIZE_MAX);
     explain_loss(cache, &match);
     if (checkpoint && !restore(cache, sequence, checkpoint, match.usable, err))
         return false;
-    return take_sequence(cache, reading, sequence, match.usable);
+    return take_sequence(cache, prefill, sequence, match.usable);
 }
 
 /* Without recurrent state, one checkpoint at the prompt's end serves every position. */
-static struct checkpoint_places place_checkpoints(const struct prefix_cache *cache, const struct reading *reading,
+static struct checkpoint_places place_checkpoints(const struct prefix_cache *cache, const struct prefill *prefill,
                                                   size_t end)
 {
     const struct engine_info *info = cache->info;
-    const bool is_reusable = engine_reusable(cache->engine, reading->sequence) == reading->done;
-    if (!reading->use_cache || !info->cache_ram || !info->state_bytes || !is_reusable)
+    const bool is_reusable = engine_reusable(cache->engine, prefill->sequence) == prefill->done;
+    if (!prefill->use_cache || !info->cache_ram || !info->state_bytes || !is_reusable)
         return (struct checkpoint_places){0};
-    const struct placement placement = {reading->prompt, &cache->marks, engine_chunk_unit(cache->engine),
-                                        reading->departure};
-    return placement_plan(&placement, reading->done, end);
+    const struct placement placement = {prefill->prompt, &cache->marks, engine_chunk_unit(cache->engine),
+                                        prefill->departure};
+    return placement_plan(&placement, prefill->done, end);
 }
 
-/* Gives the pending checkpoints their pages, or drops them if their steps failed. */
-static void settle_pending(struct prefix_cache *cache, bool read)
-{
-    for (int i = 0; i < cache->pending_count; i++)
-        settle(cache, cache->pending[i], read && fill(cache, cache->pending_sequence, cache->pending[i], false));
-    cache->pending_count = 0;
-}
-
-bool prefix_cache_settle(struct prefix_cache *cache, struct error *err)
-{
-    const bool read = engine_settle(cache->engine, err);
-    settle_pending(cache, read);
-    return read;
-}
-
-/* Returns how many of the step's positions got a checkpoint, whose states are to be its snapshots. */
-static int reserve_snapshots(struct prefix_cache *cache, const struct reading *reading,
-                             const struct checkpoint_places *places, struct snapshot *snapshots)
+/* The checkpoints' states are to be the chunk's snapshots. */
+static void reserve_snapshots(struct prefix_cache *cache, const struct prefill *prefill,
+                              const struct checkpoint_places *places, struct batch *chunk)
 {
     struct checkpoint *reserved[MAX_SNAPSHOTS];
     /* From the last one back, so that the others can share its pages. */
     for (int i = places->count; i-- > 0;)
-        reserved[i] = reserve(cache, (struct prefix){reading->owner.id, reading->prompt.ids, places->positions[i]});
-    int count = 0;
+        reserved[i] = reserve(cache, (struct prefix){prefill->owner.id, prefill->prompt.ids, places->positions[i]});
     for (int i = 0; i < places->count; i++) {
         if (!reserved[i])
             continue;
-        snapshots[count++] = (struct snapshot){(int)(reserved[i]->length - reading->done), reserved[i]->state};
+        chunk->snapshots[chunk->snapshot_count++] =
+            (struct snapshot){(int)(reserved[i]->length - prefill->done), reserved[i]->state};
         cache->pending[cache->pending_count++] = reserved[i];
     }
-    cache->pending_sequence = reading->sequence;
-    return count;
+    cache->pending_sequence = prefill->sequence;
+}
+
+void prefix_cache_add_snapshots(struct prefix_cache *cache, const struct prefill *prefill, struct batch *chunk)
+{
+    const struct checkpoint_places places = place_checkpoints(cache, prefill, prefill->done + chunk->rows);
+    reserve_snapshots(cache, prefill, &places, chunk);
+}
+
+void prefix_cache_take_snapshots(struct prefix_cache *cache, bool computed)
+{
+    for (int i = 0; i < cache->pending_count; i++)
+        settle(cache, cache->pending[i], computed && fill(cache, cache->pending_sequence, cache->pending[i], false));
+    cache->pending_count = 0;
 }
 
 /* Pending checkpoints cannot be evicted, so they must not crowd out the later ones, which are worth more. */
-static bool pending_is_full(const struct prefix_cache *cache, size_t tokens)
+bool prefix_cache_awaits_too_much(const struct prefix_cache *cache, size_t tokens)
 {
     const struct engine_info *info = cache->info;
     const size_t bytes = cache->pending_count * info->state_bytes + tokens / PAGE_TOKENS * info->page_bytes;
     return cache->pending_count >= MAX_CHECKPOINTS / 2 || (cache->pending_count && bytes > info->cache_ram / 2);
-}
-
-int prefix_cache_read(struct prefix_cache *cache, struct reading *reading, bool may_lag, struct error *err)
-{
-    const size_t end = engine_chunk_end(cache->engine, reading->done, reading->prompt.count);
-    if (pending_is_full(cache, end) && !prefix_cache_settle(cache, err))
-        return 0;
-    const bool is_last = end == reading->prompt.count, lags = may_lag && cache->info->stages > 1 && !is_last;
-    const struct checkpoint_places places = place_checkpoints(cache, reading, end);
-    struct snapshot snapshots[MAX_SNAPSHOTS];
-    const struct feed feed = {
-        .sequence = reading->sequence,
-        .tokens = reading->prompt.ids + reading->done,
-        .count = (int)(end - reading->done),
-        .kind = STEP_PREFILL,
-        .upcoming = reading->prompt.count - end,
-        .snapshots = snapshots,
-        .snapshot_count = reserve_snapshots(cache, reading, &places, snapshots),
-        .may_lag = lags,
-    };
-    const bool read = engine_step(cache->engine, &feed, err);
-    if (!read) {
-        struct error second_failure;
-        engine_settle(cache->engine, &second_failure);
-    }
-    if (!read || !lags)
-        settle_pending(cache, read);
-    if (!read)
-        return 0;
-    reading->done = end;
-    if (is_last && !cache->info->state_bytes)
-        prefix_cache_keep(cache, reading);
-    return feed.count;
 }
 
 size_t prefix_cache_bytes(const struct prefix_cache *cache)
@@ -424,21 +388,23 @@ void prefix_cache_save(struct prefix_cache *cache, int sequence, size_t count)
 }
 
 /* Without recurrent state, the coordinator's later request to save covers every position. */
-bool prefix_cache_step(struct prefix_cache *cache, struct feed feed, const int32_t *rows, int count, struct error *err)
+void prefix_cache_add_given_snapshots(struct prefix_cache *cache, struct batch *chunk, const int32_t *rows, int count)
 {
-    const size_t done = engine_tokens(cache->engine, feed.sequence)->count;
-    const struct reading reading = {{.ids = (int32_t *)feed.tokens - done}, .sequence = feed.sequence, .done = done};
-    struct checkpoint_places places = {.count = cache->info->state_bytes ? count : 0};
-    for (int i = 0; i < places.count; i++)
+    if (!count || !cache->info->state_bytes)
+        return;
+    const int sequence = chunk->segments[0].sequence;
+    const size_t done = engine_tokens(cache->engine, sequence)->count;
+    const struct prefill prefill = {{.ids = (int32_t *)chunk->tokens[0] - done}, .sequence = sequence, .done = done};
+    struct checkpoint_places places = {.count = count};
+    for (int i = 0; i < count; i++)
         places.positions[i] = done + (size_t)rows[i];
-    struct snapshot snapshots[MAX_SNAPSHOTS];
-    feed.snapshots = snapshots;
-    feed.snapshot_count = reserve_snapshots(cache, &reading, &places, snapshots);
-    const bool read = engine_step(cache->engine, &feed, err);
-    settle_pending(cache, read);
-    if (read && cache->archive && done < PAGE_TOKENS)
-        archive_check_against(cache->archive, feed.sequence);
-    return read;
+    reserve_snapshots(cache, &prefill, &places, chunk);
+}
+
+void prefix_cache_check_first_page(struct prefix_cache *cache, int sequence)
+{
+    if (cache->archive)
+        archive_check_against(cache->archive, sequence);
 }
 
 bool prefix_cache_holds(struct prefix_cache *cache, const int32_t *tokens, size_t count)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/text.h"
 
 #define REPLACEMENT_CHARACTER "\xEF\xBF\xBD"
 
@@ -63,7 +64,7 @@ static size_t match_byte(const char *stop, size_t matched, char byte)
 
 static bool contains(const char *stop, const char *spelling, size_t length)
 {
-    return length && memmem(stop, strlen(stop), spelling, length);
+    return length && text_find_bytes(stop, strlen(stop), spelling, length);
 }
 
 bool stops_contain(const struct option_list *stops, const char *spelling, size_t length)

@@ -5,17 +5,16 @@
 
 #include "base/log.h"
 #include "base/numbers.h"
-#include "serving/scheduler.h"
 
 /* Enough to tell what --ctx a prompt would need, without encoding megabytes only to refuse them. */
 #define COUNTED_PAST_CONTEXT 131072
 
-void generate_limit_prompt(struct token_list *prompt, int context)
+void request_limit_prompt(struct token_list *prompt, int context)
 {
     prompt->limit = (size_t)(context == OPTION_AUTO ? PREFERRED_CONTEXT : context) + COUNTED_PAST_CONTEXT;
 }
 
-bool generate_check_length(size_t count, int context, struct error *err)
+bool request_check_length(size_t count, int context, struct error *err)
 {
     if (count == 0)
         return error_set(err, ERROR_USAGE, "the prompt is empty; give at least one token");
@@ -26,30 +25,10 @@ bool generate_check_length(size_t count, int context, struct error *err)
     return true;
 }
 
-bool generate_check_prompt(const struct engine_info *info, const struct token_list *prompt, struct error *err)
+bool request_check_prompt(const struct engine_info *info, const struct token_list *prompt, struct error *err)
 {
-    return generate_check_length(prompt->count, info->context, err) &&
+    return request_check_length(prompt->count, info->context, err) &&
            token_list_check(prompt, (size_t)info->vocabulary, err);
-}
-
-bool generate_reply(struct scheduler *scheduler, const struct generation *request, struct generation_result *result,
-                    struct error *err)
-{
-    struct task task = {.request = *request};
-    if (!scheduler_submit(scheduler, &task, err))
-        return false;
-    while (task.state == TASK_UNFINISHED)
-        scheduler_step(scheduler);
-    *result = task.result;
-    if (task.state == TASK_FAILED)
-        *err = task.failure;
-    return task.state == TASK_DONE;
-}
-
-void generate_forgo_cache(struct engine_options *options)
-{
-    if (!options->cache_dir && options->cache_ram == SIZE_MAX)
-        options->cache_ram = 0;
 }
 
 void phase_add(struct phase *sum, const struct phase *part)
@@ -72,7 +51,7 @@ double phase_hit_rate(const struct phase *phase)
     return routed ? (double)phase->experts.hits / (double)routed : 0;
 }
 
-void generate_log_result(const struct engine_info *info, const struct generation_result *result)
+void request_log_result(const struct engine_info *info, const struct request_result *result)
 {
     char cached[48] = "", decode[48] = "", drafts[80] = "", hits[48] = "", disk[48] = "";
     if (result->cached)
@@ -83,15 +62,15 @@ void generate_log_result(const struct engine_info *info, const struct generation
         snprintf(drafts, sizeof drafts, ", %zu of %zu drafts accepted", result->accepted, result->drafted);
     if (result->decode.tokens && info->has_expert_cache)
         snprintf(hits, sizeof hits, ", expert hit rate %.1f%%", 100 * phase_hit_rate(&result->decode));
-    const size_t disk_bytes = result->prompt.disk_bytes + result->decode.disk_bytes;
+    const size_t disk_bytes = result->prefill.disk_bytes + result->decode.disk_bytes;
     if (disk_bytes >= MIB)
         snprintf(disk, sizeof disk, "; %s read from disk", size_text(disk_bytes).text);
-    const struct expert_counts *experts = &result->prompt.experts;
+    const struct expert_counts *experts = &result->prefill.experts;
     if (experts->fetched + experts->computed)
         log_info("prompt experts: %" PRIu64 " picks cached, %" PRIu64 " fetched (%s), %" PRIu64 " on the CPU; %" PRIu64
                  " chunks streamed",
                  experts->hits, experts->fetched, size_text(experts->link_bytes).text, experts->computed,
                  experts->streamed_chunks);
-    log_info("prompt: %zu tokens%s, %.1f tok/s; reply: %zu tokens%s%s%s%s", result->prompt.tokens, cached,
-             phase_speed(&result->prompt), result->generated, decode, drafts, hits, disk);
+    log_info("prompt: %zu tokens%s, %.1f tok/s; reply: %zu tokens%s%s%s%s", result->prefill.tokens, cached,
+             phase_speed(&result->prefill), result->generated, decode, drafts, hits, disk);
 }

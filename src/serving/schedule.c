@@ -5,34 +5,26 @@
 /* A chunk can take as long as hundreds of decode steps, so one step between chunks would be no progress at all. */
 #define DECODE_SLICE 0.25
 
-/* Fewer shared tokens are sooner read twice than waited for. */
+/* Fewer shared tokens are sooner computed twice than waited for. */
 #define WORTH_FOLLOWING 256
 
-unsigned schedule_mask(const struct schedule *schedule, int count, enum activity activity)
+int schedule_next_prefill(struct schedule *schedule, unsigned prefilling, unsigned decoding)
 {
-    unsigned mask = 0;
-    for (int i = 0; i < count; i++)
-        mask |= (unsigned)(schedule->sequences[i] == activity) << i;
-    return mask;
-}
-
-int schedule_next_reader(struct schedule *schedule)
-{
-    if (!schedule_mask(schedule, MAX_DECODE_ROWS, DECODING))
+    if (!decoding)
         schedule->owed_seconds = 0;
-    for (int i = 1; schedule->owed_seconds <= 0 && i <= MAX_DECODE_ROWS; i++) {
-        const int sequence = (schedule->last_reader + i) % MAX_DECODE_ROWS;
-        if (schedule->sequences[sequence] == READING)
-            return schedule->last_reader = sequence;
+    for (int i = 1; schedule->owed_seconds <= 0 && i <= MAX_SEQUENCES; i++) {
+        const int sequence = (schedule->last_prefill + i) % MAX_SEQUENCES;
+        if (prefilling >> sequence & 1)
+            return schedule->last_prefill = sequence;
     }
     return -1;
 }
 
-/* A chunk after which its conversation joins the decode step earns the others nothing, so that short prompts that came
+/* A chunk after which its request joins the decode batch earns the others nothing, so that short prompts that came
  * together decode together. The sequences bound how many such chunks can follow each other. */
-void schedule_record_chunk(struct schedule *schedule, int sequence, double seconds)
+void schedule_record_chunk(struct schedule *schedule, double seconds, bool joins_decode)
 {
-    if (schedule->sequences[sequence] != DECODING)
+    if (!joins_decode)
         schedule->owed_seconds += DECODE_SLICE * seconds;
 }
 
@@ -41,7 +33,7 @@ void schedule_record_decode(struct schedule *schedule, double seconds)
     schedule->owed_seconds = seconds < schedule->owed_seconds ? schedule->owed_seconds - seconds : 0;
 }
 
-bool schedule_should_follow(const struct reading *leader, const struct reading *follower)
+bool schedule_should_follow(const struct prefill *leader, const struct prefill *follower)
 {
     const struct token_list *prompt = &follower->prompt;
     const size_t shared = leader->done + WORTH_FOLLOWING;

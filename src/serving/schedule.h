@@ -1,26 +1,20 @@
-/* Whose turn it is on the engine: the decisions of the scheduler, which need no model. */
+/* When to prefill and when to decode: the decisions of the scheduler, which need no model. */
 #pragma once
 
 #include "serving/prefix_cache.h"
 
-enum activity { IDLE, READING, DECODING };
-
 /* Start from {0}. */
 struct schedule {
-    enum activity sequences[MAX_DECODE_ROWS];
-    int last_reader;
-    double owed_seconds; /* to the conversations that decode */
+    int last_prefill;    /* the sequence */
+    double owed_seconds; /* to the requests that decode */
 };
 
-/* A bit for each of the first `count` sequences that is so occupied. */
-unsigned schedule_mask(const struct schedule *schedule, int count, enum activity activity);
+/* The sequence that gets a prefill chunk now, or -1 if it is time to decode. The masks have a bit for each sequence.
+ * Several prompts alternate. */
+int schedule_next_prefill(struct schedule *schedule, unsigned prefilling, unsigned decoding);
 
-/* The sequence that reads a chunk now, or -1 if it is time to decode. Prompts take turns. */
-int schedule_next_reader(struct schedule *schedule);
-
-/* To be called once `sequences` shows what came of the step. */
-void schedule_record_chunk(struct schedule *schedule, int sequence, double seconds);
+void schedule_record_chunk(struct schedule *schedule, double seconds, bool joins_decode);
 void schedule_record_decode(struct schedule *schedule, double seconds);
 
-/* Whether a prompt had better wait for one that is being read, which is about to cache a start that they share. */
-bool schedule_should_follow(const struct reading *leader, const struct reading *follower);
+/* Whether a prompt had better wait for one in prefill, which is about to cache a prefix that they have in common. */
+bool schedule_should_follow(const struct prefill *leader, const struct prefill *follower);

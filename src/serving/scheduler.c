@@ -2,39 +2,29 @@
 
 #include <stdlib.h>
 
-#include "base/log.h"
-#include "base/numbers.h"
+#include "base/thread.h"
 #include "engine/status.h"
 #include "serving/decode.h"
 #include "serving/meter.h"
+#include "serving/prefill.h"
+#include "serving/recovery.h"
 #include "serving/schedule.h"
 
 /* Tokens between the checkpoints of a long reply. */
 #define REPLY_CHECKPOINT_INTERVAL 4096
 
-/* How often one request may go on after a stage has been away. */
-#define MOST_REPLAYS 3
-
-/* The task that has a sequence. */
-struct slot {
-    struct reading reading;
-    struct decoder decoder;
-    size_t checkpointed; /* tokens of the reply */
-
-    /* The prompt and the reply so far, while they are read again because a stage has lost them. */
-    struct token_list replay;
-    int replays;
-};
-
 struct scheduler {
     struct engine *engine;
     const struct engine_info *info;
     struct prefix_cache *cache;
-    struct task *waiting;
-    struct slot slots[MAX_DECODE_ROWS];
+    struct active_request active[MAX_SEQUENCES]; /* by sequence */
     struct schedule schedule;
     struct draft_policy policy;
-    struct slot *lagging; /* whose prompt the later stages may still be reading */
+
+    struct mutex lock; /* of all that follows */
+    struct condition submitted;
+    struct request *queue; /* first come, first served */
+    struct scheduler_load load;
 };
 
 struct scheduler *scheduler_open(struct engine *engine, const struct engine_options *options, struct error *err)
@@ -46,106 +36,32 @@ struct scheduler *scheduler_open(struct engine *engine, const struct engine_opti
     }
     scheduler->engine = engine;
     scheduler->info = engine_info(engine);
+    mutex_init(&scheduler->lock);
+    condition_init(&scheduler->submitted);
     scheduler->cache = prefix_cache_open(engine, options, err);
     if (scheduler->cache)
         return scheduler;
-    free(scheduler);
+    scheduler_close(scheduler);
     return NULL;
-}
-
-/* The link that points at `task`, or else the one that ends the line. */
-static struct task **find_link(struct scheduler *scheduler, const struct task *task)
-{
-    struct task **link = &scheduler->waiting;
-    while (*link && *link != task)
-        link = &(*link)->next;
-    return link;
-}
-
-bool scheduler_submit(struct scheduler *scheduler, struct task *task, struct error *err)
-{
-    if (!engine_check_files(scheduler->info, err) ||
-        !generate_check_prompt(scheduler->info, &task->request.prompt, err))
-        return false;
-    /* Field by field, since other threads may be reading the request. */
-    task->state = TASK_UNFINISHED;
-    task->result = (struct generation_result){0};
-    task->failure = (struct error){0};
-    task->next = NULL;
-    *find_link(scheduler, NULL) = task;
-    return true;
-}
-
-/* A sequence that is lost gets another chance, from `recover`. */
-static void fail_unless_lost(struct scheduler *scheduler, struct slot *slot, const struct error *err)
-{
-    if (!engine_is_lost(scheduler->engine, slot->reading.sequence))
-        writer_fail(&slot->decoder.writer, err);
-}
-
-/* Waits for the prompt that lags, whose cost that is. */
-static void settle(struct scheduler *scheduler)
-{
-    struct slot *slot = scheduler->lagging;
-    if (!slot)
-        return;
-    scheduler->lagging = NULL;
-    struct writer *writer = &slot->decoder.writer;
-    const struct meter meter = meter_start(scheduler->engine);
-    struct error err;
-    if (!prefix_cache_settle(scheduler->cache, &err))
-        fail_unless_lost(scheduler, slot, &err);
-    const struct phase cost = meter_read(&meter, 1);
-    phase_add(&writer->task->result.prompt, &cost);
-}
-
-/* Frees the sequence of a reply that is over. */
-static void retire(struct scheduler *scheduler, int sequence)
-{
-    struct slot *slot = &scheduler->slots[sequence];
-    struct writer *writer = &slot->decoder.writer;
-    settle(scheduler);
-    if (!writer->failed)
-        prefix_cache_keep(scheduler->cache, &slot->reading);
-    engine_watch_vram(scheduler->engine);
-    writer_close(writer);
-    token_list_free(&slot->replay);
-    writer->task->state = writer->failed ? TASK_FAILED : TASK_DONE;
-    scheduler->schedule.sequences[sequence] = IDLE;
-}
-
-void scheduler_cancel(struct scheduler *scheduler, struct task *task)
-{
-    if (task->state != TASK_UNFINISHED)
-        return;
-    struct task **link = find_link(scheduler, task);
-    if (*link) {
-        *link = task->next;
-        task->result.finish = FINISH_CANCELLED;
-        task->state = TASK_DONE;
-        return;
-    }
-    writer_finish(&scheduler->slots[task->result.sequence].decoder.writer, FINISH_CANCELLED);
-    retire(scheduler, task->result.sequence);
 }
 
 void scheduler_close(struct scheduler *scheduler)
 {
     if (!scheduler)
         return;
-    while (scheduler->waiting)
-        scheduler_cancel(scheduler, scheduler->waiting);
-    for (int sequence = 0; sequence < MAX_DECODE_ROWS; sequence++)
-        if (scheduler->schedule.sequences[sequence] != IDLE)
-            scheduler_cancel(scheduler, scheduler->slots[sequence].decoder.writer.task);
+    while (scheduler->queue)
+        scheduler_withdraw(scheduler, scheduler->queue);
+    scheduler_cancel_running(scheduler);
     prefix_cache_close(scheduler->cache);
+    condition_destroy(&scheduler->submitted);
+    mutex_destroy(&scheduler->lock);
     free(scheduler);
 }
 
-static unsigned busy_sequences(const struct scheduler *scheduler)
+void scheduler_forgo_cache(struct engine_options *options)
 {
-    return schedule_mask(&scheduler->schedule, MAX_DECODE_ROWS, READING) |
-           schedule_mask(&scheduler->schedule, MAX_DECODE_ROWS, DECODING);
+    if (!options->cache_dir && options->cache_ram == SIZE_MAX)
+        options->cache_ram = 0;
 }
 
 size_t scheduler_cache_bytes(const struct scheduler *scheduler)
@@ -153,200 +69,271 @@ size_t scheduler_cache_bytes(const struct scheduler *scheduler)
     return prefix_cache_bytes(scheduler->cache);
 }
 
-bool scheduler_busy(const struct scheduler *scheduler)
+/* What points at `request` in the queue, or else at the queue's end. */
+static struct request **find_place(struct scheduler *scheduler, const struct request *request)
 {
-    return scheduler->waiting || busy_sequences(scheduler);
+    struct request **place = &scheduler->queue;
+    while (*place && *place != request)
+        place = &(*place)->next;
+    return place;
 }
 
-static struct reading reading_of(const struct generation *request)
+bool scheduler_submit(struct scheduler *scheduler, struct request *request, struct error *err)
 {
-    return (struct reading){request->prompt, request->use_cache, .owner = request->owner};
+    if (!engine_check_files(scheduler->info, err) ||
+        !request_check_prompt(scheduler->info, &request->params.prompt, err))
+        return false;
+    *request = (struct request){request->params, .state = REQUEST_WAITING};
+    mutex_lock(&scheduler->lock);
+    *find_place(scheduler, NULL) = request;
+    scheduler->load.waiting++;
+    condition_signal(&scheduler->submitted);
+    mutex_unlock(&scheduler->lock);
+    return true;
 }
 
-static bool should_wait(const struct scheduler *scheduler, const struct generation *request)
+bool scheduler_withdraw(struct scheduler *scheduler, struct request *request)
 {
-    const struct reading reading = reading_of(request);
-    for (int sequence = 0; sequence < MAX_DECODE_ROWS; sequence++)
-        if (scheduler->schedule.sequences[sequence] == READING &&
-            schedule_should_follow(&scheduler->slots[sequence].reading, &reading))
+    mutex_lock(&scheduler->lock);
+    struct request **place = find_place(scheduler, request);
+    const bool was_waiting = *place != NULL;
+    if (was_waiting) {
+        *place = request->next;
+        scheduler->load.waiting--;
+        request->result.finish = FINISH_CANCELLED;
+        request->state = REQUEST_FINISHED;
+    }
+    mutex_unlock(&scheduler->lock);
+    return was_waiting;
+}
+
+struct scheduler_load scheduler_load(struct scheduler *scheduler)
+{
+    mutex_lock(&scheduler->lock);
+    const struct scheduler_load load = scheduler->load;
+    mutex_unlock(&scheduler->lock);
+    return load;
+}
+
+bool scheduler_busy(struct scheduler *scheduler)
+{
+    const struct scheduler_load load = scheduler_load(scheduler);
+    return load.running || load.waiting;
+}
+
+void scheduler_wait(struct scheduler *scheduler, double seconds)
+{
+    mutex_lock(&scheduler->lock);
+    if (!scheduler->load.running && !scheduler->load.waiting)
+        condition_wait_for(&scheduler->submitted, &scheduler->lock, seconds);
+    mutex_unlock(&scheduler->lock);
+}
+
+/* A bit for each sequence whose request is in this state. */
+static unsigned sequences_in(const struct scheduler *scheduler, enum request_state state)
+{
+    unsigned mask = 0;
+    for (int sequence = 0; sequence < scheduler->info->sequences; sequence++) {
+        const struct request *request = scheduler->active[sequence].request;
+        mask |= (unsigned)(request && request->state == state) << sequence;
+    }
+    return mask;
+}
+
+static unsigned idle_sequences(const struct scheduler *scheduler)
+{
+    unsigned mask = 0;
+    for (int sequence = 0; sequence < scheduler->info->sequences; sequence++)
+        mask |= (unsigned)!scheduler->active[sequence].request << sequence;
+    return mask;
+}
+
+static void await_lagging(struct scheduler *scheduler)
+{
+    for (int sequence = 0; sequence < scheduler->info->sequences; sequence++)
+        if (scheduler->active[sequence].lags)
+            prefill_await(scheduler->engine, scheduler->cache, &scheduler->active[sequence]);
+}
+
+/* The request's owner may free it from on_end on. */
+static void end_request(struct scheduler *scheduler, struct request *request, enum request_state state)
+{
+    request->state = state;
+    mutex_lock(&scheduler->lock);
+    scheduler->load.running--;
+    mutex_unlock(&scheduler->lock);
+    if (request->params.on_end)
+        request->params.on_end(request->params.context);
+}
+
+/* Frees the sequence of a request whose reply is over. */
+static void retire_if_over(struct scheduler *scheduler, struct active_request *active)
+{
+    if (!active->output.over)
+        return;
+    await_lagging(scheduler);
+    if (!active->output.failed)
+        prefix_cache_keep(scheduler->cache, &active->prefill);
+    engine_watch_vram(scheduler->engine);
+    reply_output_close(&active->output);
+    token_list_free(&active->replay);
+    struct request *request = active->request;
+    active->request = NULL;
+    end_request(scheduler, request, active->output.failed ? REQUEST_FAILED : REQUEST_FINISHED);
+}
+
+static void cancel_active(struct scheduler *scheduler, struct active_request *active)
+{
+    reply_output_finish(&active->output, FINISH_CANCELLED);
+    retire_if_over(scheduler, active);
+}
+
+void scheduler_cancel(struct scheduler *scheduler, struct request *request)
+{
+    if (!request_has_ended(request) && !scheduler_withdraw(scheduler, request))
+        cancel_active(scheduler, &scheduler->active[request->result.sequence]);
+}
+
+void scheduler_cancel_running(struct scheduler *scheduler)
+{
+    for (int sequence = 0; sequence < scheduler->info->sequences; sequence++)
+        if (scheduler->active[sequence].request)
+            cancel_active(scheduler, &scheduler->active[sequence]);
+}
+
+static struct prefill prefill_of(const struct request *request)
+{
+    return (struct prefill){request->params.prompt, request->params.use_cache, .owner = request->params.owner};
+}
+
+static bool should_wait(const struct scheduler *scheduler, const struct request *request)
+{
+    const struct prefill follower = prefill_of(request);
+    const unsigned prefilling = sequences_in(scheduler, REQUEST_PREFILLING);
+    for (int sequence = 0; prefilling >> sequence; sequence++)
+        if (prefilling >> sequence & 1 && schedule_should_follow(&scheduler->active[sequence].prefill, &follower))
             return true;
     return false;
 }
 
-static void start(struct scheduler *scheduler, struct task *task, unsigned idle)
+/* The first request of the queue, if it can start now. */
+static struct request *dequeue(struct scheduler *scheduler)
 {
-    settle(scheduler);
+    mutex_lock(&scheduler->lock);
+    struct request *request = scheduler->queue;
+    const bool starts = request && idle_sequences(scheduler) && !should_wait(scheduler, request);
+    if (starts) {
+        scheduler->queue = request->next;
+        scheduler->load.waiting--;
+        scheduler->load.running++;
+    }
+    mutex_unlock(&scheduler->lock);
+    return starts ? request : NULL;
+}
+
+/* Gives a request a sequence, which holds as much of its prompt as the prefix cache has. The model's files are checked
+ * again, since it may have waited long. */
+static void start(struct scheduler *scheduler, struct request *request)
+{
+    await_lagging(scheduler);
+    const bool same_files = engine_check_files(scheduler->info, &request->failure);
     const struct meter meter = meter_start(scheduler->engine);
-    struct reading reading = reading_of(&task->request);
-    if (!prefix_cache_resume(scheduler->cache, &reading, idle, &task->failure)) {
-        task->state = TASK_FAILED;
+    struct prefill prefill = prefill_of(request);
+    if (!same_files || !prefix_cache_resume(scheduler->cache, &prefill, idle_sequences(scheduler), &request->failure)) {
+        end_request(scheduler, request, REQUEST_FAILED);
         return;
     }
-    struct slot *slot = &scheduler->slots[reading.sequence];
-    *slot = (struct slot){reading, .decoder = {.sequence = reading.sequence}};
-    scheduler->schedule.sequences[reading.sequence] = READING;
-    writer_open(&slot->decoder.writer, scheduler->engine, task);
-    task->result.sequence = reading.sequence;
-    task->result.cached = reading.done;
-    task->result.prompt = meter_read(&meter, 1);
-    if (slot->decoder.writer.over)
-        retire(scheduler, reading.sequence);
+    struct active_request *active = &scheduler->active[prefill.sequence];
+    *active = (struct active_request){request, prefill.sequence, .prefill = prefill};
+    request->state = REQUEST_PREFILLING;
+    reply_output_open(&active->output, scheduler->engine, request);
+    request->result.sequence = prefill.sequence;
+    request->result.cached = prefill.done;
+    request->result.prefill = meter_read(&meter, 1);
+    retire_if_over(scheduler, active);
 }
 
-static void admit(struct scheduler *scheduler)
+static void recover_lost_sequences(struct scheduler *scheduler)
 {
-    while (scheduler->waiting) {
-        struct task *task = scheduler->waiting;
-        const unsigned idle = schedule_mask(&scheduler->schedule, scheduler->info->sequences, IDLE);
-        if (!idle || should_wait(scheduler, &task->request))
-            return;
-        scheduler->waiting = task->next;
-        start(scheduler, task, idle);
-    }
-}
-
-/* Writes the first token, after the prompt's last step of `rows`. Returns the time in the callback. */
-static double begin_reply(struct scheduler *scheduler, struct slot *slot, int rows)
-{
-    struct writer *writer = &slot->decoder.writer;
-    if (writer->task->request.reply.max_tokens == 0) {
-        writer_finish(writer, FINISH_MAX_TOKENS);
-        return 0;
-    }
-    const double callback_seconds = writer_advance(writer, rows - 1, &slot->reading.prompt);
-    struct error err;
-    if (!writer->failed && scheduler->info->has_draft_layer &&
-        !engine_draft(scheduler->engine, &(struct draft){.next = writer->next}, &err))
-        writer_fail(writer, &err);
-    scheduler->schedule.sequences[slot->reading.sequence] = DECODING;
-    return callback_seconds;
-}
-
-/* A reply is read again in decode steps, as it was written, so that it goes on with the same bits. Returns the rows. */
-static int replay_decode(struct scheduler *scheduler, struct slot *slot, struct error *err)
-{
-    struct reading *reading = &slot->reading;
-    const size_t left = slot->replay.count - reading->done, rows = MIN(left, MAX_DECODE_ROWS);
-    const struct feed feed = {reading->sequence, slot->replay.ids + reading->done, (int)rows, STEP_DECODE,
-                              .upcoming = left - rows};
-    if (!engine_step(scheduler->engine, &feed, err))
-        return 0;
-    reading->done += rows;
-    return feed.count;
-}
-
-static void end_replay(struct scheduler *scheduler, struct slot *slot)
-{
-    token_list_free(&slot->replay);
-    scheduler->schedule.sequences[slot->reading.sequence] = DECODING;
-}
-
-/* Returns the chunk's seconds. */
-static double read_chunk(struct scheduler *scheduler, struct slot *slot)
-{
-    struct writer *writer = &slot->decoder.writer;
-    struct reading *reading = &slot->reading;
-    const struct generation *request = &writer->task->request;
-    if (writer->over)
-        return 0;
-    const size_t total = MAX(reading->prompt.count, slot->replay.count);
-    if (request->on_prompt && !request->on_prompt(request->context, reading->done, total)) {
-        writer_finish(writer, FINISH_CANCELLED);
-        return 0;
-    }
-    struct meter meter = meter_start(scheduler->engine);
-    struct error err;
-    /* A decode step needs every stage, so a prompt is pipelined only while nobody else is waiting for one. */
-    const bool alone = busy_sequences(scheduler) == 1U << reading->sequence;
-    const int rows = reading->done < reading->prompt.count ? prefix_cache_read(scheduler->cache, reading, alone, &err)
-                                                           : replay_decode(scheduler, slot, &err);
-    scheduler->lagging = rows && alone && reading->done < reading->prompt.count ? slot : NULL;
-    if (!rows)
-        fail_unless_lost(scheduler, slot, &err);
-    else if (reading->done == slot->replay.count)
-        end_replay(scheduler, slot);
-    else if (reading->done == total)
-        meter.started += begin_reply(scheduler, slot, rows);
-    struct phase cost = meter_read(&meter, 1);
-    cost.tokens = (size_t)rows;
-    phase_add(&writer->task->result.prompt, &cost);
-    return cost.seconds;
-}
-
-static void prefill(struct scheduler *scheduler, int sequence)
-{
-    const double seconds = read_chunk(scheduler, &scheduler->slots[sequence]);
-    if (scheduler->slots[sequence].decoder.writer.over)
-        retire(scheduler, sequence);
-    schedule_record_chunk(&scheduler->schedule, sequence, seconds);
-}
-
-static void decode(struct scheduler *scheduler)
-{
-    struct decoder *decoders[MAX_DECODE_ROWS];
-    int count = 0;
-    for (int sequence = 0; sequence < MAX_DECODE_ROWS; sequence++)
-        if (scheduler->schedule.sequences[sequence] == DECODING)
-            decoders[count++] = &scheduler->slots[sequence].decoder;
-    if (count)
-        schedule_record_decode(&scheduler->schedule,
-                               decode_step(scheduler->engine, &scheduler->policy, decoders, count));
-    for (int i = 0; i < count; i++) {
-        struct slot *slot = &scheduler->slots[decoders[i]->sequence];
-        const size_t generated = decoders[i]->writer.task->result.generated;
-        if (decoders[i]->writer.over) {
-            retire(scheduler, decoders[i]->sequence);
-        } else if (generated >= slot->checkpointed + REPLY_CHECKPOINT_INTERVAL) {
-            prefix_cache_keep(scheduler->cache, &slot->reading);
-            slot->checkpointed = generated;
-        }
-    }
-}
-
-/* Takes a lost sequence back to its last checkpoint, once the stage is there again. */
-static bool rewind_slot(struct scheduler *scheduler, struct slot *slot, struct error *err)
-{
-    const int sequence = slot->reading.sequence;
-    const struct token_list *held = engine_tokens(scheduler->engine, sequence);
-    if (++slot->replays > MOST_REPLAYS)
-        return error_set(err, ERROR_AWAY, "a stage went away %d times during this request; see the log", slot->replays);
-    for (size_t i = 0; scheduler->schedule.sequences[sequence] == DECODING && i < held->count; i++)
-        if (!token_list_append(&slot->replay, held->ids[i], err))
-            return false;
-    struct reading again = slot->reading;
-    again.prompt = slot->replay.count ? slot->replay : again.prompt;
-    if (!prefix_cache_resume(scheduler->cache, &again, 1U << sequence, err))
-        return false;
-    log_info("a stage was away; going on from token %zu of %zu", again.done, again.prompt.count);
-    slot->reading.done = again.done;
-    scheduler->schedule.sequences[sequence] = READING;
-    return true;
-}
-
-static void recover(struct scheduler *scheduler)
-{
-    for (int sequence = 0; sequence < MAX_DECODE_ROWS; sequence++) {
-        struct slot *slot = &scheduler->slots[sequence];
-        if (scheduler->schedule.sequences[sequence] == IDLE || !engine_is_lost(scheduler->engine, sequence))
+    for (int sequence = 0; sequence < scheduler->info->sequences; sequence++) {
+        struct active_request *active = &scheduler->active[sequence];
+        if (!active->request || !engine_is_lost(scheduler->engine, sequence))
             continue;
-        settle(scheduler);
+        await_lagging(scheduler);
         struct error err;
-        if (!slot->decoder.writer.over && !rewind_slot(scheduler, slot, &err))
-            writer_fail(&slot->decoder.writer, &err);
-        if (slot->decoder.writer.over)
-            retire(scheduler, sequence);
+        if (!active->output.over && !recovery_rewind(scheduler->engine, scheduler->cache, active, &err))
+            reply_output_fail(&active->output, &err);
+        retire_if_over(scheduler, active);
+    }
+}
+
+/* A decode step needs every stage, so a prompt is pipelined only while no other request runs. */
+static void run_chunk(struct scheduler *scheduler, struct active_request *active, unsigned running)
+{
+    const double seconds = prefill_step(scheduler->engine, scheduler->cache, active, running == 1U << active->sequence);
+    schedule_record_chunk(&scheduler->schedule, seconds,
+                          active->request->state == REQUEST_DECODING && !active->output.over);
+    retire_if_over(scheduler, active);
+}
+
+static int list_requests(struct scheduler *scheduler, unsigned sequences, struct active_request **list)
+{
+    int count = 0;
+    for (int sequence = 0; sequences >> sequence; sequence++)
+        if (sequences >> sequence & 1)
+            list[count++] = &scheduler->active[sequence];
+    return count;
+}
+
+static void conclude_decode(struct scheduler *scheduler, struct active_request *active)
+{
+    const size_t generated = active->request->result.generated;
+    if (!active->output.over && generated >= active->checkpointed + REPLY_CHECKPOINT_INTERVAL) {
+        prefix_cache_keep(scheduler->cache, &active->prefill);
+        active->checkpointed = generated;
+    }
+    retire_if_over(scheduler, active);
+}
+
+static void report_step(struct scheduler *scheduler)
+{
+    for (int sequence = 0; sequence < scheduler->info->sequences; sequence++) {
+        const struct request *request = scheduler->active[sequence].request;
+        if (request && request->params.on_step && !request->params.on_step(request->params.context))
+            cancel_active(scheduler, &scheduler->active[sequence]);
     }
 }
 
 void scheduler_step(struct scheduler *scheduler)
 {
-    recover(scheduler);
-    admit(scheduler);
-    const int reader = schedule_next_reader(&scheduler->schedule);
+    recover_lost_sequences(scheduler);
+    for (struct request *request; (request = dequeue(scheduler));)
+        start(scheduler, request);
+
+    const unsigned prefilling = sequences_in(scheduler, REQUEST_PREFILLING);
+    const unsigned decoding = sequences_in(scheduler, REQUEST_DECODING);
+    const int next_prefill = schedule_next_prefill(&scheduler->schedule, prefilling, decoding);
     identity_pause(scheduler->info->identity, true);
-    if (reader < 0)
-        decode(scheduler);
-    else
-        prefill(scheduler, reader);
+    if (next_prefill >= 0) {
+        run_chunk(scheduler, &scheduler->active[next_prefill], prefilling | decoding);
+    } else if (decoding) {
+        struct active_request *batch[MAX_SEQUENCES];
+        const int count = list_requests(scheduler, decoding, batch);
+        schedule_record_decode(&scheduler->schedule, decode_step(scheduler->engine, &scheduler->policy, batch, count));
+        for (int i = 0; i < count; i++)
+            conclude_decode(scheduler, batch[i]);
+    }
     identity_pause(scheduler->info->identity, false);
+    report_step(scheduler);
+}
+
+bool scheduler_complete(struct scheduler *scheduler, struct request *request, struct error *err)
+{
+    if (!scheduler_submit(scheduler, request, err))
+        return false;
+    while (!request_has_ended(request))
+        scheduler_step(scheduler);
+    if (request->state == REQUEST_FAILED)
+        *err = request->failure;
+    return request->state == REQUEST_FINISHED;
 }

@@ -1,65 +1,71 @@
-#include "stage/parts.h"
+/* Decode steps, commits and drafts are recorded as CUDA graphs, once for each number of rows, and then replayed. */
+#include "stage/internals.h"
 
-static void queue_trunk_decode(struct local_stage *stage, struct pass *pass)
+static void queue_trunk_and_head(struct local_stage *stage, const struct pass *pass)
 {
     stage_queue_trunk(stage, pass);
     if (!stage->model->config.span.has_head)
         return;
-    forward_head(pass, pass->space->residual, stage->decode.logits);
-    stage_download_maxima(stage, pass);
-    stage_download_logits(stage, pass->step.rows);
+    forward_head(pass, pass->space->residual, stage->logits.on_device);
+    logits_download_maxima(stage, pass);
+    logits_download(stage, pass->step.rows);
 }
 
-static void queue_decode(struct local_stage *stage, enum graph_kind kind, int rows)
+static bool runs_in_background(const struct local_stage *stage, enum graph_kind kind)
 {
-    struct decode_space *decode = &stage->decode;
+    return kind == GRAPH_COMMIT && stage->graphs.committed;
+}
+
+static void queue_operations(struct local_stage *stage, enum graph_kind kind, int rows)
+{
+    struct graphs *graphs = &stage->graphs;
     struct pass pass = stage_decode_pass(stage, rows);
     if (stage->offload)
         pass.experts = decode_runner(stage->offload->decodes);
     pass.step.tentative = kind == GRAPH_VERIFY;
-    pass.journal = kind == GRAPH_VERIFY || kind == GRAPH_COMMIT ? &decode->journal : NULL;
+    pass.journal = kind == GRAPH_VERIFY || kind == GRAPH_COMMIT ? &graphs->journal : NULL;
     if (kind == GRAPH_DRAFT_HEAD) {
-        forward_draft_head(&pass, decode->draft_last, decode->logits);
-        stage_download_maxima(stage, &pass);
+        forward_draft_head(&pass, stage->drafter.head_input, stage->logits.on_device);
+        logits_download_maxima(stage, &pass);
         return;
     }
-    struct cursor *cursor = decode->cursor;
-    if (kind == GRAPH_COMMIT && stage->committed) {
-        pass.space = &decode->commit_workspace;
-        cursor = decode->commit_cursor;
-        pass.step.segments = cursor->segments;
+    struct segment *segments = graphs->segments;
+    if (runs_in_background(stage, kind)) {
+        pass.space = &graphs->commit_workspace;
+        pass.step.segments = segments = graphs->commit_segments;
     }
-    stage->device->ops->upload(stage->device, cursor, &stage->host.cursors[kind], sizeof(struct cursor));
+    stage->device->ops->upload(stage->device, segments, graphs->staged_segments[kind], sizeof *graphs->staged_segments);
     if (kind == GRAPH_COMMIT) {
         forward_commit(&pass);
     } else if (kind == GRAPH_FOLLOW || kind == GRAPH_DRAFT) {
-        stage_upload_draft_embeddings(stage, &pass);
-        forward_draft(&pass, decode->draft_input, kind == GRAPH_FOLLOW);
+        drafter_upload_embeddings(stage, &pass);
+        forward_draft(&pass, stage->drafter.input, kind == GRAPH_FOLLOW);
         if (kind == GRAPH_DRAFT)
             profile_fetch_routing(stage, &pass, stage->model->config.layers);
     } else {
-        queue_trunk_decode(stage, &pass);
+        queue_trunk_and_head(stage, &pass);
     }
 }
 
-/* All that only drafts make necessary is one part. A commit in the background must leave the timeline alone. */
-static void queue_marked_decode(struct local_stage *stage, enum graph_kind kind, int rows)
+/* In a profile, all that only speculative decoding needs is one part. A commit in the background must leave the
+ * timeline alone. */
+static void queue_graph(struct local_stage *stage, enum graph_kind kind, int rows)
 {
     struct device *device = stage->device;
     struct timeline *timeline = device->timeline;
-    const bool is_on_main = kind != GRAPH_COMMIT || !stage->committed;
+    const bool is_on_main = !runs_in_background(stage, kind);
     if (kind != GRAPH_DECODE && kind != GRAPH_VERIFY) {
         if (is_on_main)
             device_mark(device, PART_DRAFT);
         device->timeline = NULL;
     }
-    queue_decode(stage, kind, rows);
+    queue_operations(stage, kind, rows);
     device->timeline = timeline;
     if (is_on_main)
         device_mark(device, PART_IDLE);
 }
 
-/* The layers whose experts a decode step needs. */
+/* The layers whose experts a graph needs. */
 static struct layer_range expert_layers(const struct local_stage *stage, enum graph_kind kind)
 {
     const struct model_config *config = &stage->model->config;
@@ -69,27 +75,27 @@ static struct layer_range expert_layers(const struct local_stage *stage, enum gr
                                : (struct layer_range){0, config->layers};
 }
 
-bool stage_launch(struct local_stage *stage, enum graph_kind kind, const struct cursor *cursor, int rows,
-                  struct error *err)
+bool stage_launch(struct local_stage *stage, enum graph_kind kind, const struct batch *batch, struct error *err)
 {
     struct gpu *gpu = stage->devices.gpu;
-    stage->host.cursors[kind] = *cursor;
-    profile_count_step(stage, kind, cursor, rows);
+    const int rows = kind == GRAPH_DRAFT_HEAD ? batch->count : batch->rows;
+    memcpy(stage->graphs.staged_segments[kind], batch->segments, sizeof batch->segments);
+    profile_count_step(stage, kind, batch, rows);
     if (!gpu) {
-        queue_marked_decode(stage, kind, rows);
+        queue_graph(stage, kind, rows);
         return true;
     }
-    struct gpu_graph **graph = &stage->graphs[kind][rows - 1];
+    struct gpu_graph **graph = &stage->graphs.recorded[kind][rows - 1];
     if (!*graph) {
         gpu_record_begin(gpu);
-        queue_marked_decode(stage, kind, rows);
+        queue_graph(stage, kind, rows);
         *graph = gpu_record_end(gpu, err);
         if (!*graph)
             return false;
     }
-    if (kind == GRAPH_COMMIT && stage->committed) {
+    if (runs_in_background(stage, kind)) {
         gpu_graph_launch(gpu, *graph, QUEUE_COMMIT);
-        gpu_fence_mark(gpu, stage->committed, QUEUE_COMMIT);
+        gpu_fence_mark(gpu, stage->graphs.committed, QUEUE_COMMIT);
         return true;
     }
     const struct layer_range layers = expert_layers(stage, kind);
@@ -105,4 +111,12 @@ bool stage_await(struct local_stage *stage, struct error *err)
         return false;
     profile_count_routing(stage);
     return !stage->offload || decode_conclude(stage->offload->decodes, err);
+}
+
+void stage_forget_graphs(struct local_stage *stage)
+{
+    for (int kind = 0; kind < GRAPH_KINDS; kind++)
+        for (int i = 0; i < MAX_DECODE_ROWS; i++)
+            gpu_graph_destroy(stage->devices.gpu, stage->graphs.recorded[kind][i]);
+    memset(stage->graphs.recorded, 0, sizeof stage->graphs.recorded);
 }

@@ -11,7 +11,7 @@ struct stage_plan {
     bool on_gpu, exact;
     enum kv_format kv;
     int context, sequences;
-    int spec_rows;    /* the most rows of one sequence in a decode step with drafts */
+    int spec_rows;    /* the most rows of one sequence in a decode step with drafts: --spec */
     int chunk;        /* the most rows in a step */
     double cpu_share; /* a fraction, SHARE_AUTO or SHARE_OFF */
     int share_limit;  /* only a chunk with fewer rows may be shared */
@@ -48,7 +48,8 @@ struct stage_devices {
 
 struct local_stage;
 
-/* Makes room for `model`, a slice. It and the devices must outlive the stage, which is closed by its verb. */
+/* Makes room for `model`, a slice. It and the devices must outlive the stage, which is closed by its `close` operation.
+ */
 struct local_stage *stage_open(struct model *model, const struct stage_plan *plan, struct stage_devices devices,
                                struct error *err);
 struct stage *stage_base(struct local_stage *stage);
@@ -57,7 +58,7 @@ struct stage *stage_base(struct local_stage *stage);
  * the driver allows, and neighbours share pages of a mapped file. The first stage must be the last to close. */
 bool stages_load(struct local_stage *const *stages, int count, struct error *err);
 
-/* Of any step. */
+/* The most rows of any step, prefill or decode. */
 static inline int stage_most_rows(const struct stage_plan *plan)
 {
     return plan->chunk > LEAST_STEP_ROWS ? plan->chunk : LEAST_STEP_ROWS;
@@ -70,7 +71,7 @@ bool stage_has_step(const struct local_stage *stage);
 const float *stage_logits(struct local_stage *stage, int row, struct error *err);
 const struct block_maximum *stage_block_maxima(const struct local_stage *stage, const float *logits);
 
-/* Shows the last step to the draft layer, given the token that follows each part. */
+/* Shows the last step to the draft layer, given the token that follows each segment. */
 bool stage_follow(struct local_stage *stage, const int32_t *next, struct error *err);
 
 /* Like stage_follow, but replaces each token with the draft layer's guess at the one after it. stage_draft_next goes on
@@ -79,7 +80,7 @@ bool stage_draft_first(struct local_stage *stage, int32_t *tokens, struct error 
 bool stage_draft_next(struct local_stage *stage, int32_t *guesses, struct error *err);
 void stage_draft_end(struct local_stage *stage);
 
-/* The draft layer's logits for each row of a step of one part, in turn. */
+/* The draft layer's logits for each row of a step of one segment, in order. */
 const float *stage_draft_row(struct local_stage *stage, int row, int32_t next, struct error *err);
 
 /* While watching, stage_sublayer gives each sublayer's output in the last step, [rows][width]. */

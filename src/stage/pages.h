@@ -2,16 +2,15 @@
  * pages in use stay near the arena's end and leave the rest to the expert cache. It moves no bytes. */
 #pragma once
 
-#include "base/error.h"
-#include "device/operations.h"
+#include "stage/stage.h"
 
 struct page_table {
     int32_t *numbers; /* [sequence][width]; the caller's */
     int width;
-    int counts[MAX_DECODE_ROWS]; /* by sequence */
-    int *references;             /* by page number; there are enough for every sequence to be full */
-    int extent;                  /* no page from this number on is in use */
-    bool changed;                /* `numbers`, since the caller cleared this */
+    int counts[MAX_SEQUENCES]; /* by sequence */
+    int *references;           /* by page number; there are enough for every sequence to be full */
+    int extent;                /* no page from this number on is in use */
+    bool changed;              /* `numbers`, since the caller cleared this */
 };
 
 bool page_table_init(struct page_table *table, int32_t *numbers, int sequences, int width, struct error *err);

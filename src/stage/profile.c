@@ -1,4 +1,4 @@
-#include "stage/parts.h"
+#include "stage/internals.h"
 
 #include <stdlib.h>
 
@@ -30,7 +30,7 @@ static struct host_experts *host_experts(struct local_stage *stage)
 
 bool stage_probe_vram_rate(struct local_stage *stage, double *rate, struct error *err)
 {
-    return probe_vram_rate(stage->devices.gpu, stage->memory, stage->memory_bytes, rate, err);
+    return probe_vram_rate(stage->devices.gpu, stage->device_memory.base, stage->device_memory.bytes, rate, err);
 }
 
 bool stage_start_profile(struct local_stage *stage, struct error *err)
@@ -67,18 +67,18 @@ void profile_count_head(struct local_stage *stage, int rows)
     parts[PART_SAMPLING].bytes += (double)row_bytes(rows, stage->model->config.vocabulary);
 }
 
-static void count_trunk(struct local_stage *stage, const struct cursor *cursor, int rows)
+static void count_trunk(struct local_stage *stage, const struct batch *batch, int rows)
 {
     struct profiler *profiler = stage->profiler;
     struct stage_profile *counted = &profiler->counted;
     const struct expert_set *set = &stage->model->weights.experts;
-    demand_layers(&(struct demand){stage->model, stage->plan.kv, cursor->segments, cursor->segment_count, rows,
+    demand_layers(&(struct demand){stage->model, stage->plan.kv, batch->segments, batch->count, rows,
                                    &counted->parts[PART_DENSE]});
     for (int layer = 0; layer < MIN(set->layer_count, set->trunk_layers); layer++)
         profiler->routed.operations +=
             rows * set->layers[layer].shape.used * expert_pick_operations(&set->layers[layer].shape);
     counted->rows += rows;
-    if (stage->input.kind == STEP_PREFILL)
+    if (batch->kind == STEP_PREFILL)
         return;
     profiler->unread = (struct layer_range){0, stage->model->config.layers};
     profiler->unread_rows = rows;
@@ -86,20 +86,20 @@ static void count_trunk(struct local_stage *stage, const struct cursor *cursor, 
         profile_count_head(stage, rows);
 }
 
-void profile_count_step(struct local_stage *stage, enum graph_kind kind, const struct cursor *cursor, int rows)
+void profile_count_step(struct local_stage *stage, enum graph_kind kind, const struct batch *batch, int rows)
 {
     struct profiler *profiler = stage->profiler;
     if (!profiler)
         return;
-    const struct demand drafting = {stage->model,          stage->plan.kv, cursor->segments,
-                                    cursor->segment_count, rows,           &profiler->counted.parts[PART_DRAFT]};
+    const struct demand drafting = {stage->model, stage->plan.kv, batch->segments,
+                                    batch->count, rows,           &profiler->counted.parts[PART_DRAFT]};
     if (kind == GRAPH_DECODE || kind == GRAPH_VERIFY)
-        count_trunk(stage, cursor, rows);
+        count_trunk(stage, batch, rows);
     else if (kind == GRAPH_DRAFT_HEAD)
         demand_draft_head(&drafting);
     else if (kind != GRAPH_COMMIT)
         demand_draft(&drafting, kind == GRAPH_FOLLOW);
-    else if (!stage->committed)
+    else if (!stage->graphs.committed)
         demand_commit(&drafting);
     if (kind == GRAPH_DRAFT) {
         profiler->unread = (struct layer_range){stage->model->config.layers, stage->model->config.blocks};

@@ -1,4 +1,4 @@
-#include "stage/parts.h"
+#include "stage/internals.h"
 
 struct expert_counts stage_count_experts(struct stage *base)
 {
@@ -27,7 +27,7 @@ void stage_report(struct stage *base, struct stage_report *report, uint8_t *heat
     if (stage->offload)
         count_cached_experts(stage->offload, report);
 
-    const size_t pages = stage->plan.arena_bytes - stage_unpaged_bytes(stage);
+    const size_t pages = kv_cache_extent(&stage->kv);
     size_t *own = stage->plan.on_gpu ? report->vram : report->ram;
     own[MEMORY_WEIGHTS] = model_vector_bytes(stage->model) + model_matrix_bytes(stage->model);
     own[MEMORY_CONTEXT] = sizes.state + pages;

@@ -1,4 +1,5 @@
-#include "stage/parts.h"
+/* Sizes, allocates and loads a local stage. */
+#include "stage/internals.h"
 
 #include <stdlib.h>
 
@@ -22,48 +23,57 @@ static int logit_rows(const struct model_config *config)
     return config->span.has_head ? MAX_DECODE_ROWS : 0;
 }
 
+static size_t maxima_bytes(const struct model_config *config)
+{
+    return stage_logit_blocks(config) * sizeof(struct block_maximum);
+}
+
 static bool commits_in_background(const struct model *model, const struct stage_plan *plan)
 {
     return plan->on_gpu && config_has_draft_layer(&model->config);
 }
 
-static void lay_out_decode(struct decode_space *decode, const struct model *model, const struct stage_plan *plan,
-                           struct layout *layout)
+/* The buffers of decode steps. Like lay_out_host, it needs only the stage's model and plan. */
+static void lay_out_buffers(struct local_stage *stage, struct layout *layout)
 {
-    const struct model_config *config = &model->config;
-    workspace_lay_out(&decode->workspace, config, workspace_shape(plan, MAX_DECODE_ROWS), layout);
-    decode->cursor = layout_take(layout, 1, sizeof *decode->cursor);
-    decode->page_numbers = layout_take(layout, plan->sequences, table_width(plan) * sizeof(int32_t));
-    decode->logits = layout_floats(layout, logit_rows(config), config->vocabulary);
-    decode->maxima = layout_take(layout, logit_rows(config), stage_logit_blocks(config) * sizeof(struct block_maximum));
-    if (commits_in_background(model, plan)) {
-        workspace_lay_out(&decode->commit_workspace, config, workspace_shape(plan, MAX_DECODE_ROWS), layout);
-        decode->commit_cursor = layout_take(layout, 1, sizeof *decode->commit_cursor);
+    const struct model_config *config = &stage->model->config;
+    const struct stage_plan *plan = &stage->plan;
+    struct graphs *graphs = &stage->graphs;
+    workspace_lay_out(&graphs->workspace, config, workspace_shape(plan, MAX_DECODE_ROWS), layout);
+    graphs->segments = layout_take(layout, MAX_DECODE_ROWS, sizeof(struct segment));
+    stage->kv.device_table = layout_take(layout, plan->sequences, table_width(plan) * sizeof(int32_t));
+    stage->logits.on_device = layout_floats(layout, logit_rows(config), config->vocabulary);
+    stage->logits.maxima_on_device = layout_take(layout, logit_rows(config), maxima_bytes(config));
+    if (commits_in_background(stage->model, plan)) {
+        workspace_lay_out(&graphs->commit_workspace, config, workspace_shape(plan, MAX_DECODE_ROWS), layout);
+        graphs->commit_segments = layout_take(layout, MAX_DECODE_ROWS, sizeof(struct segment));
     }
     if (plan->spec_rows > 1)
-        journal_lay_out(&decode->journal, config, layout);
+        journal_lay_out(&graphs->journal, config, layout);
     if (config_has_draft_layer(config)) {
-        decode->draft_input = layout_floats(layout, MAX_DECODE_ROWS, config_residual_width(config));
-        decode->draft_last = layout_floats(layout, MAX_DECODE_ROWS, config_residual_width(config));
-        decode->draft_open_blocks =
-            layout_floats(layout, MAX_DECODE_ROWS, config->layer[config->layers].attention.indexer_width);
+        struct drafter *drafter = &stage->drafter;
+        drafter->input = layout_floats(layout, MAX_DECODE_ROWS, config_residual_width(config));
+        drafter->head_input = layout_floats(layout, MAX_SEQUENCES, config_residual_width(config));
+        drafter->open_blocks =
+            layout_floats(layout, MAX_SEQUENCES, config->layer[config->layers].attention.indexer_width);
     }
 }
 
-static size_t lay_out_host(struct host_space *host, const struct model *model, const struct stage_plan *plan,
-                           uint8_t *base)
+/* What travels to and from the device. Returns its size. */
+static size_t lay_out_host(struct local_stage *stage)
 {
-    const struct model_config *config = &model->config;
-    struct layout layout = {.base = base};
-    host->cursors = layout_take(&layout, GRAPH_KINDS, sizeof *host->cursors);
-    host->page_numbers = layout_take(&layout, plan->sequences, table_width(plan) * sizeof(int32_t));
-    const bool embeds = config->span.has_embedding || config_has_draft_layer(config);
-    host->embeddings = layout_floats(&layout, embeds ? stage_most_rows(plan) : 0, config->width);
-    host->draft_embeddings =
-        layout_floats(&layout, config_has_draft_layer(config) ? MAX_DECODE_ROWS : 0, config->width);
-    host->ngram_rows = layout_floats(&layout, stage_most_rows(plan), config->ngram.heads * config->ngram.head_width);
-    host->logits = layout_floats(&layout, logit_rows(config), config->vocabulary);
-    host->maxima = layout_take(&layout, logit_rows(config), stage_logit_blocks(config) * sizeof(struct block_maximum));
+    const struct model_config *config = &stage->model->config;
+    const struct stage_plan *plan = &stage->plan;
+    const bool drafts = config_has_draft_layer(config), embeds = config->span.has_embedding || drafts;
+    struct layout layout = {.base = stage->host_memory.base};
+    stage->graphs.staged_segments = layout_take(&layout, GRAPH_KINDS, sizeof *stage->graphs.staged_segments);
+    stage->kv.table.numbers = layout_take(&layout, plan->sequences, table_width(plan) * sizeof(int32_t));
+    stage->inputs.embeddings = layout_floats(&layout, embeds ? stage_most_rows(plan) : 0, config->width);
+    stage->drafter.embeddings = layout_floats(&layout, drafts ? MAX_DECODE_ROWS : 0, config->width);
+    stage->inputs.ngram_rows =
+        layout_floats(&layout, stage_most_rows(plan), config->ngram.heads * config->ngram.head_width);
+    stage->logits.on_host = layout_floats(&layout, logit_rows(config), config->vocabulary);
+    stage->logits.maxima_on_host = layout_take(&layout, logit_rows(config), maxima_bytes(config));
     return layout.used;
 }
 
@@ -93,16 +103,17 @@ int stage_shared_rows(const struct model *model, const struct stage_plan *plan)
 struct stage_sizes stage_sizes(const struct model *model, const struct stage_plan *plan)
 {
     struct layout state = {0}, buffers = {0};
-    struct sequence_state sequences;
-    state_lay_out(&sequences, &model->config, plan->sequences, plan->kv, &state);
-    lay_out_decode(&(struct decode_space){0}, model, plan, &buffers);
+    struct local_stage sketch = {.model = (struct model *)model, .plan = *plan};
+    const struct sequence_state *sequences = &sketch.kv.state;
+    state_lay_out(&sketch.kv.state, &model->config, plan->sequences, plan->kv, &state);
+    lay_out_buffers(&sketch, &buffers);
     struct stage_sizes sizes = {
         .weights = model_vector_bytes(model) + (plan->on_gpu ? model_matrix_bytes(model) : 0),
         .state = state.used,
         .buffers = buffers.used,
-        .host_buffers = lay_out_host(&(struct host_space){0}, model, plan, NULL),
-        .pages = sequences.page_bytes * plan->sequences * table_width(plan),
-        .recurrent = sequences.recurrent_bytes,
+        .host_buffers = lay_out_host(&sketch),
+        .pages = sequences->page_bytes * plan->sequences * table_width(plan),
+        .recurrent = sequences->recurrent_bytes,
     };
     if (has_offload(model, plan)) {
         const struct expert_set *experts = &model->weights.experts;
@@ -129,41 +140,44 @@ void stage_free_host(struct local_stage *stage, void *memory, size_t bytes)
 /* Returns the size; the weights come first. */
 static size_t lay_out_device(struct local_stage *stage, size_t weight_bytes)
 {
-    struct layout layout = {stage->memory, weight_bytes};
-    state_lay_out(&stage->state, &stage->model->config, stage->plan.sequences, stage->plan.kv, &layout);
-    lay_out_decode(&stage->decode, stage->model, &stage->plan, &layout);
+    struct layout layout = {stage->device_memory.base, weight_bytes};
+    state_lay_out(&stage->kv.state, &stage->model->config, stage->plan.sequences, stage->plan.kv, &layout);
+    lay_out_buffers(stage, &layout);
     stage->arena = layout_take(&layout, stage->plan.arena_bytes, 1);
+    stage->kv.arena_end = stage->arena ? stage->arena + stage->plan.arena_bytes : NULL;
     return layout.used;
 }
 
 static bool allocate(struct local_stage *stage, struct error *err)
 {
     const struct stage_sizes sizes = stage_sizes(stage->model, &stage->plan);
-    stage->memory_bytes = lay_out_device(stage, sizes.weights);
-    stage->memory = stage->device->ops->allocate(stage->device, stage->memory_bytes, "the model", err);
-    if (!stage->memory)
+    stage->device_memory.bytes = lay_out_device(stage, sizes.weights);
+    stage->device_memory.base =
+        stage->device->ops->allocate(stage->device, stage->device_memory.bytes, "the model", err);
+    if (!stage->device_memory.base)
         return false;
     lay_out_device(stage, sizes.weights);
     if (commits_in_background(stage->model, &stage->plan)) {
-        stage->committed = gpu_fence_create(stage->devices.gpu, err);
-        if (!stage->committed)
+        stage->graphs.committed = gpu_fence_create(stage->devices.gpu, err);
+        if (!stage->graphs.committed)
             return false;
     }
-    stage->host_bytes = lay_out_host(&stage->host, stage->model, &stage->plan, NULL);
-    stage->host_memory = stage_allocate_host(stage, stage->host_bytes, "embeddings and logits", err);
-    lay_out_host(&stage->host, stage->model, &stage->plan, stage->host_memory);
-    return stage->host_memory && page_table_init(&stage->pages, stage->host.page_numbers, stage->plan.sequences,
-                                                 table_width(&stage->plan), err);
+    struct memory_block *host = &stage->host_memory;
+    host->bytes = lay_out_host(stage);
+    host->base = stage_allocate_host(stage, host->bytes, "embeddings and logits", err);
+    lay_out_host(stage);
+    struct page_table *table = &stage->kv.table;
+    return host->base && page_table_init(table, table->numbers, stage->plan.sequences, table_width(&stage->plan), err);
 }
 
 static bool load_dense_weights(struct local_stage *stage, struct error *err)
 {
-    if (!model_load_vectors(stage->model, stage->device, stage->memory, err))
+    if (!model_load_vectors(stage->model, stage->device, stage->device_memory.base, err))
         return false;
     log_phase("loading norms and biases");
     if (stage->devices.gpu)
         return model_load_matrices(stage->model, stage->devices.gpu, stage->devices.pool,
-                                   stage->memory + model_vector_bytes(stage->model), err);
+                                   stage->device_memory.base + model_vector_bytes(stage->model), err);
     model_map_matrices(stage->model);
     return true;
 }
@@ -198,31 +212,23 @@ static bool open_experts(struct local_stage *stage, struct error *err)
     return stage->offload;
 }
 
-void stage_forget_graphs(struct local_stage *stage)
-{
-    for (int kind = 0; kind < GRAPH_KINDS; kind++)
-        for (int i = 0; i < MAX_DECODE_ROWS; i++)
-            gpu_graph_destroy(stage->devices.gpu, stage->graphs[kind][i]);
-    memset(stage->graphs, 0, sizeof stage->graphs);
-}
-
 static void stage_close(struct stage *base)
 {
     struct local_stage *stage = stage_of(base);
     struct error already_reported;
-    if (stage->committed) {
-        gpu_fence_wait(stage->devices.gpu, stage->committed, &already_reported);
-        gpu_fence_destroy(stage->devices.gpu, stage->committed);
+    if (stage->graphs.committed) {
+        gpu_fence_wait(stage->devices.gpu, stage->graphs.committed, &already_reported);
+        gpu_fence_destroy(stage->devices.gpu, stage->graphs.committed);
     }
     stage->device->ops->wait(stage->device, &already_reported);
     stage_forget_graphs(stage);
     profile_close(stage);
     offload_close(stage->offload);
     host_experts_free(&stage->host_experts);
-    stage_free_host(stage, stage->sublayers, stage->sublayer_bytes);
-    stage_free_host(stage, stage->host_memory, stage->host_bytes);
-    stage->device->ops->release(stage->device, stage->memory, stage->memory_bytes);
-    page_table_free(&stage->pages);
+    stage_free_host(stage, stage->sublayers.base, stage->sublayers.bytes);
+    stage_free_host(stage, stage->host_memory.base, stage->host_memory.bytes);
+    stage->device->ops->release(stage->device, stage->device_memory.base, stage->device_memory.bytes);
+    page_table_free(&stage->kv.table);
     free(stage);
 }
 
@@ -239,7 +245,8 @@ static bool check(struct stage *base, struct error *err)
 }
 
 static const struct stage_ops local_ops = {
-    .run = stage_run,
+    .decode = stage_decode,
+    .prefill = stage_prefill,
     .commit = stage_commit,
     .truncate = stage_truncate,
     .save = stage_save,
@@ -273,12 +280,15 @@ struct local_stage *stage_open(struct model *model, const struct stage_plan *pla
     stage->devices = devices;
     stage->device = devices.gpu ? gpu_device(devices.gpu) : devices.cpu;
     stage->pacer.rate = devices.gpu ? plan->link_rate : 0;
+    stage->inputs = (struct inputs){model, devices.pool, .pacer = &stage->pacer};
+    stage->kv = (struct kv_cache){stage->device, plan->kv, plan->sequences, plan->context,
+                                  .lookahead = config_has_draft_layer(&model->config) ? 1 + MAX_DRAFT_TOKENS : 0};
     if (!allocate(stage, err) || !open_experts(stage, err)) {
         stage_close(&stage->base);
         return NULL;
     }
     log_phase("allocating a stage's memory");
-    stage->base = (struct stage){&local_ops, stage->state.recurrent_bytes, stage->state.page_bytes,
+    stage->base = (struct stage){&local_ops, stage->kv.state.recurrent_bytes, stage->kv.state.page_bytes,
                                  find_rounding(&model->config, plan)};
     return stage;
 }
@@ -320,11 +330,11 @@ bool stages_load(struct local_stage *const *stages, int count, struct error *err
 
 bool stage_watch(struct local_stage *stage, struct error *err)
 {
-    if (stage->sublayers)
+    if (stage->sublayers.base)
         return true;
     const struct model_config *config = &stage->model->config;
     stage_forget_graphs(stage);
-    stage->sublayer_bytes = sizeof(float) * 2 * config->layers * stage_most_rows(&stage->plan) * config->width;
-    stage->sublayers = stage_allocate_host(stage, stage->sublayer_bytes, "the sublayers' outputs", err);
-    return stage->sublayers;
+    stage->sublayers.bytes = sizeof(float) * 2 * config->layers * stage_most_rows(&stage->plan) * config->width;
+    stage->sublayers.base = stage_allocate_host(stage, stage->sublayers.bytes, "the sublayers' outputs", err);
+    return stage->sublayers.base;
 }

@@ -1,11 +1,10 @@
-/* A stage: a run of a model's layers, with their expert cache and their part of each sequence's state. The chain knows
- * it only by these operations. One thread at a time calls it. */
+/* A stage: a run of a model's layers, with their expert cache and their part of each sequence's KV cache and recurrent
+ * state. The engine knows a local stage and a remote one alike by these operations. One thread at a time calls it. */
 #pragma once
 
 #include "base/error.h"
-#include "device/operations.h"
 #include "experts/counts.h"
-#include "model/snapshot.h"
+#include "stage/batch.h"
 
 #define MAX_STAGES 16
 
@@ -18,39 +17,9 @@ _Static_assert(MAX_SEQUENCES <= MAX_DECODE_ROWS, "each sequence that decodes has
 #define MAX_DRAFT_TOKENS 7
 _Static_assert(1 + MAX_DRAFT_TOKENS <= MAX_DECODE_ROWS, "a token and its drafts are verified in one decode step");
 
-/* tokens[position, position + rows) of a sequence, which must hold those before them. Position 0 starts afresh. */
-struct stage_part {
-    int sequence;
-    const int32_t *tokens;
-    int position, rows;
-};
-
 /* Whatever its plan says, a stage takes a step of this many rows: a decode step, or a tile of the delta rule. */
 #define LEAST_STEP_ROWS DELTA_TILE_ROWS
 _Static_assert(LEAST_STEP_ROWS >= MAX_DECODE_ROWS, "a decode step always fits");
-
-/* A decode step, or a chunk of one part. */
-struct stage_input {
-    enum step_kind kind;
-    struct stage_part parts[MAX_DECODE_ROWS];
-    int count;
-    bool tentative; /* a commit must follow */
-    int upcoming;   /* tokens that follow the only part in its array, and will be the next step's */
-    const struct snapshot *snapshots;
-    int snapshot_count;
-
-    /* The residual in the host's memory, [rows][streams * width]. NULL with the embedding, and with the head. */
-    const float *incoming;
-    float *outgoing;
-};
-
-static inline int stage_input_rows(const struct stage_input *input)
-{
-    int rows = 0;
-    for (int i = 0; i < input->count; i++)
-        rows += input->parts[i].rows;
-    return rows;
-}
 
 /* Saved state is that of all stages, one after another. A stage's part of a page begins at `page_offset`. */
 struct stage_saving {
@@ -81,12 +50,15 @@ struct stage_report {
 struct stage;
 
 struct stage_ops {
-    /* Starts a step that `run` must later be given too, and may do so on another thread while earlier steps run. It
-     * lets rows travel while a remote stage computes. Such a stage takes every step whole. NULL for a local one. */
-    void (*post)(struct stage *stage, const struct stage_input *input);
+    /* After a failure the state of the batch's sequences is worthless. */
+    bool (*decode)(struct stage *stage, const struct batch *batch, struct error *err);
+    bool (*prefill)(struct stage *stage, const struct batch *chunk, struct error *err);
 
-    /* After a failure the parts' state is worthless. */
-    bool (*run)(struct stage *stage, const struct stage_input *input, struct error *err);
+    /* Sends a remote stage a chunk that `prefill` must later be given too, and may do so on another thread while
+     * earlier chunks run. So rows travel while the stage computes. It takes every chunk whole. NULL for a local one. */
+    void (*send_chunk)(struct stage *stage, const struct batch *chunk);
+
+    /* Keeps the first kept[i] rows of each segment of a tentative batch. */
     bool (*commit)(struct stage *stage, const int *kept, struct error *err);
 
     /* Frees the pages beyond a sequence's first `count` tokens. */

@@ -1,5 +1,5 @@
-/* The input's first connection has a d or an s if packets for a coordinator or a stage follow (link_packets.c).
- * Otherwise requests follow (link_requests.c), for a stage that is recurrent if the connection has an r. */
+/* The input's first line has a d or an s if packets for a coordinator or a stage follow (remote_packets.c).
+ * Otherwise requests follow (remote_calls.c), for a stage that is recurrent if the line has an r. */
 #include "fuzz_remote.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

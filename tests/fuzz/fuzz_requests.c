@@ -50,6 +50,7 @@ static struct exchange {
     struct gguf_string wish;
     struct buffer events, written_text;
     struct reply_text raw_text;
+    struct request *request;
 
     int answers;
     enum http_status status;
@@ -157,7 +158,8 @@ bool wrapped_fields_read_bool(const json_t *object, const char *name, bool *valu
 static void add_event(void *context, enum reply_event kind, const char *text, size_t length)
 {
     (void)context;
-    buffer_append(&exchange.events, &(struct job_event){.kind = kind, .length = length}, sizeof(struct job_event));
+    buffer_append(&exchange.events, &(struct channel_event){.kind = kind, .length = length},
+                  sizeof(struct channel_event));
     buffer_append(&exchange.events, text, length);
     buffer_append(&exchange.written_text, text, kind == REPLY_TEXT ? length : 0);
 }
@@ -186,53 +188,55 @@ static int32_t choose_token(const struct guide *guide, int32_t wish)
     return wish;
 }
 
-static void generate(struct job *job)
+static void generate(struct channel *channel)
 {
-    struct generation_result *result = &job->task.result;
+    struct request_result *result = &exchange.request->result;
     struct token_list wishes = {0};
     struct error err;
     CHECK(tokenizer_encode(service.tokenizer, exchange.wish.data, exchange.wish.length, ENCODE_SPECIAL, &wishes, &err));
     result->finish = FINISH_MAX_TOKENS;
     while (result->finish == FINISH_MAX_TOKENS && result->generated < MIN(wishes.count, MOST_REPLY_TOKENS)) {
-        const int32_t id = choose_token(&job->task.request.guide, wishes.ids[result->generated++]);
+        const int32_t id = choose_token(&exchange.request->params.guide, wishes.ids[result->generated++]);
         if (tokenizer_ends_reply(service.tokenizer, id))
             result->finish = FINISH_END_TOKEN;
-        else if (!job->reply)
+        else if (!channel->reply)
             add_raw_text(tokenizer_piece(service.tokenizer, id));
-        else if (!reply_add_token(job->reply, id))
+        else if (!reply_add_token(channel->reply, id))
             result->finish = FINISH_CANCELLED;
-        const struct logprobs logprobs = {{id, -1}, {{id, -1}}, .top_count = job->task.request.top_logprobs > 0};
-        if (job->wants_logprobs && (!job->reply || job->reply->token_is_text))
-            buffer_append(&job->logprobs, &logprobs, sizeof logprobs);
+        const struct logprobs logprobs = {{id, -1}, {{id, -1}}, .top_count = exchange.request->params.top_logprobs > 0};
+        if (channel->wants_logprobs && (!channel->reply || channel->reply->token_is_text))
+            buffer_append(&channel->logprobs, &logprobs, sizeof logprobs);
     }
-    CHECK(!job->reply || reply_end(job->reply, result, &err));
+    CHECK(!channel->reply || reply_end(channel->reply, result, &err));
     token_list_free(&wishes);
 }
 
-/* In place of server/queue.c and the engine. */
-WRAP(queue_submit);
-WRAP(job_poll);
+/* In place of server/channel.c and the engine. */
+WRAP(channel_submit);
+WRAP(channel_poll);
 
-void wrapped_queue_submit(struct queue *queue, struct job *job)
+void wrapped_channel_submit(struct channel *channel, struct service *unused, struct request *request)
 {
-    (void)queue;
-    const struct token_list *prompt = &job->task.request.prompt;
+    (void)unused;
+    exchange.request = request;
+    const struct token_list *prompt = &exchange.request->params.prompt;
     exchange.prompt_tokens = (json_int_t)prompt->count;
-    if (!job->reply)
+    if (!channel->reply)
         return;
     const int32_t never_written = tokenizer_find_special(service.tokenizer, CALL_LIST_OPEN);
     for (size_t i = 0; i < prompt->count; i++)
         CHECK(prompt->ids[i] != never_written);
-    job->reply->parser.on_event = add_event;
+    channel->reply->parser.on_event = add_event;
 }
 
-enum job_state wrapped_job_poll(struct job *job, struct buffer *events, struct buffer *logprobs)
+bool wrapped_channel_poll(struct channel *channel, struct buffer *events, struct buffer *logprobs)
 {
-    generate(job);
+    generate(channel);
     buffer_append(events, exchange.events.data, exchange.events.length);
-    buffer_append(logprobs, job->logprobs.data, job->logprobs.length);
-    buffer_free(&job->logprobs);
-    return JOB_DONE;
+    buffer_append(logprobs, channel->logprobs.data, channel->logprobs.length);
+    buffer_free(&channel->logprobs);
+    exchange.request->state = REQUEST_FINISHED;
+    return true;
 }
 
 /* Leaves the numbers in `exchange`. */

@@ -1,4 +1,4 @@
-/* Each connection is a request, as "VERB TOKEN KIND UPCOMING SHARE COUNT (SEQUENCE POSITION ROWS)... SNAPSHOT...", and
+/* Each line is a call, as "CALL TOKEN KIND UPCOMING SHARE COUNT (SEQUENCE POSITION ROWS)... SNAPSHOT...", and
  * all the tokens that go with it are TOKEN. KIND adds 1 for a tentative step and 2 for a prefill. The engine is the
  * real one, over a stage that computes nothing but holds it to every rule of stage.h. */
 #include <string.h>
@@ -13,13 +13,13 @@
 #define CONTEXT (2 * PAGE_TOKENS + 10)
 #define CHUNK 200
 #define SEQUENCES 3
-#define WINDOW 3
+#define SPEC_ROWS 3
 #define EXPERTS 5
 
 static struct mock {
     struct stage stage;
     struct token_list held[SEQUENCES];
-    struct stage_input decode; /* that awaits its commit */
+    struct batch last;
 } mock;
 
 static struct gguf_string stream;
@@ -42,39 +42,52 @@ static void hold(int sequence, const int32_t *tokens, int count)
               token_list_append(&mock.held[sequence], tokens[i], &(struct error){0}));
 }
 
-static bool run(struct stage *stage, const struct stage_input *input, struct error *err)
+static bool run(const struct batch *batch)
+{
+    CHECK(batch->count >= 1);
+    for (int i = 0; i < batch->count; i++) {
+        const struct segment *segment = &batch->segments[i];
+        const struct token_list *held = &mock.held[segment->sequence];
+        CHECK(segment->rows >= 1 && (size_t)segment->position == held->count);
+        CHECK(state_after(batch_history(batch, i), segment->position) == state_after(held->ids, segment->position));
+        CHECK(segment->position + segment->rows + batch->upcoming <= CONTEXT);
+        CHECK(!batch->tentative || segment->rows <= SPEC_ROWS);
+        hold(segment->sequence, batch_history(batch, i), segment->position + segment->rows);
+    }
+    memcpy(batch->outgoing, batch->incoming, sizeof(float) * (size_t)batch->rows);
+    mock.last = *batch;
+    return true;
+}
+
+static bool decode(struct stage *stage, const struct batch *batch, struct error *err)
 {
     (void)stage, (void)err;
-    const int rows = stage_input_rows(input);
-    CHECK(input->count >= 1 && rows <= (input->kind == STEP_PREFILL ? CHUNK : MAX_DECODE_ROWS));
-    CHECK(input->kind == STEP_PREFILL ? input->count == 1 && !input->tentative : !input->snapshot_count);
-    for (const struct stage_part *part = input->parts; part < input->parts + input->count; part++) {
-        const struct token_list *held = &mock.held[part->sequence];
-        CHECK(part->rows >= 1 && (size_t)part->position == held->count);
-        CHECK(state_after(part->tokens, part->position) == state_after(held->ids, part->position));
-        CHECK(part->position + part->rows + input->upcoming <= CONTEXT && (!input->tentative || part->rows <= WINDOW));
-        hold(part->sequence, part->tokens, part->position + part->rows);
+    CHECK(batch->kind == STEP_DECODE && batch->rows <= MAX_DECODE_ROWS && !batch->snapshot_count);
+    return run(batch);
+}
+
+static bool prefill(struct stage *stage, const struct batch *chunk, struct error *err)
+{
+    (void)stage, (void)err;
+    CHECK(chunk->kind == STEP_PREFILL && chunk->rows <= CHUNK && chunk->count == 1 && !chunk->tentative);
+    for (int i = 0, before = 0; i < chunk->snapshot_count; before = chunk->snapshots[i++].rows) {
+        const int at = chunk->snapshots[i].rows;
+        CHECK(at > before && at <= chunk->rows);
+        const uint64_t state = state_after(batch_history(chunk, 0), chunk->segments[0].position + at);
+        memcpy(chunk->snapshots[i].state, &state, sizeof state);
     }
-    for (int i = 0, before = 0; i < input->snapshot_count; before = input->snapshots[i++].rows) {
-        const int at = input->snapshots[i].rows;
-        CHECK(at > before && at <= rows);
-        const uint64_t state = state_after(input->parts->tokens, input->parts->position + at);
-        memcpy(input->snapshots[i].state, &state, sizeof state);
-    }
-    memcpy(input->outgoing, input->incoming, sizeof(float) * (size_t)rows);
-    mock.decode = *input;
-    return true;
+    return run(chunk);
 }
 
 static bool commit(struct stage *stage, const int *kept, struct error *err)
 {
     (void)stage, (void)err;
-    CHECK(mock.decode.tentative);
-    mock.decode.tentative = false;
-    for (int i = 0; i < mock.decode.count; i++) {
-        const struct stage_part *part = &mock.decode.parts[i];
-        CHECK(kept[i] >= 1 && kept[i] <= part->rows);
-        mock.held[part->sequence].count = (size_t)part->position + (size_t)kept[i];
+    CHECK(mock.last.tentative);
+    mock.last.tentative = false;
+    for (int i = 0; i < mock.last.count; i++) {
+        const struct segment *segment = &mock.last.segments[i];
+        CHECK(kept[i] >= 1 && kept[i] <= segment->rows);
+        mock.held[segment->sequence].count = (size_t)segment->position + (size_t)kept[i];
     }
     return true;
 }
@@ -193,10 +206,11 @@ static void append_request(struct buffer *bytes, struct gguf_string text)
     rpc.cpu_share = (float)take_number(&text) / 2;
     rpc.count = (int32_t)take_number(&text);
     int64_t rows = 0;
-    for (struct rpc_segment *part = rpc.parts; part - rpc.parts < MIN(rpc.count, MAX_DECODE_ROWS); part++) {
-        part->sequence = (int32_t)take_number(&text);
-        part->position = (int32_t)take_number(&text);
-        rows += part->rows = (int32_t)take_number(&text);
+    for (struct rpc_segment *segment = rpc.segments; segment - rpc.segments < MIN(rpc.count, MAX_SEQUENCES);
+         segment++) {
+        segment->sequence = (int32_t)take_number(&text);
+        segment->position = (int32_t)take_number(&text);
+        rows += segment->rows = (int32_t)take_number(&text);
     }
     for (; text.length; rpc.snapshot_count++)
         rpc.snapshots[rpc.snapshot_count % MAX_SNAPSHOTS] = (int32_t)take_number(&text);
@@ -229,7 +243,8 @@ static void serve(struct engine *engine, struct gguf_string lines)
 
 void fuzz_requests(bool is_recurrent, struct gguf_string lines)
 {
-    static const struct stage_ops ops = {.run = run,
+    static const struct stage_ops ops = {.decode = decode,
+                                         .prefill = prefill,
                                          .commit = commit,
                                          .truncate = truncate_sequence,
                                          .save = save,
@@ -241,7 +256,7 @@ void fuzz_requests(bool is_recurrent, struct gguf_string lines)
     mock = (struct mock){.stage = {&ops, is_recurrent ? sizeof(uint64_t) : 0, .page_bytes = sizeof(int32_t)}};
     float incoming[CHUNK], outgoing[CHUNK];
     struct engine engine = {
-        .chain = {.setup = {.chunk = CHUNK, .row_values = 1}},
+        .pipeline = {.chunk = CHUNK, .row_values = 1},
         .incoming = incoming,
         .outgoing = outgoing,
         .status = {{{.first_layer = 1, .end_layer = 2}}, .count = 1, .layers = 3, .experts = EXPERTS},
@@ -250,17 +265,17 @@ void fuzz_requests(bool is_recurrent, struct gguf_string lines)
                  .chunk = CHUNK,
                  .stages = 1,
                  .sequences = SEQUENCES,
-                 .spec_rows = WINDOW,
+                 .spec_rows = SPEC_ROWS,
                  .page_bytes = mock.stage.page_bytes,
                  .state_bytes = mock.stage.state_bytes,
                  .cache_ram = 64 * KIB},
     };
     for (int sequence = 0; sequence < SEQUENCES; sequence++)
-        engine.tokens[sequence].ids = calloc(CONTEXT, sizeof(int32_t));
-    chain_add(&engine.chain, &mock.stage, CHUNK);
-    CHECK(chain_start(&engine.chain, &(struct error){0}));
+        engine.sequences[sequence].tokens.ids = calloc(CONTEXT, sizeof(int32_t));
+    pipeline_add(&engine.pipeline, &mock.stage, CHUNK);
+    CHECK(pipeline_start(&engine.pipeline, &(struct error){0}));
     serve(&engine, lines);
-    chain_close(&engine.chain);
+    pipeline_close(&engine.pipeline);
     for (int sequence = 0; sequence < SEQUENCES; sequence++)
-        token_list_free(&engine.tokens[sequence]);
+        token_list_free(&engine.sequences[sequence].tokens);
 }

@@ -55,8 +55,8 @@ static void check_opening(const struct packet_header *header)
     struct error err = {0};
     options_init(&options);
     if (shared_settings_adopt(&connection->settings, &options, &err))
-        CHECK(options.engine.context > 0 && options.engine.batch >= 1 && options.engine.batch <= MAX_DECODE_ROWS &&
-              options.engine.spec <= MAX_DECODE_ROWS);
+        CHECK(options.engine.context > 0 && options.engine.batch >= 1 && options.engine.batch <= MAX_SEQUENCES &&
+              options.engine.spec <= 1 + MAX_DRAFT_TOKENS);
     else
         check_refusal(&err);
     real_connection_accept(connection);

@@ -11,8 +11,8 @@
 
 enum { MOST_PROMPTS = 16 };
 
-struct job {
-    struct task task;
+struct client {
+    struct request request;
     const int *step;
     json_t *ids, *steps;
 };
@@ -21,28 +21,29 @@ static bool collect(void *context, int32_t id, const char *text, size_t length)
 {
     (void)text;
     (void)length;
-    const struct job *job = context;
-    return !json_array_append_new(job->ids, json_integer(id)) &&
-           !json_array_append_new(job->steps, json_integer(*job->step));
+    const struct client *client = context;
+    return !json_array_append_new(client->ids, json_integer(id)) &&
+           !json_array_append_new(client->steps, json_integer(*client->step));
 }
 
-static bool submit(struct scheduler *scheduler, struct job *job, const json_t *prompt, struct error *err)
+static bool submit(struct scheduler *scheduler, struct client *client, const json_t *prompt, struct error *err)
 {
     for (size_t i = 0; i < json_array_size(prompt); i++)
-        if (!token_list_append(&job->task.request.prompt, (int32_t)json_integer_value(json_array_get(prompt, i)), err))
+        if (!token_list_append(&client->request.params.prompt, (int32_t)json_integer_value(json_array_get(prompt, i)),
+                               err))
             return false;
-    return scheduler_submit(scheduler, &job->task, err);
+    return scheduler_submit(scheduler, &client->request, err);
 }
 
-static bool report(const struct job *job, json_t *replies, struct error *err)
+static bool report(const struct client *client, json_t *replies, struct error *err)
 {
-    if (job->task.state == TASK_FAILED) {
-        *err = job->task.failure;
+    if (client->request.state == REQUEST_FAILED) {
+        *err = client->request.failure;
         return false;
     }
-    const struct generation_result *result = &job->task.result;
-    json_t *reply = json_pack("{sO sO si si}", "ids", job->ids, "steps", job->steps, "drafted", (int)result->drafted,
-                              "accepted", (int)result->accepted);
+    const struct request_result *result = &client->request.result;
+    json_t *reply = json_pack("{sO sO si si}", "ids", client->ids, "steps", client->steps, "drafted",
+                              (int)result->drafted, "accepted", (int)result->accepted);
     return !json_array_append_new(replies, reply) || error_no_memory(err, "a reply");
 }
 
@@ -53,22 +54,22 @@ static bool run(struct engine *engine, const struct options *options, const json
     if (!count || count > MOST_PROMPTS)
         return error_set(err, ERROR_USAGE, "give 1 to %d prompts", MOST_PROMPTS);
     struct scheduler *scheduler = scheduler_open(engine, &options->engine, err);
-    struct job jobs[MOST_PROMPTS];
+    struct client clients[MOST_PROMPTS];
     int step = 0;
     bool ok = scheduler != NULL;
     for (size_t i = 0; i < count; i++) {
-        const struct generation request = {.reply = options->reply, .on_token = collect, .context = &jobs[i]};
-        jobs[i] = (struct job){{.request = request}, &step, json_array(), json_array()};
-        ok = ok && submit(scheduler, &jobs[i], json_array_get(prompts, i), err);
+        const struct request_params params = {.reply = options->reply, .on_text = collect, .context = &clients[i]};
+        clients[i] = (struct client){{.params = params}, &step, json_array(), json_array()};
+        ok = ok && submit(scheduler, &clients[i], json_array_get(prompts, i), err);
     }
     for (; ok && scheduler_busy(scheduler); step++)
         scheduler_step(scheduler);
     scheduler_close(scheduler);
     for (size_t i = 0; i < count; i++) {
-        ok = ok && report(&jobs[i], replies, err);
-        token_list_free(&jobs[i].task.request.prompt);
-        json_decref(jobs[i].ids);
-        json_decref(jobs[i].steps);
+        ok = ok && report(&clients[i], replies, err);
+        token_list_free(&clients[i].request.params.prompt);
+        json_decref(clients[i].ids);
+        json_decref(clients[i].steps);
     }
     return ok;
 }

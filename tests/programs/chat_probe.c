@@ -57,21 +57,21 @@ static void record_event(void *events, enum reply_event event, const char *text,
     json_array_append_new(events, json_pack("[s, o?]", names[event], json_stringn(text, length)));
 }
 
-static json_t *parse_reply(const struct chat_template *template, const json_t *task, size_t index)
+static json_t *parse_reply(const struct chat_template *template, const json_t *request, size_t index)
 {
-    const json_t *ids = json_array_get(json_object_get(task, "replies"), index);
+    const json_t *ids = json_array_get(json_object_get(request, "replies"), index);
     struct conversation conversation = {0};
-    json_t *tools = json_object_get(task, "tools"), *events = json_array();
+    json_t *tools = json_object_get(request, "tools"), *events = json_array();
     for (void *tool = json_object_iter(tools); tool; tool = json_object_iter_next(tools, tool))
         conversation_add_tool(&conversation, json_object_iter_key(tool), NULL, json_object_iter_value(tool), true);
-    conversation.tool_choice = json_is_true(json_object_get(task, "required")) ? TOOLS_REQUIRED : TOOLS_AUTO;
-    conversation.schema = json_is_true(json_object_get(task, "schema")) ? json_object() : NULL;
+    conversation.tool_choice = json_is_true(json_object_get(request, "required")) ? TOOLS_REQUIRED : TOOLS_AUTO;
+    conversation.schema = json_is_true(json_object_get(request, "schema")) ? json_object() : NULL;
     struct reply_parser parser = {template, &conversation, .on_event = record_event, .context = events};
-    for (const json_t *stop; (stop = json_array_get(json_object_get(task, "stops"), (size_t)parser.stops.count));)
+    for (const json_t *stop; (stop = json_array_get(json_object_get(request, "stops"), (size_t)parser.stops.count));)
         parser.stops.items[parser.stops.count++] = json_string_value(stop);
     for (size_t i = 0; i < json_array_size(ids) && !parser.over; i++)
         reply_parser_add(&parser, (int32_t)json_integer_value(json_array_get(ids, i)));
-    reply_parser_end(&parser, json_is_true(json_array_get(json_object_get(task, "cuts"), index)));
+    reply_parser_end(&parser, json_is_true(json_array_get(json_object_get(request, "cuts"), index)));
     reply_parser_free(&parser);
     conversation_free(&conversation);
     return events;
@@ -83,12 +83,13 @@ static bool parse(const char *model, struct error *err)
     struct tokenizer *tokenizer = gguf ? tokenizer_open(gguf, err) : NULL;
     struct chat_template template;
     const bool ok = tokenizer && chat_template_open(&template, gguf, tokenizer, err);
-    json_t *task = json_loadf(stdin, 0, NULL), *replies = json_object_get(task, "replies"), *results = json_array();
+    json_t *request = json_loadf(stdin, 0, NULL), *replies = json_object_get(request, "replies"),
+           *results = json_array();
     for (size_t i = 0; ok && i < json_array_size(replies); i++)
-        json_array_append_new(results, parse_reply(&template, task, i));
+        json_array_append_new(results, parse_reply(&template, request, i));
     json_dumpf(results, stdout, 0);
     json_decref(results);
-    json_decref(task);
+    json_decref(request);
     tokenizer_close(tokenizer);
     gguf_close(gguf);
     return ok;

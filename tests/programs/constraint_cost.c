@@ -26,7 +26,7 @@ static const char schema_text[] =
 
 static const char answer_text[] =
     "{\n  \"events\": [\n    {\n      \"id\": \"harbour-0042\",\n      \"kind\": \"dinner\",\n      \"day\": "
-    "\"2024-02-29\",\n      \"guests\": 120,\n      \"note\": \"Tables by the decode step, and a \\\"quiet\\\" corner "
+    "\"2024-02-29\",\n      \"guests\": 120,\n      \"note\": \"Tables by the window, and a \\\"quiet\\\" corner "
     "for "
     "the "
     "children. 谢谢!\"\n    }\n  ]\n}";

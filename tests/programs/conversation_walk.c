@@ -1,4 +1,4 @@
-/* A random walk through conversations, for test_conversations.py. It compares the logits after every prompt with those
+/* A random walk through conversations, for test_prefix_cache.py. It compares the logits after every prompt with those
  * of a second engine that reads the prompt from its start, and prints what it counted as JSON.
  *     conversation_walk SEED REQUESTS ROOM [OPTION...]
  * ROOM sets --cache-ram, in short conversations. The second engine has no split, and under --exact runs on the CPU. */
@@ -11,7 +11,7 @@
 #include "base/pages.h"
 #include "options/options.h"
 #include "remote/coordinator.h"
-#include "serving/prefix_cache.h"
+#include "serving/prefill.h"
 #include "serving/prefix_cache/match.h"
 #include "serving/prefix_cache/placement.h"
 
@@ -23,8 +23,8 @@ struct chat {
     size_t prompt; /* the last prompt */
     size_t kept;   /* how much the cache was told to keep */
     bool replied;
-    bool active; /* then `reading` is under way */
-    struct reading reading;
+    bool active; /* then `prefill` is under way */
+    struct prefill prefill;
 };
 
 struct counts {
@@ -110,7 +110,7 @@ static unsigned idle_sequences(const struct walk *w)
     unsigned idle = (1U << engine_info(w->engine)->sequences) - 1;
     for (int i = 0; i < CHATS; i++)
         if (w->chats[i].active)
-            idle &= ~(1U << w->chats[i].reading.sequence);
+            idle &= ~(1U << w->chats[i].prefill.sequence);
     return idle;
 }
 
@@ -118,40 +118,39 @@ static bool begin(struct walk *w, struct chat *chat, unsigned idle)
 {
     const size_t known = change(w, chat);
     chat->prompt = chat->count;
-    chat->reading = (struct reading){.prompt = {.ids = chat->ids, .count = chat->count}, .use_cache = true};
+    chat->prefill = (struct prefill){.prompt = {.ids = chat->ids, .count = chat->count}, .use_cache = true};
     chat->active = true;
-    struct match held = {chat->reading.prompt, .rewinds = !engine_info(w->engine)->state_bytes};
+    struct match held = {chat->prefill.prompt, .rewinds = !engine_info(w->engine)->state_bytes};
     for (int sequence = 0; idle >> sequence; sequence++) {
         const struct token_list *tokens = engine_tokens(w->engine, sequence);
         const size_t reusable = engine_reusable(w->engine, sequence);
         if (idle >> sequence & 1 && (held.rewinds || reusable == tokens->count))
             match_consider(&held, tokens->ids, reusable);
     }
-    if (!prefix_cache_resume(w->cache, &chat->reading, idle, &w->err))
+    if (!prefix_cache_resume(w->cache, &chat->prefill, idle, &w->err))
         return false;
-    const size_t done = chat->reading.done;
+    const size_t done = chat->prefill.done;
     w->counts.tokens += chat->count;
     w->counts.reused += done;
     w->counts.restored += done > held.usable;
     w->counts.recalled += done && w->just_restarted;
     w->counts.forgotten += done < known;
     w->just_restarted = false;
-    return (idle >> chat->reading.sequence & 1 && done >= held.usable) ||
-           error_set(&w->err, ERROR_USAGE, "sequence %d was a poor choice", chat->reading.sequence);
+    return (idle >> chat->prefill.sequence & 1 && done >= held.usable) ||
+           error_set(&w->err, ERROR_USAGE, "sequence %d was a poor choice", chat->prefill.sequence);
 }
 
 static bool compare(struct walk *w, const struct chat *chat, int row)
 {
     const struct engine_info *info = engine_info(w->fresh);
-    struct feed feed = {.tokens = chat->ids};
+    struct batch chunk = {0};
     engine_truncate(w->fresh, 0, 0);
-    for (size_t done = 0; done < chat->count; done += (size_t)feed.count) {
-        feed = (struct feed){
-            .tokens = chat->ids + done, .count = (int)MIN(chat->count - done, (size_t)info->chunk), STEP_PREFILL};
-        if (!engine_step(w->fresh, &feed, &w->err))
+    for (size_t done = 0; done < chat->count; done += (size_t)chunk.rows) {
+        chunk = batch_of(0, chat->ids + done, MIN(chat->count - done, (size_t)info->chunk), 0);
+        if (!engine_prefill(w->fresh, &chunk, UNTIL_FINISHED, &w->err))
             return false;
     }
-    const float *expected = engine_logits(w->fresh, feed.count - 1, &w->err);
+    const float *expected = engine_logits(w->fresh, chunk.rows - 1, &w->err);
     const float *actual = expected ? engine_logits(w->engine, row, &w->err) : NULL;
     for (int i = 0; actual && i < info->vocabulary; i++) {
         const float difference = fabsf(actual[i] - expected[i]);
@@ -163,16 +162,17 @@ static bool compare(struct walk *w, const struct chat *chat, int row)
     return actual != NULL;
 }
 
-/* Windows of which only a part is accepted. */
+/* Decode steps of which only a part is accepted. */
 static bool reply(struct walk *w, struct chat *chat)
 {
     for (size_t decodes = below(w, 3); decodes; decodes--) {
         const int count = 1 + (int)below(w, (size_t)engine_info(w->engine)->spec_rows);
         const int kept = 1 + (int)below(w, (size_t)count);
-        const struct feed feed = {chat->reading.sequence, chat->ids + chat->count, .count = count};
+        struct batch batch = batch_of(chat->prefill.sequence, chat->ids + chat->count, (size_t)count, 0);
+        batch.tentative = true;
         append_text(w, chat, (size_t)count);
         chat->count -= (size_t)(count - kept);
-        if (!engine_verify(w->engine, &feed, 1, &w->err) || !engine_commit(w->engine, &kept, &w->err))
+        if (!engine_decode(w->engine, &batch, &w->err) || !engine_commit(w->engine, &kept, &w->err))
             return false;
     }
     return true;
@@ -180,8 +180,8 @@ static bool reply(struct walk *w, struct chat *chat)
 
 static void end(struct walk *w, struct chat *chat, bool replied)
 {
-    prefix_cache_keep(w->cache, &chat->reading);
-    chat->kept = engine_tokens(w->engine, chat->reading.sequence)->count;
+    prefix_cache_keep(w->cache, &chat->prefill);
+    chat->kept = engine_tokens(w->engine, chat->prefill.sequence)->count;
     chat->replied = replied;
     chat->active = false;
     w->counts.cancelled += !replied;
@@ -196,11 +196,11 @@ static bool advance(struct walk *w, struct chat *chat)
     /* On a split, several steps are under way at once. */
     int rows;
     do
-        rows = prefix_cache_read(w->cache, &chat->reading, true, &w->err);
-    while (rows && chat->reading.done < chat->prompt && below(w, 4));
-    if (!prefix_cache_settle(w->cache, &w->err))
+        rows = prefill_chunk(w->engine, w->cache, &chat->prefill, true, &w->err);
+    while (rows && chat->prefill.done < chat->prompt && below(w, 4));
+    if (!prefill_settle(w->engine, w->cache, &w->err))
         return false;
-    if (!rows || chat->reading.done < chat->prompt)
+    if (!rows || chat->prefill.done < chat->prompt)
         return rows;
     if (!compare(w, chat, rows - 1) || !reply(w, chat))
         return false;
@@ -236,7 +236,8 @@ static bool restart(struct walk *w)
 static bool prepare(struct walk *w, size_t room)
 {
     struct options fresh = w->options;
-    fresh.engine.devices = (struct stage_values){{fresh.engine.exact ? DEVICE_CPU : fresh.engine.devices.items[0]}, .count = 1};
+    fresh.engine.devices =
+        (struct stage_values){{fresh.engine.exact ? DEVICE_CPU : fresh.engine.devices.items[0]}, .count = 1};
     fresh.engine.vram = (struct stage_values){{GIB}, .count = fresh.engine.devices.items[0] != DEVICE_CPU};
     fresh.engine.layer_split = fresh.engine.prefill_max = (struct stage_values){0};
     fresh.engine.prefill = fresh.engine.expert_cache = OPTION_AUTO;

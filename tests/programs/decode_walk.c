@@ -1,8 +1,8 @@
 /* Random decode steps of several sequences, whose last rows are junk and are rejected, for test_drafts.py. Every kept
- * row must have the bits that a second engine gives it, which takes one token at a time and never guesses. decode_walk
- * SEED WINDOWS [OPTION...] It prints what it counted as JSON. The draft layer's rounding does depend on the decode
- * step, so for that layer it counts the first guesses that differ, and gives the relative error of its logits at the
- * end. */
+ * row must have the bits that a second engine gives it, which takes one token at a time and never guesses.
+ *     decode_walk SEED STEPS [OPTION...]
+ * It prints what it counted as JSON. The draft layer's rounding does depend on the batch, so for that layer it counts
+ * the first guesses that differ, and gives the relative error of its logits at the end. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,7 +20,7 @@ struct walk {
     struct engine *engine, *plain;
     const struct engine_info *info;
     uint64_t random;
-    int32_t next[MAX_DECODE_ROWS]; /* by sequence */
+    int32_t next[MAX_SEQUENCES]; /* by sequence */
     size_t kept, rejected, guesses, shared_decodes, other_guesses;
     double draft_error;
     struct error err;
@@ -33,13 +33,13 @@ static int below(struct walk *w, int limit)
 }
 
 /* Begins with the token that the sequence has announced. */
-static struct feed random_feed(struct walk *w, int sequence, int32_t *tokens, int count)
+static void add_random_rows(struct walk *w, struct batch *batch, int sequence, int32_t *tokens, int count)
 {
     tokens[0] = w->next[sequence];
     for (int i = 1; i < count; i++)
         tokens[i] = below(w, w->info->vocabulary);
     w->next[sequence] = below(w, w->info->vocabulary);
-    return (struct feed){sequence, tokens, .count = count};
+    batch_add(batch, sequence, tokens, count);
 }
 
 static bool check_logits(struct walk *w, int row, int sequence)
@@ -56,11 +56,11 @@ static bool read_prompt(struct walk *w, int sequence)
 {
     int32_t tokens[FIRST_PROMPT];
     const int count = sequence ? 1 + below(w, LONGEST_OTHER_PROMPT) : FIRST_PROMPT;
-    struct feed feed = random_feed(w, sequence, tokens, count);
-    feed.kind = STEP_PREFILL;
+    struct batch chunk = {0};
+    add_random_rows(w, &chunk, sequence, tokens, count);
     struct draft none = {.next = w->next[sequence]};
-    return engine_step(w->engine, &feed, &w->err) && engine_draft(w->engine, &none, &w->err) &&
-           engine_step(w->plain, &feed, &w->err) && engine_draft(w->plain, &none, &w->err);
+    return engine_prefill(w->engine, &chunk, UNTIL_FINISHED, &w->err) && engine_draft(w->engine, &none, &w->err) &&
+           engine_prefill(w->plain, &chunk, UNTIL_FINISHED, &w->err) && engine_draft(w->plain, &none, &w->err);
 }
 
 static int32_t likeliest(const float *logits, int vocabulary)
@@ -71,16 +71,18 @@ static int32_t likeliest(const float *logits, int vocabulary)
     return best;
 }
 
-/* Takes the plain engine through a feed's kept rows. `guess` is what its draft layer says after the last of them. */
-static bool check_rows(struct walk *w, const struct feed *feed, int first_row, int kept, int32_t *guess)
+/* Takes the plain engine through a segment's kept rows. `guess` is what its draft layer says after the last of them. */
+static bool check_rows(struct walk *w, const struct batch *batch, int index, int kept, int32_t *guess)
 {
+    const struct segment *segment = &batch->segments[index];
+    const int32_t *tokens = batch->tokens[index];
     for (int row = 0; row < kept; row++) {
-        if (!engine_step(w->plain, &(struct feed){feed->sequence, feed->tokens + row, .count = 1}, &w->err) ||
-            !check_logits(w, first_row + row, feed->sequence))
+        const struct batch single = batch_of(segment->sequence, tokens + row, 1, 0);
+        if (!engine_decode(w->plain, &single, &w->err) || !check_logits(w, segment->first_row + row, segment->sequence))
             return false;
         if (!w->info->has_draft_layer)
             continue;
-        const int32_t next = row + 1 < kept ? feed->tokens[row + 1] : w->next[feed->sequence];
+        const int32_t next = row + 1 < kept ? tokens[row + 1] : w->next[segment->sequence];
         const float *logits = engine_draft_logits(w->plain, 0, next, &w->err);
         if (!logits)
             return false;
@@ -89,11 +91,13 @@ static bool check_rows(struct walk *w, const struct feed *feed, int first_row, i
     return true;
 }
 
-static bool check_guesses(struct walk *w, const struct feed *feeds, int count, const int32_t *expected)
+static bool check_guesses(struct walk *w, const struct batch *batch, const int32_t *expected)
 {
-    struct draft drafts[MAX_DECODE_ROWS];
+    const int count = batch->count;
+    struct draft drafts[MAX_SEQUENCES];
     for (int i = 0; i < count; i++)
-        drafts[i] = (struct draft){w->next[feeds[i].sequence], .count = below(w, 2) * below(w, w->info->spec_rows)};
+        drafts[i] =
+            (struct draft){w->next[batch->segments[i].sequence], .count = below(w, 2) * below(w, w->info->spec_rows)};
     if (!engine_draft(w->engine, drafts, &w->err))
         return false;
     for (int i = 0; i < count; i++) {
@@ -105,30 +109,31 @@ static bool check_guesses(struct walk *w, const struct feed *feeds, int count, c
 
 static bool run_decode(struct walk *w)
 {
-    int32_t tokens[MAX_DECODE_ROWS], guesses[MAX_DECODE_ROWS] = {0};
-    struct feed feeds[MAX_DECODE_ROWS];
-    int kept[MAX_DECODE_ROWS];
+    int32_t tokens[MAX_DECODE_ROWS], guesses[MAX_SEQUENCES] = {0};
+    struct batch batch = {.tentative = true};
+    int kept[MAX_SEQUENCES];
     const int count = 1 + below(w, w->info->sequences), first = below(w, w->info->sequences);
-    for (int i = 0, rows = 0; i < count; rows += feeds[i++].count) {
-        const int room = MIN(w->info->spec_rows, MAX_DECODE_ROWS - rows - (count - 1 - i));
-        feeds[i] = random_feed(w, (first + i) % w->info->sequences, tokens + rows, 1 + below(w, room));
-        kept[i] = 1 + below(w, feeds[i].count);
+    for (int i = 0; i < count; i++) {
+        const int room = MIN(w->info->spec_rows, MAX_DECODE_ROWS - batch.rows - (count - 1 - i));
+        add_random_rows(w, &batch, (first + i) % w->info->sequences, tokens + batch.rows, 1 + below(w, room));
+        kept[i] = 1 + below(w, batch.segments[i].rows);
         w->kept += (size_t)kept[i];
-        w->rejected += (size_t)(feeds[i].count - kept[i]);
+        w->rejected += (size_t)(batch.segments[i].rows - kept[i]);
     }
     w->shared_decodes += count > 1;
-    bool ok = engine_verify(w->engine, feeds, count, &w->err);
-    for (int i = 0, row = 0; ok && i < count; row += feeds[i++].count)
-        ok = check_rows(w, &feeds[i], row, kept[i], &guesses[i]);
-    return ok && engine_commit(w->engine, kept, &w->err) && check_guesses(w, feeds, count, guesses);
+    bool ok = engine_decode(w->engine, &batch, &w->err);
+    for (int i = 0; ok && i < count; i++)
+        ok = check_rows(w, &batch, i, kept[i], &guesses[i]);
+    return ok && engine_commit(w->engine, kept, &w->err) && check_guesses(w, &batch, guesses);
 }
 
 /* A trace in the draft layer's own state would seldom change a guess, so the walk ends with its logits. */
 static bool check_draft_layer(struct walk *w, int sequence)
 {
     int32_t token;
-    const struct feed feed = random_feed(w, sequence, &token, 1);
-    if (!engine_step(w->engine, &feed, &w->err) || !engine_step(w->plain, &feed, &w->err))
+    struct batch batch = {0};
+    add_random_rows(w, &batch, sequence, &token, 1);
+    if (!engine_decode(w->engine, &batch, &w->err) || !engine_decode(w->plain, &batch, &w->err))
         return false;
     const float *found = engine_draft_logits(w->engine, 0, w->next[sequence], &w->err);
     const float *expected = engine_draft_logits(w->plain, 0, w->next[sequence], &w->err);
@@ -143,7 +148,7 @@ static bool check_draft_layer(struct walk *w, int sequence)
     return isfinite(difference) || error_set(&w->err, ERROR_DEVICE, "a draft logit is not finite");
 }
 
-static bool run(struct walk *w, const struct options *options, long decodes)
+static bool run(struct walk *w, const struct options *options, long steps)
 {
     w->engine = engine_open(&options->engine, &remote_connector, &w->err);
     w->plain = w->engine ? engine_open(&options->engine, &remote_connector, &w->err) : NULL;
@@ -153,7 +158,7 @@ static bool run(struct walk *w, const struct options *options, long decodes)
     bool ok = true;
     for (int sequence = 0; ok && sequence < w->info->sequences; sequence++)
         ok = read_prompt(w, sequence);
-    for (long i = 0; ok && i < decodes; i++)
+    for (long i = 0; ok && i < steps; i++)
         ok = run_decode(w);
     for (int sequence = 0; ok && w->info->has_draft_layer && sequence < w->info->sequences; sequence++)
         ok = check_draft_layer(w, sequence);

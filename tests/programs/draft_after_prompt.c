@@ -22,9 +22,8 @@ static bool read_prompt(struct engine *engine, const int32_t *ids, size_t length
 {
     for (size_t done = 0; done < length;) {
         const size_t count = MIN(length - done, (size_t)engine_info(engine)->chunk);
-        const struct feed feed = {
-            .tokens = ids + done, .count = (int)count, STEP_PREFILL, .upcoming = length - done - count};
-        if (!engine_step(engine, &feed, err))
+        const struct batch chunk = batch_of(0, ids + done, count, length - done - count);
+        if (!engine_prefill(engine, &chunk, UNTIL_FINISHED, err))
             return false;
         done += count;
     }
@@ -39,7 +38,8 @@ static bool write_rows(struct engine *engine, const struct token_list *tokens, s
         return error_set(err, ERROR_IO, "cannot write %s", path);
     bool ok = true;
     for (size_t row = first; ok && row + 1 < tokens->count; row++) {
-        const bool stepped = engine_step(engine, &(struct feed){.tokens = tokens->ids + row, .count = 1}, err);
+        const struct batch batch = batch_of(0, tokens->ids + row, 1, 0);
+        const bool stepped = engine_decode(engine, &batch, err);
         const float *logits = stepped ? engine_draft_logits(engine, 0, tokens->ids[row + 1], err) : NULL;
         ok = logits != NULL;
         if (ok)

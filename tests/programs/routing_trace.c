@@ -37,8 +37,8 @@ static bool trace_text(struct engine *engine, const struct token_list *text, str
     printf("%zu\n", text->count);
     for (size_t done = 0; done < text->count;) {
         const int rows = (int)MIN(text->count - done, (size_t)engine_info(engine)->chunk);
-        const struct feed feed = {.tokens = text->ids + done, .count = rows, STEP_PREFILL, .every_row = true};
-        if (!engine_step(engine, &feed, err) || !engine_settle(engine, err))
+        const struct batch chunk = batch_of(0, text->ids + done, (size_t)rows, 0);
+        if (!engine_prefill(engine, &chunk, UNTIL_ASKED, err) || !engine_settle(engine, err))
             return false;
         for (int i = 0; i < rows * per_row; i++)
             printf("%d%c", recorded.picks[i], (i + 1) % per_row ? ' ' : '\n');

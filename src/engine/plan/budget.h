@@ -18,7 +18,7 @@ struct assignment {
     struct gpu_memory vram;
     size_t cap;  /* its --vram; 0 for none */
     int ceiling; /* its --prefill-max; 0 for none */
-    int number;  /* in the chain */
+    int number;  /* in the pipeline */
 };
 
 /* What kept a chunk from being larger. */

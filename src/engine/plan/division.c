@@ -25,27 +25,27 @@ bool division_own_span(const struct engine_options *options, struct layer_span w
     return check_range("--stage-layers", range, whole, err);
 }
 
-static bool add_span(struct chain_spans *chain, struct layer_span span, bool is_remote, struct error *err)
+static bool add_span(struct pipeline_spans *pipeline, struct layer_span span, bool is_remote, struct error *err)
 {
-    if (chain->count == MAX_STAGES)
+    if (pipeline->count == MAX_STAGES)
         return error_set(err, ERROR_USAGE, "a model has at most %d stages, here and on other PCs together", MAX_STAGES);
-    chain->spans[chain->count] = span;
-    chain->is_remote[chain->count++] = is_remote;
+    pipeline->spans[pipeline->count] = span;
+    pipeline->is_remote[pipeline->count++] = is_remote;
     return true;
 }
 
-static bool add_local_spans(struct chain_spans *chain, struct layer_span gap, const struct stage_values *split,
+static bool add_local_spans(struct pipeline_spans *pipeline, struct layer_span gap, const struct stage_values *split,
                             struct error *err)
 {
     for (int i = 0; i < split->count; i++) {
         const int at = (int)split->items[i];
         if (at <= gap.first || at >= gap.end)
             continue;
-        if (!add_span(chain, (struct layer_span){gap.first, at, .has_embedding = gap.has_embedding}, false, err))
+        if (!add_span(pipeline, (struct layer_span){gap.first, at, .has_embedding = gap.has_embedding}, false, err))
             return false;
         gap = (struct layer_span){at, gap.end, .has_head = gap.has_head};
     }
-    return (gap.first == gap.end && !gap.has_embedding && !gap.has_head) || add_span(chain, gap, false, err);
+    return (gap.first == gap.end && !gap.has_embedding && !gap.has_head) || add_span(pipeline, gap, false, err);
 }
 
 static bool check_split_avoids(const struct stage_values *split, struct layer_range_option range, struct error *err)
@@ -58,25 +58,25 @@ static bool check_split_avoids(const struct stage_values *split, struct layer_ra
     return true;
 }
 
-bool division_around_remotes(const struct engine_options *options, struct layer_span whole, struct chain_spans *chain,
-                             struct error *err)
+bool division_around_remotes(const struct engine_options *options, struct layer_span whole,
+                             struct pipeline_spans *pipeline, struct error *err)
 {
     const struct stage_values *split = &options->layer_split;
     if (split->count && split->items[split->count - 1] > whole.end)
         return error_set(err, ERROR_USAGE, "--layer-split %d lies outside the layers: they run from 0 to %d",
                          (int)split->items[split->count - 1], whole.end - 1);
-    chain->count = 0;
+    pipeline->count = 0;
     struct layer_span rest = whole;
     for (int i = 0; i < options->remote_layers.count; i++) {
         const struct layer_range_option range = options->remote_layers.items[i];
         const struct layer_span gap = {rest.first, range.first, .has_embedding = rest.has_embedding};
         if (!check_range("--remote-layers", range, whole, err) || !check_split_avoids(split, range, err) ||
-            !add_local_spans(chain, gap, split, err) ||
-            !add_span(chain, (struct layer_span){range.first, .end = range.end}, true, err))
+            !add_local_spans(pipeline, gap, split, err) ||
+            !add_span(pipeline, (struct layer_span){range.first, .end = range.end}, true, err))
             return false;
         rest = (struct layer_span){range.end, whole.end, .has_head = true};
     }
-    return add_local_spans(chain, rest, split, err);
+    return add_local_spans(pipeline, rest, split, err);
 }
 
 bool division_count_stages(const struct engine_options *options, struct layer_span span, int *count, struct error *err)

@@ -10,14 +10,14 @@ bool division_count_stages(const struct engine_options *options, struct layer_sp
 bool division_own_span(const struct engine_options *options, struct layer_span whole, struct layer_span *own,
                        struct error *err);
 
-/* A coordinator's chain, in order. It always begins and ends with a local stage, which may have no layers. */
-struct chain_spans {
+/* A coordinator's pipeline, in order. It always begins and ends with a local stage, which may have no layers. */
+struct pipeline_spans {
     struct layer_span spans[MAX_STAGES];
     bool is_remote[MAX_STAGES];
     int count;
 };
-bool division_around_remotes(const struct engine_options *options, struct layer_span whole, struct chain_spans *chain,
-                             struct error *err);
+bool division_around_remotes(const struct engine_options *options, struct layer_span whole,
+                             struct pipeline_spans *pipeline, struct error *err);
 
 /* Gives the layer after each assignment's last; an assignment may get none. The assignments' models are not used. */
 bool division_choose(const struct model *whole, struct layer_span span, const struct assignment *assignments, int count,

@@ -1,4 +1,4 @@
-/* A rough model of how long a chain takes over a long prompt, by which it chooses its chunk. Its rates are constants
+/* A rough model of how long a pipeline takes over a long prompt, by which it chooses its chunk. Its rates are constants
  * and not measurements, because the chunk affects the output's last bits. */
 #pragma once
 

@@ -1,8 +1,7 @@
 #include "engine/plan/plan.h"
 
-#include <strings.h>
-
 #include "base/numbers.h"
+#include "base/text.h"
 #include "engine/engine.h"
 #include "engine/pipeline.h"
 #include "engine/plan/pace.h"
@@ -12,7 +11,7 @@
 
 #define PREFERRED_CACHE_RAM (8 * GIB)
 
-/* The prompt for which a chain's chunk is chosen. */
+/* The prompt for which a pipeline's chunk is chosen. */
 #define LONG_PROMPT 32768
 
 const char *kv_format_name(enum kv_format format)
@@ -30,9 +29,9 @@ enum kv_format plan_kv_format(const struct engine_options *options)
 {
     if (options->exact)
         return KV_F32;
-    if (strcasecmp(options->kv, kv_format_name(KV_Q8_0)) == 0)
+    if (text_equal_caseless(options->kv, kv_format_name(KV_Q8_0)))
         return KV_Q8_0;
-    return strcasecmp(options->kv, kv_format_name(KV_Q4_0)) == 0 ? KV_Q4_0 : KV_F16;
+    return text_equal_caseless(options->kv, kv_format_name(KV_Q4_0)) ? KV_Q4_0 : KV_F16;
 }
 
 static bool check_options(const struct model *model, const struct engine_options *options, struct error *err)
@@ -54,7 +53,7 @@ struct budget plan_first_budget(const struct assignment *assignment, const struc
                   .exact = options->exact,
                   .kv = plan_kv_format(options),
                   .sequences = options->batch,
-                  .spec_rows = options->spec == OPTION_AUTO ? MAX_DECODE_ROWS : options->spec,
+                  .spec_rows = options->spec == OPTION_AUTO ? 1 + MAX_DRAFT_TOKENS : options->spec,
                   .cpu_share = SHARE_OFF,
                   .share_limit = MAX(options->cpu_share_max, STAGING_LIMIT),
                   .link_rate = options->link_limit * 1e9},
@@ -112,7 +111,7 @@ static struct budget guess_remote_budget(const struct plan *plan, const struct a
     return budget;
 }
 
-/* In the order of the chain. Leaves the plan with the largest chunk that any stage can take. */
+/* In the order of the pipeline. Leaves the plan with the largest chunk that any stage can take. */
 static void survey_paces(struct plan *plan, const struct engine_options *options, struct pace *paces)
 {
     const struct remote_layout *layout = plan->remote;

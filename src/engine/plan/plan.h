@@ -11,7 +11,7 @@ struct host {
     const char *cpu; /* its name */
 };
 
-/* What the plan must know of the chain's other processes. */
+/* What the plan must know of the pipeline's other processes. */
 struct remote_layout {
     struct assignment assignments[MAX_STAGES]; /* on a coordinator, the stages that others run; only their models and
                                                   numbers are set */
@@ -26,10 +26,11 @@ struct plan {
     struct host host;
     const struct remote_layout *remote;
     int context;
-    int chunk; /* the chain's; a stage with a smaller one reads it in pieces */
+    int chunk; /* the pipeline's; a stage with a smaller one reads it in pieces */
     enum chunk_limit chunk_limit;
 
-    /* For a chain whose stages differ in their chunks: how much faster it is likely to read than with the smallest. */
+    /* For a pipeline whose stages differ in their chunks: how much faster it is likely to read than with the smallest.
+     */
     double gain_of_pieces;
 
     size_t hand_off_bytes;

@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 #include <time.h>
 
 #include "base/clock.h"
+#include "base/random.h"
 #include "chat/prompt.h"
 #include "server/api/content.h"
 #include "server/api/fields.h"
@@ -34,7 +34,7 @@ json_t *answer_text(const struct buffer *text)
 
 bool answer_cut_short(const struct answer *answer)
 {
-    const enum finish finish = answer->job.task.result.finish;
+    const enum finish finish = answer->request.result.finish;
     return answer->finished && (finish == FINISH_MAX_TOKENS || finish == FINISH_CONTEXT_FULL);
 }
 
@@ -67,7 +67,7 @@ static void close_part(struct answer *answer)
         answer->api->close(answer, last_part(answer));
 }
 
-static struct part *open_part(struct answer *answer, const struct job_event *event)
+static struct part *open_part(struct answer *answer, const struct channel_event *event)
 {
     close_part(answer);
     struct part *parts = realloc(answer->parts, (answer->part_count + 1) * sizeof *parts);
@@ -82,7 +82,7 @@ static struct part *open_part(struct answer *answer, const struct job_event *eve
     return part->name.failed ? NULL : part;
 }
 
-static void add_event(struct answer *answer, const struct job_event *event)
+static void add_event(struct answer *answer, const struct channel_event *event)
 {
     struct part *part = last_part(answer);
     if (!part || event->kind == REPLY_CALL || (event->kind != REPLY_ARGUMENTS && event->kind != part->kind))
@@ -95,18 +95,19 @@ static void add_event(struct answer *answer, const struct job_event *event)
     answer->failed |= !part || part->text.failed;
 }
 
-/* Waits briefly for more of the reply. */
-static enum job_state take_news(struct answer *answer)
+/* Waits briefly for more of the reply. Returns whether the request has ended. */
+static bool take_news(struct answer *answer)
 {
     struct buffer events = {0};
-    const enum job_state state = job_poll(&answer->job, &events, &answer->logprobs);
+    const bool ended = channel_poll(&answer->channel, &events, &answer->logprobs);
     answer->failed |= events.failed || answer->logprobs.failed;
-    struct job_event event;
-    for (size_t offset = 0; !answer->failed && job_read_event(&events, &offset, &event);)
+    struct channel_event event;
+    for (size_t offset = 0; !answer->failed && channel_read_event(&events, &offset, &event);)
         add_event(answer, &event);
     buffer_free(&events);
-    answer->finished = state == JOB_DONE;
-    return state;
+    const struct request *request = &answer->request;
+    answer->finished = ended && request->state == REQUEST_FINISHED && request->result.finish != FINISH_CANCELLED;
+    return ended;
 }
 
 static struct refusal refusal_of(const struct error *err)
@@ -118,11 +119,12 @@ static struct refusal refusal_of(const struct error *err)
     return (struct refusal){hopeless ? HTTP_BAD_REQUEST : HTTP_FAILED, NULL, err->message};
 }
 
-static struct refusal job_refusal(const struct answer *answer, enum job_state state)
+/* For a request that ended unfinished. While its client is there, only a shutdown cancels it. */
+static struct refusal ending_refusal(const struct answer *answer)
 {
-    if (state == JOB_DROPPED)
+    if (answer->request.state != REQUEST_FAILED)
         return (struct refusal){HTTP_UNAVAILABLE, NULL, "the server is shutting down"};
-    const struct error *failure = &answer->job.task.failure;
+    const struct error *failure = &answer->request.failure;
     return failure->code == ERROR_BAD_MODEL ? (struct refusal){HTTP_FAILED, NULL, failure->message}
                                             : refusal_of(failure);
 }
@@ -154,17 +156,17 @@ static bool continue_stream(struct answer *answer)
         api->fail(answer, &refusal);
         return false;
     }
-    const enum job_state state = take_news(answer);
-    if (state == JOB_DONE) {
+    const bool ended = take_news(answer);
+    if (answer->finished) {
         close_part(answer);
         api->end(answer);
-    } else if (state > JOB_DONE) {
-        refusal = job_refusal(answer, state);
+    } else if (ended) {
+        refusal = ending_refusal(answer);
         api->fail(answer, &refusal);
     } else if (!answer->events->length && clock_seconds() - answer->last_event >= KEEP_ALIVE_SECONDS) {
         api->keep_alive(answer);
     }
-    return state <= JOB_RUNNING;
+    return !ended;
 }
 
 static bool lacked_memory(struct answer *answer)
@@ -198,21 +200,20 @@ static bool produce_events(void *context, struct buffer *events)
     return false;
 }
 
-static void send_whole(struct answer *answer, struct http_request *request)
+static void send_whole(struct answer *answer, struct http_request *http)
 {
-    enum job_state state;
-    while ((state = take_news(answer)) <= JOB_RUNNING)
-        if (answer->failed || http_client_left(request))
+    while (!take_news(answer))
+        if (answer->failed || http_client_left(http))
             return;
-    if (state != JOB_DONE) {
-        const struct refusal refusal = job_refusal(answer, state);
-        refusal_send(request, &refusal);
+    if (!answer->finished) {
+        const struct refusal refusal = ending_refusal(answer);
+        refusal_send(http, &refusal);
         return;
     }
     json_t *whole = answer->api->whole(answer);
     char *text = json_dumps(whole, JSON_STYLE);
     if (!lacked_memory(answer) && text)
-        http_send_bytes(request, HTTP_OK, "application/json", text, strlen(text));
+        http_send_bytes(http, HTTP_OK, "application/json", text, strlen(text));
     free(text);
     json_decref(whole);
 }
@@ -220,7 +221,7 @@ static void send_whole(struct answer *answer, struct http_request *request)
 static void release(void *context)
 {
     struct answer *answer = context;
-    job_release(&answer->job);
+    channel_close(&answer->channel);
     reply_close(&answer->reply);
     for (size_t i = 0; i < answer->part_count; i++) {
         buffer_free(&answer->parts[i].name);
@@ -228,7 +229,7 @@ static void release(void *context)
     }
     free(answer->parts);
     free(answer->biases);
-    token_list_free(&answer->job.task.request.stop_tokens);
+    token_list_free(&answer->request.params.stop_tokens);
     constraint_destroy(answer->raw_constraint);
     buffer_free(&answer->logprobs);
     token_list_free(&answer->raw_prompt);
@@ -242,7 +243,7 @@ static void release(void *context)
 static struct answer *create(struct service *service, const struct api *api)
 {
     uint8_t random[12];
-    struct answer *answer = getentropy(random, sizeof random) == 0 ? malloc(sizeof *answer) : NULL;
+    struct answer *answer = random_bytes(random, sizeof random) ? malloc(sizeof *answer) : NULL;
     if (!answer)
         return NULL;
     *answer = (struct answer){.service = service, .api = api, .created = time(NULL)};
@@ -257,7 +258,7 @@ static bool read_conversation(struct answer *answer, struct error *err)
            settings_read_turn(answer->body, &answer->conversation, err) && tools_finish(&answer->reader, err);
 }
 
-static bool read_body(struct answer *answer, struct http_request *request, struct error *err)
+static bool read_body(struct answer *answer, struct http_request *http, struct error *err)
 {
     if (!answer->api->raw && answer->service->template_failure.code != ERROR_NONE) {
         *err = answer->service->template_failure;
@@ -265,87 +266,87 @@ static bool read_body(struct answer *answer, struct http_request *request, struc
     }
     struct reader *reader = &answer->reader;
     reader_open(reader, &answer->conversation);
-    answer->body = fields_parse(&request->body, &reader->json_room, err);
+    answer->body = fields_parse(&http->body, &reader->json_room, err);
     return answer->body && known_fields_check(reader, answer->body, answer->api->place, err) &&
            settings_read_schema(reader, answer->body, err) &&
            (answer->api->raw ? answer->api->read(answer, err) : read_conversation(answer, err)) &&
            reader_check_size(reader, err);
 }
 
-static bool prepare_raw(struct answer *answer, struct generation *generation, struct error *err)
+static bool prepare_raw(struct answer *answer, struct request_params *params, struct error *err)
 {
-    generation->prompt = answer->raw_prompt;
+    params->prompt = answer->raw_prompt;
     if (!answer->conversation.schema)
         return true;
     const struct constraint_request wanted = {.schema = answer->conversation.schema, .reasoning_budget = OPTION_AUTO};
     answer->raw_constraint = constraint_create(answer->service->trie, &wanted, err);
     if (answer->raw_constraint)
-        generation->guide = constraint_guide(answer->raw_constraint);
+        params->guide = constraint_guide(answer->raw_constraint);
     return answer->raw_constraint != NULL;
 }
 
-static bool prepare_job(struct answer *answer, struct error *err)
+static bool prepare_request(struct answer *answer, struct error *err)
 {
     struct service *service = answer->service;
-    struct generation *generation = &answer->job.task.request;
+    struct request_params *params = &answer->request.params;
     if (!fields_read_bool(answer->body, "stream", &answer->stream, err) ||
-        !sampling_read(answer->body, service, generation, &answer->biases, err))
+        !sampling_read(answer->body, service, params, &answer->biases, err))
         return false;
     if (answer->api->raw)
-        return prepare_raw(answer, generation, err);
+        return prepare_raw(answer, params, err);
     answer->reply.parser = (struct reply_parser){.template = &service->template, .conversation = &answer->conversation};
-    answer->job.reply = &answer->reply;
-    return content_check_newest(&answer->reader, err) && reply_open(&answer->reply, service->trie, generation, err);
+    answer->channel.reply = &answer->reply;
+    return content_check_newest(&answer->reader, err) && reply_open(&answer->reply, service->trie, params, err);
 }
 
-static void refuse(struct answer *answer, struct http_request *request, struct error *err)
+static void refuse(struct answer *answer, struct http_request *http, struct error *err)
 {
     const struct refusal refusal = overflows(answer) ? overflow_refusal(answer, err) : refusal_of(err);
-    refusal_send(request, &refusal);
+    refusal_send(http, &refusal);
     release(answer);
 }
 
-void answer_request(struct service *service, struct http_request *request, const struct api *api)
+void answer_request(struct service *service, struct http_request *http, const struct api *api)
 {
     struct answer *answer = create(service, api);
     struct error err;
     if (!answer)
         return;
-    answer->job.task.request.owner = request->owner;
-    generate_limit_prompt(prompt_of(answer), service->info->context);
-    const bool ready = read_body(answer, request, &err) && prepare_job(answer, &err) &&
-                       generate_check_prompt(service->info, &answer->job.task.request.prompt, &err);
+    answer->request.params.owner = http->owner;
+    request_limit_prompt(prompt_of(answer), service->info->context);
+    const bool ready = read_body(answer, http, &err) && prepare_request(answer, &err) &&
+                       request_check_prompt(service->info, &answer->request.params.prompt, &err);
     if (lacked_memory(answer)) {
         release(answer);
         return;
     }
     if (ready) {
         reader_log_left_out(&answer->reader);
-        queue_submit(&service->queue, &answer->job);
+        channel_submit(&answer->channel, service, &answer->request);
     } else if (!(overflows(answer) && answer->stream && api->streams_overflow)) {
-        refuse(answer, request, &err);
+        refuse(answer, http, &err);
         return;
     }
     if (answer->stream) {
-        http_send_stream(request, (struct http_stream){produce_events, release, answer});
+        http_send_stream(http, (struct http_stream){produce_events, release, answer});
         return;
     }
-    send_whole(answer, request);
+    send_whole(answer, http);
     release(answer);
 }
 
-void answer_token_count(struct service *service, struct http_request *request, const struct api *api)
+void answer_token_count(struct service *service, struct http_request *http, const struct api *api)
 {
     struct answer *answer = create(service, api);
     struct error err;
     if (!answer)
         return;
-    if (!read_body(answer, request, &err) ||
+    if (!read_body(answer, http, &err) ||
         !prompt_encode(&service->template, &answer->conversation, &answer->raw_prompt, &err)) {
-        refuse(answer, request, &err);
+        refuse(answer, http, &err);
         return;
     }
     reader_log_left_out(&answer->reader);
-    http_send_json(request, HTTP_OK, json_pack("{s:I}", "input_tokens", (json_int_t)answer->raw_prompt.count));
+    http_send_json(http, HTTP_OK, json_pack("{s:I}", "input_tokens", (json_int_t)answer->raw_prompt.count));
     release(answer);
 }

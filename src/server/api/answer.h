@@ -30,14 +30,15 @@ struct answer {
     struct logit_bias *biases;
     struct constraint *raw_constraint;
     struct reply reply;
-    struct job job;
+    struct request request;
+    struct channel channel;
 
     /* The reply so far */
     struct part *parts;
     size_t part_count;
     struct buffer logprobs;                /* struct logprobs, for each token of the text */
     size_t logprobs_sent, characters_sent; /* tokens, and their text */
-    bool finished;                         /* the job's result can be read */
+    bool finished;                         /* the request's result can be read */
     bool failed;                           /* for want of memory */
 
     /* The stream */

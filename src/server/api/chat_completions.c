@@ -13,7 +13,7 @@ static json_t *choices(struct answer *answer, const char *field, json_t *value, 
     size_t count = 0;
     const bool has_text = json_string_length(json_object_get(value, "content")) || finish_reason;
     const struct logprobs *tokens = has_text ? openai_take_logprobs(answer, &count) : NULL;
-    json_t *logprobs = count || (answer->job.wants_logprobs && !answer->stream)
+    json_t *logprobs = count || (answer->channel.wants_logprobs && !answer->stream)
                            ? json_pack("{s:o, s:n}", "content", openai_logprob_list(answer, tokens, count), "refusal")
                            : json_null();
     return json_pack("[{s:i, s:o, s:o, s:s?}]", "index", 0, field, value, "logprobs", logprobs, "finish_reason",

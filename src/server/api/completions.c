@@ -51,7 +51,7 @@ static bool read_echo(struct answer *answer, const json_t *prompt, struct error 
         return false;
     if (!echoes)
         return true;
-    if (answer->job.wants_logprobs)
+    if (answer->channel.wants_logprobs)
         return error_set(err, ERROR_USAGE, "the field 'echo' is not supported with logprobs; leave one of them out");
     const json_t *text = json_is_array(prompt) ? json_array_get(prompt, 0) : prompt;
     buffer_append(&answer->echo, json_string_value(text), json_string_length(text));
@@ -105,7 +105,7 @@ static size_t count_characters(struct gguf_string text)
 
 static json_t *logprobs_of(struct answer *answer)
 {
-    if (!answer->job.wants_logprobs)
+    if (!answer->channel.wants_logprobs)
         return json_null();
     size_t count;
     const struct logprobs *tokens = openai_take_logprobs(answer, &count);

@@ -14,14 +14,14 @@ static void describe_overflow(size_t tokens, int context, struct error *err)
 /* Clients add the input fields up. What the cache holds is known only once the prompt is read. */
 static json_t *usage(const struct answer *answer)
 {
-    const struct task *task = &answer->job.task;
-    const json_int_t cached = answer->finished ? (json_int_t)task->result.cached : 0;
+    const struct request *request = &answer->request;
+    const json_int_t cached = answer->finished ? (json_int_t)request->result.cached : 0;
     // clang-format off
     return json_pack("{s:I, s:I, s:i, s:I}",
-                     "input_tokens", (json_int_t)task->request.prompt.count - cached,
+                     "input_tokens", (json_int_t)request->params.prompt.count - cached,
                      "cache_read_input_tokens", cached,
                      "cache_creation_input_tokens", 0,
-                     "output_tokens", answer->finished ? (json_int_t)task->result.generated : 0);
+                     "output_tokens", answer->finished ? (json_int_t)request->result.generated : 0);
     // clang-format on
 }
 

@@ -6,8 +6,8 @@
 
 bool openai_want_logprobs(struct answer *answer, const char *name, struct error *err)
 {
-    answer->job.wants_logprobs = true;
-    return fields_read_integer(answer->body, name, 0, MAX_TOP_LOGPROBS, &answer->job.task.request.top_logprobs, err);
+    answer->channel.wants_logprobs = true;
+    return fields_read_integer(answer->body, name, 0, MAX_TOP_LOGPROBS, &answer->request.params.top_logprobs, err);
 }
 
 const struct logprobs *openai_take_logprobs(struct answer *answer, size_t *count)
@@ -62,21 +62,22 @@ const char *openai_finish_reason(const struct answer *answer)
 
 static json_t *usage(const struct answer *answer)
 {
-    const struct task *task = &answer->job.task;
-    const json_int_t prompt = (json_int_t)task->request.prompt.count, generated = (json_int_t)task->result.generated;
+    const struct request *request = &answer->request;
+    const json_int_t prompt = (json_int_t)request->params.prompt.count,
+                     generated = (json_int_t)request->result.generated;
     // clang-format off
     return json_pack("{s:I, s:I, s:I, s:{s:I}, s:{s:I}}",
                      "prompt_tokens", prompt,
                      "completion_tokens", generated,
                      "total_tokens", prompt + generated,
-                     "prompt_tokens_details", "cached_tokens", (json_int_t)task->result.cached,
+                     "prompt_tokens_details", "cached_tokens", (json_int_t)request->result.cached,
                      "completion_tokens_details", "reasoning_tokens", (json_int_t)answer->reply.parser.reasoning_tokens);
     // clang-format on
 }
 
-static json_t *timings(const struct engine_info *info, const struct generation_result *result)
+static json_t *timings(const struct engine_info *info, const struct request_result *result)
 {
-    const struct phase *prompt = &result->prompt, *decode = &result->decode;
+    const struct phase *prompt = &result->prefill, *decode = &result->decode;
     // clang-format off
     return json_pack("{s:I, s:I, s:f, s:f, s:I, s:f, s:f, s:I, s:I, s:o*}",
                      "cache_n", (json_int_t)result->cached,
@@ -102,7 +103,7 @@ json_t *openai_envelope(const struct answer *answer, struct openai_kind kind, js
                      "model", answer->service->model_name,
                      "choices", choices,
                      "usage", totals ? usage(answer) : NULL,
-                     "timings", totals ? timings(answer->service->info, &answer->job.task.result) : NULL);
+                     "timings", totals ? timings(answer->service->info, &answer->request.result) : NULL);
     // clang-format on
 }
 

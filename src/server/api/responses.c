@@ -117,14 +117,15 @@ static json_t *item(const struct answer *answer, const struct part *part, bool o
 
 static json_t *usage(const struct answer *answer)
 {
-    const struct task *task = &answer->job.task;
-    const json_int_t prompt = (json_int_t)task->request.prompt.count, generated = (json_int_t)task->result.generated;
+    const struct request *request = &answer->request;
+    const json_int_t prompt = (json_int_t)request->params.prompt.count,
+                     generated = (json_int_t)request->result.generated;
     // clang-format off
     return json_pack("{s:I, s:I, s:I, s:{s:I, s:i}, s:{s:I}}",
                      "input_tokens", prompt,
                      "output_tokens", generated,
                      "total_tokens", prompt + generated,
-                     "input_tokens_details", "cached_tokens", (json_int_t)task->result.cached, "cache_write_tokens", 0,
+                     "input_tokens_details", "cached_tokens", (json_int_t)request->result.cached, "cache_write_tokens", 0,
                      "output_tokens_details", "reasoning_tokens", (json_int_t)answer->reply.parser.reasoning_tokens);
     // clang-format on
 }

@@ -22,7 +22,7 @@ static bool read_message(struct reader *reader, json_t *item, struct error *err)
            content_add_message(reader, role, fields_get(item, "content"), err);
 }
 
-/* A task or a report from another of Codex's agents, to which this one answers as to a user. */
+/* A request or a report from another of Codex's agents, to which this one answers as to a user. */
 static bool read_agent_message(struct reader *reader, json_t *item, struct error *err)
 {
     const char *author, *recipient;

@@ -64,7 +64,7 @@ static bool read_bias(const char *key, const json_t *amount, int vocabulary, str
     return true;
 }
 
-static bool read_biases(const json_t *body, int vocabulary, struct generation *generation, struct logit_bias **biases,
+static bool read_biases(const json_t *body, int vocabulary, struct request_params *params, struct logit_bias **biases,
                         struct error *err)
 {
     json_t *field;
@@ -72,12 +72,12 @@ static bool read_biases(const json_t *body, int vocabulary, struct generation *g
         return false;
     if (json_object_size(field) == 0)
         return true;
-    generation->biases = *biases = calloc(json_object_size(field), sizeof **biases);
+    params->biases = *biases = calloc(json_object_size(field), sizeof **biases);
     if (!*biases)
         return error_no_memory(err, "the logit biases");
     for (void *item = json_object_iter(field); item; item = json_object_iter_next(field, item))
         if (!read_bias(json_object_iter_key(item), json_object_iter_value(item), vocabulary,
-                       &(*biases)[generation->bias_count++], err))
+                       &(*biases)[params->bias_count++], err))
             return false;
     return true;
 }
@@ -108,15 +108,14 @@ static bool read_salt(const json_t *body, struct owner *owner, struct error *err
     return true;
 }
 
-bool sampling_read(const json_t *body, const struct service *service, struct generation *generation,
+bool sampling_read(const json_t *body, const struct service *service, struct request_params *params,
                    struct logit_bias **biases, struct error *err)
 {
-    generation->use_cache = true;
-    return fields_read_bool(body, "cache_prompt", &generation->use_cache, err) &&
-           read_salt(body, &generation->owner, err) &&
-           read_reply_options(body, service->options, &generation->reply, err) &&
-           fields_read_integer(body, "min_tokens", 0, INT_MAX, &generation->min_tokens, err) &&
-           fields_read_integer(body, "min_new_tokens", 0, INT_MAX, &generation->min_tokens, err) &&
-           read_stop_tokens(body, service->info->vocabulary, &generation->stop_tokens, err) &&
-           read_biases(body, service->info->vocabulary, generation, biases, err);
+    params->use_cache = true;
+    return fields_read_bool(body, "cache_prompt", &params->use_cache, err) && read_salt(body, &params->owner, err) &&
+           read_reply_options(body, service->options, &params->reply, err) &&
+           fields_read_integer(body, "min_tokens", 0, INT_MAX, &params->min_tokens, err) &&
+           fields_read_integer(body, "min_new_tokens", 0, INT_MAX, &params->min_tokens, err) &&
+           read_stop_tokens(body, service->info->vocabulary, &params->stop_tokens, err) &&
+           read_biases(body, service->info->vocabulary, params, biases, err);
 }

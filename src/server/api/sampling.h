@@ -5,5 +5,5 @@
 
 /* Lays the request's fields over the server's defaults. Stop strings are borrowed from `body`. The caller frees
  * `*biases` and the generation's stop tokens, whether or not this succeeds. */
-bool sampling_read(const json_t *body, const struct service *service, struct generation *generation,
+bool sampling_read(const json_t *body, const struct service *service, struct request_params *params,
                    struct logit_bias **biases, struct error *err);

@@ -118,8 +118,8 @@ bool archive_check_page(struct archive *archive, int sequence, const struct entr
 {
     for (size_t done = engine_truncate(archive->engine, sequence, 0), end; done < first_page->count; done = end) {
         end = engine_chunk_end(archive->engine, done, first_page->count);
-        const struct feed feed = {sequence, first_page->tokens + done, (int)(end - done), .kind = STEP_PREFILL};
-        if (!engine_step(archive->engine, &feed, err))
+        const struct batch chunk = batch_of(sequence, first_page->tokens + done, end - done, 0);
+        if (!engine_prefill(archive->engine, &chunk, UNTIL_FINISHED, err))
             return false;
     }
     archive_check_against(archive, sequence);

@@ -4,9 +4,9 @@
 #include "serving/reply_text.h"
 #include "serving/request.h"
 
-struct writer {
+struct reply_output {
     struct engine *engine;
-    struct task *task;
+    struct request *request;
     const struct tokenizer *tokenizer; /* NULL if the model has none that we can use */
     struct sampler *sampler;
     struct logit_bias *early_biases; /* the request's, and those that forbid an end before min_tokens; or NULL */
@@ -15,15 +15,15 @@ struct writer {
     bool over, failed;
 };
 
-/* A failure here and below is recorded in the task, and ends the reply. writer_close is needed in any case. */
-void writer_open(struct writer *writer, struct engine *engine, struct task *task);
-void writer_close(struct writer *writer);
+/* A failure here and below is recorded in the request, and ends the reply. reply_output_close is needed in any case. */
+void reply_output_open(struct reply_output *output, struct engine *engine, struct request *request);
+void reply_output_close(struct reply_output *output);
 
 /* Writes the token that follows `history`, from a row of the engine's last step. Returns the time in the callback. */
-double writer_advance(struct writer *writer, int row, const struct token_list *history);
+double reply_output_advance(struct reply_output *output, int row, const struct token_list *history);
 
 /* The most tokens that the reply may still get. */
-size_t writer_room(const struct writer *writer);
+size_t reply_output_room(const struct reply_output *output);
 
-void writer_finish(struct writer *writer, enum finish reason);
-void writer_fail(struct writer *writer, const struct error *cause);
+void reply_output_finish(struct reply_output *output, enum finish reason);
+void reply_output_fail(struct reply_output *output, const struct error *cause);

@@ -1,0 +1,52 @@
+/* Carries one reply's events from the scheduler's thread to the thread of its connection. The scheduler never waits for
+ * a slow client: events pile up in the channel. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "chat/reply.h"
+#include "server/monitor.h"
+
+/* How soon a waiting thread notices what cannot wake it: a signal's flag, or a client that left. */
+#define POLL_SECONDS 0.05
+
+struct service;
+
+/* Start from {0}, with the first two fields set as needed. */
+struct channel {
+    struct reply *reply; /* NULL if every token is text. It runs on the scheduler's thread, so as to stop in time */
+    bool wants_logprobs;
+
+    struct service *service;
+    struct request *request; /* NULL until it is submitted */
+
+    /* Only for the scheduler's thread */
+    struct tally counted; /* what the monitor knows of the request */
+    struct buffer fresh_events;
+    struct logprobs fresh_logprobs;
+
+    struct mutex lock; /* of all that follows */
+    struct condition changed;
+    struct buffer events, logprobs; /* not yet taken */
+    bool abandoned;                 /* by the connection */
+    bool ended;                     /* the scheduler has let go of the request */
+};
+
+/* Sets the request's callbacks, and gives it to the scheduler. If that refuses it, it ends as REQUEST_FAILED. */
+void channel_submit(struct channel *channel, struct service *service, struct request *request);
+
+/* Waits briefly for news, and moves it to the ends of the buffers. `logprobs` gets a struct logprobs for each token of
+ * the text. Returns whether the request has ended, after which it can be read. Stopping the server cancels it. */
+bool channel_poll(struct channel *channel, struct buffer *events, struct buffer *logprobs);
+
+struct channel_event {
+    enum reply_event kind;
+    const char *text;
+    size_t length;
+};
+
+/* Reads the event at `*offset` of what channel_poll gave, and moves past it. Returns false at the end. */
+bool channel_read_event(const struct buffer *events, size_t *offset, struct channel_event *event);
+
+/* Cancels the request if need be, and returns once the scheduler has let go of it. Accepts a channel without one. */
+void channel_close(struct channel *channel);

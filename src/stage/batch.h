@@ -1,0 +1,52 @@
+/* The rows of one step, as the host describes them from the scheduler down to a stage. */
+#pragma once
+
+#include "device/operations.h"
+#include "model/snapshot.h"
+
+/* A decode batch has up to MAX_DECODE_ROWS rows, and a segment for each of its sequences. A prefill batch is a chunk of
+ * one prompt, and so one segment. Start from {0}, and add the segments with batch_add. */
+struct batch {
+    int count, rows;
+    struct segment segments[MAX_DECODE_ROWS];
+    const int32_t *tokens[MAX_DECODE_ROWS]; /* by segment */
+
+    /* Some rows are drafts, so a commit must follow and say how many were right. Only for decode. */
+    bool tentative;
+
+    /* The only segment's tokens go on with so many for later steps. Their n-gram rows are read from disk meanwhile. */
+    size_t upcoming;
+
+    /* A chunk can copy out its recurrent state on the way, which costs far less than ending there. Their rows rise. */
+    struct snapshot snapshots[MAX_SNAPSHOTS];
+    int snapshot_count;
+
+    /* The engine fills in the rest, and each segment's position. It also points `tokens` into its own copy of the
+     * sequence, so that a stage finds the earlier tokens before them. Position 0 starts a sequence afresh. */
+    enum step_kind kind;
+    const float *incoming; /* the residual in the host's memory, [rows][streams * width]; NULL with the embedding */
+    float *outgoing;       /* NULL with the head */
+};
+
+static inline struct segment *batch_add(struct batch *batch, int sequence, const int32_t *tokens, int rows)
+{
+    struct segment *segment = &batch->segments[batch->count];
+    *segment = (struct segment){sequence, .first_row = batch->rows, .rows = rows};
+    batch->tokens[batch->count++] = tokens;
+    batch->rows += rows;
+    return segment;
+}
+
+/* A batch of one segment. */
+static inline struct batch batch_of(int sequence, const int32_t *tokens, size_t rows, size_t upcoming)
+{
+    struct batch batch = {.upcoming = upcoming};
+    batch_add(&batch, sequence, tokens, (int)rows);
+    return batch;
+}
+
+/* The tokens of a segment's sequence from its start, in a batch that the engine has filled in. */
+static inline const int32_t *batch_history(const struct batch *batch, int index)
+{
+    return batch->tokens[index] - batch->segments[index].position;
+}

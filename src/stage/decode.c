@@ -1,0 +1,31 @@
+/* A decode step on a local stage: one graph, from the embeddings to the logits. */
+#include "stage/internals.h"
+
+bool stage_decode(struct stage *base, const struct batch *batch, struct error *err)
+{
+    struct local_stage *stage = stage_of(base);
+    if (!stage_begin_step(stage, batch, err) ||
+        (stage->offload && !offload_reclaim(stage->offload, stage_unpaged_bytes(stage), err)))
+        return false;
+    stage->last.space = &stage->graphs.workspace;
+    stage_receive_residual(stage);
+    if (!stage_launch(stage, batch->tentative ? GRAPH_VERIFY : GRAPH_DECODE, batch, err))
+        return false;
+    stage_hand_on_residual(stage);
+    if (!stage_await(stage, err))
+        return false;
+    if (stage->model->config.span.has_head)
+        logits_accept(stage, 0, batch->rows);
+    stage->last.is_open = true;
+    return true;
+}
+
+/* Rejected rows in the KV cache are simply written over, so only recurrent state needs work. */
+bool stage_commit(struct stage *base, const int *kept, struct error *err)
+{
+    struct local_stage *stage = stage_of(base);
+    struct batch *batch = &stage->last.batch;
+    for (int i = 0; i < batch->count; i++)
+        batch->segments[i].rows = kept[i];
+    return !stage->kv.state.recurrent_bytes || stage_launch(stage, GRAPH_COMMIT, batch, err);
+}

@@ -1,0 +1,184 @@
+/* Shared by the files of a local stage. setup.c loads it. decode.c and prefill.c run a step of the trunk, which
+ * passes.c queues and graphs.c records and replays. logits.c and drafter.c go on from the last step. saved_state.c
+ * saves and restores sequences. report.c and profile.c tell how the stage is doing. */
+#pragma once
+
+#include "experts/chunk_service.h"
+#include "experts/decode_service.h"
+#include "stage/inputs.h"
+#include "stage/kv_cache.h"
+#include "stage/local.h"
+#include "stage/profile.h"
+
+/* What a decode step, or the work after it, replays. The CPU runs the same operations without recording them. */
+enum graph_kind {
+    GRAPH_DECODE,
+    GRAPH_VERIFY, /* a tentative decode step */
+    GRAPH_COMMIT,
+    GRAPH_FOLLOW, /* only fills the draft layer's KV cache */
+    GRAPH_DRAFT,
+    GRAPH_DRAFT_HEAD,
+    GRAPH_KINDS,
+};
+
+struct graphs {
+    struct gpu_graph *recorded[GRAPH_KINDS][MAX_DECODE_ROWS]; /* by rows - 1, when first needed */
+
+    /* Their buffers, on the device. */
+    struct workspace workspace;
+    struct journal journal;
+    struct segment *segments;
+
+    /* On the host, and by kind, so that one graph need not have ended when the next kind is prepared. */
+    struct segment (*staged_segments)[MAX_DECODE_ROWS];
+
+    /* With a draft layer on a GPU, a commit runs beside the first draft, and so has these to itself. */
+    struct gpu_fence *committed; /* otherwise NULL */
+    struct workspace commit_workspace;
+    struct segment *commit_segments;
+};
+
+/* What a chunk borrows from the arena. */
+struct loan {
+    struct workspace workspace;
+    struct chunk_space experts;
+};
+
+/* The step that is running, or else the last one. */
+struct last_step {
+    struct batch batch; /* after a commit, its segments have the rows that were kept */
+    bool is_open;       /* it has run, and its buffers are still there */
+    const struct workspace *space;
+    struct loan loan;
+};
+
+/* The head's results for up to MAX_DECODE_ROWS rows of the last step. */
+struct logits {
+    float *on_device, *on_host;
+    struct block_maximum *maxima_on_device, *maxima_on_host;
+    int first, count; /* the rows that the host has */
+};
+
+/* How far the draft layer has got. */
+struct drafter {
+    int followed;         /* of a chunk's rows, those that it has seen */
+    bool caught_up;       /* it has seen all of the last step */
+    struct batch guessed; /* the rows that it ran last */
+
+    int32_t tokens[MAX_DECODE_ROWS]; /* of the rows that it is to run next */
+    float *embeddings;               /* of those tokens, on the host */
+
+    /* On the device: rows gathered for the layer and for its head, and each sequence's open block from before its
+     * guesses. */
+    float *input, *head_input, *open_blocks;
+};
+
+/* Host memory is page-locked for a GPU. */
+struct memory_block {
+    uint8_t *base;
+    size_t bytes;
+};
+
+struct local_stage {
+    struct stage base;
+    struct model *model;
+    struct stage_plan plan;
+    struct stage_devices devices;
+    struct device *device;
+    struct pacer pacer;
+    struct memory_block device_memory, host_memory;
+    uint8_t *arena;
+
+    /* A mixture of experts has one of these. */
+    struct offload *offload;
+    struct host_experts host_experts;
+
+    struct kv_cache kv;
+    struct inputs inputs;
+    struct graphs graphs;
+    struct last_step last;
+    struct logits logits;
+    struct drafter drafter;
+
+    struct memory_block sublayers; /* [sublayer][rows][width] on the host; empty unless they are watched */
+    struct profiler *profiler;     /* NULL unless profiling */
+};
+
+static inline struct local_stage *stage_of(struct stage *base)
+{
+    return (struct local_stage *)base;
+}
+
+/* What the KV cache leaves of the arena. */
+static inline size_t stage_unpaged_bytes(const struct local_stage *stage)
+{
+    return stage->plan.arena_bytes - kv_cache_extent(&stage->kv);
+}
+
+static inline int stage_logit_blocks(const struct model_config *config)
+{
+    return DIVIDE_UP(config->vocabulary, LOGIT_BLOCK);
+}
+
+/* The entries of struct stage_ops. */
+bool stage_decode(struct stage *base, const struct batch *batch, struct error *err);
+bool stage_prefill(struct stage *base, const struct batch *chunk, struct error *err);
+bool stage_commit(struct stage *base, const int *kept, struct error *err);
+void stage_truncate(struct stage *base, int sequence, int count);
+bool stage_save(struct stage *base, const struct stage_saving *saving, struct error *err);
+bool stage_restore(struct stage *base, const struct stage_restoration *saved, struct error *err);
+struct expert_counts stage_count_experts(struct stage *base);
+void stage_report(struct stage *base, struct stage_report *report, uint8_t *heat);
+
+/* setup.c */
+
+size_t loan_lay_out(struct loan *loan, const struct model *model, const struct stage_plan *plan, int rows,
+                    enum chunk_way way, uint8_t *base);
+void *stage_allocate_host(struct local_stage *stage, size_t bytes, const char *what, struct error *err);
+void stage_free_host(struct local_stage *stage, void *memory, size_t bytes);
+
+/* passes.c */
+
+/* Ends the last step, makes the batch the next one, reads its inputs and gives it pages. */
+bool stage_begin_step(struct local_stage *stage, const struct batch *batch, struct error *err);
+
+struct pass stage_decode_pass(struct local_stage *stage, int rows);
+struct pass stage_chunk_pass(struct local_stage *stage, struct segment chunk); /* in the loan */
+void stage_queue_trunk(struct local_stage *stage, const struct pass *pass);
+
+/* These copy the step's residual from the stage before, and for the stage after, if there is one. */
+void stage_receive_residual(struct local_stage *stage);
+void stage_hand_on_residual(struct local_stage *stage);
+
+/* graphs.c */
+
+/* Launches a graph and serves its expert misses. Until stage_await the host's inputs are in use. */
+bool stage_launch(struct local_stage *stage, enum graph_kind kind, const struct batch *batch, struct error *err);
+bool stage_await(struct local_stage *stage, struct error *err);
+
+/* They are recorded again when next needed. */
+void stage_forget_graphs(struct local_stage *stage);
+
+/* logits.c */
+
+void logits_download_maxima(struct local_stage *stage, const struct pass *pass);
+void logits_download(struct local_stage *stage, int rows);
+
+/* Once they have arrived: they are these rows of the last step. */
+void logits_accept(struct local_stage *stage, int first, int count);
+
+/* drafter.c */
+
+/* Shows the last step to the draft layer, with a guess at what follows it, unless the layer has seen it. Later work
+ * also comes after the step's commit. */
+bool drafter_catch_up(struct local_stage *stage, struct error *err);
+void drafter_upload_embeddings(struct local_stage *stage, const struct pass *pass);
+
+/* profile.c. These count the work of a profile, and do nothing without one. A decode step's routing is fetched as each
+ * layer is queued, and counted once the step has finished. */
+
+void profile_count_step(struct local_stage *stage, enum graph_kind kind, const struct batch *batch, int rows);
+void profile_count_head(struct local_stage *stage, int rows);
+void profile_fetch_routing(const struct local_stage *stage, const struct pass *pass, int layer);
+void profile_count_routing(struct local_stage *stage);
+void profile_close(struct local_stage *stage);

@@ -1,0 +1,102 @@
+/* What a decode step and a prefill chunk have in common: their inputs, and the forward pass through the trunk. */
+#include "stage/internals.h"
+
+#include "base/activity.h"
+
+bool stage_begin_step(struct local_stage *stage, const struct batch *batch, struct error *err)
+{
+    const bool caught_up = drafter_catch_up(stage, err);
+    stage->last.is_open = stage->drafter.caught_up = false;
+    stage->logits.count = stage->drafter.followed = 0;
+    if (!caught_up || !inputs_read(&stage->inputs, batch, &stage->last.batch, err))
+        return false;
+    kv_cache_reserve(&stage->kv, batch);
+    stage->last.batch = *batch;
+    return true;
+}
+
+static struct pass make_pass(struct local_stage *stage, const struct workspace *space, enum step_kind kind, int rows)
+{
+    return (struct pass){
+        .model = stage->model,
+        .device = stage->device,
+        .step = {.kind = kind,
+                 .rows = rows,
+                 .segments = stage->graphs.segments,
+                 .most_segments = kind == STEP_PREFILL ? 1 : MIN(rows, stage->plan.sequences),
+                 .exact = stage->plan.exact,
+                 .state_stride = stage->kv.state.recurrent_bytes / sizeof(float),
+                 .pages = kv_cache_pages(&stage->kv)},
+        .space = space,
+        .state = &stage->kv.state,
+        .experts = {.finish = host_experts_run, .context = &stage->host_experts},
+    };
+}
+
+struct pass stage_decode_pass(struct local_stage *stage, int rows)
+{
+    return make_pass(stage, &stage->graphs.workspace, STEP_DECODE, rows);
+}
+
+struct pass stage_chunk_pass(struct local_stage *stage, struct segment chunk)
+{
+    struct pass pass = make_pass(stage, &stage->last.loan.workspace, STEP_PREFILL, chunk.rows);
+    pass.step.chunk = chunk;
+    return pass;
+}
+
+static float *sublayer_rows(const struct local_stage *stage, int sublayer)
+{
+    return (float *)(stage->sublayers.base +
+                     sublayer * row_bytes(stage_most_rows(&stage->plan), stage->model->config.width));
+}
+
+const float *stage_sublayer(const struct local_stage *stage, int sublayer)
+{
+    return sublayer_rows(stage, sublayer);
+}
+
+/* For `logits --sublayers` and `bench --profile`. No result depends on it. */
+static void observe_sublayer(struct local_stage *stage, const struct pass *pass, int sublayer)
+{
+    if (stage->sublayers.base)
+        pass->device->ops->download(pass->device, sublayer_rows(stage, sublayer), pass->space->branch,
+                                    row_bytes(pass->step.rows, stage->model->config.width));
+    if (sublayer % 2)
+        profile_fetch_routing(stage, pass, sublayer / 2);
+}
+
+void stage_queue_trunk(struct local_stage *stage, const struct pass *pass)
+{
+    device_mark(stage->device, PART_DENSE);
+    inputs_upload(&stage->inputs, pass);
+    struct residual_op update = forward_begin(pass);
+    for (int sublayer = 0; sublayer < 2 * stage->model->config.layers; sublayer++) {
+        update = forward_sublayer(pass, sublayer, update);
+        activity_note();
+        observe_sublayer(stage, pass, sublayer);
+        inputs_follow_sublayer(&stage->inputs, &stage->last.batch, pass, sublayer);
+    }
+    forward_end(pass, update);
+}
+
+static size_t residual_bytes(const struct local_stage *stage)
+{
+    return row_bytes(stage->last.batch.rows, config_residual_width(&stage->model->config));
+}
+
+void stage_receive_residual(struct local_stage *stage)
+{
+    const struct last_step *step = &stage->last;
+    if (!step->batch.incoming)
+        return;
+    pacer_wait(&stage->pacer, residual_bytes(stage));
+    stage->device->ops->upload(stage->device, step->space->residual, step->batch.incoming, residual_bytes(stage));
+}
+
+void stage_hand_on_residual(struct local_stage *stage)
+{
+    const struct last_step *step = &stage->last;
+    if (step->batch.outgoing)
+        stage->device->ops->download(stage->device, step->batch.outgoing, step->space->residual, residual_bytes(stage));
+}
