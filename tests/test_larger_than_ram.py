@@ -111,7 +111,7 @@ def test_the_systems_cache_keeps_the_experts_only_if_they_fit_twice(gpu, tmp_pat
     _, *shards = sorted(tmp_path.glob("*.gguf"))
     size = sum(shard.stat().st_size for shard in shards)
     run, options = with_ram(gpu, tmp_path, copies * size), ("--expert-cache", 1, "--prefill", 9)
-    assert "in a page-locked arena" in run("plan", model, *options).stdout
+    assert "in a page-locked copy" in run("plan", model, *options).stdout
     page_cache.evict(shards)
     run("run", model, *options, "--tokens=-", "-n", 0, stdin="1")
     assert sum(map(page_cache.cached_bytes, shards)) / size == pytest.approx(kept, abs=0.1)

@@ -110,7 +110,7 @@ static bool run_bench(struct options *options, struct error *err)
 const struct command command_bench = {
     .name = "bench",
     .synopsis = "-m MODEL [OPTION...]",
-    .summary = "Measure prompt and decode speed.",
+    .summary = "Measure prefill and decode speed.",
     .groups = OPTIONS_BENCH | OPTIONS_LOADING | OPTIONS_CLUSTER,
     .check = check,
     .run = run_bench,

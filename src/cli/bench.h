@@ -9,8 +9,8 @@
 enum figure {
     PROMPT_SECONDS,
     DECODE_SECONDS,
-    DECODE_SPEED,  /* of all conversations together */
-    TOKENS_A_STEP, /* of one conversation */
+    DECODE_SPEED,  /* of all requests together */
+    TOKENS_A_STEP, /* of one request */
     ACCEPTANCE,
     HIT_RATE,
     CPU_PART,   /* of the prompt's missed picks */

@@ -82,7 +82,7 @@ static void print_stage(const struct profiled_stage *stage, struct stage_profile
     print_part("link", &profile.link, stage->link_rate, steps);
 }
 
-/* A decode step passes through the stages in turn, while a prompt keeps them busy together. */
+/* A decode step passes through the stages one by one, while a prompt keeps them busy together. */
 static void print_phase(const struct bench *bench, const struct phase_profile *sum, enum profile_phase phase)
 {
     const struct bench_profile *profile = bench->profile;

@@ -56,7 +56,7 @@ static bool submit(struct runs *runs, struct request *request, int length, int n
            scheduler_submit(bench->scheduler, request, err);
 }
 
-/* Runs a conversation in every sequence, and adds up their results. */
+/* Runs a request in every sequence, and adds up their results. */
 static bool run_once(struct runs *runs, int length, int new_tokens, bool continues, struct request_result *sum,
                      struct error *err)
 {
@@ -102,17 +102,17 @@ static bool measure(struct runs *runs, int length, int share, int round, struct 
                   err))
         return false;
     const struct expert_counts *experts = &result.prefill.experts;
-    const double conversations = engine_info(bench->engine)->sequences, decoded = (double)result.decode.tokens;
+    const double requests = engine_info(bench->engine)->sequences, decoded = (double)result.decode.tokens;
     bench->drafted |= result.drafted > 0;
     const double figures[FIGURE_COUNT] = {
-        [PROMPT_SECONDS] = result.prefill.seconds / conversations,
-        [DECODE_SECONDS] = result.decode.own_seconds / conversations,
+        [PROMPT_SECONDS] = result.prefill.seconds / requests,
+        [DECODE_SECONDS] = result.decode.own_seconds / requests,
         [DECODE_SPEED] = ratio(decoded, result.decode.own_seconds),
         [TOKENS_A_STEP] = ratio(decoded, decoded - (double)result.accepted),
         [ACCEPTANCE] = ratio((double)result.accepted, (double)result.drafted),
         [HIT_RATE] = phase_hit_rate(&result.decode),
         [CPU_PART] = ratio((double)experts->computed, (double)(experts->computed + experts->fetched)),
-        [LINK_BYTES] = (double)experts->link_bytes / conversations,
+        [LINK_BYTES] = (double)experts->link_bytes / requests,
         [LINK_RATE] = ratio((double)experts->link_bytes, experts->link_seconds),
     };
     for (int figure = 0; figure < FIGURE_COUNT; figure++)
@@ -132,15 +132,15 @@ static bool warm_up(struct runs *runs, struct error *err)
     return run_once(runs, length, MIN(bench->options->bench.tokens, WARM_UP_REPLY), false, &result, err);
 }
 
-/* The shares take turns as often as they can, and odd rounds reverse them, so that drift favours none. */
+/* The shares alternate as often as they can, and odd rounds reverse them, so that drift favours none. */
 static bool run_round(struct runs *runs, int round, struct error *err)
 {
     const struct bench *bench = runs->bench;
     const int lengths = bench->length_count, shares = bench->share_count;
     for (int run = 0; run < lengths * shares; run++) {
         const int length = bench->replay ? run % lengths : run / shares;
-        const int turn = bench->replay ? run / lengths : run % shares;
-        if (!measure(runs, length, round % 2 ? shares - 1 - turn : turn, round, err))
+        const int place = bench->replay ? run / lengths : run % shares;
+        if (!measure(runs, length, round % 2 ? shares - 1 - place : place, round, err))
             return false;
     }
     return true;

@@ -58,7 +58,7 @@ void bench_print(const struct bench *bench)
     const struct engine_info *info = engine_info(bench->engine);
     printf("%s; %d new tokens", info->device, bench->options->bench.tokens);
     if (info->sequences > 1)
-        printf(" in each of %d conversations, whose decode speeds are added", info->sequences);
+        printf(" in each of %d requests, whose decode speeds are added", info->sequences);
     printf("; median of %d\n\n", bench->options->bench.rounds);
     printf("prompt tokens%s  prompt ms  prompt tok/s%s  decode tok/s%s%s\n",
            bench->options->bench.shares ? "  share    saved" : "",

@@ -38,7 +38,7 @@ struct device_map device_map_view(const struct device_map *map, int assignment)
     return view;
 }
 
-/* Each stage has a CPU device of its own, since two may use the pool in turns. */
+/* Each stage has a CPU device of its own, since two may use the pool one after the other. */
 static bool open_assignment(struct device_map *map, int index, int device, const struct engine_options *options,
                             struct error *err)
 {

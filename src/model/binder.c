@@ -69,17 +69,17 @@ const struct gguf_tensor *bind_tensor(struct binder *binder, const char *name, i
 static void list_dense(struct binder *binder, struct dense_tensor dense)
 {
     struct weights *weights = binder->weights;
-    if (weights->placement_count == weights->placement_capacity) {
-        const size_t capacity = 2 * weights->placement_capacity + 64;
-        struct dense_tensor *grown = realloc(weights->placements, capacity * sizeof *grown);
+    if (weights->dense_count == weights->dense_capacity) {
+        const size_t capacity = 2 * weights->dense_capacity + 64;
+        struct dense_tensor *grown = realloc(weights->dense, capacity * sizeof *grown);
         if (!grown) {
             binder->failed = !error_no_memory(binder->err, "the list of tensors");
             return;
         }
-        weights->placements = grown;
-        weights->placement_capacity = capacity;
+        weights->dense = grown;
+        weights->dense_capacity = capacity;
     }
-    weights->placements[weights->placement_count++] = dense;
+    weights->dense[weights->dense_count++] = dense;
 }
 
 /* Values [first, first + count) of a tensor. */

@@ -119,9 +119,9 @@ void model_close(struct model *model)
 size_t model_matrix_bytes(const struct model *model)
 {
     struct layout layout = {.used = LAYOUT_ALIGNMENT}; /* kernels may read that far past the last matrix */
-    for (size_t i = 0; i < model->weights.placement_count; i++)
-        if (model->weights.placements[i].matrix)
-            layout_take(&layout, model->weights.placements[i].source.bytes, 1);
+    for (size_t i = 0; i < model->weights.dense_count; i++)
+        if (model->weights.dense[i].matrix)
+            layout_take(&layout, model->weights.dense[i].source.bytes, 1);
     return layout.used;
 }
 
@@ -146,8 +146,8 @@ size_t model_vector_bytes(const struct model *model)
         rope_tables += rope_owner(&model->config, layer) == layer;
     struct layout layout = {0};
     layout_floats(&layout, rope_tables, MAX_ROPE_PAIRS);
-    for (size_t i = 0; i < model->weights.placement_count; i++)
-        layout_floats(&layout, 1, model->weights.placements[i].values);
+    for (size_t i = 0; i < model->weights.dense_count; i++)
+        layout_floats(&layout, 1, model->weights.dense[i].values);
     return layout.used;
 }
 
@@ -186,8 +186,8 @@ bool model_load_vectors(struct model *model, struct device *device, void *memory
     if (!host.base)
         return error_no_memory(err, "the model's norms");
     load_rope_tables(model, &host, &target);
-    for (size_t i = 0; i < model->weights.placement_count; i++) {
-        const struct dense_tensor *dense = &model->weights.placements[i];
+    for (size_t i = 0; i < model->weights.dense_count; i++) {
+        const struct dense_tensor *dense = &model->weights.dense[i];
         if (!dense->vector)
             continue;
         quant_dequantize(dense->type, dense->source.data, dense->values, layout_floats(&host, 1, dense->values));
@@ -205,8 +205,8 @@ bool model_load_matrices(struct model *model, struct gpu *gpu, struct pool *pool
     if (!loader)
         return false;
     struct layout layout = {.base = memory};
-    for (size_t i = 0; i < model->weights.placement_count; i++) {
-        const struct dense_tensor *dense = &model->weights.placements[i];
+    for (size_t i = 0; i < model->weights.dense_count; i++) {
+        const struct dense_tensor *dense = &model->weights.dense[i];
         if (!dense->matrix)
             continue;
         uint8_t *destination = layout_take(&layout, dense->source.bytes, 1);
@@ -218,8 +218,8 @@ bool model_load_matrices(struct model *model, struct gpu *gpu, struct pool *pool
 
 void model_map_matrices(struct model *model)
 {
-    for (size_t i = 0; i < model->weights.placement_count; i++) {
-        const struct dense_tensor *dense = &model->weights.placements[i];
+    for (size_t i = 0; i < model->weights.dense_count; i++) {
+        const struct dense_tensor *dense = &model->weights.dense[i];
         if (dense->matrix)
             *dense->matrix = dense->source.data;
     }

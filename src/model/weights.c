@@ -269,6 +269,6 @@ void weights_free(struct weights *weights)
 {
     free(weights->layers);
     free(weights->experts.layers);
-    free(weights->placements);
+    free(weights->dense);
     *weights = (struct weights){0};
 }

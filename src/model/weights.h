@@ -75,8 +75,8 @@ struct weights {
     const struct gguf_tensor *embedding, *ngram_table, *rope_divisors;
     struct expert_set experts;
 
-    struct dense_tensor *placements;
-    size_t placement_count, placement_capacity;
+    struct dense_tensor *dense;
+    size_t dense_count, dense_capacity;
 };
 
 /* The files must outlive the weights, and the struct must not move. `draft_source` has the draft layer, if the

@@ -8,7 +8,7 @@ static const struct metric_label
     running = {"requests_running", .help = "Requests that the engine works on.", "requests_processing"},
     waiting = {"requests_waiting", .help = "Requests in the queue.", "requests_deferred"},
     cache = {"conversation_cache_bytes", .help = "The RAM that the prefix cache holds."},
-    context = {"context_tokens", .help = "The most tokens in a conversation."};
+    context = {"context_tokens", .help = "The most tokens of a prompt and its reply."};
 // clang-format on
 
 static void add_heading(struct buffer *text, const char *name, const char *type, const char *help)

@@ -20,8 +20,8 @@ const struct metric_label tally_labels[TALLY_ITEMS] = {
     [TALLY_CANCELLED] = {"requests_cancelled", .help = "Requests whose client left while they ran."},
     [TALLY_FAILED] = {"requests_failed", .help = "Requests in which the engine failed."},
     [TALLY_CACHED_TOKENS] = {"cached_tokens", .help = "Prompt tokens that came from the prefix cache."},
-    [TALLY_PROMPT_TOKENS] = {"prompt_tokens", .help = "Prompt tokens that were read.", .alias = "prompt_tokens"},
-    [TALLY_PROMPT_SECONDS] = {"prompt_seconds", .help = "Time spent reading prompts.", .alias = "prompt_seconds"},
+    [TALLY_PROMPT_TOKENS] = {"prompt_tokens", .help = "Prompt tokens that prefill computed.", .alias = "prompt_tokens"},
+    [TALLY_PROMPT_SECONDS] = {"prompt_seconds", .help = "Time spent in prefill.", .alias = "prompt_seconds"},
     [TALLY_REPLY_TOKENS] = {"reply_tokens", .help = "Tokens that were written.", .alias = "tokens_predicted"},
     [TALLY_DECODE_TOKENS] = {"decode_tokens", .help = "Tokens from decode steps: all but each reply's first."},
     [TALLY_DECODE_SECONDS] = {"decode_seconds", .help = "Time spent in decode steps.", .alias = "tokens_predicted_seconds"},
@@ -76,7 +76,7 @@ void monitor_refresh(struct monitor *monitor, const struct scheduler *scheduler)
     mutex_unlock(&monitor->lock);
 }
 
-/* Conversations that decode together share a step's time, so that the sums give the whole server's speed. */
+/* Requests that decode together share a step's time, so that the sums give the whole server's speed. */
 static struct tally tally_of(const struct request *request)
 {
     const struct request_result *result = &request->result;

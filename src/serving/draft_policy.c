@@ -26,7 +26,7 @@
 #define LARGEST_SURPRISE 1.5
 #define FADE_OF_USES 0.9
 
-/* The share of the time that probes may be expected to lose, and the steps that they may lose in advance. */
+/* The fraction of the time that probes may be expected to lose, and the steps that they may lose in advance. */
 #define PROBE_BUDGET 0.005
 #define PROBE_CREDIT 0.5
 

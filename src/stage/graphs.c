@@ -68,11 +68,8 @@ static void queue_graph(struct local_stage *stage, enum graph_kind kind, int row
 /* The layers whose experts a graph needs. */
 static struct layer_range expert_layers(const struct local_stage *stage, enum graph_kind kind)
 {
-    const struct model_config *config = &stage->model->config;
-    if (!stage->offload || !(kind == GRAPH_DECODE || kind == GRAPH_VERIFY || kind == GRAPH_DRAFT))
-        return (struct layer_range){0};
-    return kind == GRAPH_DRAFT ? (struct layer_range){config->layers, config->blocks}
-                               : (struct layer_range){0, config->layers};
+    const bool routes = kind == GRAPH_DECODE || kind == GRAPH_VERIFY || kind == GRAPH_DRAFT;
+    return stage->offload && routes ? stage_expert_layers(stage, kind == GRAPH_DRAFT) : (struct layer_range){0};
 }
 
 bool stage_launch(struct local_stage *stage, enum graph_kind kind, const struct batch *batch, struct error *err)

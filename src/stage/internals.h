@@ -115,6 +115,14 @@ static inline size_t stage_unpaged_bytes(const struct local_stage *stage)
     return stage->plan.arena_bytes - kv_cache_extent(&stage->kv);
 }
 
+/* The trunk's part of the expert set, or the draft layer's. */
+static inline struct layer_range stage_expert_layers(const struct local_stage *stage, bool of_draft)
+{
+    const struct expert_set *set = &stage->model->weights.experts;
+    return of_draft ? (struct layer_range){set->trunk_layers, set->layer_count}
+                    : (struct layer_range){0, set->trunk_layers};
+}
+
 static inline int stage_logit_blocks(const struct model_config *config)
 {
     return DIVIDE_UP(config->vocabulary, LOGIT_BLOCK);

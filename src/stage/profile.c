@@ -80,7 +80,7 @@ static void count_trunk(struct local_stage *stage, const struct batch *batch, in
     counted->rows += rows;
     if (batch->kind == STEP_PREFILL)
         return;
-    profiler->unread = (struct layer_range){0, stage->model->config.layers};
+    profiler->unread = stage_expert_layers(stage, false);
     profiler->unread_rows = rows;
     if (stage->model->config.span.has_head)
         profile_count_head(stage, rows);
@@ -102,7 +102,7 @@ void profile_count_step(struct local_stage *stage, enum graph_kind kind, const s
     else if (!stage->graphs.committed)
         demand_commit(&drafting);
     if (kind == GRAPH_DRAFT) {
-        profiler->unread = (struct layer_range){stage->model->config.layers, stage->model->config.blocks};
+        profiler->unread = stage_expert_layers(stage, true);
         profiler->unread_rows = rows;
     }
 }
@@ -110,10 +110,11 @@ void profile_count_step(struct local_stage *stage, enum graph_kind kind, const s
 /* One row's picks are distinct, so only a decode step of several needs to be looked at. */
 void profile_fetch_routing(const struct local_stage *stage, const struct pass *pass, int layer)
 {
-    const int rows = pass->step.rows, used = stage->model->config.layer[layer].ffn.used;
-    if (stage->profiler && used && rows > 1 && pass->step.kind == STEP_DECODE)
-        stage->device->ops->download(stage->device, stage->profiler->chosen[layer], pass->space->ffn.chosen,
-                                     sizeof(int32_t) * rows * used);
+    const struct ffn_config *ffn = &stage->model->config.layer[layer].ffn;
+    const int rows = pass->step.rows;
+    if (stage->profiler && ffn->routed && rows > 1 && pass->step.kind == STEP_DECODE)
+        stage->device->ops->download(stage->device, stage->profiler->chosen[ffn->expert_layer], pass->space->ffn.chosen,
+                                     sizeof(int32_t) * rows * ffn->used);
 }
 
 static int count_distinct(const int32_t *chosen, int picks)

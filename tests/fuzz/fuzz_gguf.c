@@ -144,8 +144,8 @@ static void check_text_keys(const struct gguf *gguf)
 static void check_weights(const struct model *model)
 {
     const struct weights *weights = &model->weights;
-    for (size_t i = 0; i < weights->placement_count; i++) {
-        const struct dense_tensor *dense = &weights->placements[i];
+    for (size_t i = 0; i < weights->dense_count; i++) {
+        const struct dense_tensor *dense = &weights->dense[i];
         check_inside(dense->source);
         CHECK(dense->matrix || dense->source.bytes == quant_row_bytes(dense->type, dense->values));
     }
@@ -170,10 +170,10 @@ static void check_model(const struct model *model)
         if (!slice)
             fail("%s", err.message);
         check_weights(slice);
-        tensors += slice->weights.placement_count;
+        tensors += slice->weights.dense_count;
         model_close(slice);
     }
-    CHECK(tensors == model->weights.placement_count);
+    CHECK(tensors == model->weights.dense_count);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -106,13 +106,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
 
     /* As in fuzz_jinja.c, most of the allowance is spent from the start. */
-    struct grammar grammar = {.arena = {.steps = ARENA_MAX_STEPS - ARENA_MAX_STEPS / 100}};
+    struct grammar grammar = {.region = {.steps = REGION_MAX_STEPS - REGION_MAX_STEPS / 100}};
     const struct rule *rule = schema_compile(&grammar, schema, use, is_strict ? NULL : "f");
     if (!grammar_finish(&grammar))
-        check_refusal(&grammar.arena.failure);
+        check_refusal(&grammar.region.failure);
     else if (rule->depth < IMPOSSIBLE)
         check_rule(rule, schema, use, is_strict, wish);
-    arena_free(&grammar.arena);
+    region_free(&grammar.region);
     json_decref(schema);
     return 0;
 }

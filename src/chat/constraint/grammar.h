@@ -89,9 +89,7 @@ struct shape {
 
 /* Start from {0}, and free the region. */
 struct grammar {
-    union {
-        struct region region, arena;
-    };
+    struct region region;
     struct rule *rules;
 };
 
@@ -110,6 +108,3 @@ void grammar_settle(struct grammar *grammar, const struct rule *older);
 
 /* Makes the rules ready for a matcher. A literal's `then` is not counted in its depth: the caller checks those. */
 bool grammar_finish(struct grammar *grammar);
-
-#define ARENA_MAX_STEPS REGION_MAX_STEPS
-#define arena_free region_free

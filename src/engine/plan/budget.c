@@ -60,7 +60,7 @@ struct demand {
     size_t drivers;  /* all of those */
     size_t capped;   /* by those with a cap */
     size_t uncapped; /* the least that the others need */
-    int shares;      /* in which the others divide the rest */
+    int portions;    /* in which the others divide the rest */
 };
 
 static size_t least_bytes(const struct budget *budget)
@@ -86,7 +86,7 @@ static struct demand add_up_demand(const struct budget *budgets, int count, int 
         demand.drivers += budget->assignment.vram.driver;
         demand.capped += budget->assignment.cap;
         demand.uncapped += budget->assignment.cap ? 0 : least_bytes(budget);
-        demand.shares += budget->assignment.cap ? 0 : shares_of(budget);
+        demand.portions += budget->assignment.cap ? 0 : shares_of(budget);
     }
     return demand;
 }
@@ -112,7 +112,8 @@ void budgets_limit_vram(struct budget *budgets, int count)
         if (needed > card)
             budget->vram_limit = part_of(card, own, needed);
         else
-            budget->vram_limit = own + (assignment->cap ? 0 : part_of(card - needed, shares_of(budget), demand.shares));
+            budget->vram_limit =
+                own + (assignment->cap ? 0 : part_of(card - needed, shares_of(budget), demand.portions));
     }
 }
 
@@ -220,9 +221,9 @@ size_t budget_weights_in_ram(const struct budget *budget)
 {
     const struct weights *weights = &budget->assignment.model->weights;
     size_t bytes = 0;
-    for (size_t i = 0; !budget->stage.on_gpu && i < weights->placement_count; i++)
-        if (weights->placements[i].matrix && weights->placements[i].source.file->in_ram)
-            bytes += weights->placements[i].source.bytes;
+    for (size_t i = 0; !budget->stage.on_gpu && i < weights->dense_count; i++)
+        if (weights->dense[i].matrix && weights->dense[i].source.file->in_ram)
+            bytes += weights->dense[i].source.bytes;
     const struct expert_set *experts = &weights->experts;
     const bool mapped = !budget->stage.resident && budget->stage.store != STORE_COPIED;
     for (int i = 0; mapped && i < experts->layer_count * EXPERT_PARTS; i++) {

@@ -1,4 +1,4 @@
-/* One stage's part of the memory plan: what its device can fund. */
+/* One stage's part of the memory plan: what its device has room for. */
 #pragma once
 
 #include "engine/engine_options.h"

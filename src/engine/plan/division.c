@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "engine/plan/balance.h"
 #include "engine/plan/pace.h"
-#include "engine/plan/split.h"
 #include "experts/host.h"
 #include "experts/pacer.h"
 
@@ -109,7 +109,7 @@ struct survey {
     const struct engine_options *options;
     struct host host;
     int context;
-    struct split_problem problem;
+    struct balance_problem problem;
     size_t overhead; /* what a stage needs whatever its layers */
 };
 
@@ -123,7 +123,7 @@ static bool survey_layer(struct survey *survey, int layer, struct error *err)
     struct budget budget = plan_first_budget(&assignment, survey->options, survey->host.ram);
     budget_set_shape(&budget, survey->context, SMALLEST_CHUNK);
     const struct expert_set *experts = &assignment.model->weights.experts;
-    survey->problem.layers[layer - survey->span.first] = (struct split_layer){
+    survey->problem.layers[layer - survey->span.first] = (struct balance_layer){
         .fixed = (double)(budget.sizes.weights + budget.sizes.state + budget.sizes.pages),
         .experts = (double)expert_set_bytes(experts),
         .dense = (double)model_matrix_bytes(assignment.model),
@@ -150,7 +150,7 @@ static void survey_devices(struct survey *survey, const struct assignment *assig
         const double card_rate =
             assignments[i].vram.bandwidth > 0 ? assignments[i].vram.bandwidth : LIKELY_GPU_BANDWIDTH;
         const bool on_gpu = budgets[i].stage.on_gpu;
-        survey->problem.devices[i] = (struct split_device){
+        survey->problem.devices[i] = (struct balance_device){
             .room = on_gpu ? (double)bytes_left(budget_device_room(&budgets[i]), survey->overhead) : INFINITY,
             .bandwidth = on_gpu ? card_rate : cpu_rate,
             .miss_rate = cpu_rate + likely_link_rate(budgets[i].stage.link_rate),
@@ -170,7 +170,7 @@ static bool choose_fastest(struct survey *survey, const struct assignment *assig
             if (!survey_layer(survey, layer, err))
                 return false;
         survey_devices(survey, assignments, count);
-        if (split_choose(&survey->problem, ends))
+        if (balance_choose(&survey->problem, ends))
             return true;
         if (survey->options->context != OPTION_AUTO || survey->context < 2 * SMALLEST_CONTEXT)
             break;

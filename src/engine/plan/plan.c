@@ -170,7 +170,7 @@ static void choose_chunks(struct plan *plan, const struct engine_options *option
     plan->network_bytes = hops_bytes(plan, plan->remote->count + count_served(plan));
 }
 
-/* The CPU has no use for an arena. Returns the RAM that the weights then take. */
+/* The CPU has no use for a copy of the experts. Returns the RAM that the weights then take. */
 static size_t store_weights(struct plan *plan, enum store_mode mode)
 {
     size_t bytes = 0;

@@ -133,7 +133,7 @@ static void describe_model(const struct plan *plan, const struct model *model, s
 
 static void describe_state(const struct budget *budget, struct buffer *text)
 {
-    add_row(text, "recurrent state", budget->sizes.state, say("for %d conversation(s)", budget->stage.sequences));
+    add_row(text, "recurrent state", budget->sizes.state, say("for %d sequence(s)", budget->stage.sequences));
     add_row(text, "decode buffers", budget->sizes.buffers, say("for up to %d tokens a step", MAX_DECODE_ROWS));
 }
 
@@ -175,7 +175,7 @@ static void describe_gpu(const struct plan *plan, int index, struct buffer *text
 static size_t describe_stage_ram(const struct plan *plan, int index, struct buffer *text)
 {
     static const char *const stores[] = {
-        [STORE_COPIED] = "in a page-locked arena",
+        [STORE_COPIED] = "in a page-locked copy",
         [STORE_MAPPED] = "in the mapped file",
         [STORE_PAGED] = "in the mapped file; RAM cannot hold it all, so the disk is read while running",
     };
@@ -210,7 +210,7 @@ static void describe_ram(const struct plan *plan, struct buffer *text)
         add_row(text, "hand-offs", plan->hand_off_bytes, say("two chunks between each stage and the next"));
     if (plan->network_bytes)
         add_row(text, "network", plan->network_bytes, say("two chunks on their way, for each other process"));
-    add_row(text, "conversations", cache_ram, say("at most, for their cache"));
+    add_row(text, "prefix cache", cache_ram, say("at most"));
     add_row(text, "total", total,
             say("of %s available%s", size_text(plan->host.ram + in_ram).text,
                 in_ram ? ", with the weights that tmpfs holds" : ""));

@@ -96,11 +96,11 @@ static bool has_same_page(const struct archive *archive, int sequence, const str
     void *fresh = malloc(bytes), *stored = malloc(bytes);
     struct error err;
     const bool read =
-        ((fresh && stored) || error_no_memory(&err, "a saved conversation")) &&
+        ((fresh && stored) || error_no_memory(&err, "a saved checkpoint")) &&
         entry_read(archive->folder.path, first_page, stored, &err) &&
         engine_save(archive->engine, &(struct stage_saving){sequence, .page_count = 1, .pages = &fresh}, &err);
     if (!read)
-        log_warning("a saved conversation could not be checked: %s", err.message);
+        log_warning("a saved checkpoint could not be checked: %s", err.message);
     const bool agree = read && engine_pages_agree(archive->engine, fresh, stored, (int)first_page->count);
     free(fresh);
     free(stored);

@@ -148,7 +148,7 @@ static bool read_checked(const struct mapped_file *file, const struct entry *ent
     const size_t tokens_at = header_bytes(header.version), start = payload_offset(entry);
     uint8_t *found = malloc(start);
     if (!found)
-        return error_no_memory(err, "a saved conversation");
+        return error_no_memory(err, "a saved checkpoint");
     XXH64_hash_t checksum;
     const bool ok = read_at(file, 0, start, found, err) && read_at(file, start, entry->payload_bytes, payload, err) &&
                     read_at(file, start + entry->payload_bytes, sizeof checksum, &checksum, err);

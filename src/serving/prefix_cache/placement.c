@@ -63,7 +63,7 @@ struct chunk_plan {
 };
 
 /* Asks for a checkpoint at `position`, or shortly before: an earlier one serves the same prompts for a few more tokens
- * of reading, and a later one does not serve them at all. It is not worth having within `gap` of the chunk's start. */
+ * of prefill, and a later one does not serve them at all. It is not worth having within `gap` of the chunk's start. */
 static void want(struct chunk_plan *plan, size_t position, size_t gap)
 {
     struct checkpoint_places *places = &plan->places;

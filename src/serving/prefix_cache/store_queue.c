@@ -31,7 +31,7 @@ static void *write_items(void *argument)
         const bool ok = queue->names.whole(queue->names.context, INFINITY, &model, &err) &&
                         folder_store(queue->folder, &model, checkpoint, &err);
         if (!ok && !failing)
-            log_warning("a conversation was not saved to disk: %s", err.message);
+            log_warning("a checkpoint was not saved to disk: %s", err.message);
         failing = !ok;
         checkpoint->busy = false;
         counter_add(&queue->written, 1);

@@ -174,5 +174,5 @@ bool trim_folder(const char *folder, size_t limit, const struct entry *newcomer,
     survey.count = survey.list.length / sizeof *survey.files;
     const bool ok = !survey.list.failed && (survey.bytes <= limit || make_room(&survey, limit, newcomer));
     buffer_free(&survey.list);
-    return ok || error_no_memory(err, "the list of saved conversations");
+    return ok || error_no_memory(err, "the list of saved checkpoints");
 }

@@ -1,4 +1,4 @@
-#include "engine/plan/split.h"
+#include "engine/plan/balance.h"
 
 #include <math.h>
 
@@ -12,13 +12,13 @@
 /* Decides between divisions that decode equally fast, for the one that leaves every device room for prompts. */
 #define FULLNESS_SECONDS 10e-6
 
-static void add_layer(struct split_layer *sum, const struct split_layer *layer)
+static void add_layer(struct balance_layer *sum, const struct balance_layer *layer)
 {
-    *sum = (struct split_layer){sum->fixed + layer->fixed, sum->experts + layer->experts, sum->dense + layer->dense,
-                                sum->routed + layer->routed, layer->picks};
+    *sum = (struct balance_layer){sum->fixed + layer->fixed, sum->experts + layer->experts, sum->dense + layer->dense,
+                                  sum->routed + layer->routed, layer->picks};
 }
 
-static double token_seconds(const struct split_device *device, const struct split_layer *sum, int layers)
+static double token_seconds(const struct balance_device *device, const struct balance_layer *sum, int layers)
 {
     if (sum->fixed > device->room)
         return INFINITY;
@@ -30,7 +30,7 @@ static double token_seconds(const struct split_device *device, const struct spli
            fullness * fullness * FULLNESS_SECONDS;
 }
 
-bool split_choose(const struct split_problem *problem, int ends[MAX_STAGES])
+bool balance_choose(const struct balance_problem *problem, int ends[MAX_STAGES])
 {
     /* For the layers before each number, on the devices so far: the least time, and where the last device begins. */
     double seconds[MAX_LAYERS + 1] = {0};
@@ -39,7 +39,7 @@ bool split_choose(const struct split_problem *problem, int ends[MAX_STAGES])
         seconds[end] = INFINITY;
     for (int device = 0; device < problem->device_count; device++) {
         for (int end = problem->layer_count; end > 0; end--) {
-            struct split_layer sum = {0};
+            struct balance_layer sum = {0};
             begins[device][end] = (short)end;
             for (int first = end - 1; first >= 0; first--) {
                 add_layer(&sum, &problem->layers[first]);

@@ -6,26 +6,26 @@
 
 #include <cmocka.h>
 
+#include "engine/plan/balance.h"
 #include "engine/plan/pace.h"
-#include "engine/plan/split.h"
 
 #define LAYERS 48
 #define PROMPT 32768
 
-static struct split_problem problem;
+static struct balance_problem problem;
 static int ends[MAX_STAGES];
 
 static bool divide(double first_room, double second_room, double second_bandwidth)
 {
-    problem = (struct split_problem){
+    problem = (struct balance_problem){
         .layer_count = LAYERS,
         .devices = {{first_room, 6e11, 5e10}, {second_room, second_bandwidth, 5e10}},
         .device_count = 2,
     };
     for (int i = 0; i < LAYERS; i++)
         problem.layers[i] =
-            (struct split_layer){.fixed = 8e7, .experts = 1e9, .dense = 7e7, .routed = 2e7, .picks = 10};
-    return split_choose(&problem, ends);
+            (struct balance_layer){.fixed = 8e7, .experts = 1e9, .dense = 7e7, .routed = 2e7, .picks = 10};
+    return balance_choose(&problem, ends);
 }
 
 static void layers_follow_the_bytes(void **state)
@@ -37,7 +37,7 @@ static void layers_follow_the_bytes(void **state)
     assert_in_range(ends[0], 35, 37);
     assert_true(divide(11e9, 11e9, 6e11));
     problem.layers[LAYERS - 1].fixed += 4e9; /* a large head */
-    assert_true(split_choose(&problem, ends));
+    assert_true(balance_choose(&problem, ends));
     assert_true(ends[0] > LAYERS / 2 + 2);
 }
 

@@ -5,25 +5,25 @@
 #include "model/config.h"
 
 /* In bytes. */
-struct split_layer {
+struct balance_layer {
     double fixed, experts; /* that a device must hold, and that it holds as far as it can */
     double dense, routed;  /* that a token reads of each */
     int picks;             /* the experts that it uses */
 };
 
-struct split_device {
+struct balance_device {
     double room;      /* bytes for layers */
     double bandwidth; /* bytes a second */
     double miss_rate; /* bytes a second, for experts that it does not hold */
 };
 
-struct split_problem {
-    struct split_layer layers[MAX_LAYERS]; /* the last includes the head and the draft layer */
+struct balance_problem {
+    struct balance_layer layers[MAX_LAYERS]; /* the last includes the head and the draft layer */
     int layer_count;
-    struct split_device devices[MAX_STAGES];
+    struct balance_device devices[MAX_STAGES];
     int device_count;
 };
 
 /* Gives the layer after each device's last. One that would only slow the model gets no layers. False if the layers do
  * not fit at all. */
-bool split_choose(const struct split_problem *problem, int ends[MAX_STAGES]);
+bool balance_choose(const struct balance_problem *problem, int ends[MAX_STAGES]);
