@@ -1,4 +1,4 @@
-/* Folders, and files that are written. */
+/* Folders, and files that are read or written through a descriptor. Mapped files are in file.h. */
 #pragma once
 
 #include <stddef.h>

@@ -5,7 +5,8 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 
-/* Its part of a saved state is empty, but a pipeline without any would be taken for one that can be cut anywhere. */
+/* A remote stage keeps its recurrent state to itself. It claims a few bytes all the same, because the engine takes a
+ * model without any for one whose sequences can be cut at any position. */
 #define PLACEHOLDER_BYTES 64
 
 #define MOST_ECHOES 15
@@ -20,7 +21,7 @@ struct remote {
     /* As the stage last told. */
     struct expert_counts counts, counts_before; /* the latter in earlier sessions */
     struct stage_report report;
-    uint8_t heat[];
+    uint8_t heat[]; /* of each expert, as in engine_expert_map */
 };
 
 static struct remote *remote_of(struct stage *base)

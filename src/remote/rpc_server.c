@@ -7,7 +7,7 @@
 /* A report costs more than a decode step's rows, so few replies have one. */
 #define REPORT_SECONDS 0.5
 
-struct service {
+struct rpc_server {
     struct engine *engine;
     struct prefix_cache *cache;
     struct connection *connection;
@@ -22,9 +22,9 @@ static bool check(bool holds, const char *what, struct error *err)
     return holds || error_set(err, ERROR_USAGE, "the coordinator sent a request with a wrong %s", what);
 }
 
-static bool check_segment(const struct service *service, const struct rpc_segment *segment, struct error *err)
+static bool check_segment(const struct rpc_server *server, const struct rpc_segment *segment, struct error *err)
 {
-    const struct engine_info *info = &service->engine->info;
+    const struct engine_info *info = &server->engine->info;
     return check(segment->sequence >= 0 && segment->sequence < info->sequences, "sequence", err) &&
            check(segment->rows >= 0 && segment->rows <= info->context, "number of tokens", err);
 }
@@ -44,14 +44,14 @@ static bool is_one_sequence(const struct rpc *rpc)
 }
 
 /* The engine checks the rest, once the tokens are there. */
-static bool check_run(const struct service *service, const struct rpc *rpc, struct error *err)
+static bool check_run(const struct rpc_server *server, const struct rpc *rpc, struct error *err)
 {
-    const struct engine_info *info = &service->engine->info;
+    const struct engine_info *info = &server->engine->info;
     unsigned seen = 0;
     int rows = 0;
     for (const struct rpc_segment *segment = rpc->segments; segment < rpc->segments + rpc->count; segment++) {
         if (!check(!(seen >> segment->sequence & 1), "sequence", err) ||
-            !check((size_t)segment->position == service->engine->sequences[segment->sequence].tokens.count, "position",
+            !check((size_t)segment->position == server->engine->sequences[segment->sequence].tokens.count, "position",
                    err) ||
             !check(segment->rows >= 1 && segment->rows <= info->context - segment->position, "number of rows", err))
             return false;
@@ -59,47 +59,47 @@ static bool check_run(const struct service *service, const struct rpc *rpc, stru
         rows += segment->rows;
     }
     const int room = is_one_sequence(rpc) ? info->context - rpc->segments[0].position - rows : 0;
-    const int most = rpc->is_prefill ? engine_most_rows(service->engine) : MAX_DECODE_ROWS;
+    const int most = rpc->is_prefill ? engine_most_rows(server->engine) : MAX_DECODE_ROWS;
     return check(is_one_sequence(rpc) || !rpc->is_prefill, "kind of step", err) &&
            check(rows >= 1 && rows <= most, "number of rows", err) &&
            check(rpc->upcoming >= 0 && rpc->upcoming <= room, "number of upcoming tokens", err) &&
            check_snapshots(rpc, err);
 }
 
-static bool read_tokens(struct service *service, int32_t *tokens, int count, struct error *err)
+static bool read_tokens(struct rpc_server *server, int32_t *tokens, int count, struct error *err)
 {
-    return connection_read(service->connection, tokens, sizeof *tokens * count, err);
+    return connection_read(server->connection, tokens, sizeof *tokens * count, err);
 }
 
-static size_t residual_bytes(const struct service *service, int rows)
+static size_t residual_bytes(const struct rpc_server *server, int rows)
 {
-    return sizeof(float) * service->engine->pipeline.row_values * rows;
+    return sizeof(float) * server->engine->pipeline.row_values * rows;
 }
 
 /* Reads the tokens and the residual. A checkpoint is found by all of its tokens, so a chunk's follow the earlier ones.
  */
-static bool read_batch(struct service *service, const struct rpc *rpc, struct batch *batch, struct error *err)
+static bool read_batch(struct rpc_server *server, const struct rpc *rpc, struct batch *batch, struct error *err)
 {
     const struct rpc_segment *first = rpc->segments;
-    int32_t *tokens = service->tokens + (rpc->snapshot_count ? first->position : 0);
+    int32_t *tokens = server->tokens + (rpc->snapshot_count ? first->position : 0);
     if (rpc->snapshot_count)
-        memcpy(service->tokens, engine_tokens(service->engine, first->sequence)->ids, sizeof *tokens * first->position);
+        memcpy(server->tokens, engine_tokens(server->engine, first->sequence)->ids, sizeof *tokens * first->position);
     *batch = (struct batch){.tentative = rpc->tentative, .upcoming = (size_t)rpc->upcoming};
     for (int i = 0; i < rpc->count; i++)
         batch_add(batch, rpc->segments[i].sequence, tokens + batch->rows, rpc->segments[i].rows);
-    return read_tokens(service, tokens, batch->rows + rpc->upcoming, err) &&
-           connection_read(service->connection, service->engine->incoming, residual_bytes(service, batch->rows), err);
+    return read_tokens(server, tokens, batch->rows + rpc->upcoming, err) &&
+           connection_read(server->connection, server->engine->incoming, residual_bytes(server, batch->rows), err);
 }
 
-static bool run_batch(struct service *service, const struct rpc *rpc, struct batch *batch, struct error *err)
+static bool run_batch(struct rpc_server *server, const struct rpc *rpc, struct batch *batch, struct error *err)
 {
     const struct rpc_segment *first = rpc->segments;
-    prefix_cache_add_given_snapshots(service->cache, batch, rpc->snapshots, rpc->snapshot_count);
-    const bool ran = rpc->is_prefill ? engine_prefill(service->engine, batch, UNTIL_FINISHED, err)
-                                     : engine_decode(service->engine, batch, err);
-    prefix_cache_take_snapshots(service->cache, ran);
+    prefix_cache_add_given_snapshots(server->cache, batch, rpc->snapshots, rpc->snapshot_count);
+    const bool ran = rpc->is_prefill ? engine_prefill(server->engine, batch, UNTIL_FINISHED, err)
+                                     : engine_decode(server->engine, batch, err);
+    prefix_cache_take_snapshots(server->cache, ran);
     if (ran && is_one_sequence(rpc) && first->position < PAGE_TOKENS)
-        prefix_cache_check_first_page(service->cache, first->sequence);
+        prefix_cache_check_first_page(server->cache, first->sequence);
     return ran;
 }
 
@@ -117,106 +117,105 @@ static struct stage_report add_up_reports(const struct engine_status *status)
     return sum;
 }
 
-static void reply(struct service *service, int rows, bool with_report)
+static void reply(struct rpc_server *server, int rows, bool with_report)
 {
-    struct engine *engine = service->engine;
+    struct engine *engine = server->engine;
     const struct engine_status *status = &engine->status;
     const struct rounding rounding = pipeline_rounding(&engine->pipeline);
-    const struct summary summary = {expert_counts_since(engine_expert_counts(engine), &service->earlier),
+    const struct summary summary = {expert_counts_since(engine_expert_counts(engine), &server->earlier),
                                     rounding.decode_differs, rounding.has_tiles, with_report};
     struct stage_report report;
-    struct bytes pieces[] = {{&summary, sizeof summary}, {0}, {0}, {engine->outgoing, residual_bytes(service, rows)}};
+    struct bytes pieces[] = {{&summary, sizeof summary}, {0}, {0}, {engine->outgoing, residual_bytes(server, rows)}};
     if (with_report) {
         const size_t first = (size_t)status->stages[0].first_layer, end = status->stages[status->count - 1].end_layer;
-        engine_expert_map(engine, service->heat);
+        engine_expert_map(engine, server->heat);
         report = add_up_reports(status);
         pieces[1] = (struct bytes){&report, sizeof report};
-        pieces[2] = (struct bytes){service->heat + first * status->experts, (end - first) * status->experts};
-        service->reported_at = clock_seconds();
+        pieces[2] = (struct bytes){server->heat + first * status->experts, (end - first) * status->experts};
+        server->reported_at = clock_seconds();
     }
-    connection_write(service->connection, pieces, COUNT_OF(pieces));
+    connection_write(server->connection, pieces, COUNT_OF(pieces));
 }
 
-static bool run(struct service *service, const struct rpc *rpc, struct error *err)
+static bool run(struct rpc_server *server, const struct rpc *rpc, struct error *err)
 {
     struct batch batch;
-    if (!check_run(service, rpc, err) || !read_batch(service, rpc, &batch, err) ||
-        !run_batch(service, rpc, &batch, err))
+    if (!check_run(server, rpc, err) || !read_batch(server, rpc, &batch, err) || !run_batch(server, rpc, &batch, err))
         return false;
-    reply(service, batch.rows, clock_seconds() - service->reported_at > REPORT_SECONDS);
+    reply(server, batch.rows, clock_seconds() - server->reported_at > REPORT_SECONDS);
     return true;
 }
 
-static bool commit(struct service *service, const struct rpc *rpc, struct error *err)
+static bool commit(struct rpc_server *server, const struct rpc *rpc, struct error *err)
 {
-    const struct batch *last = &service->engine->last;
+    const struct batch *last = &server->engine->last;
     int kept[MAX_SEQUENCES];
     bool fits = rpc->count == last->count;
     for (int i = 0; fits && i < rpc->count; i++) {
         kept[i] = rpc->segments[i].rows;
         fits = kept[i] >= 1 && kept[i] <= last->segments[i].rows;
     }
-    return check(fits, "number of rows to keep", err) && engine_commit(service->engine, kept, err);
+    return check(fits, "number of rows to keep", err) && engine_commit(server->engine, kept, err);
 }
 
-static bool read_checkpoint_tokens(struct service *service, int count, struct error *err)
+static bool read_checkpoint_tokens(struct rpc_server *server, int count, struct error *err)
 {
-    return check(count >= 1, "number of tokens", err) && read_tokens(service, service->tokens, count, err);
+    return check(count >= 1, "number of tokens", err) && read_tokens(server, server->tokens, count, err);
 }
 
-static bool answer_holds(struct service *service, int count, struct error *err)
+static bool answer_holds(struct rpc_server *server, int count, struct error *err)
 {
-    if (!read_checkpoint_tokens(service, count, err))
+    if (!read_checkpoint_tokens(server, count, err))
         return false;
-    const int32_t held = prefix_cache_holds(service->cache, service->tokens, (size_t)count);
-    connection_write(service->connection, &(struct bytes){&held, sizeof held}, 1);
+    const int32_t held = prefix_cache_holds(server->cache, server->tokens, (size_t)count);
+    connection_write(server->connection, &(struct bytes){&held, sizeof held}, 1);
     return true;
 }
 
-static bool set_cpu_share(struct service *service, double share, struct error *err)
+static bool set_cpu_share(struct rpc_server *server, double share, struct error *err)
 {
     if (!check(share == SHARE_AUTO || share == SHARE_OFF || (share >= 0 && share <= 1), "CPU share", err))
         return false;
-    engine_set_cpu_share(service->engine, share);
+    engine_set_cpu_share(server->engine, share);
     return true;
 }
 
-static bool echo(struct service *service, struct error *err)
+static bool echo(struct rpc_server *server, struct error *err)
 {
     void *bytes = malloc(ECHO_BYTES);
     const bool read =
-        bytes ? connection_read(service->connection, bytes, ECHO_BYTES, err) : error_no_memory(err, "the connection");
+        bytes ? connection_read(server->connection, bytes, ECHO_BYTES, err) : error_no_memory(err, "the connection");
     if (read)
-        connection_write(service->connection, &(struct bytes){bytes, ECHO_BYTES}, 1);
+        connection_write(server->connection, &(struct bytes){bytes, ECHO_BYTES}, 1);
     free(bytes);
     return read;
 }
 
-static bool obey(struct service *service, const struct rpc *rpc, struct error *err)
+static bool obey(struct rpc_server *server, const struct rpc *rpc, struct error *err)
 {
     const struct rpc_segment *segment = rpc->segments;
     switch (rpc->kind) {
     case RPC_RUN:
-        return run(service, rpc, err);
+        return run(server, rpc, err);
     case RPC_COMMIT:
-        return commit(service, rpc, err);
+        return commit(server, rpc, err);
     case RPC_TRUNCATE:
-        engine_truncate(service->engine, segment->sequence, (size_t)segment->rows);
+        engine_truncate(server->engine, segment->sequence, (size_t)segment->rows);
         return true;
     case RPC_SAVE:
-        prefix_cache_save(service->cache, segment->sequence, (size_t)segment->rows);
+        prefix_cache_save(server->cache, segment->sequence, (size_t)segment->rows);
         return true;
     case RPC_HOLDS:
-        return answer_holds(service, segment->rows, err);
+        return answer_holds(server, segment->rows, err);
     case RPC_RESTORE:
-        return read_checkpoint_tokens(service, segment->rows, err) &&
-               prefix_cache_restore(service->cache, segment->sequence, service->tokens, (size_t)segment->rows, err);
+        return read_checkpoint_tokens(server, segment->rows, err) &&
+               prefix_cache_restore(server->cache, segment->sequence, server->tokens, (size_t)segment->rows, err);
     case RPC_CPU_SHARE:
-        return set_cpu_share(service, rpc->cpu_share, err);
+        return set_cpu_share(server, rpc->cpu_share, err);
     case RPC_ECHO:
-        return echo(service, err);
+        return echo(server, err);
     case RPC_REPORT:
-        reply(service, 0, true);
+        reply(server, 0, true);
         return true;
     default:
         return check(false, "call", err);
@@ -224,35 +223,35 @@ static bool obey(struct service *service, const struct rpc *rpc, struct error *e
 }
 
 /* A decode step goes without its commit when another stage has failed in it. */
-static bool serve_one(struct service *service, struct error *err)
+static bool serve_one(struct rpc_server *server, struct error *err)
 {
     struct rpc rpc;
-    if (!connection_read(service->connection, &rpc, sizeof rpc, err) ||
+    if (!connection_read(server->connection, &rpc, sizeof rpc, err) ||
         !check(rpc.count >= 0 && rpc.count <= MAX_SEQUENCES, "number of parts", err))
         return false;
     for (int i = 0; i < MAX_SEQUENCES; i++)
-        if (!check_segment(service, &rpc.segments[i], err))
+        if (!check_segment(server, &rpc.segments[i], err))
             return false;
-    if (service->engine->uncommitted && rpc.kind != RPC_COMMIT)
-        engine_drop_step(service->engine);
-    return obey(service, &rpc, err);
+    if (server->engine->uncommitted && rpc.kind != RPC_COMMIT)
+        engine_drop_step(server->engine);
+    return obey(server, &rpc, err);
 }
 
 bool rpc_serve(struct engine *engine, struct prefix_cache *cache, struct connection *connection, struct error *err)
 {
-    struct service service = {engine,
-                              cache,
-                              connection,
-                              .tokens = calloc(MAX(engine->info.context, MAX_DECODE_ROWS), sizeof(int32_t)),
-                              .heat = calloc((size_t)engine->status.layers * engine->status.experts + 1, 1),
-                              .earlier = engine_expert_counts(engine)};
-    bool serving = (service.tokens && service.heat) || error_no_memory(err, "the connection");
+    struct rpc_server server = {engine,
+                                cache,
+                                connection,
+                                .tokens = calloc(MAX(engine->info.context, MAX_DECODE_ROWS), sizeof(int32_t)),
+                                .heat = calloc((size_t)engine->status.layers * engine->status.experts + 1, 1),
+                                .earlier = engine_expert_counts(engine)};
+    bool serving = (server.tokens && server.heat) || error_no_memory(err, "the connection");
     if (serving)
         connection_accept(connection);
     while (serving)
-        serving = serve_one(&service, err);
-    free(service.tokens);
-    free(service.heat);
+        serving = serve_one(&server, err);
+    free(server.tokens);
+    free(server.heat);
     struct error gpu_failure;
     if (err->code == ERROR_USAGE || (err->code == ERROR_MEMORY && engine_check_stages(engine, &gpu_failure)))
         connection_hang_up(connection, err->message);

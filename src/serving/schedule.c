@@ -20,8 +20,8 @@ int schedule_next_prefill(struct schedule *schedule, unsigned prefilling, unsign
     return -1;
 }
 
-/* A chunk after which its request joins the decode batch earns the others nothing, so that short prompts that came
- * together decode together. The sequences bound how many such chunks can follow each other. */
+/* The last chunk of a prompt earns decode no time, so that short prompts that came together decode together. The
+ * number of sequences bounds how many such chunks can follow each other. */
 void schedule_record_chunk(struct schedule *schedule, double seconds, bool joins_decode)
 {
     if (!joins_decode)

@@ -1,4 +1,4 @@
-/* When to prefill and when to decode: the decisions of the scheduler, which need no model. */
+/* When to prefill and when to decode. These decisions need no model; the queue's order is in scheduler.c. */
 #pragma once
 
 #include "serving/prefix_cache.h"

@@ -148,6 +148,7 @@ static unsigned idle_sequences(const struct scheduler *scheduler)
     return mask;
 }
 
+/* Waits until the later stages have finished the chunks that the first has handed on. */
 static void await_lagging(struct scheduler *scheduler)
 {
     for (int sequence = 0; sequence < scheduler->info->sequences; sequence++)
@@ -155,7 +156,7 @@ static void await_lagging(struct scheduler *scheduler)
             prefill_await(scheduler->engine, scheduler->cache, &scheduler->active[sequence]);
 }
 
-/* The request's owner may free it from on_end on. */
+/* Whoever submitted the request may free it once on_end is called. */
 static void end_request(struct scheduler *scheduler, struct request *request, enum request_state state)
 {
     request->state = state;
@@ -313,6 +314,7 @@ void scheduler_step(struct scheduler *scheduler)
     const unsigned prefilling = sequences_in(scheduler, REQUEST_PREFILLING);
     const unsigned decoding = sequences_in(scheduler, REQUEST_DECODING);
     const int next_prefill = schedule_next_prefill(&scheduler->schedule, prefilling, decoding);
+    /* Hashing the model's files in the background would take memory bandwidth from the step. */
     identity_pause(scheduler->info->identity, true);
     if (next_prefill >= 0) {
         run_chunk(scheduler, &scheduler->active[next_prefill], prefilling | decoding);

@@ -16,5 +16,5 @@ void store_queue_add(struct store_queue *queue, struct checkpoint *checkpoint);
 
 bool store_queue_is_empty(const struct store_queue *queue);
 
-/* Waits until all is written. Nothing is before the model's whole name is known. */
+/* Waits until all is written. Nothing is written before the hash of the model's weights is known. */
 void store_queue_flush(struct store_queue *queue);
