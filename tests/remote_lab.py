@@ -10,7 +10,6 @@ from pathlib import Path
 
 import network
 from fixtures.vocabulary import marker_id
-
 from serving import TIMEOUT_SECONDS, Server, wait_until
 
 

@@ -8,10 +8,9 @@ import scripted
 from caller import ARGUMENTS, FUNCTION, SCHEMA
 from clients import APIS
 from pretrained import REPOSITORIES, pull
+from serving import CHAT, MESSAGES, PATHS, RESPONSES, read_events, serve, wait_until
 from shared_folder import each_template
 from transformers.utils.chat_template_utils import render_jinja_template
-
-from serving import CHAT, MESSAGES, PATHS, RESPONSES, read_events, serve, wait_until
 
 TOOL = {"type": "function", "function": FUNCTION}
 ANTHROPIC_TOOL = {"name": FUNCTION["name"], "description": FUNCTION["description"], "input_schema": SCHEMA}

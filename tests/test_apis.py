@@ -15,9 +15,8 @@ import scripted
 from caller import ARGUMENTS, FUNCTION, REASONING, SCHEMA, TEXT
 from clients import APIS, anthropic_client, openai_client
 from scripted import REPLY
-from shared_folder import each_template
-
 from serving import CHAT, MESSAGES, PATHS, RESPONSES, read_events, serve
+from shared_folder import each_template
 
 CONTEXT = 4096
 QUESTION = [{"role": "user", "content": "Weather?"}]

@@ -18,9 +18,8 @@ import results
 import shapes
 import synth_model
 from runner import Strata, id_text
-from shapes import Shape
-
 from serving import serve
+from shapes import Shape
 
 NGRAM_ROWS, SEED = 1000, 1
 TOKENS = np.arange(synth_model.FIRST + 1000, synth_model.FIRST + 1200)

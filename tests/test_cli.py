@@ -13,7 +13,6 @@ import pytest
 import scripted
 from runner import id_text
 from scripted import CHAIN_FIRST, END, REPLY, chain_text
-
 from serving import TIMEOUT_SECONDS
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"

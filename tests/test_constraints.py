@@ -21,7 +21,6 @@ import pydantic
 import pytest
 import referencing
 from fixtures.vocabulary import TEMPLATE
-
 from serving import serve
 
 SEEDS = 10

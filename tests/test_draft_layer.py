@@ -10,9 +10,8 @@ from draft_reference import draft_logits
 from fixtures import RECIPES
 from fixtures.writer import Tensor, write_file
 from runner import id_text
-from test_models import SHORT_INPUT, assert_exact, assert_same_bits, full_except
-
 from serving import serve
+from test_models import SHORT_INPUT, assert_exact, assert_same_bits, full_except
 
 OWN = [name for name, recipe in RECIPES.items() if recipe.draft_layer]
 GOLDEN = ["golden/qwen4exp", "golden/qwen35moe", "golden/qwen35"]

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from fixtures.writer import Tensor, write_file
 from scripted import AFTER_END, CHAIN_FIRST, END, REPLY
-
 from serving import serve
 
 FAMILIES = ["qwen4exp-odd", "qwen35moe"]

@@ -11,7 +11,6 @@ from dataclasses import replace
 import pytest
 import traffic
 from faults import Fault, Injector
-
 from serving import serve
 
 CAUSE = re.compile(

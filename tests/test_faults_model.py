@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from gguf import GGUFReader
 from scripted import chain_text
-
 from serving import TIMEOUT_SECONDS, serve
 
 DAMAGED = "gives logits that are not numbers"

@@ -7,7 +7,6 @@ import pexpect
 import pytest
 import scripted
 import talker
-
 from serving import TIMEOUT_SECONDS
 
 FORGERY = "a\nstrata: b\x1b[2J\x9b\r\x7f\u2028\u202e中"

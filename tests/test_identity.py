@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 from remote_lab import ask, health, request, turn
 from runner import id_text
-from variants import Variant
-
 from serving import serve, wait_until
+from variants import Variant
 
 MIB = 1 << 20
 

@@ -9,10 +9,9 @@ import subprocess
 import pytest
 from runner import Strata
 from scripted import REPLY
+from serving import serve
 from test_manual import FLAG, ROOT
 from test_remote import MODEL, MPIRUN
-
-from serving import serve
 
 
 def run(*command, env=None, **keywords):

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from remote_lab import ask, health, request
 from runner import id_text, same_bits
-
 from serving import serve
 
 UNITS = {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}

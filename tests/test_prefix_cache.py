@@ -10,7 +10,6 @@ from dataclasses import replace
 import pytest
 from remote_lab import turn
 from runner import id_text
-
 from serving import serve
 
 MAX_DECODE_ROWS = 8

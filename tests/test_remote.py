@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from remote_lab import ask, request, turn
 from runner import Strata, id_text, long_input, same_bits
-
 from serving import serve
 
 MODEL = "qwen4exp-odd"  # recurrent and attention layers, an n-gram table and a draft layer

@@ -15,7 +15,6 @@ from pathlib import Path
 import network
 import pytest
 from remote_lab import ask, health, request, turn
-
 from serving import serve, wait_until
 
 MODEL, LAYERS = "qwen4exp-odd", "1,3"

@@ -4,7 +4,6 @@ import pytest
 from pretrained import REPOSITORIES, pull
 from remote_lab import request, turn
 from runner import long_input, same_bits
-
 from serving import CHAT, serve
 
 SAMPLINGS = [{"temperature": 0}, {"temperature": 1.0, "seed": 7}]

@@ -14,7 +14,6 @@ import scripted
 from clients import openai_client
 from fixtures.vocabulary import CONTROL
 from scripted import CHAIN_FIRST, CONTEXT, REPLY, chain_text
-
 from serving import TIMEOUT_SECONDS, serve, wait_until
 
 ENDLESS = {"prompt": [2000], "temperature": 0}

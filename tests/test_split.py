@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 from runner import id_text, long_input, relative_errors, same_bits
-
 from serving import serve
 
 SPLITS = [

@@ -10,7 +10,6 @@ import pytest
 import scripted
 import talker
 from scripted import CONTEXT, REPLY
-
 from serving import TIMEOUT_SECONDS
 
 ANSWER = "Plain\x1b[31m\x9b text"

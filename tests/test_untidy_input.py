@@ -7,9 +7,8 @@ import pytest
 import scripted
 from fixtures.vocabulary import TEMPLATE
 from scripted import chain_text
-from test_agents import assert_prompt, call, note, say
-
 from serving import CHAT, serve
+from test_agents import assert_prompt, call, note, say
 
 MARK = "\ufeff"
 MANY = 300

@@ -3,9 +3,8 @@
 import pytest
 from released import released
 from remote_lab import ask, request, turn
-from variants import Variant
-
 from serving import serve
+from variants import Variant
 
 
 def conversation(model):
