@@ -34,4 +34,3 @@ ANY_DEVICE void timeline_mark(struct timeline *timeline, enum time_part part, ui
     timeline->since = now;
     timeline->part = part;
 }
-#define timeline_turn timeline_mark

@@ -33,13 +33,13 @@
 
 /* The types whose codes point into a codebook, and its array in codebook_tables.h. */
 #define QUANT_CODEBOOKS(X)   \
-    X(IQ1_S, iq1_grid)       \
-    X(IQ1_M, iq1_grid)       \
     X(IQ2_XXS, iq2_xxs_grid) \
     X(IQ2_XS, iq2_xs_grid)   \
     X(IQ2_S, iq2_s_grid)     \
     X(IQ3_XXS, iq3_xxs_grid) \
-    X(IQ3_S, iq3_s_grid)
+    X(IQ3_S, iq3_s_grid)     \
+    X(IQ1_S, iq1_grid)       \
+    X(IQ1_M, iq1_grid)
 
 /* What a nibble stands for in IQ4_NL and IQ4_XS, and in MXFP4, where it is twice the E2M1 value. */
 #define IQ4_LEVELS -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113

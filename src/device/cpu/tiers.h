@@ -12,4 +12,4 @@ struct tier_tables {
 extern const struct tier_tables cpu_tiers[CPU_TIER_COUNT];
 
 extern const struct cpu_kernels cpu_reference_kernels;
-extern const struct cpu_loops cpu_loops_reference;
+extern const struct cpu_loops cpu_reference_loops;

@@ -4,8 +4,8 @@
  * memory. If there are misses it waits for orders, which send each over the link or leave it to the CPU. It computes
  * the hits together with the first kind, and then collects the second.
  *
- * So a layer's *post* holds the GPU's request (the picks) and the host's reply (an *order* for each miss). The
- * *mailbox* holds their payload: the experts' input on its way to the CPU, and the CPU's results on their way back. */
+ * So a layer's post holds the GPU's question (the picks) and the host's answer (an order for each miss). The mailbox
+ * holds their payload: the experts' input on its way to the CPU, and the CPU's results on their way back. */
 #pragma once
 
 #include "device/cuda/expert_jobs.h"
@@ -29,8 +29,7 @@ union order {
     uint64_t word;
 };
 
-/* Picks and orders are their own flags, which spares each a round trip. The host sets these before every decode step.
- */
+/* Picks and orders are their own flags, which spares each a round trip. The host sets these before each step. */
 #define PICK_PENDING (-1)
 #define ORDER_PENDING 0xfffffffefffffffeULL
 

@@ -175,16 +175,16 @@ static void multiply_stack(struct gpu *gpu, const struct step *step, struct mult
 void cuda_multiply(struct device *device, const struct step *step, const struct multiply_op *op)
 {
     struct gpu *gpu = gpu_of(device);
-    struct multiply_op decode = {.input = op->input}, batched = {.input = op->input};
+    struct multiply_op tiled = {.input = op->input}, batched = {.input = op->input};
     for (int i = 0; i < op->count; i++) {
-        const bool is_decode = product_suits_decode(gpu, step, &op->products[i].weights, &op->input);
-        struct multiply_op *list = is_decode ? &decode : &batched;
+        const bool is_tiled = product_suits_decode(gpu, step, &op->products[i].weights, &op->input);
+        struct multiply_op *list = is_tiled ? &tiled : &batched;
         list->products[list->count++] = op->products[i];
     }
     while (batched.count > 0)
         multiply_stack(gpu, step, &batched);
-    if (decode.count > 0)
-        cuda_multiply_decode(gpu, step, &decode);
+    if (tiled.count > 0)
+        cuda_multiply_decode(gpu, step, &tiled);
 }
 
 struct batched_product expert_product(const struct expert_shape *shape, enum expert_part part, struct activations input,

@@ -1,7 +1,7 @@
 /* A processor without SIMD tiers of its own runs the reference. */
 #include "device/cpu/tiers.h"
 
-const struct tier_tables cpu_tiers[CPU_TIER_COUNT] = {[CPU_REFERENCE] = {&cpu_reference_kernels, &cpu_loops_reference}};
+const struct tier_tables cpu_tiers[CPU_TIER_COUNT] = {[CPU_REFERENCE] = {&cpu_reference_kernels, &cpu_reference_loops}};
 
 enum cpu_tier cpu_best_tier(void)
 {

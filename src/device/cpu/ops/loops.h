@@ -103,5 +103,3 @@ struct cpu_loops {
     void (*narrow_q8)(struct q8_group *groups, const float *input, int width);
     void (*narrow_q4)(struct q4_group *groups, const float *input, int width);
 };
-
-extern const struct cpu_loops cpu_loops_reference, cpu_loops_avx2, cpu_loops_avx512;

@@ -38,4 +38,4 @@ static inline void store_scaled_codes(float *output, vector scale, sixteen_bytes
         output[i] = scale[0] * (float)bytes[i];
 }
 
-const struct cpu_loops cpu_loops_reference = LOOPS_OF_THIS_TIER;
+const struct cpu_loops cpu_reference_loops = LOOPS_OF_THIS_TIER;

@@ -3,9 +3,9 @@
 #include <cpuid.h>
 
 const struct tier_tables cpu_tiers[CPU_TIER_COUNT] = {
-    [CPU_REFERENCE] = {&cpu_reference_kernels, &cpu_loops_reference},
-    [CPU_AVX2] = {&cpu_avx2_kernels, &cpu_loops_avx2},
-    [CPU_AVX512] = {&cpu_avx512_kernels, &cpu_loops_avx512},
+    [CPU_REFERENCE] = {&cpu_reference_kernels, &cpu_reference_loops},
+    [CPU_AVX2] = {&cpu_avx2_kernels, &cpu_avx2_loops},
+    [CPU_AVX512] = {&cpu_avx512_kernels, &cpu_avx512_loops},
 };
 
 /* Not every compiler's __builtin_cpu_supports knows this one. */

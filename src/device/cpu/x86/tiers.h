@@ -4,7 +4,7 @@
 #include "device/cpu/tiers.h"
 
 extern const struct cpu_kernels cpu_avx2_kernels, cpu_avx512_kernels;
-extern const struct cpu_loops cpu_loops_avx2, cpu_loops_avx512;
+extern const struct cpu_loops cpu_avx2_loops, cpu_avx512_loops;
 
 /* A q8_product_fn for few inputs, which reads in address order. It returns false for what it leaves to the tiles:
  * whatever they do faster, and rows that are very long or no whole number of half spans. */

@@ -289,17 +289,15 @@ template <typename Use> DEVICE auto with_format(quant_type type, Use use)
     /* clang-format on */
 }
 
-#define CODEBOOK_CASE(name, codebook) \
-    case QUANT_##name:                \
+#define RETURN_ITS_CODEBOOK(name, codebook) \
+    if (type == QUANT_##name)               \
         return (const uint8_t *)(codebook);
 
 /* In global memory. Types that have none ignore what they are given. */
 DEVICE const uint8_t *codebook_of(quant_type type)
 {
-    switch (type) {
-    default:
-        QUANT_CODEBOOKS(CODEBOOK_CASE)
-    }
+    QUANT_CODEBOOKS(RETURN_ITS_CODEBOOK)
+    return (const uint8_t *)iq1_grid;
 }
 
 /* Values [32 * index, 32 * index + 32) of a row. */

@@ -30,4 +30,4 @@ static inline void store_scaled_codes(float *output, vector scale, sixteen_bytes
                  scale * _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_srli_si128((__m128i)codes, LANES))));
 }
 
-const struct cpu_loops cpu_loops_avx2 = LOOPS_OF_THIS_TIER;
+const struct cpu_loops cpu_avx2_loops = LOOPS_OF_THIS_TIER;

@@ -28,4 +28,4 @@ static inline void store_scaled_codes(float *output, vector scale, sixteen_bytes
     vector_store(output, scale * _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32((__m128i)codes)));
 }
 
-const struct cpu_loops cpu_loops_avx512 = LOOPS_OF_THIS_TIER;
+const struct cpu_loops cpu_avx512_loops = LOOPS_OF_THIS_TIER;
