@@ -72,3 +72,10 @@ def test_paths_exist(page):
             r"(?<![\w/.])(?:src|tests|bench|scripts|docs|examples|include|packaging)/[\w./*-]*", line
         ):
             assert list(ROOT.glob(path.rstrip("./"))), line
+
+
+@pytest.mark.parametrize("name", ["architecture.md", "extending.md"])
+def test_paths_under_src_exist(name):
+    paths = re.findall(r"`(\w+/[\w./]*)`", (ROOT / "docs" / name).read_text())
+    assert paths
+    assert [path for path in paths if not (ROOT / "src" / path).exists() and not (ROOT / path).exists()] == []
