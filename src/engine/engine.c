@@ -94,7 +94,7 @@ static bool add_local_stage(struct engine *engine, int index, struct error *err)
     const struct stage_plan *plan = &map->plan.stages[index].stage;
     if (!engine->pipeline.pinner)
         engine->pipeline.pinner = map->devices[index].gpu;
-    if (index && index == map->remote.bridged)
+    if (engine->connector && index && index == map->remote.bridged)
         return add_stage(engine, engine->connector->open_bridge(engine->coordinator, engine, err), assignment,
                          assignment->name, map->plan.chunk);
     engine->head = engine->local_stages[index] = stage_open(assignment->model, plan, map->devices[index], err);
@@ -133,7 +133,7 @@ static bool open_stages(struct engine *engine, struct error *err)
     pipeline->row_values = (size_t)config_residual_width(config);
     engine->status = (struct engine_status){.layers = config->layers, .experts = config->experts};
     for (int local = 0, remote = 0; local < map->count;) {
-        if (remote < map->remote.count && map->remote.assignments[remote].number == local + remote)
+        if (engine->connector && remote < map->remote.count && map->remote.assignments[remote].number == local + remote)
             add_remote_stage(engine, remote++);
         else if (!add_local_stage(engine, local++, err))
             return false;

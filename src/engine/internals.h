@@ -24,7 +24,7 @@ struct engine {
     struct pipeline pipeline;
     struct local_stage *local_stages[MAX_STAGES]; /* by assignment of the device map */
     struct local_stage *head;                     /* the last of them */
-    const struct connector *connector;
+    const struct connector *connector;            /* NULL in an engine that is a stage */
     struct coordinator *coordinator;
 
     /* If this engine is itself a coordinator's stage */

@@ -66,10 +66,10 @@ struct api {
     bool streams_overflow; /* a prompt that is too long fails inside a stream that has begun */
 };
 
-void answer_request(struct service *service, struct http_request *request, const struct api *api);
+void answer_request(struct service *service, struct http_request *http, const struct api *api);
 
 /* Reads the request as answer_request would, and answers with the prompt's length. */
-void answer_token_count(struct service *service, struct http_request *request, const struct api *api);
+void answer_token_count(struct service *service, struct http_request *http, const struct api *api);
 
 /* Take over `value`. The second names the event after the value's "type". */
 void answer_send_data(struct answer *answer, json_t *value);
