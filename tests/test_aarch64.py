@@ -15,6 +15,9 @@ pytestmark = pytest.mark.full
 
 ROOT = Path(__file__).resolve().parent.parent
 
+# A delta-net layer calls the C library's log1pf, whose last bit differs between the two processors.
+WITHOUT_DELTA_NET = [name for name in MODELS if not name.removeprefix("golden/").startswith(("qwen35", "qwen4exp"))]
+
 
 @pytest.fixture(scope="session")
 def arm(build_dir, tmp_path_factory):
@@ -52,7 +55,7 @@ def test_greedy_ids(arm, models, name):
     assert arm.greedy(model, model.tokens, len(model.greedy), "--exact") == model.greedy
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", WITHOUT_DELTA_NET)
 @pytest.mark.parametrize("kv", ["f16", "q8_0", "q4_0"])
 def test_logits_have_the_bits_of_x86(arm, cpu, models, name, kv):
     """A multiply-add that the compiler fused would stay within every tolerance, and shows only here."""
