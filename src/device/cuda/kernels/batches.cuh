@@ -3,7 +3,7 @@
 
 #include "device/cuda/kernels/formats.cuh"
 
-struct batch {
+struct product_batch {
     const uint8_t *weights, *up_weights; /* an expert's; NULL for dense matrices */
     int first, count;                    /* entries; with none the block has nothing to do */
 };
@@ -14,7 +14,7 @@ DEVICE int batch_index()
 }
 
 /* Unless it has jobs. */
-DEVICE batch find_batch(const batched_product &job)
+DEVICE product_batch find_batch(const batched_product &job)
 {
     const int index = batch_index(), first = index * job.batch_inputs;
     if (index >= job.batches)
@@ -54,13 +54,13 @@ DEVICE int pick_of(const batched_product &job, int entry)
 }
 
 /* These two are of the batch's input `column`. One past the batch's end repeats the last. */
-DEVICE int input_row(const batched_product &job, const batch &b, int column)
+DEVICE int input_row(const batched_product &job, const product_batch &b, int column)
 {
     const int entry = b.first + min(column, b.count - 1);
     return job.part == EXPERT_DOWN ? entry : pick_of(job, entry) / job.used;
 }
 
-DEVICE int output_row(const batched_product &job, const batch &b, int column)
+DEVICE int output_row(const batched_product &job, const product_batch &b, int column)
 {
     const int entry = b.first + min(column, b.count - 1);
     return job.part == EXPERT_DOWN ? pick_of(job, entry) : entry;

@@ -15,7 +15,7 @@ DEVICE int stack_row(const batched_product &job, int tile, int r)
     return job.with_up ? tile * HALF_TILE_ROWS + r % HALF_TILE_ROWS : tile * CHUNK_TILE_ROWS + r;
 }
 
-DEVICE const uint8_t *tile_row(const batched_product &job, const batch &b, int tile, int r)
+DEVICE const uint8_t *tile_row(const batched_product &job, const product_batch &b, int tile, int r)
 {
     return weight_row(job, job.with_up && r >= HALF_TILE_ROWS ? b.up_weights : b.weights, stack_row(job, tile, r));
 }
@@ -37,14 +37,14 @@ template <int count> DEVICE void gather_totals(tile_totals &tile, int row, int c
 }
 
 /* Calls visit(column) for the columns of the batch that fall to this thread, where `rows` threads share each. */
-template <int rows, typename Visit> DEVICE void for_own_columns(const batch &b, Visit visit)
+template <int rows, typename Visit> DEVICE void for_own_columns(const product_batch &b, Visit visit)
 {
 #pragma unroll 4
     for (int column = (int)(threadIdx.x / rows); column < b.count; column += CHUNK_THREADS / rows)
         visit(column);
 }
 
-DEVICE void store_hidden(const batched_product &job, const batch &b, int tile, const tile_totals &totals)
+DEVICE void store_hidden(const batched_product &job, const product_batch &b, int tile, const tile_totals &totals)
 {
     const int r = (int)(threadIdx.x % HALF_TILE_ROWS), row = tile * HALF_TILE_ROWS + r;
     if (row >= job.rows)
@@ -55,7 +55,7 @@ DEVICE void store_hidden(const batched_product &job, const batch &b, int tile, c
     });
 }
 
-DEVICE void store_products(const batched_product &job, const batch &b, int tile, const tile_totals &totals)
+DEVICE void store_products(const batched_product &job, const product_batch &b, int tile, const tile_totals &totals)
 {
     const int r = (int)(threadIdx.x % CHUNK_TILE_ROWS), row = tile * CHUNK_TILE_ROWS + r;
     if (row >= job.rows)
@@ -69,7 +69,7 @@ DEVICE void store_products(const batched_product &job, const batch &b, int tile,
 }
 
 /* Each thread calls it once it has gathered its totals. */
-DEVICE void store_tile(const batched_product &job, const batch &b, int tile, tile_totals &totals)
+DEVICE void store_tile(const batched_product &job, const product_batch &b, int tile, tile_totals &totals)
 {
     if (threadIdx.x < BATCH_INPUTS)
         totals.output_rows[threadIdx.x] = output_row(job, b, (int)threadIdx.x);

@@ -85,7 +85,7 @@ DEVICE void add_totals(warp_totals &totals, const warp_totals &more)
             totals[m][i / 4][i % 4] += more[m][i / 4][i % 4];
 }
 
-DEVICE void store_partials(const batched_product &job, const batch &b, int first_row, const tile_totals &totals)
+DEVICE void store_partials(const batched_product &job, const product_batch &b, int first_row, const tile_totals &totals)
 {
     const int r = (int)threadIdx.x % CHUNK_TILE_ROWS, first = (int)blockIdx.y % job.splits * job.dense_rows + b.first;
     __syncthreads();
@@ -101,7 +101,7 @@ KERNEL(multiply_float_chunk, TWO_BLOCKS_OF(CHUNK_THREADS), const batched_product
         slices slice;
         tile_totals totals;
     } shared;
-    const batch b = find_batch(job);
+    const product_batch b = find_batch(job);
     if (b.count == 0)
         return;
     const int tile = (int)blockIdx.y / job.splits, cols = job.op.input.width;

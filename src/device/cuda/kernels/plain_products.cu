@@ -44,7 +44,7 @@ DEVICE float span_value(const float *weights, const float *values, int width)
     return tree(trees);
 }
 
-DEVICE batch find_pick_batch(const batched_product &product)
+DEVICE product_batch find_pick_batch(const batched_product &product)
 {
     for (const expert_job *job = product.jobs; job < product.jobs + product.batches; job++)
         for (int i = 0; job->slot && i < job->pick_count; i++)
@@ -57,7 +57,7 @@ DEVICE batch find_pick_batch(const batched_product &product)
 KERNEL(multiply_plain, PLAIN_THREADS, const batched_product &job)
 {
     __shared__ float weights[PLAIN_TILE_ROWS][SPAN_VALUES + 1], totals[BATCH_INPUTS][PLAIN_TILE_ROWS];
-    const batch b = job.jobs ? find_pick_batch(job) : find_batch(job);
+    const product_batch b = job.jobs ? find_pick_batch(job) : find_batch(job);
     if (b.count == 0)
         return;
     const int r = (int)threadIdx.x % PLAIN_TILE_ROWS, g = (int)threadIdx.x / PLAIN_TILE_ROWS;

@@ -241,7 +241,7 @@ DEVICE void add_span(warp_totals &totals, const fragments &w, const shared_batch
 }
 
 /* Starts the copies of the warp's first span and of the codebook. */
-DEVICE warp_rows start_rows(const batched_product &job, const batch &b, shared_batch &shared, uint8_t *memory)
+DEVICE warp_rows start_rows(const batched_product &job, const product_batch &b, shared_batch &shared, uint8_t *memory)
 {
     const int first = (int)(threadIdx.x / WARP_LANES) * MMA_ROWS, lane = (int)(threadIdx.x % WARP_LANES);
     if (lane < MMA_ROWS)
@@ -256,7 +256,8 @@ DEVICE warp_rows start_rows(const batched_product &job, const batch &b, shared_b
     return rows;
 }
 
-template <scaling kind> DEVICE void multiply_spans(warp_totals &totals, const batched_product &job, const batch &b)
+template <scaling kind>
+DEVICE void multiply_spans(warp_totals &totals, const batched_product &job, const product_batch &b)
 {
     shared_batch &shared = *(shared_batch *)dynamic_shared();
     const int spans = span_count(job.op.input.width);
@@ -294,7 +295,7 @@ template <scaling kind> DEVICE void multiply_spans(warp_totals &totals, const ba
 
 template <scaling kind> DEVICE void multiply_chunk(const batched_product &job)
 {
-    const batch b = find_batch(job);
+    const product_batch b = find_batch(job);
     if (b.count == 0)
         return;
     warp_totals totals = {};
