@@ -184,7 +184,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const struct path path = scratch_path("cache");
     const size_t state_bytes = has_letter(take_until(&steps, "\n"), 'r') ? sizeof(int32_t) : 0;
     struct scene scene = {.folder = {path.text, LIMIT, state_bytes, .page_bytes = sizeof(int32_t)}};
-    scene.catalogue = (struct catalogue){.folder = &scene.folder, .names = {name_wholly, name_by_samples}};
+    scene.catalogue = (struct catalogue){.folder = &scene.folder, .names = {name_wholly, name_by_samples, NULL}};
     CHECK(folder_prepare(&scene.folder, &(struct error){0}));
     for (int i = 0; i < MOST_STEPS && steps.length; i++) {
         struct gguf_string line = take_until(&steps, "\n");

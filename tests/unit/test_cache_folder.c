@@ -131,7 +131,7 @@ static bool name_wholly(void *context, double seconds, struct fingerprint *name,
 
 static struct catalogue open_catalogue(const struct folder *folder)
 {
-    struct catalogue catalogue = {.folder = folder, .names = {name_wholly, name_by_samples}};
+    struct catalogue catalogue = {.folder = folder, .names = {name_wholly, name_by_samples, NULL}};
     catalogue_refresh(&catalogue);
     return catalogue;
 }

@@ -20,7 +20,7 @@ KERNEL(find_block_maxima, MAXIMUM_THREADS, const block_maxima_op &op)
 #pragma unroll
     for (int distance = 1; distance < WARP_LANES; distance *= 2) {
         const block_maximum other = {__shfl_xor_sync(ALL_LANES, best.value, distance),
-                               __shfl_xor_sync(ALL_LANES, best.id, distance)};
+                                     __shfl_xor_sync(ALL_LANES, best.id, distance)};
         if (other.value > best.value || (other.value == best.value && other.id < best.id))
             best = other;
     }
