@@ -53,6 +53,7 @@ function(strata_sources result)
             set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${${CMAKE_MATCH_1}}")
         endif()
     endforeach()
+    list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)
     set(${result} ${sources} PARENT_SCOPE)
 endfunction()
 
