@@ -543,7 +543,28 @@ struct attend_op {
     /* A head's sink is one more score in its softmax, which has no value. */
     const float *sinks; /* [sink_stride], of which the first `heads` count; or NULL */
     int sink_stride;    /* 0 if all rows have the same */
+
+    /* The output is multiplied by the sigmoids of the gates, and then quantised to the spans. Either may be NULL. */
+    const float *gates; /* [heads][gate_stride], of which the first head_width count */
+    int gate_stride;
+    struct q8_span *spans;
 };
+
+/* Those last steps as an operation of their own. */
+ANY_DEVICE struct gate_heads_op attention_finish(const struct attend_op *op)
+{
+    const int pieces = (op->head_width + MAX_HEAD_WIDTH - 1) / MAX_HEAD_WIDTH; /* gated heads are in one */
+    const struct gate_heads_op finish = {op->output,
+                                         NULL,
+                                         op->gates,
+                                         op->gate_stride,
+                                         op->gates ? GATE_SIGMOID : GATE_NONE,
+                                         op->heads * pieces,
+                                         op->head_width / pieces,
+                                         0,
+                                         {op->output, op->spans, op->heads * op->head_width}};
+    return finish;
+}
 
 /* Picks the `used` largest logits, best first; among equals the lower expert wins. Whatever the logits hold, NaN
  * included, a row's picks are distinct experts. */

@@ -140,6 +140,14 @@ void sublayer_fill_caches(const struct pass *pass, int layer)
         recurrence_indexer(pass, layer, NULL);
 }
 
+/* They follow each query, or have a projection of their own. */
+static const float *find_gates(const struct attention_run *run)
+{
+    if (run->config->gated)
+        return run->space->raw_queries + run->config->head_width;
+    return run->weights->gate.matrix.rows ? run->space->gates : NULL;
+}
+
 static void attend(const struct attention_run *run)
 {
     const struct attention_config *attention = run->config;
@@ -163,32 +171,11 @@ static void attend(const struct attention_run *run)
         .bias = {space->relative, run->weights->relative_table, attention->relative_width, attention->relative_extent},
         .sinks = has_row_sinks ? space->sinks : run->weights->sinks,
         .sink_stride = has_row_sinks ? attention->heads : 0,
+        .gates = find_gates(run),
+        .gate_stride = attention->query_stride,
+        .spans = space->output.spans,
     };
     RUN(run->pass, attend, op);
-}
-
-/* Applies the gates, which follow each query or have a projection of their own. */
-static struct activations finish_heads(const struct attention_run *run)
-{
-    const struct attention_config *attention = run->config;
-    const struct activations output =
-        activations_with_width(run->space->output, attention->heads * attention->head_width);
-    if (!attention->gated && !run->weights->gate.matrix.rows) {
-        pass_quantize(run->pass, output.values, attention->heads * DIVIDE_UP(attention->head_width, MAX_HEAD_WIDTH),
-                      output);
-        return output;
-    }
-    const struct gate_heads_op op = {
-        .input = output.values,
-        .gate = attention->gated ? run->space->raw_queries + attention->head_width : run->space->gates,
-        .gate_stride = attention->query_stride,
-        .function = GATE_SIGMOID,
-        .heads = attention->heads,
-        .head_width = attention->head_width,
-        .output = output,
-    };
-    RUN(run->pass, gate_heads, op);
-    return output;
 }
 
 void sublayer_attention(const struct pass *pass, int layer)
@@ -207,7 +194,8 @@ void sublayer_attention(const struct pass *pass, int layer)
     attend(&run);
     window_close(pass, layer, &run.window);
     float *output = recurrence_short_input(pass, layer, CONVOLVED_ATTENTION, pass->space->branch);
-    MULTIPLY(pass, finish_heads(&run), {&weights->output, output});
+    MULTIPLY(pass, activations_with_width(space->output, run.config->heads * run.config->head_width),
+             {&weights->output, output});
     if (weights->post_norm)
         pass_post_norm(pass, (struct post_norm_op){.norm = weights->post_norm});
 }

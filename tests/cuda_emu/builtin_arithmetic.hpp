@@ -35,6 +35,11 @@ inline float __uint_as_float(unsigned bits)
     return __builtin_bit_cast(float, bits);
 }
 
+inline float __fdividef(float dividend, float divisor)
+{
+    return dividend / divisor;
+}
+
 /* Saturates, and turns NaN into 0. */
 inline int __float2int_rn(float value)
 {

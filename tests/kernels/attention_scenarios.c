@@ -256,6 +256,21 @@ static void run_attend(struct trial *trial, const int *shape)
     trial_run(trial, call_round_trip, &trip);
 }
 
+/* heads, kv_heads, head_width, gate_stride */
+static void run_attend_gated(struct trial *trial, const int *shape)
+{
+    struct attend_op op = make_attention(trial, shape[0], shape[1], shape[2], true);
+    op.gate_stride = shape[3];
+    op.gates = trial_input(trial, op.heads * op.gate_stride, 3);
+    struct round_trip trip = make_attending_trip(trial, op, 0, 0);
+    const struct activations gated = trial_activations(trial, op.heads * op.head_width);
+    trip.reads[1] = trip.reads[0];
+    trip.reads[1].output = gated.values;
+    trip.reads[1].spans = gated.spans;
+    trip.read_count = 2;
+    trial_run(trial, call_round_trip, &trip);
+}
+
 enum sinks { SINKS_NONE, SINKS_FIXED, SINKS_BY_ROW };
 
 /* heads, kv_heads, head_width, window, the bias's extent, enum sinks. The ring has room for a whole chunk. */
@@ -398,6 +413,8 @@ const struct scenario attention_scenarios[] = {
     {"attend/q4_0", run_attend, {6, 3, 128}, 120, .format = KV_Q4_0, .rounds = true},
     {"attend/q4_0-sparse", run_attend, {12, 1, 256, 9, 4}, 125, .format = KV_Q4_0, .shared = true, .rounds = true},
     {"attend/q4_0-odd", run_attend, {4, 2, 21, 12, 3}, 30, .format = KV_Q4_0, .rounds = true},
+    {"attend/gated", run_attend_gated, {3, 1, 128, 256}, 70, .rounds = true},
+    {"attend/gated-odd", run_attend_gated, {4, 2, 21, 21}, 30, .rounds = true},
     {"attend/16x512", run_attend, {16, 2, 512}, .only_timed = true, .by_context = true},
     {"attend/512", run_attend, {3, 1, 512}, 100, .rounds = true},
     {"attend/512-divided", run_attend, {1, 1, 512}, 2040, .chunk_rows = 12, .rounds = true},

@@ -227,6 +227,9 @@ void time_gpu_products(struct bench *bench)
     static const struct expert_sizes experts[] = {
         {{QUANT_IQ2_S, QUANT_IQ2_S, QUANT_IQ4_NL}, 2560, 640, 10, GLU_SILU},
         {{QUANT_Q4_K, QUANT_Q4_K, QUANT_Q5_K}, 2048, 512, 8, GLU_SILU},
+        {{QUANT_Q4_K, QUANT_Q4_K, QUANT_Q5_1}, 2816, 704, 8, GLU_GELU},
+        {{QUANT_MXFP4, QUANT_MXFP4, QUANT_MXFP4}, 2880, 2880, 4, GLU_CLAMPED},
+        {{QUANT_NVFP4, QUANT_NVFP4, QUANT_NVFP4}, 2048, 512, 8, GLU_SILU},
     };
     for (size_t i = 0; i < COUNT_OF(dense); i++)
         time_dense_sizes(bench, &dense[i]);

@@ -104,13 +104,6 @@ static int warps_of_group(const struct attend_op *op)
     return DIVIDE_UP(op->heads / op->kv_heads, ATTEND_QUERIES);
 }
 
-static void merge_parts(struct gpu *gpu, const char *kernel, const struct attend_args *args)
-{
-    const struct launch merge = {
-        .kernel = kernel, .blocks = {args->op.heads, args->rows}, .threads = args->op.head_width};
-    gpu_launch(gpu, merge, args);
-}
-
 static void attend_decode(struct gpu *gpu, const char *kernel, const struct attend_args *args)
 {
     const struct attend_op *op = &args->op;
@@ -122,7 +115,10 @@ static void attend_decode(struct gpu *gpu, const char *kernel, const struct atte
         .threads = ATTEND_DECODE_THREADS,
         .shared_bytes = tile_buffer_bytes(op, keys_of_tile(op))};
     gpu_launch(gpu, parts, args);
-    merge_parts(gpu, "merge_attention_parts", args);
+    const struct launch merge = {.kernel = "merge_attention_parts",
+                                 .blocks = {span_count(op->heads * op->head_width), args->rows},
+                                 .threads = SPAN_VALUES};
+    gpu_launch(gpu, merge, args);
 }
 
 /* What a block's start and end, and the joining of its part, take in the time of tiles. */
@@ -170,7 +166,8 @@ static void attend_dense(struct gpu *gpu, const char *kernel, const struct atten
                                       .shared_bytes = tile_buffer_bytes(op, keys_of_tile(op))};
         gpu_launch(gpu, launch, &args);
         if (args.parts > 1)
-            merge_parts(gpu, "join_attention_parts", &args);
+            gpu_launch(gpu, (struct launch){"join_attention_parts", {op->heads, args.rows}, .threads = op->head_width},
+                       &args);
     }
 }
 
@@ -188,19 +185,22 @@ static void attend(struct gpu *gpu, const struct step *step, const struct attend
 {
     const struct attend_args all_rows = {*op, *step, 0, step->rows, ATTEND_PARTS};
     const struct attend_kernels *kernels = step->exact ? NULL : find_tensor_core_kernels(op);
-    if (!kernels) {
-        const struct launch plain = {
-            .kernel = "attend_plain", .blocks = {op->heads, step->rows}, .threads = WARP_LANES};
-        gpu_launch(gpu, plain, &all_rows);
-    } else if (step->kind == STEP_DECODE) {
+    if (kernels && step->kind == STEP_DECODE) {
         attend_decode(gpu, kernels->decode, &all_rows);
-    } else {
+        return;
+    }
+    if (kernels) {
         const int dense = dense_rows(step, &op->selection);
         if (dense > 0)
             attend_dense(gpu, kernels->dense, &(struct attend_args){*op, *step, 0, dense, 1});
         if (dense < step->rows)
             attend_sparse(gpu, kernels->sparse, &(struct attend_args){*op, *step, dense, step->rows - dense, 1});
+    } else {
+        gpu_launch(gpu, (struct launch){"attend_plain", {op->heads, step->rows}, .threads = WARP_LANES}, &all_rows);
     }
+    const struct gate_heads_op finish = attention_finish(op);
+    if (op->gates || op->spans)
+        cuda_gate_heads(gpu_device(gpu), step, &finish);
 }
 
 static void attend_through_cache(struct gpu *gpu, const struct step *step, const struct attend_op *op)

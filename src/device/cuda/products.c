@@ -64,14 +64,38 @@ void cuda_multiply_plainly(struct gpu *gpu, const struct batched_product *job)
     gpu_launch(gpu, batched_launch("multiply_plain", job, PLAIN_TILE_ROWS, PLAIN_THREADS), job);
 }
 
+static int resident_blocks(const struct gpu *gpu)
+{
+    return CHUNK_BLOCKS * gpu_limits(gpu)->multiprocessors;
+}
+
+/* Cuts the inputs of dense matrices into batches. Where full ones would leave the card idle, they shrink. */
+static void spread_over_card(const struct gpu *gpu, struct batched_product *job)
+{
+    if (job->tasks)
+        return;
+    const int blocks = tile_count(job, CHUNK_TILE_ROWS) * job->splits;
+    while (job->batch_inputs > BATCH_MIN_INPUTS &&
+           blocks * DIVIDE_UP(job->dense_rows, job->batch_inputs / 2) <= resident_blocks(gpu))
+        job->batch_inputs /= 2;
+    job->batches = DIVIDE_UP(job->dense_rows, job->batch_inputs);
+}
+
+static void launch_floats(struct gpu *gpu, struct batched_product job)
+{
+    spread_over_card(gpu, &job);
+    struct launch launch = batched_launch("multiply_float_chunk", &job, CHUNK_TILE_ROWS, FLOAT_CHUNK_THREADS);
+    launch.shared_bytes = FLOAT_CHUNK_SHARED_BYTES;
+    gpu_launch(gpu, launch, &job);
+}
+
 /* Gives each stretch a block of its own, for as many inputs at a time as the partial sums have room for. */
 static void launch_by_stretches(struct gpu *gpu, struct batched_product job, int batches_at_once)
 {
     job.partials = gpu_partials(gpu);
     for (int left = job.dense_rows; left > 0; left -= job.dense_rows) {
         job.dense_rows = MIN(left, batches_at_once * BATCH_INPUTS);
-        job.batches = DIVIDE_UP(job.dense_rows, BATCH_INPUTS);
-        gpu_launch(gpu, batched_launch("multiply_float_chunk", &job, CHUNK_TILE_ROWS, CHUNK_THREADS), &job);
+        launch_floats(gpu, job);
         const int blocks = DIVIDE_UP(job.dense_rows * job.rows, PARTIALS_THREADS);
         gpu_launch(gpu, (struct launch){"add_partials", {blocks}, .threads = PARTIALS_THREADS}, &job);
         job.op.input.values += (size_t)job.dense_rows * job.op.input.width;
@@ -80,15 +104,10 @@ static void launch_by_stretches(struct gpu *gpu, struct batched_product job, int
     }
 }
 
-static int resident_blocks(const struct gpu *gpu)
-{
-    return CHUNK_BLOCKS * gpu_limits(gpu)->multiprocessors;
-}
-
 static void launch_float_chunk(struct gpu *gpu, struct batched_product *job)
 {
     const int cols = job->op.input.width;
-    job->stretch = MAX(ROUND_UP(DIVIDE_UP(cols, MOST_STRETCHES), SLICE_VALUES), STRETCH_MIN_VALUES);
+    job->stretch = ROUND_UP(DIVIDE_UP(cols, MIN(MAX(cols / STRETCH_MIN_VALUES, 1), MOST_STRETCHES)), SLICE_VALUES);
     const int stretches = DIVIDE_UP(cols, job->stretch);
     const int at_once =
         job->tasks || job->mix.streams ? 0 : resident_blocks(gpu) / (tile_count(job, CHUNK_TILE_ROWS) * stretches);
@@ -96,7 +115,7 @@ static void launch_float_chunk(struct gpu *gpu, struct batched_product *job)
         job->splits = stretches;
         launch_by_stretches(gpu, *job, at_once);
     } else {
-        gpu_launch(gpu, batched_launch("multiply_float_chunk", job, CHUNK_TILE_ROWS, CHUNK_THREADS), job);
+        launch_floats(gpu, *job);
     }
 }
 
@@ -125,6 +144,7 @@ static void launch_quantized_chunk(struct gpu *gpu, struct batched_product *job)
     const enum quant_type type = job->op.products[0].weights.type;
     const enum scaling kind = SCALING_OF(quant_traits(type)->scaling, quant_traits(type)->has_minima);
     job->layout = layout_of(&job->op.products[0].weights);
+    spread_over_card(gpu, job);
     struct launch launch = batched_launch(kernels[kind].name, job, CHUNK_TILE_ROWS, CHUNK_THREADS);
     launch.shared_bytes = chunk_shared_bytes(&job->layout, kernels[kind].tables, HALF_BATCH);
     const size_t in_quarters = chunk_shared_bytes(&job->layout, kernels[kind].tables, QUARTER_BATCH);
@@ -158,34 +178,18 @@ static void multiply_batches(struct gpu *gpu, const struct step *step, struct ba
         launch_quantized_chunk(gpu, job);
 }
 
-/* Quantised spans must be added in order, so where full batches would leave the card idle, they shrink. */
-static void spread_over_card(struct gpu *gpu, struct batched_product *job)
-{
-    const int tiles = tile_count(job, CHUNK_TILE_ROWS);
-    while (job->batch_inputs > BATCH_MIN_INPUTS &&
-           tiles * DIVIDE_UP(job->dense_rows, job->batch_inputs / 2) <= resident_blocks(gpu))
-        job->batch_inputs /= 2;
-}
-
 /* Without its matrices. */
 static struct batched_product dense_product(const struct step *step, struct activations input)
 {
     return (struct batched_product){
         .op.input = input,
+        .batches = DIVIDE_UP(step->rows, BATCH_INPUTS),
         .dense_rows = step->rows,
         .batch_inputs = BATCH_INPUTS,
         .part = EXPERT_GATE,
         .used = 1,
         .splits = 1,
     };
-}
-
-static void multiply_dense(struct gpu *gpu, const struct step *step, struct batched_product *job)
-{
-    if (suits_chunk(step, job) && !quant_is_float(job->op.products[0].weights.type))
-        spread_over_card(gpu, job);
-    job->batches = DIVIDE_UP(step->rows, job->batch_inputs);
-    multiply_batches(gpu, step, job);
 }
 
 /* Multiplies those of the matrices that have the first one's type, and takes them off the list. */
@@ -205,7 +209,7 @@ static void multiply_stack(struct gpu *gpu, const struct step *step, struct mult
         }
     }
     list->count = left;
-    multiply_dense(gpu, step, &job);
+    multiply_batches(gpu, step, &job);
 }
 
 bool product_can_mix(const struct step *step, const struct hyper_op *op)
@@ -220,7 +224,7 @@ void cuda_multiply_and_mix(struct gpu *gpu, const struct step *step, const struc
     job.op.products[job.op.count++] = op->up;
     job.rows = op->up.weights.rows;
     job.mix = (struct mix_op){NULL, op->update.output.values, op->update.streams, op->output};
-    multiply_dense(gpu, step, &job);
+    multiply_batches(gpu, step, &job);
 }
 
 void cuda_multiply(struct device *device, const struct step *step, const struct multiply_op *op)

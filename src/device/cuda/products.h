@@ -49,12 +49,18 @@ struct decode_multiply {
 #define MIX_STREAMS 4 /* at most */
 #define MIX_COLUMNS (CHUNK_TILE_ROWS / MIX_STREAMS)
 
+/* A chunk kernel's results leave through shared memory. */
+#define CHUNK_TOTALS_BYTES (BATCH_INPUTS * (CHUNK_TILE_ROWS + 5) * sizeof(float))
+
 /* The tensor cores' tile of results, of which a lane holds four. */
 #define MMA_ROWS 16
 #define MMA_COLUMNS 8
 
-/* A float chunk kernel takes this many columns at a time. */
+/* A float chunk kernel has half the warps, each with twice the rows, and takes this many columns at a time. It holds
+ * two slices of the inputs in f16, and its totals. */
+#define FLOAT_CHUNK_THREADS (CHUNK_THREADS / 2)
 #define SLICE_VALUES 64
+#define FLOAT_CHUNK_SHARED_BYTES (2 * sizeof(uint16_t) * BATCH_INPUTS * SLICE_VALUES + CHUNK_TOTALS_BYTES)
 
 /* All that the inner loop of a quantised chunk kernel needs to know of a type: its enum quant_scaling, without or
  * with minima. Each kind has a kernel of its own, so that the needs of one do not cost the others their registers. */
@@ -77,9 +83,6 @@ struct chunk_layout {
     int row_pitch;
     int codebook_bytes;
 };
-#define CHUNK_TOTALS_BYTES                                                                    \
-    (BATCH_INPUTS * (CHUNK_TILE_ROWS + 5) * sizeof(float)) /* which take its place in the end \
-                                                            */
 #define UNPACKED_PITCH (SPAN_VALUES / 2 + COPY_BYTES)
 #define WIDE_UNPACKED_PITCH (UNPACKED_PITCH + 2 * COPY_BYTES) /* with two floats for each group */
 #define INPUT_PITCH ((int)sizeof(struct q8_span) + COPY_BYTES)

@@ -430,4 +430,7 @@ void cpu_attend(struct device *device, const struct step *step, const struct att
         attend_decode(device, step, &plan);
     else
         attend_chunk(device, step, &plan);
+    const struct gate_heads_op finish = attention_finish(op);
+    if (op->gates || op->spans)
+        cpu_gate_heads(device, step, &finish);
 }

@@ -2,13 +2,11 @@
  *     decode step: one row's group of heads and one part of its keys; the block's warps divide the values' columns
  *     sparse: one row's group of heads and all its selected keys
  *     dense:  consecutive rows' groups and all or one part of their keys; the block's warps share each tile
- * A query of 512 values fills a warp's registers, so warps that divide its values' columns divide its own too. */
+ * Warps that divide a query's values' columns divide its own too, unless it is narrow. */
 #include <float.h>
 
 #include "device/cuda/kernels/key_lists.cuh"
 #include "device/cuda/kernels/key_tiles.cuh"
-
-#define LOG2_E 1.44269504F
 
 /* Of a query, which is numbered row * heads + head. */
 DEVICE float sink_of(const attend_op &op, int query)
@@ -121,9 +119,8 @@ struct part_join {
 template <int width, int tile_keys, int columns, int warps, bool biased = false> struct warp_attention {
     using shared_tile = key_tile<width, tile_keys, warps>;
     static constexpr int row_pieces = shared_tile::row_pieces, tile_pieces = shared_tile::pieces;
-    static constexpr int sharers = width / columns; /* the warps that have the same queries */
-    static constexpr int scored =
-        width / (width > MAX_HEAD_WIDTH ? sharers : 1); /* of a query's columns, by this warp */
+    static constexpr int sharers = width / columns;             /* the warps that have the same queries */
+    static constexpr int scored = width > 64 ? columns : width; /* of a query's columns, by this warp */
 
     lane_query own[2];
     int visible[2]; /* how many of the list's keys each query sees */
@@ -216,24 +213,51 @@ template <int width, int tile_keys, int columns, int warps, bool biased = false>
                 scores[i / 2][2 * half + i % 2] = -INFINITY;
     }
 
-    /* The scores have not been scaled yet. */
-    __device__ __forceinline__ void add_bias(float (&scores)[tile_keys / 8][4], int half, int first_key,
+    /* Four neighbouring floats of a row as the tensor cores take them, or zeros. */
+    DEVICE uint2 load_bias_quad(const float *rows, int row, int col, int row_width, bool exists)
+    {
+        const float4 quad =
+            exists && col < row_width ? *(const float4 *)(rows + row * row_width + col) : make_float4(0, 0, 0, 0);
+        return make_uint2(saturate_f16_pair(quad.x, quad.y), saturate_f16_pair(quad.z, quad.w));
+    }
+
+    /* The scores have not been scaled yet. The queries' products with the table's entries from `farthest` down are a
+     * matrix product, which each query then reads from where its own distances begin. */
+    __device__ __forceinline__ void add_bias(float (&scores)[tile_keys / 8][4], int first_key,
                                              const attend_op &op) const
     {
-        const int quads = op.bias.width / 4, first = first_distance(half, first_key);
-        const float factor = 1.0F / op.scale;
+        constexpr int octets = (tile_keys + ATTEND_QUERIES) / 8;
+        __shared__ __align__(8) float of_warps[warps][ATTEND_QUERIES][8 * octets + 8];
+        const distance_bias &bias = op.bias;
+        const int latest = __shfl_sync(ALL_LANES, visible[1], WARP_LANES - 1), farthest = latest - 1 - first_key;
+        if (farthest - 8 * octets >= bias.extent)
+            return;
+        float products[octets][4] = {};
 #pragma unroll 1
-        for (int quad = 0; quad < quads && first - tile_keys < op.bias.extent; quad++) {
-            const float4 query = ((const float4 *)op.bias.queries)[(size_t)own[half].index * quads + quad];
+        for (int first = 0; first < bias.width; first += 16) {
+            const int col = first + lane_index() % 4 * 4;
+            const uint2 upper = load_bias_quad(bias.queries, own[0].index, col, bias.width, true);
+            const uint2 lower = load_bias_quad(bias.queries, own[1].index, col, bias.width, true);
+#pragma unroll
+            for (int octet = 0; octet < octets; octet++) {
+                const int distance = farthest - 8 * octet - lane_index() / 4;
+                const uint2 entry =
+                    load_bias_quad(bias.table, distance, col, bias.width, distance >= 0 && distance < bias.extent);
+                mma_f16(products[octet], {upper.x, lower.x, upper.y, lower.y}, entry.x, entry.y);
+            }
+        }
+        const float factor = 1.0F / op.scale;
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            float *row = of_warps[warp_index()][lane_index() / 4 + 8 * half] + lane_index() % 4 * 2;
+#pragma unroll
+            for (int octet = 0; octet < octets; octet++)
+                *(float2 *)(row + 8 * octet) = make_float2(products[octet][2 * half], products[octet][2 * half + 1]);
+            __syncwarp();
 #pragma unroll
             for (int i = 0; i < tile_keys / 4; i++) {
-                const int distance = first - (i / 2 * 8 + i % 2);
-                if (distance < 0 || distance >= op.bias.extent)
-                    continue;
-                const float4 entry = ((const float4 *)op.bias.table)[(size_t)distance * quads + quad];
                 float &score = scores[i / 2][2 * half + i % 2];
-                score = fmaf(fmaf(query.w, entry.w, fmaf(query.z, entry.z, fmaf(query.y, entry.y, query.x * entry.x))),
-                             factor, score);
+                score = fmaf(row[latest - visible[half] + i / 2 * 8 + i % 2], factor, score);
             }
         }
     }
@@ -289,10 +313,8 @@ template <int width, int tile_keys, int columns, int warps, bool biased = false>
         score(scores, tile);
         if constexpr (scored < width)
             add_sharers_scores(scores, tile);
-        if constexpr (biased) {
-            add_bias(scores, 0, first_key, op);
-            add_bias(scores, 1, first_key, op);
-        }
+        if constexpr (biased)
+            add_bias(scores, first_key, op);
         if (op.window.tokens) {
             hide_distant(scores, 0, first_key, op.window.tokens);
             hide_distant(scores, 1, first_key, op.window.tokens);
@@ -438,29 +460,35 @@ DEVICE int keys_of_part(const key_list &keys)
     return DIVIDE_UP(keys.count, ATTEND_PARTS * ATTEND_TILE_KEYS) * ATTEND_TILE_KEYS;
 }
 
+/* Unless the indexer chooses them, the keys' places are known while earlier kernels still run. */
 template <int width, bool biased = false> DEVICE void attend_decode(const attend_args &args)
 {
     constexpr int tile_keys = width > MAX_HEAD_WIDTH ? ATTEND_WIDE_TILE_KEYS : ATTEND_TILE_KEYS;
-    warp_attention<width, tile_keys, width / ATTEND_DECODE_WARPS, ATTEND_DECODE_WARPS, biased> warp;
+    using attention = warp_attention<width, tile_keys, width / ATTEND_DECODE_WARPS, ATTEND_DECODE_WARPS, biased>;
+    attention warp;
+    release_next();
     const int kv_head = (int)blockIdx.y, part = (int)blockIdx.z;
     const key_list listed = warp.take_row(args, kv_head), keys = with_places(args, warp.own[0].row, listed);
     const int begin = part * keys_of_part(keys);
     if (begin >= keys.count)
         return;
+    if (!keys.listed && args.step.pages.format == KV_F16)
+        attention::shared_tile::prefetch_halves(args, kv_head,
+                                                locate_key(args, keys, begin + lane_index() % tile_keys));
+    await_previous();
     warp.run(args, kv_head, keys, begin, min(begin + keys_of_part(keys), keys.count));
     warp.store_part(args, part);
 }
 
-/* A block for each query and a thread for each column. Every warp weighs the parts for itself, two in each lane. */
-template <int width> DEVICE void merge_parts(const attend_args &args)
+/* One value of a row's output, from `count` parts. Every warp weighs those for itself, two in each lane. */
+template <int width> DEVICE float merge_parts(const attend_args &args, int column, int count)
 {
     static_assert(ATTEND_PARTS == 2 * WARP_LANES);
-    const int query = (int)(blockIdx.y * args.op.heads + blockIdx.x);
-    const key_list keys = keys_of_row(args, (int)blockIdx.y);
-    const int count = DIVIDE_UP(keys.count, keys_of_part(keys));
+    constexpr int batch = 16;
+    const int query = (int)blockIdx.y * args.op.heads + column / width;
     const attention_part<width> *parts = parts_of_query<width>(args, query);
 
-    float tops[2], totals[2], sums[ATTEND_PARTS];
+    float tops[2], totals[2], sums[ATTEND_PARTS] = {};
 #pragma unroll
     for (int i = 0; i < 2; i++) {
         const int part = i * WARP_LANES + lane_index();
@@ -468,10 +496,13 @@ template <int width> DEVICE void merge_parts(const attend_args &args)
         totals[i] = part < count ? parts[part].total : 0.0F;
     }
 #pragma unroll
-    for (int part = 0; part < ATTEND_PARTS; part++)
-        sums[part] = part < count ? parts[part].sums[threadIdx.x] : 0.0F;
+    for (int part = 0; part < ATTEND_PARTS; part++) {
+        if (part % batch == 0 && part >= count)
+            break;
+        sums[part] = part < count ? parts[part].sums[column % width] : 0.0F;
+    }
 
-    __shared__ __align__(16) float of_warps[width / WARP_LANES][ATTEND_PARTS];
+    __shared__ __align__(16) float of_warps[SPAN_VALUES / WARP_LANES][ATTEND_PARTS];
     float *weights = of_warps[warp_index()];
     const float top = lanes_max(fmaxf(tops[0], tops[1])), low = exp2f(tops[0] - top), high = exp2f(tops[1] - top);
     weights[lane_index()] = low;
@@ -482,20 +513,26 @@ template <int width> DEVICE void merge_parts(const attend_args &args)
     for (int part = 0; part < ATTEND_PARTS; part++)
         sum = fmaf(weights[part], sums[part], sum);
     const float total = lanes_sum(fmaf(low, totals[0], high * totals[1]));
-    args.op.output[(size_t)query * width + threadIdx.x] = sum / total_with_sink(args.op, query, top, total);
+    return sum / total_with_sink(args.op, query, top, total);
 }
 
-/* A constant width makes every address an offset from the first, which spares most of the instructions. */
-KERNEL(merge_attention_parts, MAX_ATTENTION_WIDTH, const attend_args &args)
+/* A block for each span of a row, and a thread for each value, which it also gates. A constant width makes every
+ * address an offset from the first, which spares most of the instructions. */
+EARLY_KERNEL(merge_attention_parts, SPAN_VALUES, const attend_args &args)
 {
-    if (args.op.head_width == 64)
-        merge_parts<64>(args);
-    else if (args.op.head_width == 128)
-        merge_parts<128>(args);
-    else if (args.op.head_width == 256)
-        merge_parts<256>(args);
-    else
-        merge_parts<512>(args);
+    const attend_op &op = args.op;
+    release_next();
+    const key_list keys = keys_of_row(args, (int)blockIdx.y);
+    const int count = DIVIDE_UP(keys.count, keys_of_part(keys)), width = op.heads * op.head_width;
+    const int wanted = (int)(blockIdx.x * SPAN_VALUES + threadIdx.x), column = min(wanted, width - 1);
+    const size_t gate_at = (size_t)(blockIdx.y * op.heads + column / op.head_width) * op.gate_stride;
+    await_previous();
+    const float gate = op.gates ? op.gates[gate_at + column % op.head_width] : 0.0F;
+    const float value = op.head_width == 64    ? merge_parts<64>(args, column, count)
+                        : op.head_width == 128 ? merge_parts<128>(args, column, count)
+                        : op.head_width == 256 ? merge_parts<256>(args, column, count)
+                                               : merge_parts<512>(args, column, count);
+    store_block_span({op.output, op.spans, width}, wanted >= width ? 0.0F : op.gates ? value * sigmoid(gate) : value);
 }
 
 template <int width> DEVICE void attend_sparse(const attend_args &args)
@@ -576,27 +613,27 @@ KERNEL(join_attention_parts, MAX_ATTENTION_WIDTH, const attend_args &args)
         join_dense_parts<512>(args);
 }
 
-KERNEL(attend_decode_64, ATTEND_DECODE_THREADS, const attend_args &args)
+EARLY_KERNEL(attend_decode_64, ATTEND_DECODE_THREADS, const attend_args &args)
 {
     attend_decode<64>(args);
 }
 
-KERNEL(attend_decode_128, ATTEND_DECODE_THREADS, const attend_args &args)
+EARLY_KERNEL(attend_decode_128, ATTEND_DECODE_THREADS, const attend_args &args)
 {
     attend_decode<128>(args);
 }
 
-KERNEL(attend_decode_256, ATTEND_DECODE_THREADS, const attend_args &args)
+EARLY_KERNEL(attend_decode_256, ATTEND_DECODE_THREADS, const attend_args &args)
 {
     attend_decode<256>(args);
 }
 
-KERNEL(attend_decode_512, ATTEND_DECODE_THREADS, const attend_args &args)
+EARLY_KERNEL(attend_decode_512, ATTEND_DECODE_THREADS, const attend_args &args)
 {
     attend_decode<512>(args);
 }
 
-KERNEL(attend_decode_biased_128, ATTEND_DECODE_THREADS, const attend_args &args)
+EARLY_KERNEL(attend_decode_biased_128, ATTEND_DECODE_THREADS, const attend_args &args)
 {
     attend_decode<128, true>(args);
 }

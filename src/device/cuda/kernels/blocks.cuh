@@ -4,6 +4,8 @@
 #include "device/cuda/kernels/spans.cuh"
 #include "device/cuda/layer_kernels.h"
 
+#define LOG2_E 1.44269504F
+
 DEVICE int lane_index()
 {
     return (int)threadIdx.x % WARP_LANES;
@@ -97,4 +99,25 @@ DEVICE void load_strided(float (&values)[count], const float *array, int first, 
 #pragma unroll
     for (int i = 0; i < count; i++)
         values[i] = first + i * stride < end ? (array + first)[i * stride] : missing;
+}
+
+/* For kernels with a block for each span and a thread for each value: one warp would take too long over a span's
+ * sigmoids. Threads past the row's end give zero. */
+DEVICE void store_block_span(const activations &output, float value)
+{
+    __shared__ __align__(16) float of_threads[SPAN_VALUES];
+    of_threads[threadIdx.x] = value;
+    __syncthreads();
+    if (warp_index() == 0) {
+        float values[LANE_VALUES];
+        load_lane_values(values, of_threads, lane_index() * LANE_VALUES, (int)blockDim.x);
+        store_span(output, blockIdx.y, (int)blockIdx.x, values);
+    }
+}
+
+/* A block asks L2 for the first of some weights, if they exist, while it waits for earlier kernels. */
+DEVICE void prefetch_weights(const float *weights, int count)
+{
+    if (weights && (int)threadIdx.x * LANE_VALUES < count)
+        prefetch(weights + threadIdx.x * LANE_VALUES);
 }

@@ -1,19 +1,32 @@
-/* Float matrices times a chunk, on the f16 tensor cores. A block multiplies 128 weight rows by one batch, a slice of 64
- * columns at a time, and each warp owns 32 x 32 results. The next slice waits in registers meanwhile. */
+/* Float matrices times a chunk, on the f16 tensor cores. A block multiplies a tile of weight rows by one batch, a slice
+ * of 64 columns at a time. The inputs pass through shared memory, where all warps find them in f16. The weights go
+ * straight to the lanes: a lane takes eight neighbouring columns of both, which is as good as the order that the tensor
+ * cores expect. The next slice waits in registers meanwhile. */
 #include "device/cuda/kernels/chunk_tiles.cuh"
 
-#define SLICE_VECTORS (SLICE_VALUES / VECTOR_VALUES)
-#define ROWS_AT_ONCE (CHUNK_THREADS / SLICE_VECTORS)
-#define WARP_SIDE 32
+/* A round is a vector for each of a row's four lanes. */
+#define ROUND_VALUES (4 * VECTOR_VALUES)
+#define SLICE_ROUNDS (SLICE_VALUES / ROUND_VALUES)
 
-/* An odd number of vectors, so that the rows of a tile lie in different banks. */
-struct slice_row {
-    uint4 vectors[SLICE_VECTORS + 1];
-};
+/* A warp has so many of the tensor cores' tiles of rows, and a lane its rows lane / 4 + 8 * r. */
+#define WARP_TILES 2
+#define LANE_ROWS (2 * WARP_TILES)
+static_assert(FLOAT_CHUNK_THREADS / 4 * LANE_ROWS == CHUNK_TILE_ROWS);
 
-struct slices {
-    slice_row weights[CHUNK_TILE_ROWS], inputs[BATCH_INPUTS];
+#define INPUTS_AT_ONCE (FLOAT_CHUNK_THREADS / 4)
+#define THREAD_INPUTS (BATCH_INPUTS / INPUTS_AT_ONCE)
+
+using lane_totals = float[WARP_TILES][BATCH_TILES][4];
+using input_slice = uint4[SLICE_ROUNDS][BATCH_INPUTS][4];
+
+struct shared_floats {
+    input_slice slices[2];
+    union {
+        float4 earlier[WARP_TILES][BATCH_TILES][FLOAT_CHUNK_THREADS]; /* each lane's totals of the stretches so far */
+        tile_totals gathered;
+    };
 };
+static_assert(sizeof(shared_floats) == FLOAT_CHUNK_SHARED_BYTES);
 
 template <typename Format> DEVICE uint4 narrow_vector(const float_vector<Format> &vector)
 {
@@ -26,74 +39,157 @@ DEVICE uint4 narrow_vector(const float_vector<format_f16> &vector)
     return make_uint4(vector.words[0], vector.words[1], vector.words[2], vector.words[3]);
 }
 
-/* A thread's vectors of a slice with `rows` rows, on their way from global to shared memory. */
-template <typename Format, int rows> struct slice_mover {
-    const void *sources[rows / ROWS_AT_ONCE];
-    float_vector<Format> vectors[rows / ROWS_AT_ONCE];
+using weight_slice = uint4[SLICE_ROUNDS][LANE_ROWS];
 
-    template <typename Source> __device__ __forceinline__ explicit slice_mover(Source source_of)
-    {
-#pragma unroll
-        for (int i = 0; i < rows / ROWS_AT_ONCE; i++)
-            sources[i] = source_of(i * ROWS_AT_ONCE + (int)threadIdx.x / SLICE_VECTORS);
-    }
+template <typename Format> struct weight_loader {
+    const uint8_t *rows[LANE_ROWS];
+    float_vector<Format> vectors[SLICE_ROUNDS][LANE_ROWS];
 
     __device__ __forceinline__ void load(int first, int end)
     {
-        const int col = first + (int)threadIdx.x % SLICE_VECTORS * VECTOR_VALUES;
 #pragma unroll
-        for (int i = 0; i < rows / ROWS_AT_ONCE; i++)
-            vectors[i] = float_vector<Format>::load(sources[i], col, end);
+        for (int i = 0; i < SLICE_ROUNDS * LANE_ROWS; i++)
+            vectors[i % SLICE_ROUNDS][i / SLICE_ROUNDS] = float_vector<Format>::load(
+                rows[i / SLICE_ROUNDS], first + i % SLICE_ROUNDS * ROUND_VALUES + (int)threadIdx.x % 4 * VECTOR_VALUES,
+                end);
     }
 
-    /* Asks L2 for what later slices will load. */
-    __device__ __forceinline__ void prefetch_columns(int first, int end) const
-    {
-        constexpr int piece = 64 / Format::value_bytes;
-#pragma unroll 1
-        for (int col = first + (int)threadIdx.x % SLICE_VECTORS * piece; col < end; col += SLICE_VECTORS * piece)
-#pragma unroll
-            for (int i = 0; i < rows / ROWS_AT_ONCE; i++)
-                prefetch((const uint8_t *)sources[i] + col * Format::value_bytes);
-    }
-
-    __device__ __forceinline__ void store(slice_row *slice) const
+    __device__ __forceinline__ void narrow(weight_slice &slice) const
     {
 #pragma unroll
-        for (int i = 0; i < rows / ROWS_AT_ONCE; i++)
-            slice[i * ROWS_AT_ONCE + threadIdx.x / SLICE_VECTORS].vectors[threadIdx.x % SLICE_VECTORS] =
-                narrow_vector(vectors[i]);
+        for (int i = 0; i < SLICE_ROUNDS * LANE_ROWS; i++)
+            slice[i / LANE_ROWS][i % LANE_ROWS] = narrow_vector(vectors[i / LANE_ROWS][i % LANE_ROWS]);
     }
 };
 
-using warp_totals = float[WARP_SIDE / MMA_ROWS][WARP_SIDE / MMA_COLUMNS][4];
+/* Four lanes take an input's pieces of four floats in turn, so that each load has whole sectors. */
+struct input_loader {
+    static constexpr int own_pieces = SLICE_VALUES / 16;
+    const float *rows[THREAD_INPUTS];
+    float4 pieces[THREAD_INPUTS][own_pieces];
 
-DEVICE void multiply_slices(warp_totals &totals, const slice_row *weights, const slice_row *inputs)
-{
-    const int lane = (int)threadIdx.x % WARP_LANES;
+    DEVICE int column_of(int input)
+    {
+        return input * INPUTS_AT_ONCE + (int)threadIdx.x / 4;
+    }
+
+    /* Zeros from `end` on. */
+    __device__ __forceinline__ void load(int first, int end, int count)
+    {
 #pragma unroll
-    for (int vector = 0; vector < SLICE_VECTORS; vector += 2) {
-        uint32_t a[2][4], b[2][4];
+        for (int input = 0; input < THREAD_INPUTS; input++) {
+            if (input * INPUTS_AT_ONCE >= count)
+                break;
 #pragma unroll
-        for (int i = 0; i < 2; i++) {
-            load_tiles(a[i], &weights[16 * i + lane % 16].vectors[vector + lane / 16]);
-            load_tiles(b[i], &inputs[16 * i + lane / 16 * 8 + lane % 8].vectors[vector + lane / 8 % 2]);
+            for (int i = 0; i < own_pieces; i++) {
+                const int col = first + 16 * i + 4 * (int)(threadIdx.x % 4);
+                pieces[input][i] = col < end ? *(const float4 *)(rows[input] + col) : make_float4(0, 0, 0, 0);
+            }
         }
+    }
+
+    __device__ __forceinline__ void store(input_slice &slice, int count) const
+    {
 #pragma unroll
-        for (int m = 0; m < WARP_SIDE / MMA_ROWS; m++)
+        for (int input = 0; input < THREAD_INPUTS; input++) {
+            if (input * INPUTS_AT_ONCE >= count)
+                break;
 #pragma unroll
-            for (int n = 0; n < WARP_SIDE / MMA_COLUMNS; n++)
-                mma_f16(totals[m][n], a[m], b[n / 2][n % 2 * 2], b[n / 2][n % 2 * 2 + 1]);
+            for (int i = 0; i < own_pieces; i++) {
+                const float4 &piece = pieces[input][i];
+                ((uint2 *)slice[i / 2][column_of(input)])[i % 2 * 4 + threadIdx.x % 4] =
+                    make_uint2(saturate_f16_pair(piece.x, piece.y), saturate_f16_pair(piece.z, piece.w));
+            }
+        }
+    }
+};
+
+/* For the batch's tiles [first, end). */
+template <int first, int end>
+DEVICE void multiply_slices(lane_totals &totals, const weight_slice &weights, const input_slice &inputs)
+{
+    constexpr int tiles = end - first;
+#pragma unroll
+    for (int round = 0; round < SLICE_ROUNDS; round++) {
+        uint4 x[tiles];
+#pragma unroll
+        for (int tile = 0; tile < tiles; tile++)
+            x[tile] = inputs[round][(first + tile) * MMA_COLUMNS + lane_index() / 4][threadIdx.x % 4];
+#pragma unroll
+        for (int i = 0; i < 2 * WARP_TILES * tiles; i++) {
+            const int tile = i % tiles, m = i / tiles % WARP_TILES;
+            const uint4 &top = weights[round][2 * m], &bottom = weights[round][2 * m + 1];
+            if (i < WARP_TILES * tiles)
+                mma_f16(totals[m][first + tile], {top.x, bottom.x, top.y, bottom.y}, x[tile].x, x[tile].y);
+            else
+                mma_f16(totals[m][first + tile], {top.z, bottom.z, top.w, bottom.w}, x[tile].z, x[tile].w);
+        }
     }
 }
 
-DEVICE void add_totals(warp_totals &totals, const warp_totals &more)
+DEVICE void multiply_batch(lane_totals &totals, const weight_slice &weights, const input_slice &inputs, int count)
+{
+    constexpr int quarter = BATCH_TILES / 4;
+    multiply_slices<0, quarter>(totals, weights, inputs);
+    if (count > quarter * MMA_COLUMNS)
+        multiply_slices<quarter, 2 * quarter>(totals, weights, inputs);
+    if (count > 2 * quarter * MMA_COLUMNS)
+        multiply_slices<2 * quarter, BATCH_TILES>(totals, weights, inputs);
+}
+
+/* The registers have no room for a second set of totals. Afterwards they hold zeros, or at the end the whole sum. */
+DEVICE void end_stretch(lane_totals &totals, shared_floats &shared, bool is_first, bool is_last)
 {
 #pragma unroll
-    for (int m = 0; m < WARP_SIDE / MMA_ROWS; m++)
+    for (int i = 0; i < BATCH_TILES * WARP_TILES; i++) {
+        float(&own)[4] = totals[i / BATCH_TILES][i % BATCH_TILES];
+        float4 &earlier = shared.earlier[i / BATCH_TILES][i % BATCH_TILES][threadIdx.x];
+        if (!is_first) {
+            const float4 sum = earlier;
+            own[0] += sum.x, own[1] += sum.y, own[2] += sum.z, own[3] += sum.w;
+        }
+        if (!is_last) {
+            earlier = make_float4(own[0], own[1], own[2], own[3]);
+            own[0] = own[1] = own[2] = own[3] = 0.0F;
+        }
+    }
+}
+
+template <typename Format>
+DEVICE void multiply_columns(lane_totals &totals, const batched_product &job, const product_batch &b, int tile,
+                             int begin, int end)
+{
+    shared_floats &shared = *(shared_floats *)dynamic_shared();
+    const int first_row = warp_index() * WARP_TILES * MMA_ROWS;
+    const bool has_rows = stack_row(job, tile, first_row) < job.rows;
+    weight_loader<Format> weights;
+    input_loader inputs;
 #pragma unroll
-        for (int i = 0; i < WARP_SIDE / MMA_COLUMNS * 4; i++)
-            totals[m][i / 4][i % 4] += more[m][i / 4][i % 4];
+    for (int r = 0; r < LANE_ROWS; r++)
+        weights.rows[r] = tile_row(job, b, tile, first_row + lane_index() / 4 + 8 * r);
+#pragma unroll
+    for (int i = 0; i < THREAD_INPUTS; i++)
+        inputs.rows[i] = job.op.input.values + (size_t)input_row(job, b, inputs.column_of(i)) * job.op.input.width;
+    weights.load(begin, end);
+    inputs.load(begin, end, b.count);
+
+#pragma unroll 1
+    for (int first = begin, stop = begin + job.stretch, turn = 0; first < end; first += SLICE_VALUES, turn ^= 1) {
+        const int next = first + SLICE_VALUES;
+        weight_slice narrowed;
+        weights.narrow(narrowed);
+        weights.load(next, has_rows ? end : 0);
+        inputs.store(shared.slices[turn], b.count);
+        inputs.load(next, end, b.count);
+        __syncthreads();
+        if (has_rows)
+            multiply_batch(totals, narrowed, shared.slices[turn], b.count);
+        if (next >= min(stop, end)) {
+            if (end - begin > job.stretch)
+                end_stretch(totals, shared, stop == begin + job.stretch, next >= end);
+            stop += job.stretch;
+        }
+    }
 }
 
 DEVICE void store_partials(const batched_product &job, const product_batch &b, int first_row, const tile_totals &totals)
@@ -102,57 +198,30 @@ DEVICE void store_partials(const batched_product &job, const product_batch &b, i
     __syncthreads();
     if (first_row + r >= job.rows)
         return;
-    for_own_columns<CHUNK_TILE_ROWS>(
+    for_own_columns<FLOAT_CHUNK_THREADS, CHUNK_TILE_ROWS>(
         b, [&](int column) { job.partials[(first + column) * job.rows + first_row + r] = totals.values[column][r]; });
 }
 
-KERNEL(multiply_float_chunk, TWO_BLOCKS_OF(CHUNK_THREADS), const batched_product &job)
+KERNEL(multiply_float_chunk, TWO_BLOCKS_OF(FLOAT_CHUNK_THREADS), const batched_product &job)
 {
-    __shared__ union {
-        slices slice;
-        tile_totals totals;
-    } shared;
     const product_batch b = find_batch(job);
     if (b.count == 0)
         return;
     const int tile = (int)blockIdx.y / job.splits, cols = job.op.input.width;
     const int begin = (int)blockIdx.y % job.splits * job.stretch;
     const int end = job.splits > 1 ? min(begin + job.stretch, cols) : cols;
-    const int warp = (int)threadIdx.x / WARP_LANES, row = warp % 4 * WARP_SIDE, column = warp / 4 * WARP_SIDE;
-    const bool has_results = stack_row(job, tile, row) < job.rows && column < b.count;
-
-    warp_totals totals = {};
-    with_float_format(weight_type(job), [&](auto format) {
-        slice_mover<decltype(format), CHUNK_TILE_ROWS> weights([&](int r) { return tile_row(job, b, tile, r); });
-        slice_mover<format_f32, BATCH_INPUTS> inputs(
-            [&](int c) { return job.op.input.values + (size_t)input_row(job, b, c) * cols; });
-        weights.load(begin, end);
-        inputs.load(begin, end);
-        if (batch_index() == 0) /* A short chunk has no other block that would have brought the weights there. */
-            weights.prefetch_columns(begin + SLICE_VALUES, end);
-#pragma unroll 1
-        for (int first = begin; first < end;) {
-            warp_totals of_stretch = {};
-#pragma unroll 1
-            for (const int stop = min(first + job.stretch, end); first < stop; first += SLICE_VALUES) {
-                weights.store(shared.slice.weights);
-                inputs.store(shared.slice.inputs);
-                weights.load(first + SLICE_VALUES, end);
-                inputs.load(first + SLICE_VALUES, end);
-                __syncthreads();
-                if (has_results)
-                    multiply_slices(of_stretch, shared.slice.weights + row, shared.slice.inputs + column);
-                __syncthreads();
-            }
-            add_totals(totals, of_stretch);
-        }
-    });
-    gather_totals(shared.totals, row, column, totals[0]);
-    gather_totals(shared.totals, row + MMA_ROWS, column, totals[1]);
+    lane_totals totals = {};
+    with_float_format(weight_type(job),
+                      [&](auto format) { multiply_columns<decltype(format)>(totals, job, b, tile, begin, end); });
+    tile_totals &gathered = ((shared_floats *)dynamic_shared())->gathered;
+    __syncthreads();
+#pragma unroll
+    for (int m = 0; m < WARP_TILES; m++)
+        gather_totals(gathered, (warp_index() * WARP_TILES + m) * MMA_ROWS, 0, totals[m]);
     if (job.splits > 1)
-        store_partials(job, b, tile * CHUNK_TILE_ROWS, shared.totals);
+        store_partials(job, b, tile * CHUNK_TILE_ROWS, gathered);
     else
-        store_tile(job, b, tile, shared.totals);
+        store_tile<FLOAT_CHUNK_THREADS>(job, b, tile, gathered);
 }
 
 /* A thread for each result. */
@@ -162,7 +231,7 @@ KERNEL(add_partials, PARTIALS_THREADS, const batched_product &job)
     if (index >= count)
         return;
     float total = 0.0F;
-#pragma unroll 8
+#pragma unroll 16
     for (int split = 0; split < job.splits; split++)
         total += job.partials[split * count + index];
     const row_target target = target_of(job, index % job.rows);

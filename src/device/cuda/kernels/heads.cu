@@ -58,6 +58,7 @@ DEVICE void normalize_head(lane_head (&own)[parts], const head_set &set, const f
 template <int parts> DEVICE void prepare_head(const prepare_heads_args &args)
 {
     const prepare_heads_op &op = args.op;
+    release_next();
     int head = grid_warp_index(), set_index = 0;
     while (set_index < op.count && head >= op.sets[set_index].heads)
         head -= op.sets[set_index++].heads;
@@ -73,10 +74,8 @@ template <int parts> DEVICE void prepare_head(const prepare_heads_args &args)
     lane_head own[parts];
 #pragma unroll
     for (int part = 0; part < parts; part++) {
-        const int first = part * MAX_HEAD_WIDTH + lane_index() * LANE_VALUES;
-        load_lane_values(own[part].values, input + (size_t)head * set.input_stride, first, width);
         load_frequencies(own[part], rotation, part);
-        load_norm(own[part].norm, set, head, first);
+        load_norm(own[part].norm, set, head, part * MAX_HEAD_WIDTH + lane_index() * LANE_VALUES);
     }
     const row_place place = place_of_row(&args.step, row);
     const rope_position position = position_of_row(&args.step, row, place);
@@ -84,17 +83,22 @@ template <int parts> DEVICE void prepare_head(const prepare_heads_args &args)
         set.output ? cached_head{(uint8_t *)(set.output + (size_t)row * set.heads * width), head, width, KV_F32}
                    : find_cached_head(args.step.pages.format, find_key(args.step, op.group, op.window, place),
                                       set.cache, head, width);
+    await_previous();
+#pragma unroll
+    for (int part = 0; part < parts; part++)
+        load_lane_values(own[part].values, input + (size_t)head * set.input_stride,
+                         part * MAX_HEAD_WIDTH + lane_index() * LANE_VALUES, width);
     if (set.norm_kind != HEAD_NORM_NONE)
         normalize_head(own, set, input, op.epsilon, place.position);
     rotate_and_store<parts>(destination, own, rotation, position);
 }
 
-KERNEL(prepare_heads, INDEPENDENT_THREADS, const prepare_heads_args &args)
+EARLY_KERNEL(prepare_heads, INDEPENDENT_THREADS, const prepare_heads_args &args)
 {
     prepare_head<1>(args);
 }
 
-KERNEL(prepare_wide_heads, INDEPENDENT_THREADS, const prepare_heads_args &args)
+EARLY_KERNEL(prepare_wide_heads, INDEPENDENT_THREADS, const prepare_heads_args &args)
 {
     prepare_head<MAX_ATTENTION_WIDTH / MAX_HEAD_WIDTH>(args);
 }

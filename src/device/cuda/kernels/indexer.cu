@@ -47,14 +47,18 @@ DEVICE void sum_raw_keys(float (&sum)[LANE_VALUES], const select_args &args, con
 }
 
 /* A warp for each block that a segment may complete. Only the first reads open_sum, so it also writes the new one. */
-KERNEL(pool_block_keys, WARP_LANES, const select_args &args)
+EARLY_KERNEL(pool_block_keys, WARP_LANES, const select_args &args)
 {
     const select_op &op = args.op;
     const int tokens = op.selection.block_tokens, width = op.head_width, first = lane_index() * LANE_VALUES;
+    release_next();
     lane_head head;
     load_lane_values(head.norm, op.key_norm, first, width);
     load_frequencies(head, op.rope);
     const segment own = segment_of_block(args.step, blockIdx.y);
+    if (own.rows > 0)
+        prefetch_weights(find_open_sum(args), width);
+    await_previous();
     if (own.rows == 0)
         return;
 

@@ -29,6 +29,16 @@ template <int width, int keys, int warps> struct key_tile {
             fetch_codes(tile, args, kv_head, place);
     }
 
+    /* Asks L2 for a tile of f16, which may be done before its last keys are written. */
+    DEVICE void prefetch_halves(const attend_args &args, int kv_head, key_place place)
+    {
+        constexpr int line = 64, row_lines = width * 2 / line;
+        const uint8_t *own = place.page + (kv_head * PAGE_TOKENS + place.token) * width * 2;
+#pragma unroll 1
+        for (int i = (int)threadIdx.x / keys; i < 2 * row_lines; i += threads / keys)
+            prefetch(own + (i < row_lines ? args.op.keys : args.op.values) + i % row_lines * line);
+    }
+
     /* Returns when the whole block can read the tile. */
     DEVICE void finish(uint4 *tile, kv_format format)
     {

@@ -6,8 +6,6 @@
 #include "device/cuda/kernels/chunk_tiles.cuh"
 #include "device/cuda/kernels/span_values.cuh"
 
-#define BATCH_TILES (BATCH_INPUTS / MMA_COLUMNS)
-
 /* The parts take the two halves of the held inputs in turn. */
 struct alignas(16) input_span {
     q8_span span;
@@ -194,7 +192,7 @@ template <scaling kind, int part_inputs = HALF_BATCH> DEVICE void multiply_chunk
     static_assert(sizeof gathered == CHUNK_TOTALS_BYTES);
     __syncthreads();
     gather_totals(gathered, (int)(threadIdx.x / WARP_LANES) * MMA_ROWS, 0, totals);
-    store_tile(job, b, (int)blockIdx.y, gathered);
+    store_tile<CHUNK_THREADS>(job, b, (int)blockIdx.y, gathered);
 }
 
 KERNEL(multiply_float_scales, TWO_BLOCKS_OF(CHUNK_THREADS), const batched_product &job)

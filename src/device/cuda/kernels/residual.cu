@@ -32,8 +32,8 @@ EARLY_KERNEL(update_residual, MAX_BLOCK_THREADS, const residual_op &op)
     float *residual = op.residual + stream * op.width;
     stream_piece piece = {};
     release_next();
-    if (op.norm && (int)threadIdx.x * LANE_VALUES < op.width)
-        prefetch(op.norm + (size_t)blockIdx.x * op.width + threadIdx.x * LANE_VALUES);
+    if (op.norm)
+        prefetch_weights(op.norm + (size_t)blockIdx.x * op.width, op.width);
     await_previous();
     load_stream_piece(piece, op, residual, warp_index());
     const float factor = op.inject ? 2.0F * sigmoid(op.inject[stream] / (float)op.streams) : op.scale;
@@ -78,20 +78,6 @@ KERNEL(activate_rows, INDEPENDENT_THREADS, const activate_op &op)
         load_lane_values(up, op.up + row * width, first, width);
     apply_glu_to_lane(values, op.glu, op.scale, up);
     store_span(op.output, row, span, values);
-}
-
-/* For kernels with a block for each span and a thread for each value: one warp would take too long over a span's
- * sigmoids. Threads past the row's end give zero. */
-DEVICE void store_block_span(const activations &output, float value)
-{
-    __shared__ __align__(16) float of_threads[SPAN_VALUES];
-    of_threads[threadIdx.x] = value;
-    __syncthreads();
-    if (warp_index() == 0) {
-        float values[LANE_VALUES];
-        load_lane_values(values, of_threads, lane_index() * LANE_VALUES, (int)blockDim.x);
-        store_span(output, blockIdx.y, (int)blockIdx.x, values);
-    }
 }
 
 KERNEL(activate_decode, SPAN_VALUES, const activate_op &op)

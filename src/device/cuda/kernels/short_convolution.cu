@@ -2,14 +2,15 @@
 #include "device/cuda/kernels/blocks.cuh"
 
 /* The grid's axes are channels, runs of rows, and each convolution of each segment. */
-KERNEL(convolve_shortly, SHORT_CONVOLVE_THREADS, const short_convolve_args &args)
+EARLY_KERNEL(convolve_shortly, SHORT_CONVOLVE_THREADS, const short_convolve_args &args)
 {
     const auto &op = args.op.convolutions[blockIdx.z % args.op.count];
     const int index = (int)blockIdx.z / args.op.count, taps = args.op.taps, history_rows = taps - 1;
     const int channel = (int)(blockIdx.x * blockDim.x + threadIdx.x), first_row = (int)blockIdx.y * SHORT_CONVOLVE_ROWS;
+    release_next();
     const segment own = segment_of_block(args.step, index);
     if (channel >= op.channels || first_row >= own.rows)
-        return;
+        return await_previous();
     const float *input = op.input + (size_t)own.first_row * op.channels + channel;
     float *history = step_state(&args.step, index, op.history) + channel;
     const auto input_of = [&](int row) {
@@ -18,6 +19,10 @@ KERNEL(convolve_shortly, SHORT_CONVOLVE_THREADS, const short_convolve_args &args
 
     const float *kernel = op.kernel + (size_t)channel * taps;
     const int head = op.row_taps ? channel / (op.channels / op.heads) : 0;
+    prefetch(kernel);
+    for (int row = 0; first_row == 0 && row < history_rows; row++)
+        prefetch(history + row * op.channels);
+    await_previous();
     for (int row = first_row; op.output && row < min(first_row + SHORT_CONVOLVE_ROWS, own.rows); row++) {
         const size_t step_row = own.first_row + row;
         float sum = input_of(row);

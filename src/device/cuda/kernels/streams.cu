@@ -61,11 +61,16 @@ DEVICE float join_branches(const post_norm_op &op, float *branch, const float *b
     return squares;
 }
 
-KERNEL(normalize_branch, MAX_BLOCK_THREADS, const post_norm_op &op)
+EARLY_KERNEL(normalize_branch, MAX_BLOCK_THREADS, const post_norm_op &op)
 {
+    release_next();
+    prefetch_weights(op.norm, op.width);
+    prefetch_weights(op.branch_norm, op.width);
+    prefetch_weights(op.beside_norm, op.width);
     const size_t start = (size_t)blockIdx.y * op.width;
     float *branch = op.branch + start;
     const float scale = op.scale ? *op.scale : 1.0F;
+    await_previous();
     const float squares = op.beside ? join_branches(op, branch, op.beside + start) : own_squares(branch, op.width);
     store_normed({op.branch, nullptr, op.width}, branch, squares, scale, op.norm, op.epsilon);
     if (!op.scale)
@@ -154,12 +159,17 @@ DEVICE void store_both_normed(const read_streams_op &op, const activations &outp
 }
 
 /* A block for each reading. */
-KERNEL(read_streams, MAX_BLOCK_THREADS, const read_streams_op &op)
+EARLY_KERNEL(read_streams, MAX_BLOCK_THREADS, const read_streams_op &op)
 {
     static_assert(MAX_STREAMS <= WARP_LANES, "store_mix has a lane for each stream");
     __shared__ stream_scores all;
     const auto &reading = op.readings[blockIdx.x];
     const float *residual = op.residual + (size_t)blockIdx.y * op.streams * op.width;
+    release_next();
+    prefetch_weights(reading.own.query, op.width);
+    prefetch_weights(reading.message.query, op.width);
+    prefetch_weights(reading.norm, op.width);
+    await_previous();
     if (!reading.own.query)
         return store_normed(reading.output, residual, own_squares(residual, op.width), reading.scale, reading.norm,
                             op.epsilon);
@@ -177,11 +187,14 @@ KERNEL(read_streams, MAX_BLOCK_THREADS, const read_streams_op &op)
 }
 
 /* A block for each blend. */
-KERNEL(blend_messages, MAX_BLOCK_THREADS, const blend_op &op)
+EARLY_KERNEL(blend_messages, MAX_BLOCK_THREADS, const blend_op &op)
 {
     const auto &blend = op.blends[blockIdx.x];
     const size_t start = (size_t)blockIdx.y * op.width;
     float *blended = blend.output.values + start, squares = 0.0F;
+    release_next();
+    prefetch_weights(blend.norm, op.width);
+    await_previous();
     for_own_spans(op.width, [&](int, int first) {
         float own[LANE_VALUES], message[LANE_VALUES], forget[LANE_VALUES], gain[LANE_VALUES];
         load_lane_values(own, blend.mixes + 2 * start, first, op.width);
