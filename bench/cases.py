@@ -9,8 +9,9 @@ A case that limits the RAM, such as pc32, needs root for a control group. Its mo
 model's other cases run first, from the system's cache.
 
 A peer is any server that drive.py can time. In its command, {port} stands for its port, and {model} for the model, or
-{plain} for the same without hyper-connections, n-gram table or indexer. Give a name again to try other flags; the best
-figure of each column counts. A peer gets the same requests as Strata, unless --peer-seconds shortens them.
+{plain} for the same without hyper-connections, n-gram table or indexer. {sidecar} is the case's draft layer. Give a
+name again to try other flags; the best figure of each column counts. A peer gets the same requests as Strata, unless
+--peer-seconds shortens them.
 """
 
 import argparse
@@ -81,11 +82,12 @@ def command_words(job: Job, folder: Path, port: int) -> list[str]:
     links = model_files.model_path(folder, job.case), folder / model_files.PLAIN
     model, plain = (link.resolve() for link in links)  # a peer may go by the shard's name
     command = job.run.command
-    for name, value in {"{model}": model, "{plain}": plain, "{port}": port}.items():
+    sidecar = model_files.sidecar_path(folder, job.case.acceptance or 0)
+    for name, value in {"{model}": model, "{plain}": plain, "{sidecar}": sidecar, "{port}": port}.items():
         command = command.replace(name, shlex.quote(str(value)))
     if job.case.acceptance is None or job.is_peer():
         return shlex.split(command)
-    return [*shlex.split(command), "--mtp", str(model_files.sidecar_path(folder, job.case.acceptance))]
+    return [*shlex.split(command), "--mtp", str(sidecar)]
 
 
 @contextmanager

@@ -37,6 +37,7 @@ class Shape:
 
 FLASH_NEXT = Shape("qwen4exp", 48, 2560, 24, 48, 512, 10, 640, "Q4_K", "Q2_0,Q2_0")
 INKLING = "IQ4_NL:20+Q8_0:4"
+INKLING_PADDING = 966  # rows of the embedding and the head that are no token's
 SHAPES = {
     "flash-next": FLASH_NEXT,
     "flash-next-plain": FLASH_NEXT.plain(),
@@ -211,7 +212,7 @@ def model_tensors(s: Shape, ngram_rows: int) -> Iterator[Tensor]:
 
 
 def sidecar_tensors(s: Shape) -> Iterator[Tensor]:
-    yield from (embedding(s), draft_projection(s))
+    yield from (embedding(s), head(s), draft_projection(s))
     yield from in_block(s.layers, layer_tensors(s, s.layers))
     nextn = f"blk.{s.layers}.nextn"
     yield norm(f"{nextn}.enorm", s.width)
@@ -272,7 +273,8 @@ def inkling_keys(s: Shape) -> dict[str, object]:
         "attention.qk_clip": 512**0.5, "attention.log_scale_floor": 8192, "attention.log_scale_alpha": 0.1,
         "attn_res.block_size": block, "loop.start": block, "loop.end": 3 * block, "loop.count": 3, "loop.gate_rank": 64,
         "shortconv.l_cache": 4, "activation.situ_beta": 4.0, "activation.situ_linear_beta": 25.0,
-        "expert_gating_func": 2, "expert_weights_scale": 8.0, "vocab_size_unpadded": s.vocabulary - 966,
+        "expert_gating_func": 2, "expert_weights_scale": 8.0,
+        "vocab_size": s.vocabulary, "vocab_size_unpadded": s.vocabulary - INKLING_PADDING,
     }  # fmt: skip
 
 
@@ -294,6 +296,9 @@ def qwen_keys(s: Shape, ngram_rows: int, draft_layers: int) -> dict[str, object]
             "attention.indexer.head_count": 4, "attention.indexer.key_length": 128,
             "attention.indexer.top_k": 2048,
             "attention.compress_ratios": np.array([4 * s.attends(i) for i in range(blocks)], np.int32),
+        }  # fmt: skip
+    if s.arch == "qwen4exp" and not draft_layers:
+        keys |= {
             "ple.layers": np.array([1], np.int32), "ple.ngram_size": 3, "ple.heads_per_ngram": 8,
             "ple.conv_kernel": 4, "ple.eos_token_id": 257, "embedding_length_per_layer_input": s.width // 16,
             "ple.layer_multipliers": np.array([23703573157769, 20109073645365, 8052911324071], np.uint64),
@@ -311,8 +316,9 @@ def metadata(s: Shape, ngram_rows: int, draft_layers: int = 0) -> dict[str, obje
         "expert_count": s.experts, "expert_used_count": s.used, "expert_feed_forward_length": s.inner,
         **(families[s.arch](s) if s.arch in families else qwen_keys(s, ngram_rows, draft_layers)),
     }  # fmt: skip
+    tokens = s.vocabulary - (INKLING_PADDING if s.arch == "inkling2_loop" else 0)
     return (
         {"general.architecture": s.arch, "general.name": "synthetic benchmark model"}
         | {f"{s.arch}.{k}": v for k, v in keys.items()}
-        | {f"tokenizer.ggml.{k}": v for k, v in tokenizer(vocabulary=s.vocabulary).items()}
+        | {f"tokenizer.ggml.{k}": v for k, v in tokenizer(tokens).items()}
     )
