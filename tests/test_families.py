@@ -4,7 +4,9 @@ import json
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
+from gguf import GGMLQuantizationType
 from remote_lab import request, turn
 from runner import long_input, same_bits
 from serving import serve
@@ -104,6 +106,44 @@ def test_the_loops_experts_are_held_once(gpu, models, tmp_path):
     longer.set({".loop.count": 9})
     plans = [gpu("plan", model, "--ctx", 64).stdout for model in (models(LOOPED), longer.write(tmp_path / "x.gguf"))]
     assert plan_row(plans[0], "expert cache") == plan_row(plans[1], "expert cache") > 0
+
+
+def test_the_looped_model_has_what_the_downloads_have(models):
+    """So its comparison with transformers covers scaled NVFP4 experts in every lap, and rows that no token has."""
+    variant = Variant(models(LOOPED))
+    experts = [variant.tensors[f"blk.{layer}.ffn_gate_up_exps.weight"] for layer in (2, 3)]
+    assert GGMLQuantizationType.NVFP4 in [tensor.type_id for tensor in experts]
+    assert all(tensor.name.replace(".weight", ".scale") in variant.tensors for tensor in experts)
+    rows = {variant.tensors[name].shape[0] for name in ("token_embd.weight", "output.weight")}
+    assert min(rows) > len(variant.get("tokenizer.ggml.tokens"))
+
+
+@cases(("cpu", LOOPED), ("cpu", f"golden/{LOOPED}"), names=[LOOPED, f"golden/{LOOPED}"])
+def test_a_file_that_counts_visits_is_the_same_model(device, models, tmp_path, name):
+    model = models(name)
+    variant = Variant(model).count_visits()
+    unsloths, tokens = variant.write(tmp_path / "model.gguf"), model.tokens[:27]
+    split = device.split(*(int(variant.get(key)) for key in (".loop.core_start", ".loop.core_end")))
+    expected = device.logits(model, tokens, "--step", 12)
+    assert all(same_bits(each.logits(unsloths, tokens, "--step", 12), expected) for each in (device, split))
+    assert len({plan_row(device("plan", each, "--ctx", 64).stdout, "experts") for each in (model, unsloths)}) == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda variant: variant.set({".loop.core_start": None}), "num_loops is 3"),
+        (lambda variant: variant.set({".num_loops": 4}), "num_loops is 4"),
+        (lambda variant: variant.set({".num_loops": None}), "num_loops is missing"),
+        (lambda variant: variant.set({".attention.sliding_window_pattern": np.arange(9) < 4}), "every lap of layer 2"),
+        (lambda variant: variant.tensors.pop("loop_kv_res_query.weight"), "tensor loop_kv_res_query.weight"),
+        (lambda variant: variant.add("blk.6.attn_norm.weight", [1]), "tensor blk.6.attn_norm.weight"),
+    ],
+)
+def test_visits_that_do_not_add_up_are_refused(cpu, models, tmp_path, change, named):
+    variant = Variant(models(LOOPED)).count_visits()
+    change(variant)
+    assert named in cpu("plan", variant.write(tmp_path / "model.gguf"), status=1).stderr
 
 
 @pytest.mark.parametrize("name", ["gpt-oss", "gemma4"])

@@ -42,6 +42,24 @@ class Variant:
             self.add(layer + whole, np.concatenate(values, axis))
         return len(layers)
 
+    def count_visits(self):
+        """Gives an `inkling2_loop` model the layout of the files at the top of Unsloth's repository."""
+        layers, first, end, laps = (
+            int(self.get(key)) for key in (".block_count", ".loop.start", ".loop.end", ".loop.count")
+        )
+        visits = [*range(first), *laps * [*range(first, end)], *range(end, layers)]
+        lists = [".attention.head_count", ".attention.head_count_kv", ".attention.sliding_window_pattern"]
+        self.set({key: self.get(key)[visits] for key in lists} | {".block_count": len(visits)})
+        self.set({".loop.core_start": first, ".loop.core_end": end, ".num_loops": laps})
+        self.set(dict.fromkeys([".loop.start", ".loop.end", ".loop.count"]) | {"general.architecture": "inkling2"})
+        self.metadata = {key.replace("inkling2_loop.", "inkling2."): value for key, value in self.metadata.items()}
+        for old, new in (("q", "attn"), ("k", "k"), ("v", "v"), ("ffn", "mlp")):
+            self.rename(f"loop_{old}_ctrl_", f"loop_{new}_")
+        queries = [gguf_files.values(self.tensors.pop(f"blk.{i}.loop_msg_query.weight")) for i in range(first, end)]
+        self.add("loop_res_query.weight", np.concatenate([rows[[0, 3]] for rows in queries]))
+        self.add("loop_kv_res_query.weight", np.concatenate([rows[[1, 2]] for rows in queries]))
+        return self
+
     def retrain(self, experts):
         """Changes some experts, far from the bytes by which version 1 of the cache knew a model."""
         for tensor in [tensor for tensor in self.tensors.values() if "down_exps" in tensor.name]:

@@ -30,8 +30,8 @@ static const struct architecture architectures[] = {
     {"gemma4", .ffn_norm = "ffn_norm", .qk_norm = HEAD_NORM_EACH, .glu.kind = GLU_GELU, .windows = true,
      .local_rope = true, .wide_heads = true, .normed_values = true, .keys_as_values = true, .unscaled_scores = true,
      .scaled_embedding = true, .post_norms = true, .keys = gemma_keys},
-    {"inkling2", INKLING},
-    {"inkling2_loop", INKLING, .loops = true},
+    {"inkling2", INKLING, .loop = LOOP_BY_VISITS},
+    {"inkling2_loop", INKLING, .loop = LOOP_BY_LAYERS},
 };
 
 const struct architecture *architecture_find(const struct gguf *gguf, struct error *err)

@@ -4,6 +4,13 @@
 #include "device/operations.h"
 #include "format/gguf.h"
 
+/* How a file describes a loop. */
+enum loop_layout {
+    LOOP_NONE,
+    LOOP_BY_LAYERS,
+    LOOP_BY_VISITS, /* Unsloth's, in which a loop is optional: block_count and the lists for each layer count visits */
+};
+
 /* What a GGUF's architecture name implies, and no key records. */
 struct architecture {
     const char *name;
@@ -31,7 +38,7 @@ struct architecture {
     bool post_norms; /* and the dense network is then no shared expert, but has norms of its own beside the experts */
     bool relative;   /* Inkling's attention: a distance bias for rope, clipped heads, and a sink for each token */
     bool blocks;     /* attention residuals, with a normed embedding and short convolutions; see block_residual.h */
-    bool loops;
+    enum loop_layout loop;
     bool biased_router;      /* by sigmoids */
     const char *const *keys; /* those of unapplied_keys.c that do apply to it, up to a NULL */
 };

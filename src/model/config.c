@@ -44,29 +44,46 @@ static void read_trunk(struct model_config *config, struct metadata *keys)
     }
 }
 
+static const struct loop_keys {
+    const char *first, *end, *laps;
+} loop_keys[] = {
+    [LOOP_BY_LAYERS] = {"loop.start", "loop.end", "loop.count"},
+    [LOOP_BY_VISITS] = {"loop.core_start", "loop.core_end", "num_loops"},
+};
+
 /* A loop is of whole blocks, and each lap has state of its own. */
 static void read_loop(struct model_config *config, struct metadata *keys)
 {
+    const struct loop_keys *names = &loop_keys[config->architecture->loop];
+    const bool counts_visits = config->architecture->loop == LOOP_BY_VISITS;
+    if (counts_visits && !metadata_find(keys, names->first))
+        return;
     const int block = config->residual_blocks.layers;
-    const int first = metadata_int(keys, "loop.start", 1, MAX_LAYERS);
-    const int end = metadata_int(keys, "loop.end", first + 2, MAX(config->layers, first + 2));
-    const int laps = metadata_int(keys, "loop.count", 1, 1 + (MAX_LAYERS - 1 - config->layers) / (end - first));
+    const int first = metadata_int(keys, names->first, 1, MAX_LAYERS);
+    const int end = metadata_int(keys, names->end, first + 2, MAX(config->layers, first + 2));
+    const int room = counts_visits ? MAX(config->layers - end, 0) : MAX_LAYERS - 1 - config->layers;
+    const int repeats = metadata_int(keys, names->laps, 1, 1 + room / (end - first)) - 1;
     config->residual_blocks.message_rank = metadata_int(keys, "loop.gate_rank", 1, MAX_HEAD_WIDTH);
     if (first % block || end % block || end > config->layers)
-        metadata_reject(keys, "loop.end", "is %d, but layers %d to %d are not whole blocks of %d of the model's %d",
+        metadata_reject(keys, names->end, "is %d, but layers %d to %d are not whole blocks of %d of the model's %d",
                         end, first, end - 1, block, config->layers);
-    if (!keys->failed)
-        config->loop = (struct loop){first, end, laps - 1};
+    if (keys->failed)
+        return;
+    config->loop = config->residual_blocks.whole_loop = (struct loop){first, end, repeats};
+    if (counts_visits) {
+        config->blocks = config->layers -= repeats * (end - first);
+        keys->listed_loop = config->loop;
+    }
 }
 
 static void read_blocks(struct model_config *config, struct metadata *keys)
 {
     struct blocks_config *blocks = &config->residual_blocks;
     blocks->layers = metadata_int(keys, "attn_res.block_size", 1, MAX_LAYERS);
-    blocks->streams = 1 + DIVIDE_UP(config->layers, blocks->layers);
     blocks->taps = metadata_int(keys, "shortconv.l_cache", 2, MAX_TAPS);
-    if (config->architecture->loops)
+    if (config->architecture->loop != LOOP_NONE)
         read_loop(config, keys);
+    blocks->streams = 1 + DIVIDE_UP(config->layers, blocks->layers);
     config->streams = blocks->streams + (config->loop.end - config->loop.first) / blocks->layers;
     if (config->streams > MAX_STREAMS)
         metadata_reject(keys, "attn_res.block_size", "is %d, which takes %d residual streams, and Strata has %d",

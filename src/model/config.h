@@ -78,10 +78,11 @@ struct picture_config {
 
 /* With attention residuals, each block of layers adds to a residual stream of its own. */
 struct blocks_config {
-    int layers;       /* in a block; 0 without attention residuals */
-    int streams;      /* the embedding's and the blocks'. Any further ones are the loop's, for every other lap */
-    int taps;         /* of the short convolutions */
-    int message_rank; /* of the gates that let one lap hear of the last */
+    int layers;             /* in a block; 0 without attention residuals */
+    int streams;            /* the embedding's and the blocks'. Any further ones are the loop's, for every other lap */
+    int taps;               /* of the short convolutions */
+    int message_rank;       /* of the gates that let one lap hear of the last */
+    struct loop whole_loop; /* in a slice too, where it goes by the whole model's layers */
 };
 
 /* A part of a model's trunk. It may have no layers, and only the embedding or the head. */

@@ -65,7 +65,7 @@ bool leftovers_check_trunk(const struct gguf *gguf, const bool *bound, const str
             metadata_reject(&keys, "block_count", "is %d, but the file has tensor %s", blocks, tensor->name);
             return false;
         }
-        const bool is_draft = layer >= config->layers;
+        const bool is_draft = layer >= config->layers && !config->loop.repeats; /* block_count may count laps */
         const bool is_indexer_switched_off = layer >= 0 && !is_draft && has_ratios &&
                                              !config->layer[layer].block_tokens && starts_with(part, "indexer.");
         if (!is_draft && !is_indexer_switched_off)

@@ -61,7 +61,14 @@ int64_t metadata_element(struct metadata *keys, const char *key, size_t index, i
 int metadata_of_layer(struct metadata *keys, const char *key, int layer, int low, int high)
 {
     const struct gguf_value *value = metadata_find(keys, key);
-    return (int)metadata_element(keys, key, value && value->count == 1 ? 0 : (size_t)layer, low, high);
+    if (value && value->count == 1)
+        return (int)metadata_element(keys, key, 0, low, high);
+    const struct loop loop = keys->listed_loop;
+    const int number = (int)metadata_element(keys, key, loop_visit(loop, layer, 0), low, high);
+    for (int lap = 1; lap < loop_laps_of(loop, layer); lap++)
+        if (metadata_element(keys, key, loop_visit(loop, layer, lap), low, high) != number)
+            metadata_reject(keys, key, "is not the same in every lap of layer %d", layer);
+    return number;
 }
 
 static void check_uniform(struct metadata *keys, const char *key)

@@ -2,6 +2,7 @@
  * so a caller checks `failed` once. Keys are given without the architecture's prefix. */
 #pragma once
 
+#include "experts/loop.h"
 #include "format/gguf.h"
 
 struct metadata {
@@ -9,6 +10,7 @@ struct metadata {
     const char *prefix; /* NULL for keys that belong to no architecture */
     struct error *err;
     bool failed;
+    struct loop listed_loop; /* if lists have an entry for each of its visits */
 };
 
 /* NULL if absent. */

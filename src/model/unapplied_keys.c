@@ -27,7 +27,6 @@ static const struct unapplied_key architecture_keys[] = {
     {"swin_norm", ZERO, "norms after the sublayers"},
     {"rescale_every_n_layers", ZERO, "a rescaled residual"},
     {"attn_res.block_size", ZERO, "attention over earlier layers"},
-    {"num_loops", ZERO | ONE, "repeated layers"},
     {"metis.pass_count", ZERO | ONE, "repeated layers"},
     {"hrm.h_cycles", ZERO | ONE, "repeated layers"},
     {"hrm.l_cycles", ZERO | ONE, "repeated layers"},
@@ -116,8 +115,10 @@ static void check_own_ways(struct metadata *keys, const struct architecture *arc
               architecture->biased_router
                   ? (struct unapplied_key){"expert_gating_func", TWO, "a router without sigmoids"}
                   : (struct unapplied_key){"expert_gating_func", ZERO | ONE, "a router without the usual softmax"});
-    if (!architecture->loops)
+    if (architecture->loop != LOOP_BY_LAYERS)
         check_key(keys, (struct unapplied_key){"loop.count", ZERO | ONE, "repeated layers"});
+    if (!keys->listed_loop.repeats)
+        check_key(keys, (struct unapplied_key){"num_loops", ZERO | ONE, "repeated layers"});
     if (architecture->post_norms) /* Elsewhere it is the width of the n-gram table. */
         check_key(keys, (struct unapplied_key){"embedding_length_per_layer_input", ZERO, "embeddings for each layer"});
     check_activation(keys, architecture->glu.kind);

@@ -72,7 +72,7 @@ static void reject_other_forms(struct metadata *keys)
         if (flag)
             metadata_reject(keys, "is_deepstack_layers", "names layer %zu, as in Qwen3-VL, which Strata does not run",
                             i);
-    struct metadata global = {keys->gguf, "clip", keys->err, keys->failed};
+    struct metadata global = {keys->gguf, "clip", keys->err, .failed = keys->failed};
     if (gguf_integer(metadata_find(&global, "use_silu"), 0, &flag) && flag)
         metadata_reject(&global, "use_silu", "is set, but Strata's tower applies GELU");
     keys->failed = global.failed;
