@@ -215,6 +215,19 @@ def test_a_doubtful_file_can_be_asked_for_by_name(hub, pull):
     assert pull("tiny-mtp-Q4_K_M.gguf").read_bytes() == model_file(1)
 
 
+def test_unsloths_inkling_comes_in_either_layout(hub, pull, strata, settings, models, tmp_path):
+    model, name = models("inkling2_loop"), "Inkling-2-Mini-UD-Q4_K_XL.gguf"
+    copy = f"Mainline_Support/{name}_file"
+    top = Variant(model).count_visits().write(tmp_path / name).path.read_bytes() + bytes(17 << 20)
+    hub.files = {name: top, copy: model.path.read_bytes(), "mmproj-BF16.gguf": MODEL, "dspark-Inkling-Q8_0.gguf": MODEL}
+    settings |= {"XDG_CACHE_HOME": str(tmp_path)}
+    assert pull() == pull("UD-Q4_K_XL") and {file for file, _ in hub.downloads()} == {name}
+    names = [f"{REPOSITORY}:UD-Q4_K_XL", f"{REPOSITORY}:{name}_file", f"hf.co/{REPOSITORY}/blob/main/{copy}"]
+    replies = {strata("run", "-m", each, "-p", "Hi", "-n", 5, "--temp", 0, env=settings).stdout for each in names}
+    assert len(replies) == 1 and {file for file, _ in hub.downloads()} == {name, copy}
+    assert copy in strata("list", env=settings).stdout
+
+
 def test_a_model_is_preferred_with_its_ngram_table(hub, pull):
     hub.files |= {f"no-ple-{NAME}": model_file(1), f"ple-{NAME}": model_file(2)}
     pull()
@@ -256,8 +269,9 @@ def test_the_draft_sidecar_comes_with_the_model(hub, pull, model, others, expect
     assert hub.requests == []
 
 
-def test_a_model_with_a_draft_layer_needs_no_sidecar(hub, pull, models):
-    hub.files = {NAME: models("qwen4exp-odd").path.read_bytes(), "mtp-tiny-Q8_0.gguf": MODEL}
+@pytest.mark.parametrize("name", ["qwen4exp-odd", "gemma4"], ids=["has its own", "takes none"])
+def test_a_sidecar_that_is_of_no_use_stays_on_the_hub(hub, pull, models, name):
+    hub.files = {NAME: models(name).path.read_bytes(), "mtp-tiny-Q8_0.gguf": MODEL}
     pull()
     assert hub.downloads() == [(NAME, 0)]
 

@@ -7,6 +7,14 @@
 #include "base/numbers.h"
 #include "base/text.h"
 
+/* Unsloth gives it to second copies of a model, so that downloaders pass them over. */
+#define HIDDEN_ENDING ".gguf_file"
+
+bool file_name_is_gguf(const char *path)
+{
+    return path_ends_with(path, ".gguf") || path_ends_with(path, HIDDEN_ENDING);
+}
+
 bool file_name_starts_with(const char *text, const char *start)
 {
     return text_equal_caseless_within(text, start, strlen(start));
@@ -67,8 +75,10 @@ enum file_role file_name_role(const char *path)
     const char *name = path_last_part(path);
     if (path_ends_with(name, ".gguf") && text_find_caseless(name, TOWER_WORD))
         return FILE_TOWER;
-    if (!path_ends_with(name, ".gguf") || is_unused_companion(path))
+    if (!file_name_is_gguf(name) || is_unused_companion(path))
         return FILE_OTHER;
+    if (path_ends_with(name, HIDDEN_ENDING))
+        return FILE_DOUBTFUL;
     if (file_name_starts_with(name, DRAFT_SIDECAR_PREFIX))
         return FILE_DRAFT_SIDECAR;
     if (file_name_starts_with(name, NGRAM_TABLE_PREFIX))

@@ -10,7 +10,7 @@
 
 enum file_role {
     FILE_MODEL,
-    FILE_DOUBTFUL,      /* named like a drafter, but whole models have such names too */
+    FILE_DOUBTFUL,      /* named like a drafter, which whole models may be too, or like a second copy */
     FILE_DRAFT_SIDECAR, /* a model's draft (MTP) layer */
     FILE_NGRAM_TABLE,   /* of a model that was converted without it */
     FILE_TOWER,         /* a model's vision tower */
@@ -19,6 +19,8 @@ enum file_role {
 
 /* `path` is relative to a repository, or a name alone. */
 enum file_role file_name_role(const char *path);
+
+bool file_name_is_gguf(const char *path);
 
 bool file_name_starts_with(const char *text, const char *start);
 

@@ -20,7 +20,7 @@ static const char *const default_quants[] = {
 static struct path stem_of(const char *path)
 {
     struct gguf_shard_name shard;
-    const int length = gguf_parse_shard_name(path, &shard) ? shard.stem_length : (int)(strlen(path) - strlen(".gguf"));
+    const int length = gguf_parse_shard_name(path, &shard) ? shard.stem_length : (int)(strrchr(path, '.') - path);
     return path_format("%.*s", length, path);
 }
 

@@ -53,7 +53,7 @@ static const char *after_host(const char *text)
 bool hub_name_is_meant(const char *text)
 {
     return after_host(text) || strstr(text, "://") ||
-           (hub_name_is_plain(text) && (strchr(text, ':') || !path_ends_with(text, ".gguf")));
+           (hub_name_is_plain(text) && (strchr(text, ':') || !file_name_is_gguf(text)));
 }
 
 /* Any shard stands for its set, and a folder for the type after which it is named. */
@@ -71,7 +71,7 @@ static bool read_file(struct hub_name *name, const char *encoded, struct error *
     if (gguf_parse_shard_name(path, &shard))
         name->quant = path_format("%.*s-00001-of-%05d.gguf", shard.stem_length, path, shard.count);
     else
-        name->quant = path_format("%s", path_ends_with(path, ".gguf") ? path : path_last_part(path));
+        name->quant = path_format("%s", file_name_is_gguf(path) ? path : path_last_part(path));
     curl_free(path);
     return true;
 }

@@ -19,11 +19,13 @@ static const struct {
     {"ISTA-DASLab/Qwen3.8-Flash-Next-GSQ-RCO-GGUF", "unsloth/Qwen3.8-Flash-Next-GGUF"},
 };
 
+/* Gemma 4's repositories have mtp- files too, which are drafters of another kind. */
 static bool lacks_draft_layer(const char *model)
 {
     struct error ignored;
     struct gguf *gguf = gguf_open(model, &ignored);
-    bool lacks = gguf != NULL;
+    const struct architecture *architecture = gguf ? architecture_find(gguf, &ignored) : NULL;
+    bool lacks = gguf && (!architecture || architecture->draft_layer);
     for (size_t i = 0; lacks && i < gguf_tensor_count(gguf); i++)
         lacks = !strstr(gguf_tensor_at(gguf, i)->name, ".nextn.");
     gguf_close(gguf);
