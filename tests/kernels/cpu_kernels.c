@@ -5,6 +5,7 @@
 
 #include "base/numbers.h"
 #include "device/cpu/kernels.h"
+#include "format/blocks.h"
 
 /* Timing goes round this much memory, which no cache holds. */
 #define COLD_BYTES (192 * MIB)
@@ -104,7 +105,7 @@ static void check_shapes(struct harness *harness, struct product_case *product)
         {2, 32, 1},    {16, 224, 1},  {21, 640, 1}, {40, 2560, 1}, {70, 160, 1}, {33, 320, 2},          {32, 640, 3},
         {19, 77, 4},   {15, 96, 5},   {17, 192, 6}, {9, 480, 7},   {8, 2560, 8}, {11, 256, TASK_PICKS}, {67, 512, 13},
         {1, 4640, 15}, {7, 128, 1},   {18, 384, 2}, {35, 2560, 4}, {3, 8192, 1}, {3, 20480, 1},         {3, 20736, 1},
-        {13, 640, 5},  {10, 1152, 7},
+        {13, 640, 5},  {10, 1152, 7}, {9, 64, 1},   {20, 704, 1},  {12, 704, 3}, {19, 2880, 1},         {9, 2880, 4},
     };
     for (size_t s = 0; s < COUNT_OF(shapes); s++) {
         make_product(harness, product, shapes[s]);
@@ -125,7 +126,13 @@ static void check_uneven_data(struct harness *harness, struct product_case *prod
     uint8_t *moved = harness_allocate(harness, weights->rows * weights->row_bytes + 1);
     memcpy(moved, weights->data, weights->rows * weights->row_bytes);
     memset(moved + 5 * weights->row_bytes, 0, weights->row_bytes);
+    if (weights->type == QUANT_NVFP4) { /* scales that no quantiser writes */
+        moved[0] = moved[sizeof(struct block_nvfp4) + 1] = NVFP4_NAN;
+        moved[2] |= 0x80;
+    }
     product->weights.data = moved;
+    expect_right_product(harness, product, "zeros and outliers");
+    product->count = 3;
     expect_right_product(harness, product, "zeros and outliers");
 }
 
@@ -205,8 +212,12 @@ static void time_products(struct harness *harness, struct product_case *product)
     uint8_t *copies = harness_allocate(harness, COLD_BYTES);
     for (size_t i = 0; i < COUNT_OF(counts[0]); i++)
         time_product(harness, product, (struct shape){640, 2560, counts[product->kind][i]}, copies);
-    for (int i = 0; i < 3 && quant_traits(product->weights.type)->block_values < SPAN_VALUES; i++)
-        time_product(harness, product, (struct shape){2560, 640, counts[product->kind][i]}, copies);
+    /* Rows that end within a span: Qwen's, Gemma 4's and gpt-oss's. */
+    static const struct shape ragged[] = {{.rows = 2560, 640}, {.rows = 2304, 704}, {.rows = 576, 2880}};
+    for (size_t s = 0; s < COUNT_OF(ragged) && quant_traits(product->weights.type)->block_values < SPAN_VALUES; s++)
+        for (int i = 0; i < 3; i++)
+            time_product(harness, product, (struct shape){ragged[s].rows, ragged[s].cols, counts[product->kind][i]},
+                         copies);
 }
 
 static void check_product(struct harness *harness, const char *tier, struct product_case *product)

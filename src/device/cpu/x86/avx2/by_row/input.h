@@ -13,6 +13,8 @@ enum layout {
     BY_PLANES,
     /* Vector 2k + h has half h of groups 2k and 2k + 1. Quad q has both halves of groups q, q + 2, q + 4 and q + 6. */
     BY_PAIRS,
+    /* Vector 2k + p has values 8p to 8p + 7 of each half of groups 2k and 2k + 1. */
+    BY_EIGHTS,
     /* Vector 4k + p has every fourth value, from value p on, of groups 4k to 4k + 3. */
     BY_FOURTHS,
     /* Vector w has word w of every group, a group in each lane. Halves as in BY_GROUPS. */
@@ -24,7 +26,8 @@ struct arranged_span {
     vec_u32 magnitudes[SPAN_GROUPS]; /* of the codes, only for wide weights without a bias */
     vec_i16 steps, sums;             /* for each half */
     vec_f32 group_steps;
-    vec_f32 group_offsets; /* M of arithmetic.h, with minima; else what takes the codes' bias out of I */
+    vec_f32 group_offsets;  /* M of arithmetic.h, with minima; else what takes the codes' bias out of I */
+    vec_f32 second_offsets; /* with a scale for each half, that is split between the halves */
 };
 
 /* The same in both quads, or one for each. */
@@ -102,6 +105,9 @@ INLINE void arrange_span(struct lane_type type, enum layout layout, const struct
                 out->magnitudes[v] = magnitudes_of(out->codes[v]);
         } else if (layout == BY_PLANES) {
             out->codes[v] = join_eights(load_words(plane), load_words(plane + 4 * GROUP_VALUES), v % 2);
+        } else if (layout == BY_EIGHTS) {
+            const int8_t *block = span->codes + v / 2 * 2 * GROUP_VALUES;
+            out->codes[v] = join_eights(join_halves(block, block + 32), join_halves(block + 16, block + 48), v % 2);
         } else if (layout == BY_FOURTHS) {
             const int8_t *sixteen = span->codes + v / 4 * 4 * GROUP_VALUES + v % 4 * 16;
             quads[v] = pick_bytes(join_halves(sixteen, sixteen + 2 * GROUP_VALUES),
@@ -123,18 +129,22 @@ INLINE void arrange_span(struct lane_type type, enum layout layout, const struct
         out->sums = (vec_i16)part_halves(sums);
     }
     out->group_steps = to_floats((vec_u32)_mm256_cvtepi16_epi32(_mm256_castsi256_si128((__m256i)steps)));
-    out->group_offsets =
-        to_floats(short_products((vec_i16)sums, (vec_i16){0} + (int16_t)(type.has_minima ? 1 : -type.bias)));
+    const vec_i16 factors = (vec_i16){0} + (int16_t)(type.has_minima ? 1 : -type.bias);
+    out->group_offsets = to_floats(short_products((vec_i16)sums, factors));
+    if (type.scaling == SCALE_PER_HALF) {
+        out->second_offsets = to_floats(short_products((vec_i16)(sums >> 16), factors));
+        out->group_offsets -= out->second_offsets;
+    }
 }
 
 /* The scales of a span of one row. A type fills in only the fields that it has. */
 struct row_scales {
     vec_i16 sub_scales, sub_minima; /* for each half */
     uint32_t block;                 /* the f16 scale of a block of 256, and above it the minimum */
-    vec_f32 group_scales, group_minima;
+    vec_f32 group_scales, group_minima, second_scales;
 };
 
-/* `groups` is SPAN_GROUPS, or half of that where a row ends within the span. */
+/* `groups` is SPAN_GROUPS, or a smaller even number where a row ends within the span. */
 typedef struct row_scales row_scales_fn(enum quant_type type, const void *span, int groups);
 
 /* Vector v of a span's codes, in the type's layout and with its bias. A type that stores its signs apart gives

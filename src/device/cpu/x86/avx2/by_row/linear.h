@@ -45,6 +45,21 @@ INLINE struct row_scales exponent_scales(enum quant_type type, const void *span,
     return (struct row_scales){.group_scales = mxfp4_scales(exponents)};
 }
 
+/* Each block's four scales are loaded so that they arrive in their place, as in strided_shorts. */
+INLINE struct row_scales nvfp4_scales(enum quant_type type, const void *span, int groups)
+{
+    (void)type;
+    __m128i loaded[4] = {0};
+    EACH (k, groups / 2)
+        loaded[k] = _mm_loadu_si128((const void *)((const uint8_t *)span + k * (sizeof(struct block_nvfp4) - 4)));
+    const __m128i stored =
+        _mm_blend_epi32(_mm_blend_epi32(loaded[0], loaded[1], 0xa), _mm_blend_epi32(loaded[2], loaded[3], 0xa), 0xc);
+    const __m128i codes = _mm_andnot_si128(_mm_cmpeq_epi8(stored, _mm_set1_epi8(NVFP4_NAN)), stored);
+    const __m128i mask = _mm_set1_epi16(0x7f << 7);
+    return (struct row_scales){.group_scales = _mm256_cvtph_ps(_mm_slli_epi16(codes, 7) & mask) * NVFP4_SCALE_FACTOR,
+                               .second_scales = _mm256_cvtph_ps(_mm_srli_epi16(codes, 1) & mask) * NVFP4_SCALE_FACTOR};
+}
+
 INLINE struct row_scales iq4_xs_scales(enum quant_type type, const void *span, int groups)
 {
     (void)groups;
@@ -88,7 +103,7 @@ INLINE vec_u32 q2_0_codes(enum quant_type type, const void *span, int v)
 
 INLINE vec_u32 biased_levels(enum quant_type type, vec_u32 nibbles)
 {
-    const vec_u8 levels = (vec_u8)repeat_quad(type == QUANT_MXFP4 ? mxfp4_levels : iq4_levels);
+    const vec_u8 levels = (vec_u8)repeat_quad(type == QUANT_MXFP4 || type == QUANT_NVFP4 ? mxfp4_levels : iq4_levels);
     return pick_bytes((vec_u32)(levels + (uint8_t)lane_types[type].bias), nibbles);
 }
 
@@ -114,6 +129,12 @@ INLINE vec_u32 nibble_codes(enum quant_type type, const void *span, int v)
     if (type != QUANT_Q5_0 && type != QUANT_Q5_1)
         return nibbles;
     return nibbles | fifth_bits(pair_bytes(span, stride, v / 2, stride - 20), v % 2);
+}
+
+INLINE vec_u32 nvfp4_codes(enum quant_type type, const void *span, int v)
+{
+    const struct block_nvfp4 *blocks = span;
+    return biased_levels(type, byte_fields(load_words(blocks[v / 2].codes), v % 2 * 4, 4, 0));
 }
 
 INLINE vec_u32 iq4_xs_codes(enum quant_type type, const void *span, int v)

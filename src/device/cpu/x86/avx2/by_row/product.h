@@ -23,7 +23,7 @@ struct row_type {
 
 /* One span of LANES rows times one input. The lanes of each row have yet to be added. */
 struct span_sums {
-    vec_u32 products[LANES]; /* I of arithmetic.h; or the groups' terms, for a type with a scale for each group */
+    vec_u32 products[LANES]; /* I of arithmetic.h; or the groups' terms, for a type without sub-scales */
     vec_u32 minima[LANES];   /* M */
 };
 
@@ -39,8 +39,10 @@ struct row_work {
 INLINE void multiply_input(struct row_span span, int groups, const struct arranged_span *input, int lane,
                            struct span_sums *sums)
 {
-    if (lane_types[span.type].scaling == SCALE_PER_GROUP) {
-        sums->products[lane] = (vec_u32)group_terms(span, groups, input);
+    if (!has_sub_scales(lane_types[span.type])) {
+        const bool has_halves = lane_types[span.type].scaling == SCALE_PER_HALF;
+        sums->products[lane] =
+            (vec_u32)(has_halves ? halves_terms(span, groups, input) : group_terms(span, groups, input));
         return;
     }
     sums->products[lane] = block_products(span, input);
@@ -53,7 +55,7 @@ INLINE void multiply_span(struct row_type type, const void *bytes, int groups, i
 {
     const struct row_scales scales = type.scales(type.id, bytes, groups);
     struct row_span span = {type.id, type.layout, scales, bytes, type.codes, type.signs, NULL};
-    if (lane_types[type.id].scaling != SCALE_PER_GROUP)
+    if (has_sub_scales(lane_types[type.id]))
         work->scales[s][lane] = scales.block;
     if (type.is_single) {
         multiply_input(span, groups, &work->inputs[s], lane, &work->sums[s]);
@@ -63,6 +65,12 @@ INLINE void multiply_span(struct row_type type, const void *bytes, int groups, i
     unpack_all(&span, groups, unpacked);
     for (int i = s * count; i < (s + 1) * count; i++)
         multiply_input(span, groups, &work->inputs[i], lane, &work->sums[i]);
+}
+
+/* A row may end after any multiple of this. gpt-oss's end in a quarter of a span, and Gemma 4's in three quarters. */
+INLINE int least_groups(enum layout layout)
+{
+    return layout == BY_FOURTHS ? 4 : 2;
 }
 
 INLINE void multiply_row(struct row_type type, const uint8_t *row, int cols, uintptr_t ahead, int lane, int count,
@@ -75,15 +83,20 @@ INLINE void multiply_row(struct row_type type, const uint8_t *row, int cols, uin
         prefetch(ahead, span_bytes);
         multiply_span(type, type.read ? (const void *)&work->blocks[s] : row, SPAN_GROUPS, s, lane, count, work);
     }
-    if (lane_types[type.id].scaling == SCALE_PER_GROUP && cols % SPAN_VALUES != 0) {
-        prefetch(ahead, span_bytes / 2);
-        multiply_span(type, row, SPAN_GROUPS / 2, whole, lane, count, work);
+    if (has_sub_scales(lane_types[type.id]) || cols % SPAN_VALUES == 0)
+        return;
+    EACH (i, SPAN_GROUPS / least_groups(type.layout) - 1) {
+        const int groups = (i + 1) * least_groups(type.layout);
+        if (cols % SPAN_VALUES == groups * GROUP_VALUES) {
+            prefetch(ahead, span_bytes * groups / SPAN_GROUPS);
+            multiply_span(type, row, groups, whole, lane, count, work);
+        }
     }
 }
 
 INLINE vec_f32 span_values(struct lane_type type, const struct span_sums *sums, const uint32_t halves[LANES])
 {
-    if (type.scaling == SCALE_PER_GROUP)
+    if (!has_sub_scales(type))
         return (vec_f32)sum_of_each(sums->products, true);
     const vec_u32 scales = load_words(halves);
     const vec_f32 scale = from_f16(scales & 0xffff) * type.scale_factor;
@@ -131,6 +144,7 @@ INLINE void multiply_rows(struct row_type type, const struct matrix *weights, co
     X(Q5_1, 1, BY_PAIRS, leading_scales, nibble_codes, NULL, NULL)            \
     X(IQ4_NL, 3, BY_PAIRS, leading_scales, nibble_codes, NULL, NULL)          \
     X(MXFP4, 3, BY_PAIRS, exponent_scales, nibble_codes, NULL, NULL)          \
+    X(NVFP4, 3, BY_EIGHTS, nvfp4_scales, nvfp4_codes, NULL, NULL)             \
     X(Q8_0, 3, Q8_0_LAYOUT, leading_scales, q8_0_codes, NULL, NULL)           \
     X(Q2_K, 3, BY_PLANES, q2_k_scales, q2_k_codes, NULL, NULL)                \
     X(Q3_K, 4, BY_PLANES, q3_k_scales, q3_k_codes, NULL, NULL)                \
@@ -162,9 +176,10 @@ ROW_TYPES(ROW_FUNCTIONS)
 struct row_kernels {
     q8_product_fn *one, *few;
     int most_inputs;
+    enum layout layout;
 };
 
-#define ROW_ENTRY(name, most, ...) [QUANT_##name] = {one_by_##name, few_by_##name, (most) + HAS_VNNI},
+#define ROW_ENTRY(name, most, layout, ...) [QUANT_##name] = {one_by_##name, few_by_##name, (most) + HAS_VNNI, layout},
 static const struct row_kernels row_kernels[QUANT_ID_LIMIT] = {ROW_TYPES(ROW_ENTRY)};
 
 /* A row_product_fn. */
@@ -172,7 +187,7 @@ INLINE bool row_product(const struct matrix *weights, const struct read_ahead *a
                         const struct q8_span *const *inputs, float *const *outputs, int count)
 {
     const struct row_kernels *kernels = &row_kernels[weights->type];
-    if (count > kernels->most_inputs || weights->cols % (SPAN_VALUES / 2) != 0 ||
+    if (count > kernels->most_inputs || weights->cols % (least_groups(kernels->layout) * GROUP_VALUES) != 0 ||
         count * span_count(weights->cols) > MAX_SPANS)
         return false;
     (count == 1 ? kernels->one : kernels->few)(weights, ahead, inputs, outputs, count);

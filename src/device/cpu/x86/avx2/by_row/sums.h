@@ -146,6 +146,9 @@ INLINE vec_u32 block_products(struct row_span span, const struct arranged_span *
     return totals[0] + (vec_u32)((vec_i32)totals[1] >> shift);
 }
 
+/* For reorder, where the first quad has the even groups. */
+#define FROM_PAIRS ((vec_u32){0, 4, 1, 5, 2, 6, 3, 7})
+
 /* Lane g is the sum of the lanes that belong to group g. */
 INLINE vec_u32 dots_of_groups(enum layout layout, const vec_u32 runs[SPAN_GROUPS])
 {
@@ -154,7 +157,7 @@ INLINE vec_u32 dots_of_groups(enum layout layout, const vec_u32 runs[SPAN_GROUPS
     const vec_u32 first = fold(runs[0], runs[1], false);
     if (layout == BY_FOURTHS)
         return join_quads((__m256i)first);
-    return reorder(fold(first, fold(runs[2], runs[3], false), false), (vec_u32){0, 4, 1, 5, 2, 6, 3, 7});
+    return reorder(fold(first, fold(runs[2], runs[3], false), false), FROM_PAIRS);
 }
 
 /* Each group's term, for the other types. A group's I has at most 24 bits, so floats hold it exactly. */
@@ -169,4 +172,20 @@ INLINE vec_f32 group_terms(struct row_span span, int groups, const struct arrang
         type.bias ? multiply_add(dots, input->group_steps, input->group_offsets) : dots * input->group_steps;
     const vec_f32 terms = span.scales.group_scales * products;
     return type.has_minima ? multiply_add(span.scales.group_minima, input->group_offsets, terms) : terms;
+}
+
+/* The same for a type with a scale for each half, which lies BY_EIGHTS. A lane's dot product fits in 16 bits. */
+INLINE vec_f32 halves_terms(struct row_span span, int groups, const struct arranged_span *input)
+{
+    vec_u32 runs[SPAN_GROUPS / 2] = {0};
+    EACH (r, groups / 2)
+        runs[r] = run_dots(span, input, r);
+    vec_f32 dots[2]; /* of the halves of four groups, with the even groups in the first quad */
+    EACH (k, 2)
+        dots[k] = to_floats(short_products((vec_i16)_mm256_packs_epi32((__m256i)runs[2 * k], (__m256i)runs[2 * k + 1]),
+                                           (vec_i16){0} + 1));
+    const vec_f32 first = (vec_f32)reorder((vec_u32)_mm256_shuffle_ps(dots[0], dots[1], 0x88), FROM_PAIRS),
+                  second = (vec_f32)reorder((vec_u32)_mm256_shuffle_ps(dots[0], dots[1], 0xdd), FROM_PAIRS);
+    return multiply_add(span.scales.second_scales, multiply_add(second, input->group_steps, input->second_offsets),
+                        span.scales.group_scales * multiply_add(first, input->group_steps, input->group_offsets));
 }
