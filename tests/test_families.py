@@ -126,7 +126,8 @@ def test_a_file_that_counts_visits_is_the_same_model(device, models, tmp_path, n
     split = device.split(*(int(variant.get(key)) for key in (".loop.core_start", ".loop.core_end")))
     expected = device.logits(model, tokens, "--step", 12)
     assert all(same_bits(each.logits(unsloths, tokens, "--step", 12), expected) for each in (device, split))
-    assert len({plan_row(device("plan", each, "--ctx", 64).stdout, "experts") for each in (model, unsloths)}) == 1
+    plans = [device("plan", each, "--ctx", 64).stdout for each in (model, unsloths)]
+    assert len({plan_row(plan, "experts" if device.name == "cpu" else "expert cache") for plan in plans}) == 1
 
 
 @pytest.mark.parametrize(
