@@ -34,6 +34,7 @@ def variants(name: str, case: Case) -> dict[str, Case]:
         f"{name}-draft-0": with_drafts(case, 0),
         f"{name}-batch": batch,
         f"{name}-batch-75": replace(batch, acceptance=0.75),
+        f"{name}-batch-16": replace(batch, flags=f"{case.flags} --batch 16", clients=16),
         f"{name}-alone": replace(case, flags=f"{case.flags} --batch 1", prompts=(512,)),
         f"{name}-agents": replace(case, prompts=(512,), crowd=16, against=f"{name}-alone"),
     }
@@ -80,8 +81,6 @@ CASES = {
     "tiny-small": Case(TINY, "--ctx 32768", multiprocessors=48, against="tiny"),
     "tiny-cold": Case(TINY, "--ctx 32768", ram=8 * GIB, ngram_rows=2000, against="tiny"),
 }
-CASES |= variants("flash", CASES["flash"]) | variants("35b-resident", CASES["35b-resident"])
-CASES |= {
-    f"{name}-draft-75": with_drafts(CASES[name], 0.75)
-    for name in ("flash-small", "qwen4", "qwen4-resident", "qwen4-small")
-}
+for name in ("flash", "35b-resident", "qwen4-resident"):
+    CASES |= variants(name, CASES[name])
+CASES |= {f"{name}-draft-75": with_drafts(CASES[name], 0.75) for name in ("flash-small", "qwen4", "qwen4-small")}

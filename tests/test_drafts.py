@@ -42,15 +42,16 @@ def walk(device, model, batch, *options):
 @pytest.mark.parametrize(
     ("device", "name", "batch", "kv"),
     [
-        ("cpu", "qwen4exp-odd", 8, "f16"),
+        ("cpu", "qwen4exp-odd", 16, "f16"),
         ("cpu", "qwen4exp", 3, "q4_0"),
         ("cpu", "qwen35moe", 1, "q8_0"),
         ("cpu", "granitemoe", 4, "f16"),
         ("cpu_split", "qwen4exp-odd", 4, "f16"),
         ("gpu", "qwen35moe", 2, "q8_0"),
+        ("gpu", "qwen3moe", 16, "f16"),
         ("gpu_split", "qwen35moe", 3, "f16"),
         pytest.param("gpu", "qwen4exp-odd", 3, "f16", marks=pytest.mark.full),
-        pytest.param("gpu", "qwen4exp", 4, "q4_0", marks=pytest.mark.full),
+        pytest.param("gpu", "qwen4exp", 16, "q4_0", marks=pytest.mark.full),
         pytest.param("gpu", "granitemoe", 8, "f16", marks=pytest.mark.full),
     ],
     indirect=["device"],

@@ -66,7 +66,7 @@ static bool write_all(struct dump *dump, int wanted_step, struct error *err)
                          gguf_path(info->gguf));
     const size_t total = dump->prompt.tokens.count - dump->draft;
     const size_t step = wanted_step == OPTION_AUTO ? total : (size_t)wanted_step;
-    dump->kind = wanted_step != OPTION_AUTO && wanted_step <= MAX_DECODE_ROWS ? STEP_DECODE : STEP_PREFILL;
+    dump->kind = wanted_step != OPTION_AUTO && wanted_step <= MAX_LONE_ROWS ? STEP_DECODE : STEP_PREFILL;
     if (dump->sublayers_file.path) {
         dump->sublayers = malloc(sublayer_bytes(info, MIN(step, (size_t)MAX(info->chunk, LEAST_STEP_ROWS))));
         if (!dump->sublayers)
@@ -88,7 +88,7 @@ static bool write_all(struct dump *dump, int wanted_step, struct error *err)
 static bool open_engine(struct dump *dump, struct options *options, struct error *err)
 {
     const size_t most_tokens = dump->prompt.tokens.count + dump->prompt.images.count * (size_t)options->image_tokens;
-    if (options->engine.prefill == OPTION_AUTO && options->logits.step > MAX_DECODE_ROWS)
+    if (options->engine.prefill == OPTION_AUTO && options->logits.step > MAX_LONE_ROWS)
         options->engine.prefill = (int)MIN((size_t)MIN(options->logits.step, LARGEST_CHUNK), most_tokens);
     options->engine.spec = options->logits.draft ? 2 : 1;
     options->engine.batch = 1;

@@ -41,7 +41,7 @@
 #define FLOAT_CHAINS 64 /* the a[j] above */
 
 /* The most rows of a decode step. Static assertions stand wherever a type, a mask or a block of threads limits it. */
-#define MAX_DECODE_ROWS 8
+#define MAX_DECODE_ROWS 16
 
 /* 256 activations in int8: value i is scale * steps[i / 32] * codes[i]. The integer steps give nearly the accuracy of
  * a float scale for each group, while a block of 256 weights still needs only one conversion to float. */

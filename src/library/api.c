@@ -229,7 +229,7 @@ static bool feed(struct strata *model, size_t held, struct api_prompt *prompt)
         prompt->pictures.items[i].position += held;
     model->fed_rows = 0;
     scheduler_release_idle(model->scheduler, model->sequence);
-    const enum step_kind kind = count <= MAX_DECODE_ROWS ? STEP_DECODE : STEP_PREFILL;
+    const enum step_kind kind = count <= MAX_LONE_ROWS ? STEP_DECODE : STEP_PREFILL;
     int rows = 0;
     for (size_t done = 0; done < count; done += (size_t)rows) {
         rows = (int)(engine_passage_end(model->engine, model->sequence, held + count) - held - done);

@@ -6,7 +6,7 @@
 #include "stage/stage.h"
 
 #define PROTOCOL_MAGIC "SLNK"
-#define PROTOCOL_VERSION 6
+#define PROTOCOL_VERSION 7
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are sent as they lie in memory");
 
@@ -91,6 +91,6 @@ struct summary {
     struct kv_capacity capacity;
 };
 
-_Static_assert(sizeof(struct packet_header) == 24 && sizeof(struct greeting) == 480 && sizeof(struct rpc) == 156 &&
+_Static_assert(sizeof(struct packet_header) == 24 && sizeof(struct greeting) == 480 && sizeof(struct rpc) == 252 &&
                    sizeof(struct summary) == 104 && sizeof(struct stage_report) == 72,
                "a change of these needs a new PROTOCOL_VERSION");

@@ -94,7 +94,7 @@ static double begin_reply(struct engine *engine, struct active_request *active, 
 static int replay_reply(struct engine *engine, struct active_request *active, struct error *err)
 {
     size_t *done = &active->prefill.done;
-    const size_t left = active->replay.count - *done, rows = MIN(left, MAX_DECODE_ROWS);
+    const size_t left = active->replay.count - *done, rows = MIN(left, MAX_LONE_ROWS);
     const struct batch batch = batch_of(active->sequence, active->replay.ids + *done, rows, left - rows);
     if (!engine_decode(engine, &batch, err))
         return 0;

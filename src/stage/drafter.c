@@ -130,7 +130,7 @@ static bool follow_chunk(struct local_stage *stage, struct error *err)
     if (step->kind == STEP_DECODE || first >= end)
         return true;
     stage->drafter.followed = end;
-    if (end - first <= MAX_DECODE_ROWS) {
+    if (end - first <= MAX_LONE_ROWS) {
         struct batch batch = {0};
         add_step_rows(stage, &batch, 0, first, end, step->tokens[0][end]);
         return follow_rows(stage, &batch, err);

@@ -7,14 +7,6 @@
 /* The blocks of a launch that find nothing to do cost little up to here. */
 #define NEAR_POSITIONS 32768
 
-/* What tells one graph from another. */
-struct graph_shape {
-    enum graph_kind kind;
-    int rows;
-    bool is_shared;
-    enum graph_reach reach;
-};
-
 static void queue_trunk_and_head(struct local_stage *stage, const struct pass *pass)
 {
     stage_queue_trunk(stage, pass);
@@ -112,11 +104,27 @@ static void stage_rows(struct local_stage *stage, enum graph_kind kind, const st
         rows->states[i] = kv_cache_state(&stage->kv, batch->segments[i].sequence);
 }
 
+/* Records it if need be. */
+static struct gpu_graph *find_graph(struct local_stage *stage, struct graph_shape shape, struct error *err)
+{
+    struct gpu *gpu = stage->devices.gpu;
+    struct graph_shelf *shelf = &stage->graphs.shelves[shape.kind == GRAPH_VERIFY ? GRAPH_DECODE : shape.kind];
+    struct gpu_graph *evicted, **graph = graph_shelf_find(shelf, shape, &evicted);
+    gpu_graph_destroy(gpu, evicted);
+    if (!*graph) {
+        gpu_record_begin(gpu);
+        queue_graph(stage, shape);
+        *graph = gpu_record_end(gpu, err);
+    }
+    return *graph;
+}
+
 bool stage_launch(struct local_stage *stage, enum graph_kind kind, const struct batch *batch, struct error *err)
 {
     struct gpu *gpu = stage->devices.gpu;
     const int rows = batch->rows;
-    const struct graph_shape shape = {kind, rows, batch->count > 1, find_reach(stage, kind, batch)};
+    const struct graph_shape shape = {kind, rows, batch->count > 1, find_reach(stage, kind, batch),
+                                      kind == GRAPH_DRAFT ? stage->drafter.head_size : SHORTLIST_WHOLE};
     stage_rows(stage, kind, batch);
     profile_count_step(stage, kind, batch, rows);
     if (!gpu) {
@@ -129,23 +137,17 @@ bool stage_launch(struct local_stage *stage, enum graph_kind kind, const struct 
         queue_graph(stage, shape);
         return decode_serve(stage->offload->decodes, layers, rows, err);
     }
-    const enum shortlist_size head = kind == GRAPH_DRAFT ? stage->drafter.head_size : SHORTLIST_WHOLE;
-    struct gpu_graph **graph = &stage->graphs.recorded[kind][rows - 1][shape.is_shared][shape.reach][head];
-    if (!*graph) {
-        gpu_record_begin(gpu);
-        queue_graph(stage, shape);
-        *graph = gpu_record_end(gpu, err);
-        if (!*graph)
-            return false;
-    }
+    struct gpu_graph *graph = find_graph(stage, shape, err);
+    if (!graph)
+        return false;
     if (runs_in_background(stage, kind)) {
-        gpu_graph_launch(gpu, *graph, QUEUE_COMMIT);
+        gpu_graph_launch(gpu, graph, QUEUE_COMMIT);
         gpu_fence_mark(gpu, stage->graphs.committed, QUEUE_COMMIT);
         return true;
     }
     if (layers.end)
         decode_prepare(stage->offload->decodes, layers, rows);
-    gpu_graph_launch(gpu, *graph, QUEUE_MAIN);
+    gpu_graph_launch(gpu, graph, QUEUE_MAIN);
     return !layers.end || decode_serve(stage->offload->decodes, layers, rows, err);
 }
 
@@ -161,10 +163,7 @@ bool stage_await(struct local_stage *stage, struct error *err)
 void stage_forget_graphs(struct local_stage *stage)
 {
     for (int kind = 0; kind < GRAPH_KINDS; kind++)
-        for (int i = 0; i < MAX_DECODE_ROWS; i++)
-            for (int is_shared = 0; is_shared < 2; is_shared++)
-                for (int reach = 0; reach < GRAPH_REACHES; reach++)
-                    for (int head = 0; head < SHORTLIST_SIZES; head++)
-                        gpu_graph_destroy(stage->devices.gpu, stage->graphs.recorded[kind][i][is_shared][reach][head]);
-    memset(stage->graphs.recorded, 0, sizeof stage->graphs.recorded);
+        for (int i = 0; i < SHELF_GRAPHS; i++)
+            gpu_graph_destroy(stage->devices.gpu, stage->graphs.shelves[kind].graphs[i].graph);
+    memset(stage->graphs.shelves, 0, sizeof stage->graphs.shelves);
 }

@@ -6,29 +6,12 @@
 #include "device/cuda/transfer.h"
 #include "experts/chunk_service.h"
 #include "experts/decode_service.h"
+#include "stage/graph_shelf.h"
 #include "stage/inputs.h"
 #include "stage/kv_cache.h"
 #include "stage/local.h"
 #include "stage/profile.h"
 #include "stage/shortlist.h"
-
-/* What a decode step, or the work after it, replays. The CPU runs the same operations without recording them. */
-enum graph_kind {
-    GRAPH_DECODE,
-    GRAPH_VERIFY, /* a tentative decode step */
-    GRAPH_COMMIT,
-    GRAPH_FOLLOW, /* only fills the draft layer's KV cache */
-    GRAPH_DRAFT,  /* the draft layer and its head */
-    GRAPH_KINDS,
-};
-
-/* How far the sequences of a graph's step reach. What only long ones need costs the others nothing. */
-enum graph_reach {
-    REACH_NEAR,   /* the indexer's launches are sized for NEAR_POSITIONS */
-    REACH_FAR,    /* and here for the whole context */
-    REACH_CACHED, /* likewise, and sparse attention goes through the block cache */
-    GRAPH_REACHES,
-};
 
 /* All that changes between the replays of a graph. */
 struct graph_rows {
@@ -38,9 +21,8 @@ struct graph_rows {
 };
 
 struct graphs {
-    /* By rows - 1, by whether they are of several sequences, by reach, and by the size of a draft's head. Each is
-     * recorded when first needed. */
-    struct gpu_graph *recorded[GRAPH_KINDS][MAX_DECODE_ROWS][2][GRAPH_REACHES][SHORTLIST_SIZES];
+    /* Only the trunk's graphs are large, so its two kinds share one shelf. Every other kind has its own. */
+    struct graph_shelf shelves[GRAPH_KINDS];
 
     /* Their buffers, on the device. */
     struct workspace workspace;

@@ -51,7 +51,7 @@ bool stage_has_step(const struct local_stage *stage)
 /* The head always runs on a few rows, as in a decode step, so a chunk needs no room for all its logits. */
 static bool run_head(struct local_stage *stage, int first, struct error *err)
 {
-    const int count = MIN(stage->last.batch.rows - first, MAX_DECODE_ROWS);
+    const int count = MIN(stage->last.batch.rows - first, MAX_LONE_ROWS);
     const struct pass pass = stage_decode_pass(stage, count);
     float *residual = stage->last.space->residual + (size_t)first * config_residual_width(&stage->model->config);
     stage->logits.count = 0;

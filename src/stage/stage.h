@@ -20,7 +20,10 @@ static inline unsigned all_sequences(int count)
 
 /* The most tokens that speculative decoding guesses for a sequence in one step. */
 #define MAX_DRAFT_TOKENS 7
-_Static_assert(1 + MAX_DRAFT_TOKENS <= MAX_DECODE_ROWS, "a token and its drafts are verified in one decode step");
+
+/* So a lone sequence's decode steps have at most these rows, and more are a prompt. */
+#define MAX_LONE_ROWS (1 + MAX_DRAFT_TOKENS)
+_Static_assert(MAX_LONE_ROWS <= MAX_DECODE_ROWS, "a token and its drafts are verified in one decode step");
 
 /* Whatever its plan says, a stage takes a step of this many rows: a decode step, or a tile of the delta rule. */
 #define LEAST_STEP_ROWS DELTA_TILE_ROWS

@@ -219,8 +219,7 @@ static struct expert_jobs *list_jobs(struct harness *harness, const struct step 
             job++;
         jobs->count += !job->slot;
         job->slot = slot;
-        job->picks |= (uint64_t)pick << 8 * job->pick_count;
-        job->rows |= (uint64_t)(pick / shape->used) << 8 * job->pick_count++;
+        job->picks[job->pick_count++] = (struct job_pick){(uint16_t)pick, (uint16_t)(pick / shape->used)};
     }
     return jobs;
 }
@@ -442,6 +441,12 @@ static void check_shapes(struct bench *bench)
     if (harness_begin(bench->harness, "gpu/multiply/wide_decode_step")) {
         const struct dense_sizes sizes = {288, {{QUANT_Q8_0, 20}, {QUANT_F16, 9}}};
         check_gpu_multiply(bench, &sizes, (struct step){.rows = 2 * MAX_DECODE_ROWS + 1});
+        bench_end(bench);
+    }
+    if (harness_begin(bench->harness, "gpu/multiply/head_of_many_rows")) {
+        const int filling = 2 * CHUNK_BLOCKS * gpu_limits(bench->gpu)->multiprocessors * CHUNK_TILE_ROWS;
+        const struct dense_sizes sizes = {256, {{QUANT_Q6_K, filling + 3}, {QUANT_Q6_K, 5}}};
+        check_gpu_multiply(bench, &sizes, (struct step){.rows = DECODE_ROWS_AT_ONCE + 1});
         bench_end(bench);
     }
     if (harness_begin(bench->harness, "gpu/multiply/many_batches")) {

@@ -116,8 +116,10 @@ static void time_decode_experts(struct bench *bench, const struct expert_sizes *
     struct expert_jobs *jobs = harness_allocate(bench->harness, calls * sizeof *jobs);
     for (int i = 0; i < experts; i++) {
         jobs[i / picks].count = picks;
-        jobs[i / picks].list[i % picks] = (struct expert_job){
-            .slot = memory + i * slot_bytes, .picks = i % picks, .rows = i % picks / sizes->used, .pick_count = 1};
+        jobs[i / picks].list[i % picks] =
+            (struct expert_job){.slot = memory + i * slot_bytes,
+                                .pick_count = 1,
+                                .picks = {{(uint16_t)(i % picks), (uint16_t)(i % picks / sizes->used)}}};
     }
     op.jobs = bench_buffer(bench, jobs, calls * sizeof *jobs);
 
@@ -168,10 +170,9 @@ static void time_chunk_experts(struct bench *bench, const struct expert_sizes *s
 
 static void time_dense_sizes(struct bench *bench, const struct dense_sizes *sizes)
 {
-    static const struct step steps[] = {{STEP_DECODE, .rows = 1},
-                                        {STEP_DECODE, .rows = 4},
-                                        {STEP_PREFILL, .rows = 64},
-                                        {STEP_PREFILL, .rows = 512},
+    static const struct step steps[] = {{STEP_DECODE, .rows = 1},    {STEP_DECODE, .rows = 4},
+                                        {STEP_DECODE, .rows = 8},    {STEP_DECODE, .rows = MAX_DECODE_ROWS},
+                                        {STEP_PREFILL, .rows = 64},  {STEP_PREFILL, .rows = 512},
                                         {STEP_PREFILL, .rows = 2048}};
     const int rows = sizes->matrices[0].rows;
     for (size_t i = 0; i < COUNT_OF(steps); i++) {

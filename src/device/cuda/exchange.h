@@ -62,7 +62,7 @@ struct layer_post {
     int32_t chosen[MAX_DECODE_PICKS];
     uint32_t has_input[MAX_DECODE_ROWS];
     uint32_t fetch_nanoseconds;
-    uint32_t gap_before[7];
+    uint32_t gap_before[15];
     union order orders[MAX_DECODE_PICKS];
     uint64_t sources[MAX_DECODE_PICKS]; /* of the experts that are to cross the link */
     union division divided;             /* pending as an order is */

@@ -4,24 +4,20 @@
 #include "device/operations.h"
 
 #define MAX_DECODE_PICKS (MAX_DECODE_ROWS * MAX_USED_EXPERTS)
-static_assert(MAX_DECODE_PICKS <= UINT8_MAX + 1, "expert_job.picks holds the number of a pick in a byte");
 
 /* One expert and all the picks that chose it, in rising order. */
 struct expert_job {
     uint8_t *slot;
     const uint8_t *sources[EXPERT_PARTS]; /* in host memory, to be copied to the slot; NULL if that holds the expert */
-    uint64_t picks, rows;                 /* a byte for each pick */
-    int pick_count;
 
     /* Of a divided expert: so many of its first hidden values come from the CPU, and their weights are not copied. */
     int cpu_rows;
-};
-static_assert(MAX_DECODE_ROWS <= sizeof(uint64_t), "expert_job has a byte for each of its picks");
 
-ANY_DEVICE int byte_in(uint64_t bytes, int index)
-{
-    return (int)(bytes >> 8 * index & UINT8_MAX);
-}
+    int pick_count;
+    struct job_pick {
+        uint16_t number, row;
+    } picks[MAX_DECODE_ROWS];
+};
 
 /* A divided expert's cpu_rows are a multiple of this, or all its rows. */
 #define DIVISION_ROWS 16

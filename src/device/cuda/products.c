@@ -227,12 +227,22 @@ void cuda_multiply_and_mix(struct gpu *gpu, const struct step *step, const struc
     multiply_batches(gpu, step, &job);
 }
 
+/* A decode kernel unpacks its weights again for every DECODE_ROWS_AT_ONCE. The tensor cores give the same bits, and are
+ * faster beyond that for a matrix that fills the card several times over, such as the head. */
+static bool prefers_tensor_cores(const struct gpu *gpu, const struct step *step, const struct matrix *weights)
+{
+    return step->rows > DECODE_ROWS_AT_ONCE && !step->exact && !quant_is_float(weights->type) &&
+           weights->rows >= 2 * resident_blocks(gpu) * CHUNK_TILE_ROWS;
+}
+
 void cuda_multiply(struct device *device, const struct step *step, const struct multiply_op *op)
 {
     struct gpu *gpu = gpu_of(device);
     struct multiply_op tiled = {.input = op->input, .block_starts = op->block_starts}, batched = tiled;
     for (int i = 0; i < op->count; i++) {
-        const bool is_tiled = product_suits_decode(gpu, step, &op->products[i].weights, &op->input);
+        const struct matrix *weights = &op->products[i].weights;
+        const bool is_tiled =
+            product_suits_decode(gpu, step, weights, &op->input) && !prefers_tensor_cores(gpu, step, weights);
         struct multiply_op *list = is_tiled ? &tiled : &batched;
         list->products[list->count++] = op->products[i];
     }

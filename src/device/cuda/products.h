@@ -12,6 +12,7 @@
 #define TEAM_LANES SPAN_GROUPS
 #define FLOAT_TEAM_LANES (2 * TEAM_LANES)
 #define DECODE_MAX_THREADS 512
+#define DECODE_ROWS_AT_ONCE 4 /* at most, share one unpacking of the weights */
 #define COPY_BYTES 16
 
 /* Only the plain kernel reads float rows that are not aligned vectors of this length. */

@@ -9,7 +9,7 @@
 /* The GPU's page tables take 8 bytes for each 4 KiB of page-locked RAM. */
 #define PINNED_BYTES_PER_TABLE_BYTE 512
 
-/* Graphs of every decode step size take about as much as the context for this many layers. */
+/* The graphs that a stage keeps take about as much as the context for this many layers. */
 #define LAYERS_PER_CONTEXT 200
 
 /* The KV cache leaves at least this part of the arena to experts and loans, unless --ctx asks for more. */

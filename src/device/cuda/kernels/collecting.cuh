@@ -33,7 +33,7 @@ DEVICE void collect_results(const exchange_op &op)
     };
     const size_t width = op.experts.input.width, inner = op.experts.shape.parts[EXPERT_DOWN].cols;
     for (int i = 0; divided && i < divided->pick_count; i++)
-        take(op.experts.hidden + byte_in(divided->picks, i) * inner, op.mailbox.hidden + (cpu_picks + i) * inner,
+        take(op.experts.hidden + divided->picks[i].number * inner, op.mailbox.hidden + (cpu_picks + i) * inner,
              divided->cpu_rows);
     for (int row = 0; row < op.rows; row++) {
         for (uint32_t ranks = op.state->cpu_ranks[row]; ranks; ranks &= ranks - 1) {

@@ -18,7 +18,7 @@ DEVICE tile_inputs activate_in_block(uint8_t *shared, const decode_multiply &job
                 values[first + i * threads] = gates[i];
     }
     __syncthreads();
-    return quantize_in_block((q8_span *)(values + t.cols), {values, nullptr, 1, 0}, t);
+    return quantize_in_block((q8_span *)(values + t.cols), {values, nullptr, 1, 0, 1}, t);
 }
 
 template <int at_once, bool activates = false> DEVICE void multiply_decode(const decode_multiply &job, int count)
@@ -35,7 +35,7 @@ template <int at_once, bool activates = false> DEVICE void multiply_decode(const
     const ptrdiff_t shift = (ptrdiff_t)(stored_row(&job.op, first_row) - first_row) * product.weights.row_bytes;
     const tile t = start_tile(shared, product.weights, product.weights.data + shift, job.tilings[index], tile_index);
     multiply_tile<at_once>(t, activates ? activate_in_block(shared, job, t)
-                                        : tile_inputs{job.op.input.values, job.op.input.spans, count, ROWS_IN_ORDER});
+                                        : tile_inputs{job.op.input.values, job.op.input.spans, count, 0, 1});
     for_own_results(t, count, [&](int input, int row) {
         const float total = row_total(t, input, row);
         product.output[(size_t)input * product.weights.rows + t.first_row + row] =
@@ -55,7 +55,7 @@ EARLY_KERNEL(multiply_row_pairs, REGISTERS_FOR(PAIRS_THREADS), const decode_mult
 
 EARLY_KERNEL(multiply_few_rows, REGISTERS_FOR(FEW_ROWS_THREADS), const decode_multiply &job)
 {
-    multiply_decode<4>(job, job.inputs);
+    multiply_decode<DECODE_ROWS_AT_ONCE>(job, job.inputs);
 }
 
 EARLY_KERNEL(multiply_activated, TWO_BLOCKS_OF(DECODE_MAX_THREADS), const decode_multiply &job)

@@ -20,19 +20,17 @@ struct tile {
     float *values; /* [inputs][spans][rows + 1], as in struct tiling */
 };
 
-/* Input i is row byte_in(rows, i) of these. */
+/* Input i is row first + i * stride of these. */
 struct tile_inputs {
     const float *values;
     const q8_span *spans;
-    int count;
-    uint64_t rows;
+    int count, first, stride;
 };
-#define ROWS_IN_ORDER 0x0706050403020100ULL
 
 /* Inputs past the last repeat it. */
 DEVICE int row_of(const tile_inputs &inputs, int input)
 {
-    return byte_in(inputs.rows, min(input, inputs.count - 1));
+    return inputs.first + min(input, inputs.count - 1) * inputs.stride;
 }
 
 /* A thread's share of a tile: one span of rows first_row, first_row + sweep... An idle team starts past the end. */
@@ -305,7 +303,7 @@ DEVICE tile_inputs quantize_in_block(q8_span *spans, const tile_inputs &inputs, 
         quantize_span(&spans[i], values);
     }
     __syncthreads();
-    return {nullptr, spans, inputs.count, ROWS_IN_ORDER};
+    return {nullptr, spans, inputs.count, 0, 1};
 }
 
 /* Calls store(input, row) for each result of the tile, after the barrier that completes its values. */

@@ -19,6 +19,23 @@ DEVICE uint8_t *slot_at(const exchange_op &op, int32_t place)
     return place == PLACE_ABSENT ? nullptr : op.arena + (size_t)place * PLACE_BYTES;
 }
 
+/* Where a job finds its weights. */
+struct job_weights {
+    uint8_t *slot;
+    const uint8_t *sources[EXPERT_PARTS];
+    int cpu_rows;
+};
+
+DEVICE void store_job(expert_job &job, const job_weights &weights, int pick_count)
+{
+    job.slot = weights.slot;
+#pragma unroll
+    for (int part = 0; part < EXPERT_PARTS; part++)
+        job.sources[part] = weights.sources[part];
+    job.cpu_rows = weights.cpu_rows;
+    job.pick_count = pick_count;
+}
+
 DEVICE void post_input(const exchange_op &op, size_t row)
 {
     const activations &from = op.experts.input, &to = op.mailbox.input;
@@ -51,32 +68,31 @@ EARLY_KERNEL(route_and_post, WARP_LANES, const exchange_op &op)
         place = places[expert];
     });
     const int pick = (int)blockIdx.x * op.route.used + lane_index();
-    if (lane_index() < op.route.used)
-        op.state->jobs.list[pick] = {slot_at(op, place), {}, (uint64_t)pick, blockIdx.x, 1, 0};
+    if (lane_index() < op.route.used) {
+        expert_job &job = op.state->jobs.list[pick];
+        store_job(job, {slot_at(op, place), {}, 0}, 1);
+        job.picks[0] = {(uint16_t)pick, (uint16_t)blockIdx.x};
+    }
     if (pick == 0)
         op.state->jobs.fetched = 0, op.state->jobs.count = op.rows * op.route.used;
 }
 
-/* All the picks of an expert go to the job of the first. The others get none. */
-DEVICE void gather_picks(expert_job &job, const exchange_op &op, const int32_t *chosen, int pick)
+/* Calls visit(number, row) for each pick of an expert, in order. */
+template <typename Visit>
+DEVICE void for_picks_of(int expert, const exchange_op &op, const int32_t *chosen, Visit visit)
 {
-    const int expert = chosen[pick];
     for (int row = 0, first = 0; row < op.rows; row++, first += op.route.used) {
         int found = -1;
 #pragma unroll 4
         for (int other = first; other < first + op.route.used; other++)
             found = chosen[other] == expert ? other : found;
-        if (found < 0)
-            continue;
-        if (found < pick)
-            return;
-        job.picks |= (uint64_t)found << 8 * job.pick_count;
-        job.rows |= (uint64_t)row << 8 * job.pick_count++;
+        if (found >= 0)
+            visit(found, row);
     }
 }
 
 /* Gives a missed pick's job its slot and sources, if it crosses the link. Returns whether it is the CPU's instead. */
-DEVICE bool take_order(expert_job &job, const exchange_op &op, int pick, int expert)
+DEVICE bool take_order(job_weights &job, const exchange_op &op, int pick, int expert)
 {
     /* The words are asked for at once, so that they take one round trip. */
     order mine;
@@ -113,7 +129,7 @@ KERNEL(take_orders, MAX_DECODE_PICKS, const exchange_op &op)
     __shared__ int fetched, cached;
     expert_jobs &jobs = op.state->jobs;
     const int pick = (int)threadIdx.x, picks = op.rows * op.route.used;
-    expert_job job = {pick < picks ? jobs.list[pick].slot : nullptr, {}, 0, 0, 0, 0};
+    job_weights job = {pick < picks ? jobs.list[pick].slot : nullptr, {}, 0};
     chosen[pick] = pick < picks ? op.route.experts[pick] : -1;
     if (pick < MAX_DECODE_ROWS)
         cpu_ranks[pick] = 0;
@@ -121,16 +137,24 @@ KERNEL(take_orders, MAX_DECODE_PICKS, const exchange_op &op)
         fetched = cached = 0;
     __syncthreads();
 
+    /* An expert's job is that of its first pick. */
+    int first = pick;
     if (pick < picks)
-        gather_picks(job, op, chosen, pick);
+        for_picks_of(chosen[pick], op, chosen, [&](int number, int) { first = min(first, number); });
     const bool missed = pick < picks && !job.slot;
     if (missed && op.post && take_order(job, op, pick, chosen[pick]))
         atomicOr(&cpu_ranks[pick / op.route.used], 1U << pick % op.route.used);
-    const bool is_job = job.slot && job.pick_count, fetches = job.sources[0] != nullptr;
+    const bool is_job = job.slot && first == pick, fetches = job.sources[0] != nullptr;
     const int index = is_job ? atomicAdd(fetches ? &fetched : &cached, 1) : 0;
     const bool has_misses = __syncthreads_or(missed);
-    if (is_job)
-        jobs.list[fetches ? index : fetched + index] = job;
+    if (is_job) {
+        expert_job &stored = jobs.list[fetches ? index : fetched + index];
+        int count = 0;
+        for_picks_of(chosen[pick], op, chosen, [&](int number, int row) {
+            stored.picks[count++] = {(uint16_t)number, (uint16_t)row};
+        });
+        store_job(stored, job, count);
+    }
     if (pick < MAX_DECODE_ROWS)
         op.state->cpu_ranks[pick] = cpu_ranks[pick];
     if (pick == 0) {

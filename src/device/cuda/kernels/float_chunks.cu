@@ -54,6 +54,17 @@ template <typename Format> struct weight_loader {
                 end);
     }
 
+    /* Asks L2 for what later slices will load. */
+    __device__ __forceinline__ void prefetch_columns(int first, int end) const
+    {
+        constexpr int piece = 64 / Format::value_bytes;
+#pragma unroll 1
+        for (int col = first + (int)threadIdx.x % 4 * piece; col < end; col += 4 * piece)
+#pragma unroll
+            for (int r = 0; r < LANE_ROWS; r++)
+                prefetch(rows[r] + col * Format::value_bytes);
+    }
+
     __device__ __forceinline__ void narrow(weight_slice &slice) const
     {
 #pragma unroll
@@ -172,6 +183,8 @@ DEVICE void multiply_columns(lane_totals &totals, const batched_product &job, co
         inputs.rows[i] = job.op.input.values + (size_t)input_row(job, b, inputs.column_of(i)) * job.op.input.width;
     weights.load(begin, end);
     inputs.load(begin, end, b.count);
+    if (batch_index() == 0) /* A short chunk has no other block that would have brought the weights there. */
+        weights.prefetch_columns(begin + SLICE_VALUES, min(begin + job.stretch, end));
 
 #pragma unroll 1
     for (int first = begin, stop = begin + job.stretch, turn = 0; first < end; first += SLICE_VALUES, turn ^= 1) {

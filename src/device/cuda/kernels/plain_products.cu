@@ -50,7 +50,7 @@ DEVICE product_batch find_pick_batch(const batched_product &product)
 {
     for (const expert_job *job = product.jobs->list; job < product.jobs->list + product.jobs->count; job++)
         for (int i = 0; i < job->pick_count; i++)
-            if (byte_in(job->picks, i) == batch_index())
+            if (job->picks[i].number == batch_index())
                 return {job->slot + product.slot_offset, nullptr, batch_index(), 1};
     return {};
 }
