@@ -110,6 +110,14 @@ static void test_memory_starts_zeroed_and_copies_keep_their_order(void **state)
     assert_memory_equal(host, ((uint32_t[]){1735, 0, 173, 0}), sizeof pageable);
 }
 
+static void test_another_programs_memory_is_not_taken_for_the_context(void **state)
+{
+    (void)state;
+    assert_int_equal(gpu_own_share(530 * MIB, 584 * MIB), 530 * MIB);
+    assert_int_equal(gpu_own_share(5 * GIB, 584 * MIB), 584 * MIB);
+    assert_int_equal(gpu_own_share(0, 584 * MIB), 584 * MIB);
+}
+
 static void test_a_refused_allocation_leaves_the_gpu_usable(void **state)
 {
     (void)state;
@@ -429,6 +437,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         GPU_TEST(test_memory_starts_zeroed_and_copies_keep_their_order),
+        cmocka_unit_test(test_another_programs_memory_is_not_taken_for_the_context),
         GPU_TEST(test_a_refused_allocation_leaves_the_gpu_usable),
         GPU_TEST(test_every_thread_of_a_grid_runs_once),
         GPU_TEST(test_threads_reach_their_neighbours),

@@ -196,6 +196,11 @@ static size_t estimate_context(const struct gpu *gpu)
     return CONTEXT_FIXED_BYTES + CONTEXT_THREAD_BYTES * threads * gpu->limits.multiprocessors;
 }
 
+size_t gpu_own_share(size_t growth, size_t estimate)
+{
+    return growth && growth <= 2 * estimate ? growth : estimate;
+}
+
 /* Only Windows' display driver tells what this process holds. Elsewhere the growth of the card's use is taken as ours,
  * since NVML's figures for a process cannot be matched to it in a container. */
 static bool start_and_measure(struct gpu *gpu, struct error *err)
@@ -210,7 +215,8 @@ static bool start_and_measure(struct gpu *gpu, struct error *err)
     const bool measured = measurable && cuda_card_usage(gpu->driver, gpu->card, &after) && after > before;
     const struct gpu_memory memory = gpu_memory(gpu);
     const struct wddm_budget own = wddm_read_budget(&gpu->wddm, WDDM_VRAM);
-    const size_t guess = MIN(measured ? after - before : estimate_context(gpu), memory.total - memory.free);
+    const size_t guess =
+        MIN(gpu_own_share(measured ? after - before : 0, estimate_context(gpu)), memory.total - memory.free);
     gpu->driver_bytes = own.bytes ? own.bytes - own.left : guess;
     return gpu_report(gpu, err);
 }

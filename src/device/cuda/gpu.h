@@ -32,6 +32,10 @@ struct gpu_memory {
 };
 struct gpu_memory gpu_memory(struct gpu *gpu);
 
+/* What a context is taken to hold, if the card's use grew by so much while it was made. Other programs may have taken
+ * or freed memory meanwhile, so a growth that is none or far too large gives way to the estimate. */
+size_t gpu_own_share(size_t growth, size_t estimate);
+
 /* Zeroed, page-locked host memory that kernels reach at the same address. Freeing accepts NULL. */
 void *gpu_allocate_host(struct gpu *gpu, size_t bytes, const char *what, struct error *err);
 void gpu_free_host(struct gpu *gpu, void *memory);
