@@ -12,7 +12,7 @@ from remote_lab import turn
 from runner import id_text
 from serving import serve
 
-MAX_DECODE_ROWS = 8
+CHECKPOINT_SPACING = 8
 AMPLE, TINY = 1000, 2  # room in RAM, counted in short conversations
 
 
@@ -102,7 +102,7 @@ def test_side_requests_do_not_displace_a_conversation(strata, device, models, tm
 
     def begin(server):
         assert ask(server, first)[1] == 0
-        assert ask(server, turn(model, 4, 60) + opening)[1] < MAX_DECODE_ROWS
+        assert ask(server, turn(model, 4, 60) + opening)[1] < CHECKPOINT_SPACING
         assert ask(server, system + turn(model, 5, 30) + opening)[1] >= len(system)
 
     if restart:
@@ -114,7 +114,7 @@ def test_side_requests_do_not_displace_a_conversation(strata, device, models, tm
         text, cached = ask(server, second)
         assert cached >= len(answered) - 1  # A reply's last token is sampled, but never enters the KV cache.
         again, cached = ask(server, second)
-        assert (again, cached >= len(second) - MAX_DECODE_ROWS) == (text, True)
+        assert (again, cached >= len(second) - CHECKPOINT_SPACING) == (text, True)
         assert ask(server, second, cache_prompt=False) == (text, 0)
 
 
@@ -246,7 +246,7 @@ class TestFolder:
         assert stat.S_IMODE(self.folder.stat().st_mode) == 0o700
         assert {stat.S_IMODE(path.stat().st_mode) for path in self.folder.iterdir()} == {0o600}
         moved = shutil.copytree(self.model.path.parent, tmp_path / "moved") / self.model.path.name
-        assert self.cached(strata, replace(self.model, path=moved)) >= len(self.prompt) - MAX_DECODE_ROWS
+        assert self.cached(strata, replace(self.model, path=moved)) >= len(self.prompt) - CHECKPOINT_SPACING
 
     def test_other_weights_do_not_use_it(self, tmp_path):
         changed = shutil.copytree(self.model.path.parent, tmp_path / "changed") / self.model.path.name
@@ -264,7 +264,7 @@ class TestFolder:
             path.write_bytes(data)
         result = self.run()
         assert (result.stdout, "is damaged" in result.stderr) == (self.reply, True)
-        assert self.cached(strata) >= len(self.prompt) - MAX_DECODE_ROWS
+        assert self.cached(strata) >= len(self.prompt) - CHECKPOINT_SPACING
 
     def test_a_limit_that_holds_nothing_is_a_warning(self):
         (self.folder / "notes.txt").write_text("mine")

@@ -1,4 +1,4 @@
-/* Decode steps, commits and drafts are recorded as CUDA graphs, once for each number of rows, and then replayed. A
+/* Decode steps, commits and drafts are recorded as CUDA graphs, for each number of rows, and then replayed. A
  * lone sequence has graphs of its own, whose launches have no blocks for others. */
 #include "stage/internals.h"
 

@@ -346,7 +346,7 @@ void check_gpu_experts(struct bench *bench, const struct expert_sizes *sizes, st
 static const struct step steps[] = {
     {.rows = 1},
     {.rows = 3},
-    {.rows = 8},
+    {.rows = MAX_DECODE_ROWS},
     {STEP_PREFILL, .rows = 5},
     {STEP_PREFILL, .rows = 75},
     {.rows = 2, .exact = true},
