@@ -61,7 +61,8 @@ struct decode_multiply {
  * two slices of the inputs in f16, and its totals. */
 #define FLOAT_CHUNK_THREADS (CHUNK_THREADS / 2)
 #define SLICE_VALUES 64
-#define FLOAT_CHUNK_SHARED_BYTES (2 * sizeof(uint16_t) * BATCH_INPUTS * SLICE_VALUES + CHUNK_TOTALS_BYTES)
+#define FLOAT_CHUNK_SHARED_BYTES \
+    (BATCH_INPUTS * (2 * sizeof(uint16_t) * SLICE_VALUES + sizeof(float) * CHUNK_TILE_ROWS))
 
 /* All that the inner loop of a quantised chunk kernel needs to know of a type: its enum quant_scaling, without or
  * with minima. Each kind has a kernel of its own, so that the needs of one do not cost the others their registers. */

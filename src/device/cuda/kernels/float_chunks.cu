@@ -19,14 +19,13 @@ static_assert(FLOAT_CHUNK_THREADS / 4 * LANE_ROWS == CHUNK_TILE_ROWS);
 using lane_totals = float[WARP_TILES][BATCH_TILES][4];
 using input_slice = uint4[SLICE_ROUNDS][BATCH_INPUTS][4];
 
+/* In the end a tile_totals takes its place. */
 struct shared_floats {
     input_slice slices[2];
-    union {
-        float4 earlier[WARP_TILES][BATCH_TILES][FLOAT_CHUNK_THREADS]; /* each lane's totals of the stretches so far */
-        tile_totals gathered;
-    };
+    float4 earlier[WARP_TILES][BATCH_TILES][FLOAT_CHUNK_THREADS]; /* each lane's totals of the stretches so far */
 };
-static_assert(sizeof(shared_floats) == FLOAT_CHUNK_SHARED_BYTES);
+static_assert(sizeof(shared_floats) == FLOAT_CHUNK_SHARED_BYTES && sizeof(tile_totals) <= sizeof(shared_floats));
+static_assert(2 * (sizeof(shared_floats) + KIB) <= 100 * KIB, "an RTX card's multiprocessor holds two blocks");
 
 template <typename Format> DEVICE uint4 narrow_vector(const float_vector<Format> &vector)
 {
@@ -226,7 +225,7 @@ KERNEL(multiply_float_chunk, TWO_BLOCKS_OF(FLOAT_CHUNK_THREADS), const batched_p
     lane_totals totals = {};
     with_float_format(weight_type(job),
                       [&](auto format) { multiply_columns<decltype(format)>(totals, job, b, tile, begin, end); });
-    tile_totals &gathered = ((shared_floats *)dynamic_shared())->gathered;
+    tile_totals &gathered = *(tile_totals *)dynamic_shared();
     __syncthreads();
 #pragma unroll
     for (int m = 0; m < WARP_TILES; m++)
