@@ -83,15 +83,18 @@ INLINE void multiply_row(struct row_type type, const uint8_t *row, int cols, uin
         prefetch(ahead, span_bytes);
         multiply_span(type, type.read ? (const void *)&work->blocks[s] : row, SPAN_GROUPS, s, lane, count, work);
     }
-    if (has_sub_scales(lane_types[type.id]) || cols % SPAN_VALUES == 0)
+    const int groups = cols % SPAN_VALUES / GROUP_VALUES;
+    if (has_sub_scales(lane_types[type.id]) || groups == 0)
         return;
-    EACH (i, SPAN_GROUPS / least_groups(type.layout) - 1) {
-        const int groups = (i + 1) * least_groups(type.layout);
-        if (cols % SPAN_VALUES == groups * GROUP_VALUES) {
-            prefetch(ahead, span_bytes * groups / SPAN_GROUPS);
-            multiply_span(type, row, groups, whole, lane, count, work);
-        }
-    }
+    prefetch(ahead, span_bytes * groups / SPAN_GROUPS);
+
+    /* Each call has a constant, so that its loops unroll. */
+    if (groups == 4 || least_groups(type.layout) == 4)
+        multiply_span(type, row, 4, whole, lane, count, work);
+    else if (groups == 2)
+        multiply_span(type, row, 2, whole, lane, count, work);
+    else
+        multiply_span(type, row, 6, whole, lane, count, work);
 }
 
 INLINE vec_f32 span_values(struct lane_type type, const struct span_sums *sums, const uint32_t halves[LANES])
