@@ -73,6 +73,13 @@ INLINE int least_groups(enum layout layout)
     return layout == BY_FOURTHS ? 4 : 2;
 }
 
+INLINE void multiply_last_span(struct row_type type, const void *bytes, int groups, uintptr_t ahead, int s, int lane,
+                               int count, struct row_work *work)
+{
+    prefetch(ahead, lane_types[type.id].span_bytes * groups / SPAN_GROUPS);
+    multiply_span(type, bytes, groups, s, lane, count, work);
+}
+
 INLINE void multiply_row(struct row_type type, const uint8_t *row, int cols, uintptr_t ahead, int lane, int count,
                          struct row_work *work)
 {
@@ -86,15 +93,14 @@ INLINE void multiply_row(struct row_type type, const uint8_t *row, int cols, uin
     const int groups = cols % SPAN_VALUES / GROUP_VALUES;
     if (has_sub_scales(lane_types[type.id]) || groups == 0)
         return;
-    prefetch(ahead, span_bytes * groups / SPAN_GROUPS);
 
     /* Each call has a constant, so that its loops unroll. */
     if (groups == 4 || least_groups(type.layout) == 4)
-        multiply_span(type, row, 4, whole, lane, count, work);
+        multiply_last_span(type, row, 4, ahead, whole, lane, count, work);
     else if (groups == 2)
-        multiply_span(type, row, 2, whole, lane, count, work);
+        multiply_last_span(type, row, 2, ahead, whole, lane, count, work);
     else
-        multiply_span(type, row, 6, whole, lane, count, work);
+        multiply_last_span(type, row, 6, ahead, whole, lane, count, work);
 }
 
 INLINE vec_f32 span_values(struct lane_type type, const struct span_sums *sums, const uint32_t halves[LANES])
