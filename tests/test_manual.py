@@ -13,7 +13,7 @@ FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 # Of other programs that the manual runs.
 FOREIGN_FLAGS = {"--bind-to", "--test-dir", "--install", "--prefix", "--cflags", "--libs", "--now"}
 FOREIGN_FLAGS |= {"--report-api-errors", "--tool"}
-FOREIGN_FLAGS |= {"--fit", "--moe-cache-mib"}  # of the peers
+FOREIGN_FLAGS |= {"--fit", "--moe-cache-mib", "--spec-type", "--spec-draft-n-max"}  # of the peers
 FOREIGN_FLAGS |= {"--fuse-qkv", "--fuse-gate-up-exps", "--no-ple", "--ple-only"}  # of llama.cpp's converter
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

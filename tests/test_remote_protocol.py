@@ -11,7 +11,7 @@ HELLO, WELCOME, PULSE, READY, DATA, HANG_UP = range(1, 7)
 RUN, COMMIT, TRUNCATE, SAVE, HOLDS, RESTORE, CPU_SHARE, ECHO, REPORT = range(1, 10)
 HEADER = struct.Struct("<4sIIIQ")
 SHARED_SETTINGS = struct.Struct("<8s3i16x3i")
-VERSION, CONTEXT, CHUNK = 6, 64, 32
+VERSION, CONTEXT, CHUNK = 7, 64, 32
 
 
 @pytest.fixture
@@ -24,10 +24,10 @@ def sockets():
 
 def rpc(kind, *segments, count=None, prefill=0, tentative=0, upcoming=0, snapshots=(), snapshot_count=None, share=0.0):
     """A segment is a sequence, a position and a number of rows."""
-    numbers = [number for segment in (*segments, *[(0, 0, 0)] * (8 - len(segments))) for number in segment]
+    numbers = [number for segment in (*segments, *[(0, 0, 0)] * (16 - len(segments))) for number in segment]
     numbers += [prefill, tentative, upcoming, len(snapshots) if snapshot_count is None else snapshot_count]
     numbers += [*snapshots, *[0] * (8 - len(snapshots))]
-    return struct.pack("<Ii36if", kind, len(segments) if count is None else count, *numbers, share)
+    return struct.pack("<Ii60if", kind, len(segments) if count is None else count, *numbers, share)
 
 
 class MockCoordinator:
@@ -64,16 +64,16 @@ def mocked(lab, cpu, models, sockets):
 
 WRONG_CALLS = [
     (rpc(77), "call"),
-    (rpc(RUN, count=9), "number of parts"),
+    (rpc(RUN, count=17), "number of parts"),
     (rpc(RUN, count=-1), "number of parts"),
     (rpc(RUN), "number of rows"),
     (rpc(RUN, (2, 0, 1)), "sequence"),
     (rpc(RUN, (0, 0, 1), (0, 0, 1)), "sequence"),
     (rpc(RUN, (0, 5, 1)), "position"),
     (rpc(RUN, (0, 0, CHUNK + 1), prefill=1), "number of rows"),
-    (rpc(RUN, (0, 0, 9)), "number of rows"),
+    (rpc(RUN, (0, 0, 17)), "number of rows"),
     (rpc(RUN, (0, 0, 1), (1, 0, 1), prefill=1), "kind of step"),
-    (rpc(RUN, (0, 0, 5), (1, 0, 5), tentative=1), "number of rows"),
+    (rpc(RUN, (0, 0, 9), (1, 0, 8), tentative=1), "number of rows"),
     (rpc(RUN, (0, 0, 2**31 - 1)), "number of tokens"),
     (rpc(RUN, (0, 0, 9), prefill=1, upcoming=CONTEXT - 8), "number of upcoming tokens"),
     (rpc(RUN, (0, 0, 30), prefill=1, snapshots=[31]), "snapshot"),

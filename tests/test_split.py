@@ -130,7 +130,7 @@ def test_auto_divides_by_what_each_card_holds(emulated, models):
         plan = emulated("plan", models("qwen3moe"), "--ctx", 64, "--vram", caps).stdout
         return int(re.search(r"CUDA1 .*, stage 1 \(layers? (\d+)", plan)[1])
 
-    assert first_of_second("2100K,3000K") < first_of_second("3000K,2100K")
+    assert first_of_second("2400K,3300K") < first_of_second("3300K,2400K")
 
 
 def test_stages_on_one_card_stay_within_it(emulated, models):

@@ -509,11 +509,16 @@ struct select_op {
 /* A decode step divides a row's keys into at most this many parts. */
 #define ATTEND_PARTS 64
 
+/* A device may treat a chunk of up to so many rows as a decode step. */
+#define ATTEND_FEW_ROWS 8
+
 /* How many parts the rows of a step may have between them. A dense chunk needs them until it fills a GPU unaided. */
-ANY_DEVICE int attend_step_parts(int rows, bool is_dense)
+ANY_DEVICE int attend_step_parts(enum step_kind kind, int rows, bool is_dense)
 {
-    const int of_decode = MAX_DECODE_ROWS * ATTEND_PARTS, of_chunk = 4 * (rows < 512 ? rows : 512);
-    return is_dense && of_chunk > of_decode ? of_chunk : of_decode;
+    const int of_few = ATTEND_FEW_ROWS * ATTEND_PARTS, of_dense = 4 * (rows < 512 ? rows : 512);
+    if (kind == STEP_DECODE)
+        return rows * ATTEND_PARTS;
+    return is_dense && of_dense > of_few ? of_dense : of_few;
 }
 
 /* Adds dot(queries[head], table[d]) to the score of the key that lies d < extent positions back. */

@@ -143,7 +143,8 @@ static void lay_out_attention(struct builder *builder, struct workspace *whole)
     space->values = take_rows(builder, most->keys);
     space->queries = take_rows(builder, most->queries);
     space->output = take_activations(builder, most->queries);
-    const size_t parts = attend_step_parts(builder->shape.rows, has_dense_attention(builder->config));
+    const size_t parts = attend_step_parts(builder->shape.passage ? STEP_PREFILL : STEP_DECODE, builder->shape.rows,
+                                           has_dense_attention(builder->config));
     space->parts = layout_floats(&builder->layout, parts, most->attention_part);
     if (most->indexer_queries)
         lay_out_indexer(builder, space);

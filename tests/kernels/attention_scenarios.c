@@ -36,7 +36,9 @@ static struct attend_op make_attention(struct trial *trial, int heads, int kv_he
     op.values = op.keys + cache_bytes;
     op.group = is_dense ? PAGES_FULL : PAGES_SPARSE;
     trial_pages(trial, op.group, op.values + cache_bytes);
-    const size_t parts = (size_t)attend_step_parts(trial->rows, is_dense) * heads * (width + 4);
+    const int most = MAX(attend_step_parts(STEP_DECODE, MAX_DECODE_ROWS, is_dense),
+                         attend_step_parts(STEP_PREFILL, trial->rows, is_dense));
+    const size_t parts = (size_t)most * heads * (width + 4);
     op.parts = trial_buffer(trial, (struct trial_buffer){.bytes = parts * sizeof(float)});
     op.scale = 1 / sqrtf((float)width);
     return op;

@@ -144,7 +144,8 @@ static struct attend_args choose_dense_launch(const struct gpu *gpu, const struc
     const int keys = whole->step.chunk.position + whole->rows;
     struct attend_args divided = *whole;
     divided.parts = DIVIDE_UP(keys, ATTEND_DENSE_PART_KEYS);
-    divided.rows = MIN(whole->rows, attend_step_parts(whole->step.rows, !whole->op.selection.blocks) / divided.parts);
+    divided.rows = MIN(whole->rows,
+                       attend_step_parts(STEP_PREFILL, whole->step.rows, !whole->op.selection.blocks) / divided.parts);
     if (!divided.rows || whole->op.window.tokens)
         return *whole;
     const int launches = DIVIDE_UP(whole->rows, divided.rows);

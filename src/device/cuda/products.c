@@ -72,13 +72,14 @@ static int resident_blocks(const struct gpu *gpu)
 /* Cuts the inputs of dense matrices into batches. Where full ones would leave the card idle, they shrink. */
 static void spread_over_card(const struct gpu *gpu, struct batched_product *job)
 {
-    if (job->tasks)
+    if (!job->dense_rows)
         return;
     const int blocks = tile_count(job, CHUNK_TILE_ROWS) * job->splits;
-    while (job->batch_inputs > BATCH_MIN_INPUTS &&
-           blocks * DIVIDE_UP(job->dense_rows, job->batch_inputs / 2) <= resident_blocks(gpu))
-        job->batch_inputs /= 2;
-    job->batches = DIVIDE_UP(job->dense_rows, job->batch_inputs);
+    int inputs = BATCH_INPUTS;
+    while (inputs > BATCH_MIN_INPUTS && blocks * DIVIDE_UP(job->dense_rows, inputs / 2) <= resident_blocks(gpu))
+        inputs /= 2;
+    job->batch_inputs = inputs;
+    job->batches = DIVIDE_UP(job->dense_rows, inputs);
 }
 
 static void launch_floats(struct gpu *gpu, struct batched_product job)

@@ -10,7 +10,7 @@
 
 /* A chunk this short would leave most lanes and threads idle, so it takes the way of a decode step. */
 #define SHORT_CHUNK_ROWS 8
-static_assert(SHORT_CHUNK_ROWS <= MAX_DECODE_ROWS, "attend_op.parts has room for the rows of a decode step");
+static_assert(SHORT_CHUNK_ROWS <= ATTEND_FEW_ROWS, "attend_op.parts has room for no more");
 
 /* The positions that one row attends to: its chosen blocks, then everything from `tail` on. A window hides the keys
  * before `first`, which keep their numbers, so that rows that share a tile agree on its bounds. */

@@ -119,8 +119,8 @@ struct part_join {
 template <int width, int tile_keys, int columns, int warps, bool biased = false> struct warp_attention {
     using shared_tile = key_tile<width, tile_keys, warps>;
     static constexpr int row_pieces = shared_tile::row_pieces, tile_pieces = shared_tile::pieces;
-    static constexpr int sharers = width / columns;             /* the warps that have the same queries */
-    static constexpr int scored = width > 64 ? columns : width; /* of a query's columns, by this warp */
+    static constexpr int sharers = width / columns;                   /* the warps that have the same queries */
+    static constexpr int scored = width / (width > 64 ? sharers : 1); /* of a query's columns, by this warp */
 
     lane_query own[2];
     int visible[2]; /* how many of the list's keys each query sees */
