@@ -51,10 +51,10 @@ static int tile_count(const struct batched_product *job, int tile_rows)
 
 static struct launch batched_launch(const char *kernel, const struct batched_product *job, int tile_rows, int threads)
 {
-    const int band = DIVIDE_UP(job->batches, DIVIDE_UP(job->batches, BAND_BATCHES));
+    const int bands = MAX(DIVIDE_UP(job->batches, BAND_BATCHES), 1);
     return (struct launch){
         .kernel = kernel,
-        .blocks = {band, tile_count(job, tile_rows) * job->splits, DIVIDE_UP(job->batches, band)},
+        .blocks = {DIVIDE_UP(job->batches, bands), tile_count(job, tile_rows) * job->splits, bands},
         .threads = threads,
     };
 }
