@@ -84,7 +84,7 @@ def stored_tensors(sharded):
 
 @pytest.mark.full
 def test_shards_hold_the_model_and_its_plain_twin(tmp_path, monkeypatch):
-    monkeypatch.setattr(shapes, "tokenizer", dict)  # GGUFReader is slow with so many strings
+    monkeypatch.setattr(shapes, "tokenizer", lambda _: {})  # GGUFReader is slow with so many strings
     tiny, whole, sharded, twin = shapes.SHAPES["tiny"], *(tmp_path / name for name in ("a.gguf", "b.gguf", "c.gguf"))
     synth_model.write_model(whole, tiny, NGRAM_ROWS, SEED)
     synth_model.write_shards(sharded, tiny, NGRAM_ROWS, SEED)
