@@ -466,7 +466,6 @@ template <int width, bool biased = false> DEVICE void attend_decode(const attend
     constexpr int tile_keys = width > MAX_HEAD_WIDTH ? ATTEND_WIDE_TILE_KEYS : ATTEND_TILE_KEYS;
     using attention = warp_attention<width, tile_keys, width / ATTEND_DECODE_WARPS, ATTEND_DECODE_WARPS, biased>;
     attention warp;
-    release_next();
     const int kv_head = (int)blockIdx.y, part = (int)blockIdx.z;
     const key_list listed = warp.take_row(args, kv_head), keys = with_places(args, warp.own[0].row, listed);
     const int begin = part * keys_of_part(keys);
@@ -477,6 +476,7 @@ template <int width, bool biased = false> DEVICE void attend_decode(const attend
                                                 locate_key(args, keys, begin + lane_index() % tile_keys));
     await_previous();
     warp.run(args, kv_head, keys, begin, min(begin + keys_of_part(keys), keys.count));
+    release_next(); /* any earlier, and the keys would queue behind the next product's weights */
     warp.store_part(args, part);
 }
 

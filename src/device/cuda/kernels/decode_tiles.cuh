@@ -53,7 +53,7 @@ DEVICE tile start_tile(uint8_t *&shared, const matrix &shape, const uint8_t *dat
     const uint32_t first = threadIdx.x * COPY_BYTES, stride = blockDim.x * COPY_BYTES;
 #pragma unroll 4
     for (uint32_t at = first; at < bytes; at += stride)
-        copy_async(shared + at, source - skew + at);
+        copy_async_once(shared + at, source - skew + at);
     t.weights = shared + skew;
     t.values = (float *)(shared + cut.weight_bytes);
     shared += cut.weight_bytes + cut.value_bytes;

@@ -209,7 +209,24 @@ DEVICE void copy_async(void *shared, const void *global)
 #endif
 }
 
-/* The same through L1, for bytes that the multiprocessor's other blocks want too. */
+/* The same for weights that a step reads once. L2 gives them up first, and so keeps the kernels' code and their small
+ * inputs from layer to layer. */
+DEVICE void copy_async_once(void *shared, const void *global)
+{
+#if __CUDA_ARCH__ >= 800
+    /* Up to CUDA 13.3, ptxas writes an illegal instruction if it can split this address into a sum with a uniform
+     * register. */
+    const uint32_t unsplit = min((uint32_t)__cvta_generic_to_shared(shared), (uint32_t)INT32_MAX);
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(unsplit), "l"(global), "l"(policy)
+                 : "memory");
+#else
+    *(uint4 *)shared = __ldcs((const uint4 *)global);
+#endif
+}
+
+/* A copy through L1, for bytes that the multiprocessor's other blocks want too. */
 DEVICE void copy_async_cached(void *shared, const void *global)
 {
 #if __CUDA_ARCH__ >= 800

@@ -102,6 +102,11 @@ DEVICE void copy_async(void *shared, const void *global)
     emu::start_copy(shared, global);
 }
 
+DEVICE void copy_async_once(void *shared, const void *global)
+{
+    copy_async(shared, global);
+}
+
 DEVICE void copy_async_cached(void *shared, const void *global)
 {
     copy_async(shared, global);
