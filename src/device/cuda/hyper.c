@@ -22,7 +22,7 @@ static int row_pitch(const struct matrix *weights, int groups)
 
 static int inputs_at_once(const struct step *step)
 {
-    return step->rows > 2 ? HYPER_MOST_AT_ONCE : step->rows;
+    return step->rows > HYPER_FEW_INPUTS ? HYPER_MOST_AT_ONCE : step->rows;
 }
 
 static size_t shared_bytes(const struct step *step, struct hyper_layout layout, int rows)
@@ -45,6 +45,13 @@ static struct launch shape_down(const struct step *step, struct hyper_args *args
                            .shared_bytes = shared_bytes(step, args->layout, HYPER_TILE_ROWS)};
 }
 
+static struct launch shape_finish(const struct step *step, const struct hyper_op *op)
+{
+    const int rows = op->down.weights.rows + HYPER_STREAMS;
+    return (struct launch){
+        "hyper_finish", {DIVIDE_UP(rows, INDEPENDENT_THREADS), step->rows}, .threads = INDEPENDENT_THREADS};
+}
+
 static struct launch shape_up(const struct step *step, struct hyper_args *args)
 {
     static const char *const kernels[] = {[1] = "hyper_up_1", [2] = "hyper_up_2", [4] = "hyper_up_4"};
@@ -52,7 +59,7 @@ static struct launch shape_up(const struct step *step, struct hyper_args *args)
     const int groups = DIVIDE_UP(op->up.weights.cols, GROUP_VALUES), pitch = row_pitch(&op->up.weights, groups);
     args->layout = (struct hyper_layout){groups, pitch, HYPER_UP_ROWS * pitch};
     return (struct launch){kernels[inputs_at_once(step)],
-                           {DIVIDE_UP(op->update.width, HYPER_UP_COLUMNS) + 1},
+                           {DIVIDE_UP(op->update.width, HYPER_UP_COLUMNS) + (step->rows <= HYPER_FEW_INPUTS)},
                            MAX(groups * GROUP_VALUES, inputs_at_once(step) * HYPER_UP_ROWS),
                            .shared_bytes = shared_bytes(step, args->layout, HYPER_UP_ROWS)};
 }
@@ -80,6 +87,8 @@ static void run_decode(struct gpu *gpu, const struct step *step, const struct hy
 {
     struct hyper_args args = {.op = *op, .inputs = step->rows, .partials = gpu_partials(gpu)};
     gpu_launch(gpu, shape_down(step, &args), &args);
+    if (step->rows > HYPER_FEW_INPUTS)
+        gpu_launch(gpu, shape_finish(step, op), &args);
     gpu_launch(gpu, shape_up(step, &args), &args);
     cuda_quantize(gpu, step, &op->output);
 }

@@ -1,7 +1,10 @@
-/* The two kernels of a decode step's hyper-connection.
+/* The kernels of a decode step's hyper-connection.
  *
  * The first multiplies a slice of one stream by a tile of the down matrix. The norm is a factor for each stream, so it
- * leaves partial sums, and the second applies the norm to those, activates, and mixes a few columns of all streams. */
+ * leaves partial sums, and the second applies the norm to those, activates, and mixes a few columns of all streams.
+ *
+ * Each block of the second reads all the partial sums. For more than a few inputs that costs more than a third kernel
+ * in between, which leaves the activations in op.low, and each input's factors in its row of op.down.output. */
 #pragma once
 
 #include "device/cuda/layer_kernels.h"
@@ -19,6 +22,7 @@
 #define HYPER_UP_ROWS 64
 #define HYPER_UP_COLUMNS (HYPER_UP_ROWS / HYPER_STREAMS)
 
+#define HYPER_FEW_INPUTS 2
 #define HYPER_MOST_AT_ONCE 4 /* inputs */
 
 /* A block's shared memory: the weights as they are stored, the inputs, and each team's sums. */

@@ -34,8 +34,15 @@ template <typename Stored> DEVICE void start_rows(uint8_t *shared, int pitch, in
         const int skew = (int)((uintptr_t)first % COPY_BYTES);
 #pragma unroll 1
         for (int at = lane_index() * COPY_BYTES; at < skew + bytes; at += WARP_LANES * COPY_BYTES)
-            copy_async(shared + row * pitch + at, first - skew + at);
+            copy_async_once(shared + row * pitch + at, first - skew + at);
     }
+}
+
+/* It comes after the inputs' loads, so that a card whose kernels do not overlap waits for both at once. */
+DEVICE void await_weights()
+{
+    await_copies();
+    __syncthreads();
 }
 
 template <typename Stored> DEVICE const uint8_t *shared_row(const uint8_t *shared, int pitch, int row, Stored stored)
@@ -161,8 +168,6 @@ template <typename Format, int count> DEVICE void lower_slice(const hyper_args &
     const uint8_t *const own_rows[2] = {
         shared_row(shared.weights, pitch, max(min(lane, rows - 1), 0), stored),
         shared_row(shared.weights, pitch, max(min(lane + HYPER_TEAM_LANES, rows - 1), 0), stored)};
-    await_copies();
-    __syncthreads();
 
 #pragma unroll 1
     for (int first = 0; first < args.inputs; first += count) {
@@ -173,7 +178,7 @@ template <typename Format, int count> DEVICE void lower_slice(const hyper_args &
         for (int i = 0; i < count && group < groups; i++)
             *(float2 *)(shared.inputs + (i * groups + group) * INPUT_GROUP_PITCH + 2 * lane) = {values[i].x * norm.x,
                                                                                                 values[i].y * norm.y};
-        __syncwarp();
+        await_weights();
         float sums[count][2] = {};
         multiply_group<Format>(sums, own_rows, group, rows > 0 ? cols : 0, shared.inputs, groups);
 #pragma unroll
@@ -244,6 +249,47 @@ DEVICE void finish_injection(const hyper_args &args)
     }
 }
 
+DEVICE float activate_lowered(const hyper_op &op, float lowered)
+{
+    return silu(1.0F / (float)op.update.streams * lowered);
+}
+
+/* A thread for each row of the down matrix and the injection. The grid's second axis is the input. */
+KERNEL(hyper_finish, INDEPENDENT_THREADS, const hyper_args &args)
+{
+    const hyper_op &op = args.op;
+    const int row = (int)(blockIdx.x * blockDim.x + threadIdx.x), input = (int)blockIdx.y;
+    const int rank = op.down.weights.rows, injected = op.inject.weights.rows;
+    float lowered[1];
+    const float inverse = finish_lowering(lowered, args, input, min(row, rank + HYPER_STREAMS - 1));
+    if (row < HYPER_STREAMS)
+        op.down.output[input * rank + row] = inverse;
+    if (row < rank)
+        op.low.values[input * rank + row] = activate_lowered(op, lowered[0]);
+    else if (row < rank + injected)
+        op.inject.output[input * injected + row - rank] = lowered[0];
+}
+
+/* One row of the activations of the inputs from `first` on. Returns the factor of one stream of input first + own. */
+template <int count>
+DEVICE float take_activations(float (&low)[count], const hyper_args &args, int first, int row, int own, int stream)
+{
+    const hyper_op &op = args.op;
+    if constexpr (count > HYPER_FEW_INPUTS) {
+        const auto start_of = [&](int i) { return min(first + i, args.inputs - 1) * op.down.weights.rows; };
+#pragma unroll
+        for (int i = 0; i < count; i++)
+            low[i] = op.low.values[start_of(i) + row];
+        return op.down.output[start_of(own) + stream];
+    } else {
+        const float inverses = finish_lowering(low, args, first, row);
+#pragma unroll
+        for (int i = 0; i < count; i++)
+            low[i] = activate_lowered(op, low[i]);
+        return __shfl_sync(ALL_LANES, inverses, own * HYPER_STREAMS + stream);
+    }
+}
+
 /* Row r of a block is column r / HYPER_STREAMS of stream r % HYPER_STREAMS, and in the end thread
  * HYPER_UP_ROWS * i + r has it for input i. */
 template <typename Format, int count> DEVICE void raise_and_mix(const hyper_args &args)
@@ -264,8 +310,6 @@ template <typename Format, int count> DEVICE void raise_and_mix(const hyper_args
     const float norm = op.update.norm[index], per_stream = 1.0F / (float)streams;
     const uint8_t *const own_rows[2] = {shared_row(shared.weights, pitch, lane_index(), stored),
                                         shared_row(shared.weights, pitch, lane_index() + WARP_LANES, stored)};
-    await_copies();
-    __syncthreads();
 
 #pragma unroll 1
     for (int first = 0; first < args.inputs; first += count) {
@@ -273,13 +317,13 @@ template <typename Format, int count> DEVICE void raise_and_mix(const hyper_args
         const int own = min(thread / HYPER_UP_ROWS, count - 1), input = first + thread / HYPER_UP_ROWS;
         const bool mixes = exists && thread < count * HYPER_UP_ROWS && input < args.inputs;
         const float updated = mixes ? op.update.output.values[input * streams * width + index] : 0.0F;
-        float lowered[count], sums[count][2] = {};
-        const float inverses = finish_lowering(lowered, args, first, min(thread, weights.cols - 1));
-        const float inverse = __shfl_sync(ALL_LANES, inverses, own * HYPER_STREAMS + row % HYPER_STREAMS);
+        float low[count], sums[count][2] = {};
+        const float inverse =
+            take_activations(low, args, first, min(thread, weights.cols - 1), own, row % HYPER_STREAMS);
 #pragma unroll
         for (int i = 0; i < count && group < groups; i++)
-            shared.inputs[(i * groups + group) * INPUT_GROUP_PITCH + lane_index()] = silu(per_stream * lowered[i]);
-        __syncwarp();
+            shared.inputs[(i * groups + group) * INPUT_GROUP_PITCH + lane_index()] = low[i];
+        await_weights();
         multiply_group<Format>(sums, own_rows, group, weights.cols, shared.inputs, groups);
 #pragma unroll
         for (int i = 0; i < 2 * count && group < groups; i++)
@@ -307,11 +351,11 @@ template <int count> DEVICE void hyper_down(const hyper_args &args)
     with_hyper_format(own.weights.type, [&](auto format) { lower_slice<decltype(format), count>(args); });
 }
 
-/* The grid's last block finishes the injection. */
+/* For a few inputs, the grid's last block finishes the injection. */
 template <int count> DEVICE void hyper_up(const hyper_args &args)
 {
     release_next();
-    if (blockIdx.x == gridDim.x - 1)
+    if (count <= HYPER_FEW_INPUTS && blockIdx.x == gridDim.x - 1)
         return finish_injection(args);
     with_hyper_format(args.op.up.weights.type, [&](auto format) { raise_and_mix<decltype(format), count>(args); });
 }
