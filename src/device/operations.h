@@ -393,6 +393,8 @@ struct delta_op {
     float *output;                   /* [value_heads][value_width] */
     int key_heads, value_heads, key_width, value_width;
     void *scratch; /* as large as `mixed`, with its rows rounded up to whole tiles */
+
+    struct convolve_op convolution; /* if it has an input, it first makes `mixed`, which a device then need not store */
 };
 
 enum gate_function { GATE_NONE, GATE_SIGMOID, GATE_SILU };

@@ -60,8 +60,12 @@ void recurrence_delta(const struct pass *pass, int layer)
     const struct layer_state *state = &pass->state->layer[layer];
     const struct layer_journal inputs = recurrence_inputs(pass, layer);
     const size_t values = (size_t)delta->value_heads * delta->value_width;
-    convolve(pass, &(struct convolve_op){inputs.projected, weights->kernel, state->convolution, space->mixed,
-                                         .channels = delta->channels, .taps = delta->taps, .dilation = 1});
+    const struct convolve_op convolution = {
+        inputs.projected,    weights->kernel, state->convolution, space->mixed, .channels = delta->channels,
+        .taps = delta->taps, .dilation = 1};
+    const bool is_chunk = pass->step.kind == STEP_PREFILL;
+    if (is_chunk) /* all of it, since the first stretch's scratch is the convolution's input */
+        convolve(pass, &convolution);
     for (int i = 0; i < count_stretches(pass); i++) {
         const struct stretch stretch = find_stretch(pass, i);
         const struct delta_op op = {
@@ -77,6 +81,7 @@ void recurrence_delta(const struct pass *pass, int layer)
             .key_width = delta->key_width,
             .value_width = delta->value_width,
             .scratch = space->projected,
+            .convolution = is_chunk ? (struct convolve_op){0} : convolution,
         };
         pass->device->ops->delta(pass->device, &stretch.step, &op);
         copy_to_snapshot(pass, i, state->delta, values * delta->key_width);

@@ -94,8 +94,8 @@ static void shape_delta_rows(float *mixed, int rows, const struct delta_op *op, 
     }
 }
 
-/* key_heads, value_heads, key_width, value_width, enum delta_data. The state's order is the device's own, so it starts
- * at zero and is seen through later steps. */
+/* key_heads, value_heads, key_width, value_width, enum delta_data, the taps of its convolution if it has one. The
+ * state's order is the device's own, so it starts at zero and is seen through later steps. */
 static void run_delta(struct trial *trial, const int *shape)
 {
     struct delta_op op = {
@@ -118,7 +118,19 @@ static void run_delta(struct trial *trial, const int *shape)
     float *decay = trial_last_host(trial);
     for (int head = 0; head < op.value_heads; head++)
         decay[head] = -fabsf(decay[head]);
-    op.state = trial_state(trial, (size_t)values * op.key_width, 0);
+    const size_t state = ROUND_UP((size_t)values * op.key_width, 64);
+    op.state = trial_state(trial, state + (size_t)shape[5] * channels, 0);
+    if (shape[5]) {
+        op.convolution = (struct convolve_op){op.mixed,
+                                              trial_weights(trial, (size_t)channels * shape[5], 0.5F),
+                                              op.state + state * sizeof(float),
+                                              trial_output(trial, "mixed", channels),
+                                              .channels = channels,
+                                              .taps = shape[5],
+                                              .dilation = 1};
+        trial_compare_last(trial, "mixed", COMPARE_NOTHING);
+        op.mixed = op.convolution.output;
+    }
     op.output = trial_output(trial, "output", values);
     trial->commit = call_delta;
     trial_run(trial, call_delta, &op);
@@ -136,6 +148,9 @@ const struct scenario sequence_scenarios[] = {
     {"short_convolve/most-taps", run_short_convolve, .shape = {42, MAX_TAPS, 2}},
     {"delta/48x128", run_delta, {16, 48, 128, 128}, .only_timed = true},
     {"delta/6x128", run_delta, {2, 6, 128, 128}, .shared = true, .gpu_rounds = true},
+    {"delta/convolved-48x128", run_delta, {16, 48, 128, 128, DELTA_USUAL, 4}, .only_timed = true},
+    {"delta/convolved", run_delta, {2, 4, 128, 64, DELTA_USUAL, 4}, .shared = true, .gpu_rounds = true},
+    {"delta/convolved-apart", run_delta, {1, 2, 48, 20, DELTA_USUAL, 3}, .shared = true},
     {"delta/whole-tiles", run_delta, {1, 1, 128, 64}, .chunk_rows = 96, .gpu_rounds = true},
     {"delta/strong-decay", run_delta, {1, 2, 128, 64, DELTA_STRONG_DECAY}, .gpu_rounds = true},
     {"delta/no-decay", run_delta, {1, 1, 128, 64, DELTA_NO_DECAY}, .chunk_rows = 700, .gpu_rounds = true},

@@ -376,7 +376,7 @@ static void recurrent_state_does_not_depend_on_the_steps(void **state)
                 &(struct convolve_op){input + row * CHANNELS, kernel, history, mixed, false, CHANNELS, 3, 2});
             device->ops->delta(device, &step,
                                &(struct delta_op){mixed, gate, gate, decay, gates, memory, output + row * OUTPUT, 2,
-                                                  HEADS, KEY, VALUE, NULL});
+                                                  HEADS, KEY, .value_width = VALUE});
         }
         first = first ? first : output;
         assert_true(fabsf(output[ROWS * OUTPUT - 1]) > 0);

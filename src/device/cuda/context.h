@@ -19,7 +19,7 @@ struct gpu {
     bool has_watchdog, batches_launches;
     struct wddm wddm;
     size_t driver_bytes;
-    float *partials;
+    uint8_t *scratch; /* the partial sums, and then the counters */
 
     struct cu_stream *queues[QUEUE_COUNT];
     struct cu_stream *zeroing; /* clears new memory without waiting for the queues */

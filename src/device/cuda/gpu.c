@@ -56,12 +56,17 @@ size_t gpu_partial_bytes(const struct gpu *gpu)
     return sizeof(float) * BATCH_INPUTS * CHUNK_TILE_ROWS * CHUNK_BLOCKS * gpu->limits.multiprocessors;
 }
 
+static size_t scratch_bytes(const struct gpu *gpu)
+{
+    return gpu_partial_bytes(gpu) + GPU_COUNTERS * sizeof(uint32_t);
+}
+
 static void close_device(struct device *device)
 {
     struct gpu *gpu = gpu_of(device);
     if (gpu->context) {
         gpu_drain(gpu);
-        cuda_release(device, gpu->partials, gpu_partial_bytes(gpu));
+        cuda_release(device, gpu->scratch, scratch_bytes(gpu));
         for (int queue = 0; queue < QUEUE_COUNT; queue++)
             if (gpu->queues[queue])
                 gpu->driver->cuStreamDestroy_v2(gpu->queues[queue]);
@@ -209,8 +214,8 @@ static bool start_and_measure(struct gpu *gpu, struct error *err)
     const bool measurable = cuda_card_usage(gpu->driver, gpu->card, &before);
     if (!create_context(gpu, err) || !gpu_load_kernels(gpu, err))
         return false;
-    gpu->partials = cuda_allocate(&gpu->device, gpu_partial_bytes(gpu), "partial sums", err);
-    if (!gpu->partials)
+    gpu->scratch = cuda_allocate(&gpu->device, scratch_bytes(gpu), "partial sums", err);
+    if (!gpu->scratch)
         return false;
     const bool measured = measurable && cuda_card_usage(gpu->driver, gpu->card, &after) && after > before;
     const struct gpu_memory memory = gpu_memory(gpu);
@@ -266,5 +271,10 @@ const struct gpu_limits *gpu_limits(const struct gpu *gpu)
 
 float *gpu_partials(struct gpu *gpu)
 {
-    return gpu->partials;
+    return (float *)gpu->scratch;
+}
+
+uint32_t *gpu_counters(struct gpu *gpu)
+{
+    return (uint32_t *)(gpu->scratch + gpu_partial_bytes(gpu));
 }

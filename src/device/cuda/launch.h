@@ -18,6 +18,10 @@ const struct gpu_limits *gpu_limits(const struct gpu *gpu);
 float *gpu_partials(struct gpu *gpu);
 size_t gpu_partial_bytes(const struct gpu *gpu);
 
+/* For the blocks of one kernel at a time to count themselves. They are zero, and must be left so. */
+#define GPU_COUNTERS 1024
+uint32_t *gpu_counters(struct gpu *gpu);
+
 /* Fields left at zero mean the main queue, one block along that axis, and no dynamic shared memory. */
 struct launch {
     const char *kernel; /* the name given to KERNEL */

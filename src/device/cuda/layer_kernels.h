@@ -76,6 +76,7 @@ struct short_convolve_args {
 struct delta_args {
     struct delta_op op;
     struct step step;
+    uint32_t *counters; /* [segment][key head], for the kernel that also convolves */
 };
 
 struct prepare_heads_args {

@@ -3,10 +3,14 @@
 #include "device/cuda/launch.h"
 #include "device/cuda/layer_kernels.h"
 
+static bool is_usual(const struct convolve_op *op)
+{
+    return op->taps == CONVOLVE_RUN_TAPS && op->dilation == 1 && !op->accumulate;
+}
+
 static bool convolves_in_runs(const struct step *step, const struct convolve_op *op)
 {
-    return step->kind == STEP_PREFILL && op->taps == CONVOLVE_RUN_TAPS && op->dilation == 1 && !op->accumulate &&
-           op->channels % 4 == 0 && step->rows >= CONVOLVE_RUN_TAPS - 1;
+    return step->kind == STEP_PREFILL && is_usual(op) && op->channels % 4 == 0 && step->rows >= CONVOLVE_RUN_TAPS - 1;
 }
 
 void cuda_convolve(struct device *device, const struct step *step, const struct convolve_op *op)
@@ -48,15 +52,25 @@ static void delta_in_tiles(struct gpu *gpu, const struct delta_args *args)
     gpu_launch(gpu, apply, args);
 }
 
+static bool convolves_within(const struct step *step, const struct delta_op *op)
+{
+    return step->kind == STEP_DECODE && is_usual(&op->convolution) && op->key_width == DELTA_THREADS &&
+           op->value_width % DELTA_COLUMNS == 0 && op->value_heads % op->key_heads == 0 &&
+           MAX_DECODE_ROWS * op->key_heads <= GPU_COUNTERS;
+}
+
 void cuda_delta(struct device *device, const struct step *step, const struct delta_op *op)
 {
-    const struct delta_args args = {*op, *step};
+    const struct delta_args args = {*op, *step, gpu_counters(gpu_of(device))};
+    const bool is_fused = convolves_within(step, op);
+    if (op->convolution.input && !is_fused)
+        cuda_convolve(device, step, &op->convolution);
     if (step->kind == STEP_PREFILL && !step->exact && delta_has_tiles(op->key_width, op->value_width)) {
         delta_in_tiles(gpu_of(device), &args);
         return;
     }
     const struct launch launch = {
-        .kernel = delta_kernel(op->key_width),
+        .kernel = is_fused ? "convolve_and_apply_delta" : delta_kernel(op->key_width),
         .blocks = {DIVIDE_UP(op->value_width, DELTA_COLUMNS), op->value_heads, segment_blocks(step)},
         .threads = DELTA_THREADS};
     gpu_launch(gpu_of(device), launch, &args);

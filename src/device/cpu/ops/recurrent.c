@@ -168,6 +168,8 @@ static void delta_strip(const struct cpu_job *job, int item, float *scratch)
 
 void cpu_delta(struct device *device, const struct step *step, const struct delta_op *op)
 {
+    if (op->convolution.input)
+        cpu_convolve(device, step, &op->convolution);
     const int items = step_segment_count(step) * op->value_heads * DIVIDE_UP(op->value_width, STRIP_COLUMNS);
     const size_t strip_values = (size_t)op->key_width * MIN(op->value_width, STRIP_COLUMNS);
     cpu_parallel(device, step, op,
