@@ -100,6 +100,7 @@ static struct exchange_op describe_exchange(const struct decode_service *service
         .route = *work->route,
         .experts = {*shape, &service->state->jobs, false, work->input, work->hidden.values, work->outputs,
                     work->chosen},
+        .quantizes = work->quantizes && work->input.spans,
         .arena = setup->arena,
         .places = service->device_places,
         .first_id = work->layer * setup->set->per_layer,

@@ -24,6 +24,7 @@ struct expert_work {
 
     /* For a runner that `fuses`. */
     const struct shared_expert *shared; /* or NULL */
+    bool quantizes;                     /* the input has only its values so far, and `begin` makes its spans */
     struct upcoming_weights upcoming;
 };
 

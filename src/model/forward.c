@@ -12,15 +12,16 @@ static struct residual_op residual_update(const struct pass *pass, float *residu
         .residual = residual, .streams = config->streams, .width = config->width, .epsilon = config->epsilon};
 }
 
-/* Applies the update, and leaves a sublayer's input in space->input. */
-static void read_residual(const struct pass *pass, struct residual_op update, const struct input_weights *weights)
+/* Applies the update, and makes a sublayer's input. */
+static void read_residual(const struct pass *pass, struct residual_op update, const struct input_weights *weights,
+                          struct activations input)
 {
     const struct model_config *config = &pass->model->config;
     const struct workspace *space = pass->space;
     const struct hyper_space *hyper = &space->hyper;
     update.norm = weights->norm;
     if (!config->architecture->hyper_connections) {
-        update.output = space->input;
+        update.output = input;
         RUN(pass, residual, update);
         return;
     }
@@ -31,7 +32,7 @@ static void read_residual(const struct pass *pass, struct residual_op update, co
         .up = product_of((struct projection){&weights->up, hyper->gates}),
         .inject = product_of((struct projection){&weights->inject, space->inject}),
         .low = hyper->low,
-        .output = space->input,
+        .output = input,
     };
     RUN(pass, hyper, op);
 }
@@ -67,7 +68,9 @@ static void run_sublayer(const struct pass *pass, int sublayer, struct residual_
     const int layer = sublayer / 2;
     const struct layer_weights *weights = &pass->model->weights.layers[layer];
     if (sublayer % 2) {
-        read_residual(pass, update, &weights->ffn_input);
+        struct activations input = pass->space->input;
+        input.spans = runner_quantizes(pass, layer) ? NULL : input.spans;
+        read_residual(pass, update, &weights->ffn_input, input);
         sublayer_ffn(pass, layer);
         return;
     }
@@ -76,7 +79,7 @@ static void run_sublayer(const struct pass *pass, int sublayer, struct residual_
         sublayer_ngram(pass);
         update = residual_update(pass, pass->space->residual);
     }
-    read_residual(pass, update, &weights->attention_input);
+    read_residual(pass, update, &weights->attention_input, pass->space->input);
     if (pass->model->config.layer[layer].recurrent)
         sublayer_delta(pass, layer);
     else
@@ -118,7 +121,7 @@ static void read_head_input(const struct pass *pass, const struct input_weights 
     if (pass->model->config.architecture->blocks)
         blocks_read_all(pass, residual, input);
     else
-        read_residual(pass, residual_update(pass, residual), input);
+        read_residual(pass, residual_update(pass, residual), input, pass->space->input);
 }
 
 void forward_head(const struct pass *pass, float *residual, float *logits)
@@ -168,7 +171,7 @@ void forward_draft(const struct pass *pass, const float *hidden, bool caches_onl
     join_streams(&draft, hidden);
     const struct residual_op update = residual_update(&draft, space.residual);
     if (caches_only) {
-        read_residual(&draft, update, &pass->model->weights.layers[layer].attention_input);
+        read_residual(&draft, update, &pass->model->weights.layers[layer].attention_input, space.input);
         sublayer_fill_caches(&draft, layer);
     } else {
         run_sublayer(&draft, 2 * layer, update);

@@ -95,6 +95,19 @@ static void read_expert_inputs(const struct pass *pass, const struct ffn_weights
     RUN(pass, read_streams, op);
 }
 
+static bool reads_spans(const struct linear *linear)
+{
+    return linear->matrix.rows && !quant_is_float(linear->matrix.type);
+}
+
+bool runner_quantizes(const struct pass *pass, int layer)
+{
+    const struct model_config *config = &pass->model->config;
+    const struct ffn_weights *weights = &pass->model->weights.layers[layer].ffn;
+    return pass->experts.fuses && config->architecture->hyper_connections && config->layer[layer].ffn.routed &&
+           !reads_spans(&weights->router) && !reads_spans(&weights->shared_gate);
+}
+
 /* A dense network with norms of its own is left in space->ffn.shared, and any other is added as a shared expert. */
 static void run_routed_ffn(const struct pass *pass, int layer, float *output)
 {
@@ -122,6 +135,7 @@ static void run_routed_ffn(const struct pass *pass, int layer, float *output)
         .route = &route,
         .lap = pass->lap,
         .shared = ffn->inner && experts->fuses && !is_apart ? &shared : NULL,
+        .quantizes = runner_quantizes(pass, layer),
         .upcoming = list_upcoming(pass->model, layer),
     };
     if (!experts->fuses)

@@ -10,6 +10,10 @@ void sublayer_ffn(const struct pass *pass, int layer);
 /* Whether the keys and the values have inputs of their own, in space->other_inputs. */
 bool attention_has_three_inputs(const struct pass *pass, int layer);
 
+/* Whether the input of the layer's network gets its spans from the experts' runner. That spares a hyper-connection a
+ * launch. */
+bool runner_quantizes(const struct pass *pass, int layer);
+
 /* Adds the n-gram embedding to space->residual. */
 void sublayer_ngram(const struct pass *pass);
 

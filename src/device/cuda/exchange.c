@@ -13,8 +13,8 @@ void cuda_exchange_set_deadline(struct gpu *gpu, struct exchange_state *state)
 void cuda_exchange_route(struct gpu *gpu, const struct exchange_op *op)
 {
     const struct launch launch = {.kernel = "route_and_post",
-                                  .blocks = {op->rows, op->post ? 2 : 1},
-                                  .threads = WARP_LANES,
+                                  .blocks = {op->rows, op->post || op->quantizes ? 2 : 1},
+                                  .threads = op->post || op->quantizes ? INPUT_THREADS : WARP_LANES,
                                   .shared_bytes = route_shared_bytes(&op->route)};
     gpu_launch(gpu, launch, op);
 }

@@ -96,6 +96,7 @@ struct exchange_op {
     int rows;
     struct route_op route;
     struct decode_experts_op experts;
+    bool quantizes; /* the experts' input, while it routes */
 
     uint8_t *arena;
     int32_t *places; /* by layer and expert */
@@ -110,6 +111,9 @@ struct exchange_op {
     struct source_map sources;
     struct upcoming_weights upcoming;
 };
+
+/* A row's input has a block of these, and its routing uses one warp of another. */
+#define INPUT_THREADS 384
 
 struct deadline_op {
     struct exchange_state *state;

@@ -49,18 +49,30 @@ DEVICE void post_input(const exchange_op &op, size_t row)
         store_flag(&op.post->has_input[row], 1);
 }
 
-/* For each row, one block routes and another posts the input. */
-EARLY_KERNEL(route_and_post, WARP_LANES, const exchange_op &op)
+DEVICE void prepare_input(const exchange_op &op, size_t row)
+{
+    await_previous();
+    for (int span = warp_index(); op.quantizes && span < span_count(op.experts.input.width); span += block_warps())
+        quantize_stored_span(op.experts.input, row, span);
+    __syncthreads();
+    if (op.post)
+        post_input(op, row);
+}
+
+/* For each row, one block routes and another prepares the input. */
+EARLY_KERNEL(route_and_post, INPUT_THREADS, const exchange_op &op)
 {
     constexpr int sector_places = 8;
     const int32_t *places = op.places + op.first_id;
     release_next();
+    if (blockIdx.y == 1)
+        return prepare_input(op, blockIdx.x);
+    if (warp_index() > 0)
+        return;
     for (int expert = lane_index() * sector_places; expert < op.route.expert_count;
          expert += WARP_LANES * sector_places)
         prefetch(places + expert);
     await_previous();
-    if (blockIdx.y == 1)
-        return post_input(op, blockIdx.x);
     int32_t place = PLACE_ABSENT;
     route_row(op.route, [&](int pick, int expert) {
         if (op.post)

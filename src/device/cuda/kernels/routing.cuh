@@ -91,8 +91,8 @@ DEVICE float softmax_weight(const route_op &op, const float *logits, const int *
     return share / lanes_sum(total);
 }
 
-/* For a block of one warp, whose row is blockIdx.x. The few candidates are ranked against each other in one go, and
- * each pick is announced before its weight is known. */
+/* For the first warp of a block, whose row is blockIdx.x. The few candidates are ranked against each other in one go,
+ * and each pick is announced before its weight is known. */
 template <typename Announce> DEVICE void route_row(const route_op &op, Announce announce)
 {
     __shared__ int picks[MAX_USED_EXPERTS];
