@@ -1,12 +1,6 @@
 /* Launches the dense products of a decode step. */
 #include "device/cuda/decode_tiling.h"
 
-bool product_suits_decode(const struct gpu *gpu, const struct step *step, const struct matrix *weights,
-                          const struct activations *input)
-{
-    return step->kind == STEP_DECODE && fits_tiles(gpu, weights, input, 1);
-}
-
 /* Four rows share one unpacking of the weights, but need so many registers that fewer blocks run at once. */
 static const char *decode_kernel(const struct decode_multiply *job)
 {
@@ -62,8 +56,8 @@ void cuda_multiply_decode(struct gpu *gpu, const struct step *step, const struct
 bool cuda_activate_within_product(struct gpu *gpu, const struct step *step, const struct activate_op *op)
 {
     const struct matrix *weights = &op->product.weights;
-    if (step->rows > 1 || weights->cols > BLOCK_MAX_ACTIVATIONS ||
-        !product_suits_decode(gpu, step, weights, &op->output))
+    if (step->kind != STEP_DECODE || step->rows > 1 || weights->cols > BLOCK_MAX_ACTIVATIONS ||
+        !fits_tiles(gpu, weights, &op->output, 1))
         return false;
     struct decode_multiply job = {.op = {op->output, 1, .products = {op->product}},
                                   .inputs = step->rows,

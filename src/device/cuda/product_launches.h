@@ -7,8 +7,6 @@
 
 /* Whether anything faster than the plain kernel can read these weights and inputs. */
 bool product_is_regular(const struct matrix *weights, const struct activations *input);
-bool product_suits_decode(const struct gpu *gpu, const struct step *step, const struct matrix *weights,
-                          const struct activations *input);
 
 /* Without its batches. */
 struct batched_product expert_product(const struct expert_shape *shape, enum expert_part part, struct activations input,

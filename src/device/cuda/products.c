@@ -2,8 +2,7 @@
 #include "device/cuda/products.h"
 
 #include "base/numbers.h"
-#include "device/cuda/layer_kernels.h"
-#include "device/cuda/product_launches.h"
+#include "device/cuda/decode_tiling.h"
 
 /* Batches that run side by side, so that their inputs stay in L2 while the weights pass. */
 #define BAND_BATCHES 16
@@ -236,15 +235,32 @@ static bool prefers_tensor_cores(const struct gpu *gpu, const struct step *step,
            weights->rows >= 2 * resident_blocks(gpu) * CHUNK_TILE_ROWS;
 }
 
+/* A chunk kernel leaves most of the card idle if it has few inputs and few tiles. */
+static bool prefers_decode_kernels(const struct gpu *gpu, const struct step *step, const struct multiply_op *op)
+{
+    int tiles = 0;
+    for (int i = 0; i < op->count; i++)
+        tiles += DIVIDE_UP(op->products[i].weights.rows, CHUNK_TILE_ROWS);
+    return step->rows <= MAX_DECODE_ROWS &&
+           tiles * DIVIDE_UP(step->rows, DECODE_ROWS_AT_ONCE) <= gpu_limits(gpu)->multiprocessors;
+}
+
+/* Floats have other bits in a chunk than in a decode step, so they keep their step's kernels. */
+static bool is_tiled(const struct gpu *gpu, const struct step *step, const struct multiply_op *op,
+                     const struct matrix *weights)
+{
+    if (step->kind == STEP_DECODE ? prefers_tensor_cores(gpu, step, weights)
+                                  : quant_is_float(weights->type) || !prefers_decode_kernels(gpu, step, op))
+        return false;
+    return fits_tiles(gpu, weights, &op->input, 1);
+}
+
 void cuda_multiply(struct device *device, const struct step *step, const struct multiply_op *op)
 {
     struct gpu *gpu = gpu_of(device);
     struct multiply_op tiled = {.input = op->input, .block_starts = op->block_starts}, batched = tiled;
     for (int i = 0; i < op->count; i++) {
-        const struct matrix *weights = &op->products[i].weights;
-        const bool is_tiled =
-            product_suits_decode(gpu, step, weights, &op->input) && !prefers_tensor_cores(gpu, step, weights);
-        struct multiply_op *list = is_tiled ? &tiled : &batched;
+        struct multiply_op *list = is_tiled(gpu, step, op, &op->products[i].weights) ? &tiled : &batched;
         list->products[list->count++] = op->products[i];
     }
     while (batched.count > 0)
