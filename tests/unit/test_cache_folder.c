@@ -334,6 +334,18 @@ static void two_processes_share_a_folder(void **state)
         assert_true(loads(&usual, conversation(number), 300));
 }
 
+/* A link to nothing is listed and then not there, as a file is that a writer evicts in between. */
+static void a_checkpoint_that_vanished_may_come_back(void **state)
+{
+    (void)state;
+    assert_int_equal(symlink("nothing", CHECKPOINT_NAME), 0);
+    struct catalogue catalogue = open_catalogue(&usual);
+    assert_int_equal(unlink(CHECKPOINT_NAME), 0);
+    put_both();
+    assert_true(loads_from(&catalogue, three_tokens, 3));
+    catalogue_free(&catalogue);
+}
+
 #define IN_FOLDER(test) cmocka_unit_test_setup_teardown(test, enter_folder, leave_folder)
 
 int main(void)
@@ -346,6 +358,7 @@ int main(void)
         IN_FOLDER(entries_of_other_models_and_versions_are_left_alone),
         IN_FOLDER(the_longest_unused_go_first_and_shared_pages_stay),
         IN_FOLDER(a_write_that_fails_or_is_killed_leaves_no_checkpoint),
+        IN_FOLDER(a_checkpoint_that_vanished_may_come_back),
         IN_FOLDER(two_processes_share_a_folder),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -97,9 +97,14 @@ static void warn(const struct refreshing *refreshing)
                         refreshing->catalogue->folder->path, reasons[standing]);
 }
 
+static struct path path_of(const struct catalogue *catalogue, const struct record *record)
+{
+    return path_format("%s/%s", catalogue->folder->path, record->name.text);
+}
+
 static bool delete_file(const struct catalogue *catalogue, const struct record *record)
 {
-    return disk_delete(path_format("%s/%s", catalogue->folder->path, record->name.text).text);
+    return disk_delete(path_of(catalogue, record).text);
 }
 
 static void add_record(struct refreshing *refreshing, const char *name)
@@ -110,6 +115,8 @@ static void add_record(struct refreshing *refreshing, const char *name)
     struct record record = {.present = true};
     memcpy(record.name.text, name, strlen(name) + 1);
     const enum entry_verdict verdict = entry_read_header(catalogue->folder->path, name, &record.entry);
+    if (verdict == ENTRY_UNREADABLE && !disk_has_file(path_of(catalogue, &record).text, NULL))
+        return; /* A writer has evicted it since the folder was listed. */
     set_standing(refreshing, &record, verdict == ENTRY_SOUND ? judge(catalogue, &record.entry) : flaws[verdict]);
     if (verdict == ENTRY_DAMAGED && delete_file(catalogue, &record))
         return;
