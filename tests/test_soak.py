@@ -1,5 +1,6 @@
 """Thousands of mixed requests from clients at once, of which some leave early and some send nonsense."""
 
+import contextlib
 import ctypes
 import itertools
 import json
@@ -21,6 +22,7 @@ IDLE_SECONDS = 1  # an idle server gives free memory back
 CONVERSATIONS = [["Oslo", "Bern", "Rome"], ["Lima", "Bern"], ["Oslo", "Riga"]]
 
 MOST_GROWTH = 2 << 20
+MOST_READERS = 32
 PR_SET_THP_DISABLE = 41
 
 
@@ -33,10 +35,21 @@ def small_pages():
     prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (0, 0, 0, 0)))
 
 
+def count_threads(folder):
+    """Less the readers, which start when they are first needed, and then stay."""
+    names = []
+    for thread in (folder / "task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+            names.append((thread / "comm").read_text().strip())
+    readers = names.count("strata-reader")
+    assert readers <= MOST_READERS
+    return len(names) - readers
+
+
 def usage(server):
     folder = Path(f"/proc/{server.process.pid}")
     kibibytes = int(re.search(r"RssAnon:\s*(\d+)", (folder / "status").read_text())[1])
-    return kibibytes << 10, len(list((folder / "task").iterdir())), len(list((folder / "fd").iterdir()))
+    return kibibytes << 10, count_threads(folder), len(list((folder / "fd").iterdir()))
 
 
 def leave(server, path, body, rng):

@@ -114,7 +114,7 @@ def test_where_the_tower_finds_vram_changes_no_bit(logits, gpu):
 
 def test_a_tower_takes_no_vram_from_text(gpu):
     def memory(*options):
-        return gpu("plan", load(MODEL), *options).stdout.split("\nRAM")[0]
+        return gpu("plan", load(MODEL), *options).stdout.split("\nCPU (")[0]
 
     assert str(load(MODEL).tower) in gpu("plan", load(MODEL)).stderr
     assert "expert cache" in memory() == memory("--mmproj=off")
