@@ -33,8 +33,8 @@ def load(server):
     assert server.ask(None, path="/load")["status"] == "loaded"
 
 
-def thread_names(server):
-    return [(task / "comm").read_text().strip() for task in Path(f"/proc/{server.process.pid}/task").iterdir()]
+def thread_count(server):
+    return len(list(Path(f"/proc/{server.process.pid}/task").iterdir()))
 
 
 def two_turns(model):
@@ -69,11 +69,11 @@ def test_a_conversation_goes_on_from_the_cache_after_unloading(lab, device, mode
 def test_sleep_ends_the_engines_threads(lab, gpu, models):
     """The emulated driver has one for each queue."""
     server = lab.start(gpu, models("qwen3moe"), "--threads=3").server()
-    awake = len(thread_names(server))
+    awake = thread_count(server)
     unload(server)
-    wait_until(lambda: len(thread_names(server)) <= 5)  # the server's, the listener's, and those that watch
+    wait_until(lambda: thread_count(server) <= 5)  # the server's, the listener's, and those that watch
     load(server)
-    wait_until(lambda: len(thread_names(server)) == awake > 7)
+    wait_until(lambda: thread_count(server) == awake > 7)
 
 
 def test_a_sequence_without_a_checkpoint_is_saved_first(lab, cpu, models):
