@@ -15,7 +15,8 @@ static unsigned sequences_in_use(const struct scheduler *scheduler)
 {
     unsigned mask = 0;
     for (int sequence = 0; sequence < scheduler->info->sequences; sequence++)
-        mask |= (unsigned)(scheduler->active[sequence].request != NULL) << sequence;
+        if (scheduler->active[sequence].request)
+            mask |= 1U << sequence;
     return mask;
 }
 
