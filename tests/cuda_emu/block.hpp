@@ -50,8 +50,8 @@ void finish_copies();
 /* Fails the launch unless the address is that of 16 aligned bytes of shared memory. */
 void require_shared_vector(const void *address, const char *operation);
 
-/* Whether the host's flags go unseen, and time flies, so that a kernel's patience ends. */
-bool is_deaf();
+/* Whether this look at one of the host's flags finds it unset, whatever the host did. */
+bool overlooks_flag();
 
 /* The kernels' clock. */
 uint64_t nanoseconds();

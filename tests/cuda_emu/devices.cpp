@@ -226,9 +226,10 @@ DRIVER_CALL cuLaunchKernelEx(const cu_launch_config *config, cu_function *functi
         return status;
     const auto *bytes = static_cast<const uint8_t *>(arguments[0]);
     const std::vector<uint8_t> argument(bytes, bytes + function->kernel.argument_bytes);
-    const Launch launch = {&function->kernel, blocks, threads.x, config->shared_bytes, argument};
-    return enqueue(config->stream, [launch, is_in_graph = is_capturing(config->stream)](Worker &worker) {
-        if (!is_in_graph)
+    const bool is_in_graph = is_capturing(config->stream);
+    const Launch launch = {&function->kernel, blocks, threads.x, config->shared_bytes, argument, is_in_graph};
+    return enqueue(config->stream, [launch](Worker &worker) {
+        if (!launch.is_in_graph)
             worker.reset_watchdog();
         worker.run(launch);
     });

@@ -146,6 +146,11 @@ void Runner::finish_copies()
     threads[turn].copies.clear();
 }
 
+bool Runner::is_in_graph() const
+{
+    return current->is_in_graph;
+}
+
 bool Runner::is_shared(const void *address) const
 {
     return (address >= place.dynamic_shared && address < dynamic_shared.end) ||

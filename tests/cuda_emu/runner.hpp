@@ -27,6 +27,7 @@ struct Launch {
     unsigned threads;
     size_t shared_bytes;
     std::vector<uint8_t> argument;
+    bool is_in_graph;
 };
 
 class Runner
@@ -43,6 +44,7 @@ class Runner
     void start_copy(void *shared, const void *global);
     void finish_copies();
     bool is_shared(const void *address) const;
+    bool is_in_graph() const;
     [[noreturn]] void fail(int error, const char *format, ...) __attribute__((format(printf, 3, 4)));
 
     /* What the kernels have spent in `pause` since the watchdog last saw the stream start something. */

@@ -16,10 +16,19 @@ static std::chrono::nanoseconds now()
     return std::chrono::steady_clock::now().time_since_epoch();
 }
 
-bool is_deaf()
+/* The host's flags go unseen, and time flies, so that a kernel's patience ends. */
+static bool is_deaf()
 {
     static const bool deaf = setting("CUDA_EMU_DEAF", 0);
     return deaf;
+}
+
+static std::atomic<bool> has_leapt;
+
+/* The host is late for a graph's first look after a leap, so steps are lost however fast the host's threads are. */
+bool overlooks_flag()
+{
+    return is_deaf() || (place.runner->is_in_graph() && has_leapt.exchange(false));
 }
 
 /* The host gets a moment of each leap, in which it can answer a kernel that has just looked for the last time. */
@@ -30,8 +39,10 @@ static std::chrono::nanoseconds leaps()
     if (period == 0)
         return 0s;
     const size_t reading = ++readings;
-    if (reading % period == 0)
+    if (reading % period == 0) {
+        has_leapt = true;
         std::this_thread::sleep_for(5ms);
+    }
     return reading / period * 1s;
 }
 

@@ -132,7 +132,7 @@ DEVICE uint64_t nanoseconds()
 
 DEVICE uint32_t load_flag(const uint32_t *flag)
 {
-    return emu::is_deaf() ? 0 : __atomic_load_n(flag, __ATOMIC_ACQUIRE);
+    return emu::overlooks_flag() ? 0 : __atomic_load_n(flag, __ATOMIC_ACQUIRE);
 }
 
 DEVICE void store_flag(uint32_t *flag, uint32_t value)
